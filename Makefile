@@ -1,0 +1,21 @@
+PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
+
+.PHONY: setup run test lint
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install -c constraints.txt -e '.[ms,torch,cluster,dev]'
+	touch $@
+
+run: setup
+	.venv/bin/difftest run lerp --backends ms,mindtorch,torch
+
+test: setup
+	.venv/bin/pytest tests cases -n auto --maxprocesses 4 --dist loadgroup
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy

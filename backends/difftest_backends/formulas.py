@@ -1,0 +1,42 @@
+"""NumPy and SciPy formulas, as a backend and as the referee."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from difftest.adapter import Adapter, Unsupported
+
+_PREAMBLE = """\
+import scipy.linalg
+from scipy import special
+np.seterr(all="ignore")
+tensor = lambda values, dtype: values
+to_numpy = np.asarray
+"""
+
+
+class Formulas(Adapter):
+    requires: ClassVar[dict[str, str]] = {"numpy": "", "scipy": ""}
+    role = "referee"
+    unsupported_messages = ("not supported for the input types", "is unsupported in linalg")
+    missing_dtypes = ("bfloat16",)
+
+    def preamble(self, device: str, mode: str, check: str) -> str:
+        return _PREAMBLE
+
+    def dtype_source(self, dtype: str) -> str:
+        if dtype in self.missing_dtypes:
+            raise Unsupported(f"NumPy has no {dtype}")
+        return f"np.dtype({dtype!r})"
+
+    def load(self) -> dict[str, str]:
+        import numpy
+        import scipy.linalg
+        import scipy.special
+
+        return {"numpy": numpy.__version__, "scipy": scipy.__version__}
+
+    def describe(self, value: Any) -> tuple[str, str] | None:
+        import numpy
+
+        return (value.dtype.name, "cpu") if isinstance(value, (numpy.ndarray, numpy.generic)) else None

@@ -1,0 +1,1 @@
+"""mindtorch: PyTorch's API on MindSpore."""

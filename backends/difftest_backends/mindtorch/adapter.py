@@ -1,0 +1,76 @@
+"""mindtorch 0.4.0."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from difftest.adapter import Environment, Gradient
+from difftest_backends.mindtorch import bridge
+from difftest_backends.ms.runtime import NIGHTLY_ENVIRONMENT, OnMindSpore
+from difftest_backends.torch.adapter import backward_source
+
+_IMPORTS = "import mindtorch.torch as torch; from mindtorch.torch import Tensor\n"
+_CONVERSIONS = """\
+tensor = lambda values, dtype: torch.tensor(values, dtype=getattr(torch, dtype))
+to_numpy = lambda t: t.asnumpy().astype("float32") if "bfloat" in str(t.dtype).lower() else t.asnumpy()
+"""
+# Without the last setting every `.grad` is silently None.
+_BACKWARD = """\
+import os; os.environ["ENABLE_BACKWARD"] = "1"
+ms._c_expression.jit_mode_pi_enable(); ms._c_expression.update_pijit_default_config(infer_only=False)
+"""
+_TEST_NET = """\
+class TestNet(torch.nn.Module):
+    def forward(self, *inputs):
+        return {function}(*inputs)
+"""
+
+
+class MindTorch(OnMindSpore):
+    requires: ClassVar[dict[str, str]] = {"mindtorch": "==0.4.0", "mindspore-dev": "<2.6.0.dev0"}
+    checks = (*OnMindSpore.checks, "backward")
+    default = True
+    native = "ms"
+    torch_module = "import mindtorch.torch as torch"
+    inlined = ("mindtorch",)
+
+    def environment(self, version: str | None) -> Environment | None:
+        return NIGHTLY_ENVIRONMENT if version in (None, "0.4.0") else None
+
+    def prelude(self) -> str:
+        return "import mindspore as ms\n" + bridge.SOURCE
+
+    def preamble(self, device: str, mode: str, check: str) -> str:
+        backward = _BACKWARD if check == "backward" else ""
+        return "import mindspore as ms; " + _IMPORTS + self.context(device, mode) + _CONVERSIONS + backward
+
+    def names(self, op: str) -> Sequence[str]:
+        return [op if op.startswith("Tensor.") else f"torch.{op}"]
+
+    def dtype_source(self, dtype: str) -> str:
+        return f"torch.{dtype}"
+
+    def net(self, function: str) -> str:
+        return "TestNet()"
+
+    def compile(self, function: str, mode: str) -> str:
+        definition = _TEST_NET.format(function=function) if mode in ("graph", "lax") else ""
+        return definition + super().compile(function, mode)
+
+    def backward(self, gradient: Gradient) -> str:
+        return backward_source(gradient)
+
+    def placeholder(self, shape: tuple[int | None, ...] | None, dtype: str) -> str:
+        return f"torch.cast_to_adapter_tensor({super().placeholder(shape, dtype)})"
+
+    def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
+        copies = "; ".join(f"{attribute}.data = {name}" for attribute, name in state.items())
+        return f"{copies}\nlayer.train({training})".lstrip()
+
+    def load(self) -> dict[str, str]:
+        versions = super().load()
+        bridge.apply()
+        import mindtorch
+
+        return {"mindtorch": mindtorch.__version__, **versions}

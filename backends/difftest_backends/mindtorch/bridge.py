@@ -1,0 +1,31 @@
+"""What mindtorch 0.4.0 needs in order to import on MindSpore's 2.5 nightly."""
+
+from __future__ import annotations
+
+import sys
+
+# mindtorch wraps four overloads of `**` that the nightly lacks. Reproducers carry this same text.
+SOURCE = """\
+from mindspore.ops.composite.multitype_ops.pow_impl import pow_
+def sequence_pow(x, y): return ms.ops.pow(ms.Tensor(x), y) if isinstance(x, (tuple, list)) else ms.ops.pow(x, ms.Tensor(y))
+for pair in ("Tuple Tensor", "Tensor Tuple", "List Tensor", "Tensor List"): pow_.register(*pair.split())(sequence_pow)
+"""  # noqa: E501
+_applied = False
+
+
+def apply() -> None:
+    """Call it before importing mindtorch."""
+    global _applied
+    if _applied or "mindtorch.torch" in sys.modules:
+        return
+    import mindspore as ms
+    from mindspore.ops.composite.multitype_ops.pow_impl import pow_
+
+    def sequence_pow(x, y):  # type: ignore[no-untyped-def]  # the graph parser reads this function
+        if isinstance(x, (tuple, list)):
+            return ms.ops.pow(ms.Tensor(x), y)
+        return ms.ops.pow(x, ms.Tensor(y))
+
+    for pair in (("Tuple", "Tensor"), ("Tensor", "Tuple"), ("List", "Tensor"), ("Tensor", "List")):
+        pow_.register(*pair)(sequence_pow)
+    _applied = True

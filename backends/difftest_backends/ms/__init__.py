@@ -1,0 +1,1 @@
+"""MindSpore: `ops`, primitives and `mint`."""

@@ -1,0 +1,90 @@
+"""`mindspore.ops` and the primitives."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from difftest.adapter import Environment
+from difftest_backends.ms.runtime import NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore, ms_dtype
+
+# MindSpore 2.10 cannot hand bfloat16 to NumPy 2, so it goes through float32.
+_CONVERSIONS = """\
+tensor = lambda values, dtype: Tensor(values, getattr(ms, dtype.replace("bool", "bool_")))
+to_numpy = lambda t: (t.float() if t.dtype == ms.bfloat16 else t).asnumpy()
+"""
+_NET = """\
+class Net(ms.nn.Cell):
+    def construct(self, *inputs):
+        return {function}(*inputs)
+"""
+# The names that MindSpore may have for a keyword of PyTorch's.
+_RENAMED = {
+    "dim": ("axis", "dims", "axes"),
+    "dims": ("axis", "axes"),
+    "keepdim": ("keepdims", "keep_dims"),
+    "input": ("x", "input_x"),
+    "other": ("y",),
+    "size": ("shape",),
+    "eps": ("epsilon",),
+}
+_LAYER_STATE = {"running_mean": "moving_mean", "running_var": "moving_variance"}
+_NORM_STATE = {"weight": "gamma", "bias": "beta"}
+
+
+class MindSpore(OnMindSpore):
+    requires: ClassVar[dict[str, str]] = {"mindspore": ">=2.5"}
+    default = True
+    imports = "from mindspore import Tensor, nn, ops\n"
+
+    def environment(self, version: str | None) -> Environment:
+        version = version or "2.10.0"
+        if version in (NIGHTLY, "2.5"):
+            return NIGHTLY_ENVIRONMENT
+        requirements = (f"mindspore{'-dev' if '.dev' in version else ''}=={version}", "setuptools")
+        return Environment(f"ms-{version}", requirements, ("3.11", "3.10"), "about 1 GB, and 3 GB on disk")
+
+    def preamble(self, device: str, mode: str, check: str) -> str:
+        return "import mindspore as ms\n" + self.imports + self.context(device, mode) + _CONVERSIONS
+
+    def names(self, op: str) -> Sequence[str]:
+        if op.startswith("Tensor."):
+            return [op]
+        namespace, _, name = op.rpartition(".")
+        # Elsewhere a shared name often means something else: `ops.inv` is the reciprocal.
+        return [f"ops.{name}"] if namespace in ("", "nn.functional", "fft", "special") else []
+
+    def dtype_source(self, dtype: str) -> str:
+        return ms_dtype(dtype)
+
+    def net(self, function: str) -> str:
+        return "Net()"
+
+    def compile(self, function: str, mode: str) -> str:
+        definition = _NET.format(function=function) if mode in ("graph", "lax") else ""
+        return definition + super().compile(function, mode)
+
+    def layer_attribute(self, constructor: str, name: str) -> str:
+        if "Norm" in constructor:
+            name = {**_LAYER_STATE, **_NORM_STATE}.get(name, name)
+        elif name == "weight" and constructor.startswith(("nn.Embedding", "nn.PReLU")):
+            name = "w" if "PReLU" in constructor else "embedding_table"
+        return f"layer.{name}"
+
+    def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
+        # Reshaped because the 1-d convolutions keep their weights in four dimensions.
+        copies = "; ".join(f"{slot}.set_data({name}.reshape({slot}.shape))" for slot, name in state.items())
+        return f"{copies}\nlayer.set_train({training})".lstrip()
+
+    def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
+        if not kwargs.keys() & _RENAMED:
+            return kwargs
+        try:
+            accepted = inspect.signature(function).parameters
+        except (TypeError, ValueError):
+            return kwargs
+        return {
+            next((name for name in (given, *_RENAMED.get(given, ())) if name in accepted), given): value
+            for given, value in kwargs.items()
+        }

@@ -1,0 +1,167 @@
+"""What every backend on MindSpore shares: its context, its compilers and its errors."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, ClassVar
+
+from difftest.adapter import Adapter, Capture, Environment, Gradient
+from difftest_backends.ms import pijit
+
+DEVICE_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
+NIGHTLY = "2.5.0.dev20250119"
+# mindtorch 0.4.0 imports on no stable MindSpore. This nightly's PI-JIT captures on Python 3.10, not 3.11.
+NIGHTLY_ENVIRONMENT = Environment(
+    "mindtorch",
+    (f"mindspore-dev=={NIGHTLY}", "mindtorch==0.4.0", "numpy<2"),
+    ("3.10", "3.11"),
+    "about 1 GB, and 3 GB on disk",
+)
+
+
+class OnMindSpore(Adapter):
+    modes = ("eager", "graph", "lax", "pijit")
+    checks: ClassVar[tuple[str, ...]] = ("output", "grad", "capture", "vmap", "dynamic")
+    lenient_modes: ClassVar[dict[str, str]] = {"graph": "lax"}
+    unsupported_messages: ClassVar[tuple[str, ...]] = (
+        # No kernel
+        r"The kernel \S+ unregistered",
+        r"Unsupported op \[",
+        r"Not found op \S+ on device",
+        "only supports? (on )?Ascend",
+        "not supported on (CPU|GPU|Ascend)",
+        "should not come here for",
+        "^NotImplementedError: ",
+        # No such dtype
+        "Unsupported (input )?data type",
+        "must be a type of",
+        "does not support this kernel (data )?type",
+        # No gradient, no batching rule
+        "bprop not defined",
+        r"\[numpy backward issue\.\]",
+        "Fail to get (vmap rule|bprop)",
+        # No such argument
+        "unexpected keyword argument",
+        "positional argument",
+        "multiple values for",
+        r"Failed calling \S+ with",
+    )
+    fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
+    inlined: ClassVar[tuple[str, ...]] = ()
+
+    def context(self, device: str, mode: str) -> str:
+        level = "LAX" if mode in ("lax", "pijit") else "STRICT"
+        execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
+        target = DEVICE_TARGETS[device]
+        lines = f"ms.set_context(device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level})\n"
+        if device == "gpu":
+            lines += "ms.set_context(gpu_config={'matmul_allow_tf32': False, 'conv_allow_tf32': False})\n"
+        return lines
+
+    def net(self, function: str) -> str:
+        """Source for a Cell that calls the function. In graph mode a bare function would not be compiled."""
+        raise NotImplementedError
+
+    def compile(self, function: str, mode: str) -> str:
+        if mode == "pijit":
+            # Without these names PI-JIT breaks the graph at the first call into another module.
+            config = {"allowed_inline_modules": ["mindspore", *self.inlined]}
+            return f"run = ms.jit({function}, {self.pijit_keyword()}, jit_config={config!r})"
+        return f"run = {function if mode == 'eager' else self.net(function)}"
+
+    def pijit_keyword(self) -> str:
+        nightly = self.settings.get("versions", {}).get("mindspore", "").startswith("2.5")
+        return "mode='PIJit'" if nightly else "capture_mode='bytecode'"
+
+    def grad(self, gradient: Gradient, mode: str) -> str:
+        inputs, cotangents = ", ".join(gradient.inputs), ", ".join(gradient.cotangents)
+        picks = [f"g{'[0]' if gradient.weights else ''}[{gradient.inputs.index(name)}]" for name in gradient.wrt]
+        picks += [f"g[1][{index}]" for index in range(len(gradient.weights))]
+        by_list, weights = (", get_by_list=True", ", weights") if gradient.weights else ("", "")
+        returned = f"({', '.join(picks)},)"
+        lines = [
+            # Built outside the function, or PI-JIT breaks the graph.
+            f"gradient = ms.ops.GradOperation(get_all=True, sens_param=True{by_list})",
+            *([f"weights = ms.ParameterTuple([{', '.join(gradient.weights)}])"] if gradient.weights else []),
+            f"def differentiate({inputs}, {cotangents}):",
+            f"    g = gradient(f{weights})({inputs}, ({cotangents},))",
+            f"    return {f'f({inputs}), ' if gradient.with_output else ''}{returned}",
+            self.compile("differentiate", mode),
+            f"{'result, ' if gradient.with_output else ''}grads = run({inputs}, {cotangents})",
+        ]
+        return "\n".join(lines)
+
+    def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
+        names = ", ".join(inputs)
+        return f"def mapped({names}):\n    return ms.vmap(f, {in_axes!r}, {out_axes!r})({names})"
+
+    def placeholder(self, shape: tuple[int | None, ...] | None, dtype: str) -> str:
+        if shape is not None and None not in shape:
+            return f"tensor(np.zeros({shape}, 'float32'), {dtype!r})"
+        return f"ms.Tensor(shape={None if shape is None else list(shape)}, dtype={ms_dtype(dtype)})"
+
+    def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
+        placeholders = ", ".join(self.placeholder(shape, dtype) for shape, dtype in inputs)
+        return f"{self.compile('f', mode)}\nrun.set_inputs({placeholders})"
+
+    def count_graphs(self) -> str:
+        return (
+            "record = ms._c_expression.get_code_extra(run.__wrapped__)\n"
+            "breaks = record['break_count_']\n"
+            "graphs = breaks + bool(record.get('code', {}).get('phase_'))"
+        )
+
+    def count_compiles(self) -> str:
+        return "compiles = len(run.compile_cache)"
+
+    def load(self) -> dict[str, str]:
+        # The compiler's cache has returned an earlier process's results for other ops.
+        for name in ("MS_COMPILER_CACHE_ENABLE", "MS_DEV_JIT_SYNTAX_LEVEL", "ENABLE_BACKWARD"):
+            os.environ.pop(name, None)
+        os.environ.setdefault("GLOG_v", "3")  # noqa: SIM112
+        import mindspore
+        import numpy
+
+        self._ms = mindspore
+        return {"mindspore": mindspore.__version__, "numpy": numpy.__version__}
+
+    def missing_modes(self) -> dict[str, str]:
+        newest = (3, 10) if self._ms.__version__.startswith("2.5") else (3, 11)
+        if sys.version_info[:2] <= newest:
+            return {}
+        return {"pijit": f"PI-JIT in MindSpore {self._ms.__version__} needs Python 3.{newest[1]} or older"}
+
+    def devices(self) -> dict[str, int]:
+        found = {"cpu": 1}
+        for device in ("gpu", "ascend"):
+            try:
+                self._ms.set_context(device_target=DEVICE_TARGETS[device])
+            except (RuntimeError, ValueError):
+                # The process goes on working on the CPU, so only this error tells that the device is absent.
+                continue
+            found[device] = max(1, getattr(self._ms.device_context, device).device_count())
+        return found
+
+    def configure(self, device: str, index: int, tuned: bool) -> None:
+        if device != "cpu":
+            self._ms.set_context(device_id=index)
+        if tuned:
+            self._ms.set_context(pynative_synchronize=True)
+            self._ms.device_context.cpu.op_tuning.threads_num(1)
+            self._ms.runtime.dispatch_threads_num(1)
+
+    def describe(self, value: Any) -> tuple[str, str] | None:
+        if not isinstance(value, self._ms.Tensor) and not hasattr(value, "stub_sync"):
+            return None
+        return str(value.dtype).rpartition(".")[2].lower(), str(self._ms.get_context("device_target")).lower()
+
+    def capture(self, run: Any, mode: str) -> Capture | None:
+        if mode == "pijit":
+            return pijit.capture_of(run)
+        compiles = len(run.compile_cache)
+        return Capture("compiled" if compiles else "not compiled", min(compiles, 1), 0, compiles)
+
+
+def ms_dtype(dtype: str) -> str:
+    return "ms.bool_" if dtype == "bool" else f"ms.{dtype}"

@@ -1,0 +1,165 @@
+"""PyTorch, eager and through torch.compile."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from difftest.adapter import Adapter, Capture, Environment, Gradient, Unsupported
+
+_CONVERSIONS = """\
+tensor = lambda values, dtype: torch.tensor(values).to(getattr(torch, dtype))
+to_numpy = lambda t: (t.float() if t.dtype == torch.bfloat16 else t).numpy(force=True)
+"""
+_ON_GPU = """\
+torch.set_default_device("cuda")
+torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+"""
+
+
+def backward_source(gradient: Gradient) -> str:
+    """`Tensor.backward()` as PyTorch's users write it, which mindtorch must run too."""
+    terms = " + ".join(f"(y[{index}] * {name}).sum()" for index, name in enumerate(gradient.cotangents))
+    finish = f"y[0].backward({gradient.cotangents[0]})" if len(gradient.cotangents) == 1 else f"({terms}).backward()"
+    lines = [
+        "def differentiate():",
+        *([f"    {' = '.join(f'{name}.requires_grad' for name in gradient.wrt)} = True"] if gradient.wrt else []),
+        f"    y = f({', '.join(gradient.inputs)})",
+        f"    {finish}",
+        f"    return [{', '.join(f'{name}.grad' for name in [*gradient.wrt, *gradient.weights])}]",
+        "grads = differentiate()",
+    ]
+    return "\n".join(lines)
+
+
+class Torch(Adapter):
+    requires: ClassVar[dict[str, str]] = {"torch": ">=2.6"}
+    modes = ("eager", "graph", "pijit")
+    checks = ("output", "grad", "backward", "capture", "vmap", "dynamic")
+    default = True
+    role = "reference"
+    torch_module = "import torch"
+    unsupported_messages = (
+        r"not implemented for '\w+'",
+        "Could not run 'aten::",
+        "derivative for .* is not implemented",
+        "does not support automatic differentiation",
+        "not differentiable with respect to",
+        "does not require grad",
+        "`inputs` argument to `grad",
+        "Batching rule not implemented",
+        "vmap: ",
+        "(is|are) not (yet )?(supported|implemented) (for|on|with) .*(omplex|ool|[Ii]nte?g?|Half|Float|CPU)",
+        "(does not|doesn't|do not) (yet )?support .*(omplex|ool|[Ii]ntegral|Half)",
+        "Low precision dtypes not supported",
+        "Unsupported dtype",
+        "^Unsupported: ",  # Dynamo cannot trace it into one graph
+        "(Could not guard|Could not extract specialized integer) .*data-dependent",
+    )
+    fatal_messages = ("device-side assert", "CUDA error")
+
+    def environment(self, version: str | None) -> Environment:
+        version = version or "2.13.0"
+        requirements = (f"torch=={version}", "numpy", "expecttest")
+        return Environment(f"torch-{version}", requirements, ("3.11", "3.12", "3.10"), "up to 5 GB with CUDA")
+
+    def preamble(self, device: str, mode: str, check: str) -> str:
+        return "import torch\nfrom torch import Tensor\n" + (_ON_GPU if device == "gpu" else "") + _CONVERSIONS
+
+    def names(self, op: str) -> Sequence[str]:
+        return [op if op.startswith("Tensor.") else f"torch.{op}"]
+
+    def dtype_source(self, dtype: str) -> str:
+        return f"torch.{dtype}"
+
+    def compile(self, function: str, mode: str, dynamic: bool = False) -> str:
+        if mode == "eager":
+            return f"run = {function}"
+        backend = "inductor" if self.settings.get("inductor") else "aot_eager"
+        return f"run = torch.compile({function}, backend={backend!r}, fullgraph={mode == 'graph'}, dynamic={dynamic})"
+
+    def grad(self, gradient: Gradient, mode: str) -> str:
+        leaves = ", ".join([*(f"{name}.requires_grad_()" for name in gradient.wrt), *gradient.weights])
+        return (
+            f"{self.compile('f', mode)}\n"
+            f"leaves = [{leaves}]\n"
+            f"y = {'result = ' if gradient.with_output else ''}run({', '.join(gradient.inputs)})\n"
+            f"pairs = [(out, w) for out, w in zip(y, [{', '.join(gradient.cotangents)}]) if out.requires_grad]\n"
+            "grads = torch.autograd.grad([out for out, _ in pairs], leaves, [w for _, w in pairs], allow_unused=True)"
+        )
+
+    def backward(self, gradient: Gradient) -> str:
+        return backward_source(gradient)
+
+    def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
+        return f"mapped = torch.vmap(f, {in_axes!r}, {out_axes!r})"
+
+    def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
+        if any(shape is None for shape, _ in inputs):
+            raise Unsupported("torch.compile has no unknown rank")
+        # Otherwise sizes that happen to be equal in the first call are taken to be always equal.
+        return f"torch.fx.experimental._config.use_duck_shape = False\n{self.compile('f', mode, dynamic=True)}"
+
+    def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
+        copies = "; ".join(f"{attribute}.data = {name}.clone()" for attribute, name in state.items())
+        return f"{copies}\nlayer.train({training})".lstrip()
+
+    def count_graphs(self) -> str:
+        return (
+            "graphs = torch._dynamo.utils.counters['stats']['unique_graphs']\n"
+            "breaks = max(graphs - 1, len(torch._dynamo.utils.counters['graph_break']) > 0)"
+        )
+
+    def count_compiles(self) -> str:
+        return "compiles = torch._dynamo.utils.counters['stats']['unique_graphs']"
+
+    def load(self) -> dict[str, str]:
+        # Counting devices through CUDA itself would initialise it.
+        os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        import numpy
+        import torch
+
+        self._torch = torch
+        return {"torch": str(torch.__version__), "numpy": numpy.__version__}
+
+    def preload(self, mode: str) -> None:
+        if mode != "eager":
+            import torch._dynamo  # noqa: F401
+
+    def devices(self) -> dict[str, int]:
+        cuda = self._torch.cuda
+        return {"cpu": 1, "gpu": cuda.device_count()} if cuda.is_available() else {"cpu": 1}
+
+    def configure(self, device: str, index: int, tuned: bool) -> None:
+        if tuned:
+            self._torch.set_num_threads(1)
+        if device == "gpu":
+            self._torch.cuda.set_device(index)
+
+    def describe(self, value: Any) -> tuple[str, str] | None:
+        if not isinstance(value, self._torch.Tensor):
+            return None
+        dense = value.layout == self._torch.strided
+        dtype = str(value.dtype if dense else value.layout).removeprefix("torch.")
+        return dtype, "gpu" if value.is_cuda else value.device.type
+
+    def reset(self, mode: str) -> None:
+        # Dynamo stops compiling after 8 recompiles, with only a warning.
+        self._torch._dynamo.reset()
+        self._torch._dynamo.utils.counters.clear()
+
+    def capture(self, run: Any, mode: str) -> Capture | None:
+        if not hasattr(run, "_torchdynamo_orig_callable"):
+            return None
+        counters = self._torch._dynamo.utils.counters
+        # Dynamo's own break counts disagree with each other, so graphs are counted.
+        graphs, reasons = counters["stats"]["unique_graphs"], list(counters["graph_break"])
+        reason = str(reasons[0]).strip().splitlines()[0] if reasons else ""
+        state = "compiled" if graphs else "not compiled"
+        return Capture(state, graphs, max(graphs - 1, int(bool(reasons))), graphs, reason)
+
+    def samples(self, source: str, name: str) -> list[dict[str, Any]]:
+        from difftest_backends.torch import opinfo
+
+        return opinfo.samples(name)

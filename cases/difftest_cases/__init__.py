@@ -1,0 +1,1 @@
+"""The op catalogue: a module for each family, and the known differences."""

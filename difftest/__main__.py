@@ -1,0 +1,3 @@
+from difftest._cli.main import main
+
+main()

@@ -1,0 +1,96 @@
+"""Arrays and dtypes as plain data, the same in every interpreter."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[Any]
+
+INTEGERS = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEXES = ("complex64", "complex128")
+DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEXES)
+# How a non-contiguous tensor is made: with its first and last axes swapped in memory, or with gaps.
+LAYOUTS = ("transposed", "strided")
+
+
+def carrier(dtype: str) -> str:
+    """The NumPy dtype that holds `dtype`. NumPy has no bfloat16, and float32 holds one exactly."""
+    return "float32" if dtype == "bfloat16" else dtype
+
+
+def is_inexact(dtype: str) -> bool:
+    return dtype in FLOATS or dtype in COMPLEXES
+
+
+def dtype_class(dtype: str) -> str:
+    """Dtypes of one class mostly share a kernel, and so share their bugs."""
+    if dtype in INTEGERS:
+        return "integer"
+    return "float" if dtype in FLOATS else "complex" if dtype in COMPLEXES else dtype
+
+
+def epsilon(dtype: str) -> float:
+    return 2.0**-7 if dtype == "bfloat16" else float(np.finfo(dtype).eps)
+
+
+def smallest_normal(dtype: str) -> float:
+    return float(np.finfo(carrier(dtype)).tiny)
+
+
+@dataclass(frozen=True)
+class DType:
+    """A dtype passed as an argument, or returned."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Array:
+    """A tensor. Two are equal when their bits are."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+    layout: str = ""
+    constant: bool = False  # floating, yet not to be differentiated: a running mean, a class weight
+
+    @property
+    def values(self) -> Values:
+        return np.frombuffer(self.data, carrier(self.dtype)).reshape(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def differentiable(self) -> bool:
+        return is_inexact(self.dtype) and not self.constant
+
+    def holding(self, values: Any, dtype: str | None = None) -> Array:
+        """Other values, in the same role and layout."""
+        made = array(values, dtype or self.dtype, constant=self.constant)
+        return replace(made, layout=self.layout) if self.layout and made.shape else made
+
+
+def array(values: Any, dtype: str = "float32", *, constant: bool = False) -> Array:
+    """A tensor argument. No gradient is taken with respect to a `constant` one."""
+    if dtype not in DTYPES:
+        raise ValueError(f"unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}")
+    with np.errstate(all="ignore"):
+        held = np.asarray(values, carrier(dtype))
+    if dtype == "bfloat16":
+        held = _round_to_bfloat16(held)
+    return Array(dtype, held.shape, held.tobytes(), constant=constant)
+
+
+def _round_to_bfloat16(values: Values) -> Values:
+    bits = values.reshape(-1).view(np.uint32).astype(np.uint64)
+    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
+    rounded = nearest_even.astype(np.uint32).view(np.float32).reshape(values.shape)
+    return np.where(np.isnan(values), values, rounded)

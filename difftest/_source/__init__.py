@@ -1,0 +1,1 @@
+"""Calls rendered as Python source, for workers and reproducers alike. It runs on Python 3.9."""

@@ -1,0 +1,105 @@
+"""Tasks as a program. A worker runs it, and a reproducer is the same text.
+
+A program follows the backend's preamble. It finds its tensors under the names in `Program.inputs`,
+defines the function `f`, and leaves its outputs in `result`, its gradients in `grads`, or both.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from difftest._model.arrays import Array
+from difftest._model.calls import is_in_place, is_layer
+from difftest._model.outcomes import GRADIENT_CHECKS, Task
+from difftest._model.trees import arrays_in, subscript
+from difftest._source.literals import literal, tuple_of
+from difftest._source.spelling import input_names
+from difftest.adapter import Adapter, Gradient
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    inputs: dict[str, Array]
+
+
+def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
+    """Several tasks share one function, whose result then has an entry for each."""
+    first = tasks[0]
+    inputs = dict(zip(input_names(), (each for task in tasks for each in task.call.arrays)))
+    lines = [adapter.torch_module, first.function] if first.function and not first.spelling else []
+    state: dict[str, str] = {}
+    if is_layer(first.call.op):
+        state = _layer_state(first, adapter, expressions[0], inputs)
+        training = first.call.kwargs.get("training", True)
+        lines += [f"layer = {expressions[0]}", adapter.prepare_layer(state, training, first.call.dtype)]
+        arguments = literal(list(first.call.args), input_names(), adapter.dtype_source)
+        expressions = [f"layer({arguments[1:-1]})"]
+    params = [name for name in inputs if name not in state.values()]
+    lines.append(_define(tasks, expressions, params))
+
+    if first.check in GRADIENT_CHECKS:
+        cotangents = {
+            f"w{index}": cotangent
+            for index, (_, cotangent) in enumerate(pair for task in tasks for pair in task.cotangents)
+        }
+        wrt = [name for name in params if inputs[name].differentiable]
+        weights = [attribute for attribute, name in state.items() if inputs[name].differentiable]
+        gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output)
+        lines.append(adapter.backward(gradient) if first.check == "backward" else adapter.grad(gradient, mode))
+        inputs.update(cotangents)
+    elif first.call.dynamic:
+        rounds = [params]
+        for arrays in first.call.dynamic.then:
+            rounds.append(list(islice(input_names(len(inputs)), len(arrays))))
+            inputs.update(zip(rounds[-1], arrays))
+        dtypes = [each.dtype for each in first.call.arrays]
+        lines.append(adapter.dynamic(list(zip(first.call.dynamic.shapes, dtypes)), mode))
+        lines.append("result = " + tuple_of([f"run({', '.join(names)})" for names in rounds]))
+    else:
+        function = "f"
+        if first.call.vmap:
+            function = "mapped"
+            lines.append(adapter.vmap(params, first.call.vmap.in_axes, first.call.vmap.out_axes))
+        lines += [adapter.compile(function, mode), f"result = run({', '.join(params)})"]
+        if buffers := [attribute for attribute, name in state.items() if inputs[name].constant]:
+            lines.append(f"result = (result, {', '.join(buffers)})")
+    return Program("\n".join(line for line in lines if line) + "\n", inputs)
+
+
+def _layer_state(task: Task, adapter: Adapter, constructor: str, inputs: dict[str, Array]) -> dict[str, str]:
+    """The name of the tensor that goes into each of the layer's attributes."""
+    state = task.call.kwargs.get("state", {})
+    names = list(inputs)[len(arrays_in(task.call.args)) :]
+    return {adapter.layer_attribute(constructor, key): name for key, name in zip(state, names)}
+
+
+def _define(tasks: Sequence[Task], expressions: Sequence[str], params: list[str]) -> str:
+    differentiated = tasks[0].check in GRADIENT_CHECKS
+    body, returned = [], []
+    for index, (task, expression) in enumerate(zip(tasks, expressions)):
+        *statements, value = _statements(expression)
+        if differentiated and is_in_place(task.call.op):
+            body.append("x0 = x0 * 1")  # autograd refuses to change a leaf; in-place calls are never batched
+        body += statements
+        paths = [path for path, _ in task.cotangents]
+        if not differentiated or (paths == [()] and not task.through):
+            returned.append(value)
+        elif task.through:
+            body += [f"y = {value}", f"y{index} = {task.through}"]
+            returned += [f"y{index}{subscript(path)}" for path in paths]
+        else:
+            body.append(f"y{index} = {value}")
+            returned += [f"y{index}{subscript(path)}" for path in paths]
+    body.append(f"return {tuple_of(returned) if differentiated or len(tasks) > 1 else returned[0]}")
+    return "\n    ".join([f"def f({', '.join(params)}):", *body])
+
+
+def _statements(expression: str) -> list[str]:
+    if ";" not in expression:
+        return [expression]
+    # Parsed, not split: the semicolon may be inside a string argument.
+    return [ast.unparse(statement) for statement in ast.parse(expression).body]

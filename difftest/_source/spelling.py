@@ -1,0 +1,190 @@
+"""A call as one expression, in a backend's spelling."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from difftest._model.calls import is_layer
+from difftest._source.literals import literal
+
+if TYPE_CHECKING:
+    from difftest._model.outcomes import Task
+    from difftest.adapter import Adapter
+
+_BINARY = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "matmul": "@",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "lshift": "<<",
+    "rshift": ">>",
+}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+# Operators are written as users write them, since the compilers treat syntax and dunder calls differently.
+_OPERATORS = {
+    **{name: f"a {symbol} b" for name, symbol in {**_BINARY, **_COMPARISONS}.items()},
+    **{f"r{name}": f"b {symbol} a" for name, symbol in _BINARY.items()},
+    **{f"i{name}": f"a {symbol}= b; a" for name, symbol in _BINARY.items()},
+    "neg": "-a",
+    "pos": "+a",
+    "invert": "~a",
+    "abs": "abs(a)",
+    "getitem": "a[b]",
+    "setitem": "a[b] = c; a",
+}
+
+
+class Unsupported(Exception):
+    """The backend has no way to make this call."""
+
+
+@cache
+def signature(params: str) -> inspect.Signature:
+    # `params` comes from a case file, which is code already.
+    return inspect.signature(eval(f"lambda {params}: None", {"inf": math.inf}))
+
+
+def bind(params: str, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that the call gives, by name."""
+    return dict(signature(params).bind(*args, **kwargs).arguments)
+
+
+def input_names(start: int = 0) -> Iterator[str]:
+    return (f"x{index}" for index in itertools.count(start))
+
+
+def express(task: Task, adapter: Adapter, namespace: dict[str, Any], start: int = 0) -> tuple[str, str]:
+    """The spelling used, and the expression. Statements may precede it, joined by semicolons.
+
+    For a layer the expression constructs it. `namespace` holds what the backend's preamble defines.
+    """
+    call, names = task.call, input_names(start)
+
+    def source(value: Any) -> str:
+        return literal(value, names, adapter.dtype_source)
+
+    if is_layer(call.op):
+        args = [source(value) for value in call.kwargs.get("init", ())]
+        kwargs = {name: source(value) for name, value in call.kwargs.get("options", {}).items()}
+    else:
+        args = [source(value) for value in call.args]
+        kwargs = {name: source(value) for name, value in call.kwargs.items()}
+    spelling = task.spelling or _by_name(task, adapter, namespace)
+    if not _is_callable_name(spelling):
+        return spelling, _fill(spelling, task.params, args, kwargs, source)
+    if spelling.startswith("Tensor.__"):
+        return spelling, _operator(spelling[9:-2], args, kwargs)
+    if spelling == "op":
+        return "function", _invocation("op", args, kwargs)
+    function = _look_up(spelling, namespace)
+    if function is None:
+        raise Unsupported(f"there is no {spelling}")
+    kwargs = adapter.keywords(function, kwargs)
+    if spelling.startswith("Tensor."):
+        if not call.args or not args[0].startswith("x"):
+            raise Unsupported("a method needs a tensor as its first argument")
+        return spelling, _invocation(f"{args[0]}.{spelling[7:]}", args[1:], kwargs)
+    return spelling, _invocation(spelling, args, kwargs)
+
+
+def _by_name(task: Task, adapter: Adapter, namespace: dict[str, Any]) -> str:
+    if task.function:
+        if not adapter.torch_module:
+            raise Unsupported("the function is written in PyTorch's spelling")
+        return "op"
+    for name in adapter.names(task.call.op):
+        if name.startswith("Tensor.__") or _look_up(name, namespace) is not None:
+            return name
+    raise Unsupported(f"there is no {task.call.op}")
+
+
+def _look_up(spelling: str, namespace: dict[str, Any]) -> Any:
+    first, *rest = spelling.partition("(")[0].split(".")
+    found = namespace.get(first)
+    for name in rest:
+        found = getattr(found, name, None)
+    return found if callable(found) else None
+
+
+@cache
+def _is_callable_name(spelling: str) -> bool:
+    """`ops.lerp` and `ops.Lerp()` take the call's arguments as they come; anything else is a template."""
+    return all(part.isidentifier() for part in spelling.removesuffix("()").split("."))
+
+
+def _invocation(function: str, args: list[str], kwargs: dict[str, str]) -> str:
+    return f"{function}({', '.join([*args, *(f'{name}={value}' for name, value in kwargs.items())])})"
+
+
+def _operator(name: str, args: list[str], kwargs: dict[str, str]) -> str:
+    template = _OPERATORS[name]
+    operands = 3 if name == "setitem" else 1 if name in ("neg", "pos", "invert", "abs") else 2
+    if kwargs or len(args) != operands or not args[0].startswith("x"):
+        raise Unsupported(f"the operator takes a tensor and {operands - 1} more operands")
+    tree = _Substitute(dict(zip("abc", args)), set()).visit(ast.parse(template))
+    return "; ".join(ast.unparse(statement) for statement in tree.body)
+
+
+def _fill(template: str, params: str, args: list[str], kwargs: dict[str, str], source: Callable[[Any], str]) -> str:
+    if not params:
+        raise ValueError(f"the spelling {template!r} names arguments, so the case needs params")
+    try:
+        given = bind(params, args, kwargs)
+    except TypeError as error:
+        raise Unsupported(f"the spelling takes ({params}): {error}") from None
+    tree = ast.parse(template, mode="eval")
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    sources, omitted = {}, set()
+    for name, parameter in signature(params).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            sources[name] = f"({''.join(f'{item}, ' for item in given.get(name, ()))})"
+        elif name not in given:
+            omitted.add(name)
+            sources[name] = source(parameter.default)
+        elif name in used:
+            sources[name] = given[name]
+        elif parameter.default is parameter.empty or given[name] != source(parameter.default):
+            raise Unsupported(f"{template} has no argument for {name}")
+    return ast.unparse(_Substitute(sources, omitted).visit(tree))
+
+
+class _Substitute(ast.NodeTransformer):
+    def __init__(self, sources: dict[str, str], omitted: set[str]) -> None:
+        self.sources, self.omitted = sources, omitted
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.parse(self.sources[node.id], mode="eval").body if node.id in self.sources else node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST | None:
+        # What the call leaves out stays out, so that the backend's own default shows.
+        if isinstance(node.value, ast.Name) and node.value.id in self.omitted:
+            return None
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        index = node.slice
+        if isinstance(index, ast.Tuple):
+            index.elts = [_as_slice(item) for item in index.elts]
+        node.slice = _as_slice(index)
+        return node
+
+
+def _as_slice(node: ast.expr) -> ast.expr:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "slice"):
+        return node
+    lower, upper, step = (None if ast.unparse(part) == "None" else part for part in node.args)
+    return ast.Slice(lower, upper, step)

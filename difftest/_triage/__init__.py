@@ -1,0 +1,1 @@
+"""From differing results to confirmed, small, reproducible findings."""

@@ -1,0 +1,1 @@
+"""The processes that frameworks run in, and the environments they come from."""

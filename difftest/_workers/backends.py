@@ -1,0 +1,144 @@
+"""Finding a backend's adapter and interpreter, and starting it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from difftest._model.errors import IncompleteError, UsageError, choose
+from difftest._workers import environments
+from difftest._workers.client import Parent, WorkerLost
+from difftest.adapter import Adapter
+
+_DETECTION_LIMIT = 300
+
+
+@cache
+def entry_points() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group="difftest.backends")}
+
+
+def adapter_class(name: str) -> type[Adapter]:
+    found: type[Adapter] = entry_points()[name].load()
+    return found
+
+
+@dataclass
+class Backend:
+    """`name` is the user's, such as `ms@2.7.0`; `kind` is the adapter's, which cases and rules use."""
+
+    name: str
+    kind: str
+    adapter: Adapter
+    version: str | None = None
+    python: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    processor: str = ""
+    devices: dict[str, int] = field(default_factory=dict)
+    missing_modes: dict[str, str] = field(default_factory=dict)
+    parent: Parent | None = None
+
+    def interpreter(self) -> str | None:
+        """The user's, else the current one if it has the framework, else a managed one if that is built."""
+        if self.python:
+            return self.python
+        if self._installed_here():
+            return sys.executable
+        environment = self.adapter.environment(self.version)
+        python = environments.python_of(environment) if environment else None
+        return str(python) if python else None
+
+    def provide(self, install: bool) -> str:
+        self.python = self.interpreter()
+        if self.python is None:
+            environment = self.adapter.environment(self.version)
+            if environment is None:
+                raise IncompleteError(f"install {', '.join(self.adapter.requires)}, or name --python")
+            if not install:
+                raise IncompleteError(f"it is not installed; run `difftest env build {self.name}`")
+            self.python = str(environments.build(environment))
+        return self.python
+
+    def launch(self, *, install: bool, tuned: bool = True, verbose: bool = False) -> None:
+        python = self.provide(install)
+        try:
+            self.parent = Parent(self.adapter, python, tuned=tuned, verbose=verbose)
+        except OSError as error:
+            raise IncompleteError(f"cannot run {python}: {error.strerror}") from None
+
+    def await_ready(self) -> None:
+        assert self.parent
+        greeting = self.parent.greeting()
+        self.versions, self.processor = greeting["versions"], greeting["processor"]
+        self.missing_modes = greeting["missing"]
+        self.adapter.settings = {**self.adapter.settings, "versions": self.versions}
+        worker = self.parent.fork()
+        try:
+            self.devices = worker.ask("devices", limit=_DETECTION_LIMIT)
+        except WorkerLost as lost:
+            raise IncompleteError(f"while looking for devices: {lost.message}") from None
+        finally:
+            worker.close()
+
+    def close(self) -> None:
+        if self.parent:
+            self.parent.close()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "python": self.python,
+            "versions": self.versions,
+            "processor": self.processor,
+            "devices": self.devices,
+        }
+
+    def _installed_here(self) -> bool:
+        requires = dict(self.adapter.requires)
+        if self.version and requires:
+            requires[next(iter(requires))] = f"=={self.version}"
+        try:
+            return all(
+                SpecifierSet(wanted).contains(metadata.version(name), prereleases=True)
+                for name, wanted in requires.items()
+            )
+        except metadata.PackageNotFoundError:
+            return False
+
+
+def canonical_name(name: str, aliases: Mapping[str, str]) -> str:
+    base, at, version = (part.strip() for part in name.partition("@"))
+    base = choose("backend", base, [*entry_points(), *aliases])
+    try:
+        return f"{base}@{Version(version)}" if at else base
+    except InvalidVersion:
+        raise UsageError(f"{version!r} in {name!r} is not a version; write one like {base}@2.7.0") from None
+
+
+def find(
+    name: str,
+    pythons: Mapping[str, str] | None = None,
+    aliases: Mapping[str, str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Backend:
+    """`aliases` gives the adapter of each backend that the configuration names."""
+    name = canonical_name(name, aliases or {})
+    base, _, version = name.partition("@")
+    kind = choose("backend", (aliases or {}).get(base, base), entry_points())
+    python = (pythons or {}).get(name)
+    if python is not None:
+        located = shutil.which(os.path.expanduser(python))
+        if located is None:
+            raise UsageError(f"the interpreter for {name}, {python}, is not an executable file")
+        # Not resolved: a virtual environment's python is a link, and is the environment only under that name.
+        python = os.path.abspath(located)
+    return Backend(name, kind, adapter_class(kind)(settings), version or None, python)

@@ -1,0 +1,25 @@
+"""A backend's first process. It finds our packages by location, so the host's site-packages stay off its path."""
+
+from __future__ import annotations
+
+import json
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+
+class LocatedPackages:
+    def __init__(self, folders: dict[str, str]) -> None:
+        self.folders = folders
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self.folders[name]]) if name in self.folders else None
+
+
+if __name__ == "__main__":
+    setup = json.loads(sys.argv[1])
+    sys.meta_path.insert(0, LocatedPackages(setup["packages"]))
+
+    from difftest._workers.server import serve
+
+    serve(setup)

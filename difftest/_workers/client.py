@@ -1,0 +1,190 @@
+"""The host's end of a backend's processes."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import sendfds
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from difftest._model.errors import IncompleteError
+from difftest._workers.server import receive, send
+from difftest.adapter import Adapter
+
+IMPORT_LIMIT = 600
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass
+class WorkerLost(Exception):
+    status: str  # "crash" or "timeout"
+    message: str
+
+
+def package_folders(adapter: Adapter) -> dict[str, str]:
+    """The folder that holds each top-level package that the adapter needs."""
+    modules = {cls.__module__ for cls in type(adapter).__mro__ if issubclass(cls, Adapter)}
+    folders = {}
+    for name in {module.partition(".")[0] for module in modules}:
+        spec = importlib.util.find_spec(name)
+        assert spec and spec.origin
+        folders[name] = str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
+    return folders
+
+
+class Parent:
+    """A process that has imported a framework. It starts at once; `greeting` waits for the import."""
+
+    def __init__(self, adapter: Adapter, python: str, *, tuned: bool, verbose: bool) -> None:
+        self.tuned, self.verbose = tuned, verbose
+        # Frameworks write into the working folder, which must not be the user's.
+        self.scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
+        self._lock = threading.Lock()
+        self._serial = itertools.count()
+        ours, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        setup = {
+            "adapter": f"{type(adapter).__module__}:{type(adapter).__qualname__}",
+            "packages": package_folders(adapter),
+            "settings": dict(adapter.settings),
+            "control": theirs.fileno(),
+            "lifeline": lifeline,
+            "scratch": str(self.scratch),
+        }
+        # Our own interpreter keeps its path, on which a build from source may lie; another gets none of it.
+        isolation = "-P" if python == sys.executable else "-I"
+        environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES if tuned else (), "1")}
+        environment["TMPDIR"] = str(self.scratch)
+        with theirs, (self.scratch / "parent.log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [python, isolation, str(Path(__file__).with_name("bootstrap.py")), json.dumps(setup)],
+                cwd=self.scratch,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=2 if verbose else log,
+                stderr=subprocess.STDOUT,
+                pass_fds=(theirs.fileno(), lifeline),
+                start_new_session=True,
+            )
+        os.close(lifeline)
+        self._control = Connection(ours.detach())
+
+    def greeting(self) -> dict[str, Any]:
+        try:
+            if not self._control.poll(IMPORT_LIMIT):
+                raise IncompleteError(f"its import took over {IMPORT_LIMIT} s")
+            greeting: dict[str, Any] = receive(self._control)
+        except (EOFError, OSError):
+            ending = _ending(self.process.wait())
+            raise IncompleteError(f"{ending}. {_tail(self.scratch / 'parent.log')}") from None
+        if "failure" in greeting:
+            raise IncompleteError(greeting["failure"])
+        return greeting
+
+    def fork(self, device: str = "cpu", mode: str = "eager", check: str = "output", index: int = 0) -> Worker:
+        log = None if self.verbose else self.scratch / f"worker-{next(self._serial)}.log"
+        role = {"device": device, "mode": mode, "check": check, "index": index, "tuned": self.tuned}
+        ours, theirs = socket.socketpair()
+        with ours, theirs, self._talking():
+            send(self._control, ("fork", {**role, "log": log and str(log)}))
+            with socket.socket(fileno=os.dup(self._control.fileno())) as carrier:
+                sendfds(carrier, [theirs.fileno()])
+            return Worker(self, receive(self._control), Connection(ours.detach()), log, index)
+
+    def reap(self, pid: int) -> int:
+        with self._talking():
+            # Not yet waited for, so the id cannot have passed to another process.
+            os.kill(pid, signal.SIGKILL)
+            send(self._control, ("wait", pid))
+            return int(receive(self._control))
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (EOFError, OSError):
+                raise IncompleteError("a backend's parent process has ended") from None
+
+    def close(self) -> None:
+        """Ends the parent and its workers. The process that watches the lifeline then removes the scratch folder."""
+        if self._lifeline < 0:
+            return
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        os.close(self._lifeline)
+        self._lifeline = -1
+
+
+class Worker:
+    def __init__(self, parent: Parent, pid: int, connection: Connection, log: Path | None, index: int) -> None:
+        self.parent, self.pid, self.index = parent, pid, index
+        self._connection, self._log = connection, log
+        self.tasks_done = 0
+        self.alive = True
+
+    def request(self, method: str, *arguments: Any) -> None:
+        # A worker that has died is noticed by `reply`.
+        with contextlib.suppress(OSError):
+            send(self._connection, (method, arguments))
+
+    def reply(self, limit: float) -> Any:
+        try:
+            if self._connection.poll(limit):
+                return receive(self._connection)
+        except (EOFError, OSError):
+            last_words = _tail(self._log) if self._log else ""
+            raise WorkerLost("crash", f"{_ending(self.close())}. {last_words}".strip()) from None
+        self.close()
+        raise WorkerLost("timeout", f"no answer in {limit:g} s")
+
+    def ask(self, method: str, *arguments: Any, limit: float) -> Any:
+        self.request(method, *arguments)
+        return self.reply(limit)
+
+    def memory(self) -> int:
+        """How far it has grown past its parent."""
+        try:
+            own, parents = (psutil.Process(pid).memory_info().rss for pid in (self.pid, self.parent.process.pid))
+        except psutil.Error:
+            return 0
+        return int(own - parents)
+
+    def close(self) -> int:
+        if not self.alive:
+            return 0
+        self.alive = False
+        try:
+            return self.parent.reap(self.pid)
+        finally:
+            self._connection.close()
+            if self._log:
+                self._log.unlink(missing_ok=True)
+
+
+def _ending(code: int) -> str:
+    return f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+
+
+def _tail(log: Path) -> str:
+    with contextlib.suppress(OSError):
+        lines = log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
+        return lines[-1].strip()[:300] if lines else ""
+    return ""

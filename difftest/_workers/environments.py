@@ -1,0 +1,108 @@
+"""Environments that difftest builds with uv, in the user's cache folder."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from difftest._model.errors import IncompleteError
+from difftest.adapter import Environment
+
+# Written last, so a folder without it is an interrupted build and is never used.
+_MARKER = "difftest-environment.json"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DIFFTEST_CACHE") or user_cache_path("difftest")).absolute()
+
+
+def folder_of(name: str) -> Path:
+    return cache_folder() / "environments" / name
+
+
+def built() -> dict[str, dict[str, Any]]:
+    markers = sorted(folder_of("").glob(f"*/{_MARKER}"))
+    return {marker.parent.name: json.loads(marker.read_text(encoding="utf-8")) for marker in markers}
+
+
+def python_of(environment: Environment) -> Path | None:
+    """Its interpreter, if it is built, whole and as the adapter now wants it."""
+    python = folder_of(environment.name) / "bin" / "python"
+    requirements = built().get(environment.name, {}).get("requirements")
+    return python if requirements == list(environment.requirements) and python.exists() else None
+
+
+def build(environment: Environment) -> Path:
+    folder = folder_of(environment.name)
+    with lock(environment.name) as held:
+        if python := python_of(environment):
+            return python
+        say(f"Building the {environment.name} environment, once, in {folder}")
+        say(f"It downloads {', '.join(environment.requirements)} and what they need: {environment.size}.")
+        _delete(folder)
+        version = _create(folder, environment.pythons, held)
+        python = folder / "bin" / "python"
+        if uv(["pip", "install", "--python", str(python), "--compile-bytecode", *environment.requirements], held):
+            _delete(folder)
+            raise IncompleteError(f"could not install {', '.join(environment.requirements)}; uv says why above")
+        partial = folder / f"{_MARKER}.partial"
+        partial.write_text(json.dumps({"requirements": environment.requirements, "python": version}))
+        partial.rename(folder / _MARKER)
+        return python
+
+
+def remove(name: str) -> None:
+    with lock(name):
+        _delete(folder_of(name))
+
+
+def _delete(folder: Path) -> None:
+    (folder / _MARKER).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def lock(name: str) -> Iterator[int]:
+    """Yields the lock's descriptor for uv to inherit: if a build is killed, the next waits for its uv to end."""
+    try:
+        folder_of("").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise IncompleteError(f"cannot use {cache_folder()}: {error.strerror}; set DIFFTEST_CACHE") from None
+    with folder_of(f"{name}.lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another build of the {name} environment")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield file.fileno()
+
+
+def _create(folder: Path, pythons: tuple[str, ...], held: int) -> str:
+    for version in pythons:
+        # pyenv's shims answer only for an active version.
+        if not uv(["venv", "--quiet", "--no-project", "--python", version, str(folder)], held, PYENV_VERSION=version):
+            return version
+        say(f"Python {version} is not to be had here.")
+    raise IncompleteError(f"it needs Python {' or '.join(pythons)}; install one")
+
+
+def uv(arguments: list[str], held: int, **variables: str) -> int:
+    from uv import find_uv_bin
+
+    # Run from the cache, so that the settings of a project in the user's folder do not apply.
+    command, environment = [find_uv_bin(), *arguments], {**os.environ, **variables}
+    return subprocess.run(command, cwd=cache_folder(), env=environment, stdout=2, pass_fds=[held]).returncode
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,180 @@
+"""Runs programs, inside a worker."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import resource
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from difftest._model.arrays import DTYPES, Array, DType, array
+from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Task
+from difftest._source.literals import tensor_source
+from difftest._source.program import Program, build
+from difftest._source.spelling import Unsupported, express
+from difftest.adapter import Adapter
+
+MAX_MESSAGE = 2000
+
+
+class Executor:
+    """Each public method answers a request of the host's, with a stream of replies."""
+
+    def __init__(self, adapter: Adapter, role: dict[str, Any]) -> None:
+        self.adapter, self.role = adapter, role
+        self.device, self.mode = role["device"], role["mode"]
+        self.serial = itertools.count()
+        self.namespace: dict[str, Any] = {}
+
+    def devices(self) -> Iterator[dict[str, int]]:
+        yield self.adapter.devices()
+
+    def samples(self, source: str, name: str) -> Iterator[list[dict[str, Any]] | str]:
+        try:
+            yield self.adapter.samples(source, name)
+        except Exception as error:
+            yield f"{type(error).__name__}: {error}"
+
+    def each(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
+        """A reply for each task as it ends, so that the first one missing names the call that crashed."""
+        for task in tasks:
+            yield self._run([task])[0]
+
+    def together(self, tasks: Sequence[Task]) -> Iterator[list[Outcome]]:
+        yield self._run(tasks)
+
+    def _run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        spelled: list[tuple[str, str]] = []
+        try:
+            self._prepare()
+            spelled = [express(task, self.adapter, self.namespace) for task in tasks]
+            starts = itertools.accumulate((len(task.call.arrays) for task in tasks), initial=0)
+            expressions = [
+                express(task, self.adapter, self.namespace, start)[1] if start else alone
+                for task, start, (_, alone) in zip(tasks, starts, spelled)
+            ]
+            outcomes = self._execute(tasks, build(tasks, expressions, self.adapter, self.mode))
+        except Unsupported as cause:
+            outcomes = [Outcome("unsupported", message=str(cause))] * len(tasks)
+        except Exception:
+            outcomes = [Outcome("error", message=traceback.format_exc(limit=-3))] * len(tasks)
+        return [
+            replace(outcome, spelling=spelling, expression=expression)
+            for outcome, (spelling, expression) in zip(outcomes, spelled or [("", "")] * len(tasks))
+        ]
+
+    def spell(self, task: Task) -> Iterator[tuple[str, str]]:
+        """For a call that killed its worker, and so never said how it was spelled."""
+        self._prepare()
+        yield express(task, self.adapter, self.namespace)
+
+    def _prepare(self) -> None:
+        if self.namespace:
+            return
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file of a framework takes seconds to write
+        self.adapter.configure(self.device, self.role["index"], self.role["tuned"])
+        module = self._module()
+        vars(module)["np"] = np
+        self._exec(self.adapter.preamble(self.device, self.mode, self.role["check"]), module, as_file=True)
+        self.namespace = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+
+    def _module(self) -> types.ModuleType:
+        # PI-JIT caches by code object and name, and gives another program's results unless each is unique.
+        module = types.ModuleType(f"program_{os.getpid()}_{next(self.serial)}")
+        module.__file__ = os.path.abspath(f"{module.__name__}.py")
+        vars(module).update(self.namespace)
+        return module
+
+    def _exec(self, source: str, module: types.ModuleType, as_file: bool) -> None:
+        path = str(module.__file__)
+        if as_file:
+            # MindSpore's graph parser reads the file at compile time, and finds globals through sys.modules.
+            Path(path).write_text(source, encoding="utf-8")
+            sys.modules[module.__name__] = module
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+    def _execute(self, tasks: Sequence[Task], program: Program) -> list[Outcome]:
+        module, check = self._module(), tasks[0].check
+        scope = vars(module)
+        for name, value in program.inputs.items():
+            try:
+                scope[name] = self._tensor(value)
+            except Exception as error:
+                raise Unsupported(f"cannot make a {value.dtype} tensor: {_message(error)}") from None
+        tensors = [scope[f"x{index}"] for index in range(sum(len(task.call.arrays) for task in tasks))]
+        compiled = self.mode != "eager"
+        if compiled:
+            self.adapter.reset(self.mode)
+        try:
+            self._exec(program.source, module, as_file=compiled or check != "output" or bool(tasks[0].function))
+            # Errors can surface late, so everything is read inside the try.
+            result, grads = self._read(scope.get("result")), self._read(scope.get("grads"))
+            watched = check == "output" or tasks[0].with_output
+            after = [self._read(tensor) for tensor in tensors] if watched else []
+        except Unsupported:
+            raise
+        except Exception as error:
+            return [Outcome("raised", message=_message(error), error_type=type(error).__name__)] * len(tasks)
+        capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
+        outcomes = []
+        remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
+        for index, task in enumerate(tasks):
+            changed = tuple(
+                (position, now)
+                for position, (before, now) in enumerate(zip(task.call.arrays, remaining_inputs))
+                if not _same(before, now)
+            )
+            if check in GRADIENT_CHECKS:
+                count = sum(each.differentiable for each in task.call.arrays)
+                value: Any = tuple(itertools.islice(remaining_grads, count))
+            else:
+                value = result[index] if len(tasks) > 1 else result
+            output = result[index] if task.with_output else None
+            outcomes.append(Outcome("ok", value, changed=changed, capture=capture, output=output))
+        return outcomes
+
+    def _tensor(self, value: Array) -> Any:
+        if value.dtype in self.adapter.missing_dtypes:
+            raise Unsupported("the backend lacks the dtype")
+        # Copied, since a framework may share memory with the array that it is given.
+        values = value.values.copy()
+        if value.layout:
+            return eval(tensor_source("values", value.dtype, value.layout), self.namespace, {"values": values})
+        return self.namespace["tensor"](values, value.dtype)
+
+    def _read(self, value: Any) -> Any:
+        if described := self.adapter.describe(value):
+            dtype, device = described
+            if device != self.device:
+                raise Unsupported(f"it ran on {device}, not on {self.device}")
+            if dtype not in DTYPES:
+                raise Unsupported(f"difftest cannot compare a {dtype} tensor")
+            return array(self.namespace["to_numpy"](value), dtype)
+        if isinstance(value, (tuple, list)):
+            return tuple(self._read(item) for item in value)
+        if isinstance(value, (np.generic, np.ndarray)):
+            return value.item() if value.ndim == 0 else self._read(value.tolist())
+        for plain in (bool, int, float, complex, str):
+            if isinstance(value, plain):
+                return plain(value)
+        name = str(value).rpartition(".")[2].lower()
+        return None if value is None else DType(name) if name in DTYPES else f"<{type(value).__name__}>"
+
+
+def _same(before: Array, now: Array) -> bool:
+    if (before.dtype, before.shape) != (now.dtype, now.shape):
+        return False
+    # A NaN may come back from a tensor with other bits.
+    return before.data == now.data or np.array_equal(before.values, now.values, equal_nan=True)
+
+
+def _message(error: Exception) -> str:
+    return str(error).strip()[:MAX_MESSAGE]

@@ -1,0 +1,132 @@
+"""Runs tasks on targets, and outlives their crashes and hangs."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from difftest._model.outcomes import Outcome, Target, Task
+from difftest._workers.backends import Backend
+from difftest._workers.client import Worker, WorkerLost
+
+LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang
+MAX_GROWTH = 2**30
+MAX_TASKS = {"eager": 20_000, "compiled": 1_000}
+
+_Role = tuple[Target, str]
+
+
+class Pool:
+    """Idle workers wait here for any thread. A worker serves one target, so modes never meet in a process."""
+
+    def __init__(self, backends: Mapping[str, Backend], timeout: float) -> None:
+        self.backends, self.timeout = backends, timeout
+        self._idle: dict[_Role, list[Worker]] = defaultdict(list)
+        self._in_use: Counter[tuple[str, int]] = Counter()
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def lease(self, target: Target, *, fresh: bool = False) -> Iterator[Lease]:
+        """A `fresh` lease has workers that have run nothing, and that no one uses afterwards."""
+        count = self.backends[target.backend].devices.get(target.device, 1)
+        with self._lock:
+            index = min(range(count), key=lambda each: self._in_use[target.device, each])
+            self._in_use[target.device, index] += 1
+        lease = Lease(self, target, index, fresh)
+        try:
+            yield lease
+            lease.release()
+        finally:
+            with self._lock:
+                self._in_use[target.device, index] -= 1
+
+    def take(self, role: _Role, index: int, fresh: bool) -> Worker:
+        target, check = role
+        with self._lock:
+            for worker in [] if fresh else self._idle[role]:
+                if worker.index == index:
+                    self._idle[role].remove(worker)
+                    return worker
+        parent = self.backends[target.backend].parent
+        assert parent
+        return parent.fork(target.device, target.mode, check, index)
+
+    def give_back(self, role: _Role, worker: Worker) -> None:
+        most = MAX_TASKS["eager" if role[0].mode == "eager" else "compiled"]
+        if worker.tasks_done >= most or worker.memory() > MAX_GROWTH:
+            worker.close()
+            return
+        with self._lock:
+            self._idle[role].append(worker)
+
+
+class Lease:
+    """One thread's use of a target."""
+
+    def __init__(self, pool: Pool, target: Target, index: int, fresh: bool) -> None:
+        self.pool, self.target, self.index, self.fresh = pool, target, index, fresh
+        self.fatal = pool.backends[target.backend].adapter.fatal_messages
+        self.hung: set[str] = set()  # ops that have hung even under the longer limit
+        self._workers: dict[_Role, Worker] = {}
+
+    def each(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """Runs the tasks, all of one check, one by one. A crash or a hang costs only its own task."""
+        outcomes: list[Outcome] = []
+        while len(outcomes) < len(tasks):
+            worker, remaining = self._worker(tasks[0]), tasks[len(outcomes) :]
+            worker.request("each", remaining)
+            for task in remaining:
+                try:
+                    outcomes.append(self._screened(worker, worker.reply(self.pool.timeout)))
+                except WorkerLost as lost:
+                    outcomes.append(self._after_loss(task, lost))
+                if not worker.alive:
+                    break
+        return outcomes
+
+    def together(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """Runs the tasks as one program, and they all share its fate."""
+        worker = self._worker(tasks[0])
+        try:
+            outcomes = worker.ask("together", tasks, limit=self.pool.timeout * (1 + len(tasks) / 25))
+        except WorkerLost as lost:
+            return [Outcome(lost.status, message=lost.message)] * len(tasks)
+        return [self._screened(worker, outcome) for outcome in outcomes]
+
+    def release(self) -> None:
+        for role, worker in self._workers.items():
+            if self.fresh:
+                worker.close()
+            elif worker.alive:
+                self.pool.give_back(role, worker)
+
+    def _worker(self, task: Task, fresh: bool = False) -> Worker:
+        # `backward` switches the whole process to another way of executing.
+        role = (self.target, "backward" if task.check == "backward" else "output")
+        if role not in self._workers or not self._workers[role].alive:
+            self._workers[role] = self.pool.take(role, self.index, self.fresh or fresh)
+        return self._workers[role]
+
+    def _screened(self, worker: Worker, outcome: Outcome) -> Outcome:
+        worker.tasks_done += 1
+        if outcome.matches(self.fatal):
+            worker.close()
+        return outcome
+
+    def _after_loss(self, task: Task, lost: WorkerLost) -> Outcome:
+        if lost.status == "timeout" and task.call.op not in self.hung:
+            worker = self._worker(task, fresh=True)
+            try:
+                return self._screened(worker, worker.ask("each", [task], limit=self.pool.timeout * LONGER_LIMIT))
+            except WorkerLost as again:
+                lost = again
+        if lost.status == "timeout":
+            self.hung.add(task.call.op)
+        outcome = Outcome(lost.status, message=lost.message)
+        with contextlib.suppress(WorkerLost):
+            spelling, expression = self._worker(task).ask("spell", task, limit=self.pool.timeout * LONGER_LIMIT)
+            outcome = replace(outcome, spelling=spelling, expression=expression)
+        return outcome

@@ -1,0 +1,156 @@
+"""What a backend implements. Register a subclass of `Adapter` under the entry point `difftest.backends`.
+
+An adapter mostly writes source. Its module must import without the framework, on Python 3.9 and later;
+only the methods under "In the worker" may import it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from difftest._model.outcomes import Capture
+from difftest._source.spelling import Unsupported
+
+__all__ = ["Adapter", "Capture", "Environment", "Gradient", "Unsupported"]
+
+
+@dataclass(frozen=True)
+class Environment:
+    """An environment that difftest can build for a backend."""
+
+    name: str
+    requirements: tuple[str, ...]
+    pythons: tuple[str, ...]  # the first that can be had is used
+    size: str  # told to the user before the download
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """The names in a gradient program. `f(*inputs)` returns a tuple, with a tensor for each cotangent."""
+
+    inputs: list[str]
+    wrt: list[str]
+    weights: list[str]  # a layer's parameters, as expressions
+    cotangents: list[str]
+    with_output: bool  # also leave what `f` returns in `result`
+
+
+class Adapter:
+    # Distributions that the current interpreter needs to serve, with usable versions. The first names the version.
+    requires: ClassVar[Mapping[str, str]] = {}
+    modes: ClassVar[tuple[str, ...]] = ("eager",)
+    checks: ClassVar[tuple[str, ...]] = ("output",)
+    default: ClassVar[bool] = False  # runs when the user names no backend
+    role: ClassVar[str] = ""  # "reference" when it is listed, or "referee" where a case has a spelling for it
+    native: ClassVar[str] = ""  # the backend that this one is a layer on, in the same interpreter
+    lenient_modes: ClassVar[Mapping[str, str]] = {}  # for a mode, the one that accepts more syntax
+    torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
+    missing_dtypes: ClassVar[tuple[str, ...]] = ()
+    # Regular expressions, searched in "TypeName: message".
+    unsupported_messages: ClassVar[tuple[str, ...]] = ()  # no such kernel, dtype, argument or gradient
+    fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
+
+    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
+        """`settings` holds `inductor`, and once the framework has loaded, its `versions`."""
+        self.settings = settings or {}
+
+    def environment(self, version: str | None) -> Environment | None:
+        """What to build when no interpreter at hand has the framework, or the version asked for."""
+        return None
+
+    # Source
+
+    def prelude(self) -> str:
+        """What a script must do before the preamble, and `load` does in a worker."""
+        return ""
+
+    def preamble(self, device: str, mode: str, check: str) -> str:
+        """Imports the framework and selects the device and mode, with NumPy as `np` at hand.
+
+        It defines `tensor(values, dtype)`, `to_numpy(tensor)` and, for methods, the class `Tensor`.
+        """
+        raise NotImplementedError
+
+    def names(self, op: str) -> Sequence[str]:
+        """Where an op that has no spelling may be, likeliest first."""
+        return ()
+
+    def dtype_source(self, dtype: str) -> str:
+        raise NotImplementedError
+
+    def compile(self, function: str, mode: str) -> str:
+        """Binds `run` to the function as the mode runs it."""
+        return f"run = {function}"
+
+    def grad(self, gradient: Gradient, mode: str) -> str:
+        """Leaves in `grads` a gradient or None for each of `wrt`, then for each of `weights`."""
+        raise NotImplementedError
+
+    def backward(self, gradient: Gradient) -> str:
+        """The same, through `Tensor.backward()` and `.grad`."""
+        raise NotImplementedError
+
+    def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
+        """Binds `mapped` to `f`, vectorised."""
+        raise NotImplementedError
+
+    def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
+        """Binds `run` to `f`, compiled for these shapes and dtypes, in which None is unknown."""
+        raise NotImplementedError
+
+    def layer_attribute(self, constructor: str, name: str) -> str:
+        """The expression for the parameter or buffer of `layer` that PyTorch calls `name`."""
+        return f"layer.{name}"
+
+    def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
+        """Copies each named tensor into its attribute of `layer`, and selects train or eval mode."""
+        raise Unsupported("the backend has no layers")
+
+    def count_graphs(self) -> str:
+        """For a reproducer: sets `graphs` and `breaks` from `run`, which has been called in mode `pijit`."""
+        raise NotImplementedError
+
+    def count_compiles(self) -> str:
+        """For a reproducer: sets `compiles` from `run`, which `dynamic` made."""
+        raise NotImplementedError
+
+    # In the worker
+
+    def load(self) -> dict[str, str]:
+        """Imports the framework and returns its versions. It runs no op: a fork would hang after one."""
+        raise NotImplementedError
+
+    def preload(self, mode: str) -> None:
+        """Imports, once for all forks, what the mode would otherwise import in each."""
+
+    def devices(self) -> dict[str, int]:
+        """How many of each device there are. It runs in a fork of its own."""
+        return {"cpu": 1}
+
+    def missing_modes(self) -> dict[str, str]:
+        """The modes that do not work in this interpreter, each with the cause."""
+        return {}
+
+    def configure(self, device: str, index: int, tuned: bool) -> None:
+        """Runs before the preamble: takes device number `index`, and if `tuned`, one thread only."""
+
+    def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
+        """PyTorch's keyword arguments under the names that `function` has for them."""
+        return kwargs
+
+    def describe(self, value: Any) -> tuple[str, str] | None:
+        """A tensor's dtype and the device that it is really on; None for anything else."""
+        raise NotImplementedError
+
+    def reset(self, mode: str) -> None:
+        """Runs before each compiled program."""
+
+    def capture(self, run: Any, mode: str) -> Capture | None:
+        """How `run` was compiled; None if there is no record of it."""
+        return None
+
+    def samples(self, source: str, name: str) -> list[dict[str, Any]]:
+        """Calls from a database of the framework's own, as lines of a call file."""
+        raise Unsupported(f"the backend has no {source}")
