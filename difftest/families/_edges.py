@@ -1,0 +1,142 @@
+"""Families made from other families."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from difftest._model.arrays import LAYOUTS, Array
+from difftest._model.calls import Call
+from difftest.families._base import Context, Samples
+from difftest.families._values import ALL_DTYPES, EDGES, dtype_names, names, planted, recast
+
+_PLANTED = {"nan": [np.nan], "inf": [np.inf, -np.inf], "zero": [0.0, -0.0]}
+# Squares and products of a few such values stay in range, so that the order of a sum cannot overflow it.
+_SCALES = {"large": 1e4, "tiny": 1e-8, "subnormal": 1e-39}
+_MAX_OPERANDS = 3
+
+
+def calls_of(samples: Samples | Sequence[Samples], context: Context) -> list[Call]:
+    return [call for family in ([samples] if callable(samples) else samples) for call in family(context)]
+
+
+def leaving_out(without: str | Iterable[str], make: Samples) -> list[Samples]:
+    """The family `make`, less the edges named in `without`."""
+    dropped = names("edge", without, EDGES)
+    return [lambda context: (call for call in make(context) if call.edge not in dropped)]
+
+
+def with_arguments(
+    samples: Samples | Sequence[Samples], *args: Any, id: str = "", before: Sequence[Any] = (), **kwargs: Any
+) -> list[Samples]:
+    """The same calls with more arguments: `before` ahead of their own, the others after. `id` is a prefix."""
+
+    def make(context: Context) -> Iterator[Call]:
+        for call in calls_of(samples, context):
+            yield replace(
+                call,
+                id=f"{id}-{call.id}" if id else call.id,
+                args=(*before, *call.args, *args),
+                kwargs={**call.kwargs, **kwargs},
+            )
+
+    return [make]
+
+
+def edges(
+    samples: Samples | Sequence[Samples],
+    *,
+    dtypes: Iterable[str] = ALL_DTYPES,
+    without: str | Iterable[str] = (),
+    bases: int = 1,
+) -> list[Samples]:
+    """The family's own calls, then variations of `bases` of its ordinary float32 calls.
+
+    Each base comes in every dtype of `dtypes`, and with these edges unless `without` names them: nan, inf
+    and zero in each operand, large, tiny, subnormal, ties, limits, mixed, noncontiguous, empty, 0-d and
+    one-element. Only float32 arrays change, so indices and masks stay valid, and `constant` ones change
+    only in dtype.
+    """
+    wanted, dropped = dtype_names(dtypes), names("edge", without, EDGES)
+
+    def make(context: Context) -> Iterator[Call]:
+        calls = calls_of(samples, context)
+        yield from calls
+        # A base of several elements has room for an edge value beside ordinary ones.
+        usable = sorted(filter(_is_base, calls), key=lambda call: call.arrays[_operands(call)[0]].size < 4)
+        for base in usable[:bases]:
+            yield from (_in_dtype(base, dtype) for dtype in wanted if dtype != "float32")
+            for label, edge, arrays in _variations(base, wanted):
+                if edge not in dropped:
+                    yield replace(base.with_arrays(arrays), id=f"{base.id}-{label}", edge=edge)
+
+    return [make]
+
+
+def _operands(call: Call) -> list[int]:
+    return [
+        index
+        for index, each in enumerate(call.arrays)
+        if each.dtype == "float32" and each.size and not each.constant
+    ]
+
+
+def _is_base(call: Call) -> bool:
+    return not (call.edge or call.vmap or call.dynamic) and bool(_operands(call))
+
+
+def _in_dtype(base: Call, dtype: str) -> Call:
+    return base.with_arrays(recast(each, dtype) if each.dtype == "float32" else each for each in base.arrays)
+
+
+def _variations(base: Call, dtypes: Sequence[str]) -> Iterator[tuple[str, str, list[Array]]]:
+    operands = _operands(base)
+    first = base.arrays[operands[0]]
+
+    def changed(chosen: list[int], change: Callable[..., Array], *how: Any, call: Call = base) -> list[Array]:
+        return [change(each, *how) if index in chosen else each for index, each in enumerate(call.arrays)]
+
+    for edge, values in _PLANTED.items():
+        for index in operands[:_MAX_OPERANDS]:
+            yield f"{edge}-{index}", edge, changed([index], planted, values)
+    for edge, scale in _SCALES.items():
+        yield edge, edge, changed(operands[:1], _scaled, scale)
+    yield "ties", "ties", changed(operands, _tied)
+    if "int64" in dtypes:
+        past = changed(operands[:1], planted, [2**24 + 1], call=_in_dtype(base, "int64"))
+        yield "limits", "limits", past
+    if len(operands) > 1 and "float64" in dtypes:
+        yield "mixed", "mixed", changed(operands[1:2], recast, "float64")
+    if first.shape:
+        for layout in LAYOUTS:
+            yield layout, "noncontiguous", changed(operands, laid_out, layout)
+        # Other shapes suit the op only if all its arrays can take them together.
+        if all(each.shape in (first.shape, ()) for each in base.arrays):
+            shaped = [index for index, each in enumerate(base.arrays) if each.shape]
+            rank = len(first.shape)
+            for edge, part in (
+                ("empty", slice(0)),
+                ("one-element", (slice(1),) * rank),
+                ("0-d", (0,) * rank),
+            ):
+                yield edge, edge, changed(shaped, _cut, part)
+
+
+def _scaled(original: Array, scale: float) -> Array:
+    return original.holding(original.values * scale)
+
+
+def _cut(original: Array, part: Any) -> Array:
+    return original.holding(original.values[part])
+
+
+def _tied(original: Array) -> Array:
+    flat = original.values.reshape(-1)
+    return original.holding(np.resize(np.repeat(flat[:2], 2), flat.size).reshape(original.shape))
+
+
+def laid_out(original: Array, layout: str) -> Array:
+    return replace(original, layout=layout) if original.shape else original
