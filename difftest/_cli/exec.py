@@ -1,0 +1,59 @@
+"""`difftest exec`: a command in a backend's environment."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from difftest._model.errors import IncompleteError, UsageError
+
+
+def exec(
+    backend: Annotated[str, typer.Argument(help="Such as mindtorch or ms@2.7.0.")],
+    command: Annotated[list[str], typer.Argument(help="After --, such as: -- pytest tests/")],
+    packages: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="PACKAGE", help="Also provide this package. Repeat it for more."),
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option("--python", metavar="[BACKEND=]PATH", help="The backend's interpreter.")
+    ] = None,
+    no_install: Annotated[bool, typer.Option("--no-install", help="Download nothing.")] = False,
+) -> None:
+    """Run a command, such as your own tests, in a backend's environment."""
+    from difftest._workers import backends, overlay
+
+    wanted = [overlay.requirement(package) for package in packages or []]
+    name = backends.canonical_name(backend, {})
+    pythons = {}
+    if python is not None:
+        owner, equals, path = python.partition("=")
+        named = bool(equals) and os.sep not in owner
+        if named and backends.canonical_name(owner, {}) != name:
+            raise UsageError(f"--python names the interpreter of {owner}, but the command runs on {name}")
+        pythons[name] = path if named else python
+    chosen = backends.find(name, pythons)
+    try:
+        interpreter = chosen.provide(install=not no_install)
+        variables = overlay.variables(chosen.adapter, interpreter, wanted, install=not no_install)
+    except IncompleteError as error:
+        raise IncompleteError(f"{name}: {error}") from None
+
+    program = shutil.which(command[0], path=variables["PATH"])
+    if program is None:
+        raise UsageError(
+            f"{command[0]!r} is not a command in the environment of {name}; --with can add a package"
+        )
+    sys.stdout.flush()
+    # Python ignores SIGPIPE, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        # The command takes this process's place, so signals reach it and its exit status is ours.
+        os.execve(program, command, variables)
+    except OSError as error:
+        raise UsageError(f"cannot run {program}: {error.strerror}") from None

@@ -1,0 +1,199 @@
+"""What `difftest exec` lays over an environment. It lives in the cache; the environment stays as built."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from difftest._model.errors import IncompleteError, UsageError
+from difftest._workers import environments, shell
+from difftest._workers.client import package_folders
+from difftest.adapter import Adapter
+
+_COMPLETE = "difftest-complete"
+_INSPECT = """\
+import importlib.metadata as m, json, os, sys
+installed = {d.metadata['Name']: d.version for d in list(m.distributions())[::-1] if d.metadata['Name']}
+print(json.dumps([os.path.realpath(sys.prefix), sys.version, installed]))
+"""
+
+
+@dataclass(frozen=True)
+class _Interpreter:
+    path: str
+    prefix: str
+    version: str
+    installed: dict[str, str]
+
+    def has(self, package: str) -> bool:
+        if os.path.isabs(package):
+            return False
+        wanted = Requirement(package)
+        version = self.installed.get(canonicalize_name(wanted.name))
+        plain = not wanted.extras and not wanted.url
+        return plain and version is not None and wanted.specifier.contains(version, prereleases=True)
+
+
+def requirement(text: str) -> str:
+    """A package as uv takes it from another folder."""
+    if (os.sep in text or text.startswith(".") or text.endswith(".whl")) and os.path.exists(text):
+        return os.path.abspath(text)
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise UsageError(
+            f"--with {text!r} is neither a path nor a requirement like 'torch==2.13.0'"
+        ) from None
+
+
+def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install: bool) -> dict[str, str]:
+    """The environment variables under which a command runs in `python`, with `packages` and pytest."""
+    interpreter = _inspect(python)
+    additions = _additions(interpreter, packages, install)
+    overlay = _overlay(adapter, interpreter, additions)
+
+    own, launchers = Path(python).parent, overlay / "bin"
+    # A folder like /usr/bin holds several interpreters, and its `python` and `pytest` may be another's.
+    is_venv = (own.parent / "pyvenv.cfg").exists()
+    programs = [own, launchers] if is_venv else [launchers, own]
+    programs += [additions / "bin"] if additions else []
+    host_sites = {os.path.realpath(folder) for folder in site.getsitepackages()}
+    users_path = [
+        folder
+        for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if folder and (python == sys.executable or os.path.realpath(folder) not in host_sites)
+    ]
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "VIRTUAL_ENV")
+    }
+    return {
+        **inherited,
+        **({"VIRTUAL_ENV": str(own.parent)} if is_venv else {}),
+        "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
+        "PYTHONPATH": os.pathsep.join([str(overlay / "site"), *users_path]),
+        "PYTEST_PLUGINS": ",".join(filter(None, [shell.__name__, os.environ.get("PYTEST_PLUGINS")])),
+    }
+
+
+def _inspect(python: str) -> _Interpreter:
+    try:
+        answer = subprocess.run(
+            [python, "-I", "-c", _INSPECT],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        prefix, version, installed = json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
+        raise IncompleteError(f"{python} does not run as Python 3.9 or later") from None
+    return _Interpreter(python, prefix, version, {canonicalize_name(k): v for k, v in installed.items()})
+
+
+def _additions(interpreter: _Interpreter, packages: Sequence[str], install: bool) -> Path | None:
+    """The folder of the packages that the interpreter lacks."""
+    asked = [package for package in packages if not interpreter.has(package)]
+    missing = sorted({*asked, *(() if interpreter.has("pytest") else ("pytest",))})
+    if not missing:
+        return None
+
+    def fill(folder: Path, held: int) -> None:
+        if not install:
+            raise IncompleteError(f"{', '.join(missing)} must be installed, which --no-install forbids")
+        _install(interpreter, missing, folder, held)
+
+    local = install and any(map(os.path.isabs, missing))  # its files may have changed
+    try:
+        return _cached("packages", [vars(interpreter), missing], fill, again=local) / "packages"
+    except IncompleteError as error:
+        if asked:
+            raise
+        environments.say(f"Going on without pytest: {error}")
+        return None
+
+
+def _install(interpreter: _Interpreter, packages: list[str], folder: Path, held: int) -> None:
+    environments.say(f"Installing {', '.join(packages)}, once, in {folder}")
+    wanted, pins, resolved = folder / "wanted.txt", folder / "pins.txt", folder / "resolved.txt"
+    wanted.write_text("".join(f"{Path(p).as_uri() if os.path.isabs(p) else p}\n" for p in packages), "utf-8")
+    pins.write_text("".join(f"{name}=={version}\n" for name, version in interpreter.installed.items()))
+    # Resolved against the environment's own versions, and without copies of them: a second NumPy would
+    # break the framework, and a package built for another NumPy would not import.
+    omitted = [f"--no-emit-package={name}" for name in interpreter.installed]
+    python = f"--python={interpreter.path}"
+    resolve = [
+        "pip",
+        "compile",
+        "--quiet",
+        python,
+        str(wanted),
+        "-c",
+        str(pins),
+        "-o",
+        str(resolved),
+        *omitted,
+    ]
+    fetch = ["pip", "install", python, "--no-deps", f"--target={folder / 'packages'}", "-r", str(resolved)]
+    if environments.uv(resolve, held) or environments.uv(fetch, held):
+        raise IncompleteError(
+            f"could not install {', '.join(packages)} beside the environment; uv says why above"
+        )
+
+
+def _overlay(adapter: Adapter, interpreter: _Interpreter, additions: Path | None) -> Path:
+    """`site`, with links to our packages and a start-up hook, and `bin`, with launchers."""
+    prelude, packages = adapter.prelude(), package_folders(adapter)
+    framework = next(iter(adapter.requires), "").replace("-", "_") if prelude else ""
+    arguments = (interpreter.prefix, str(additions or ""), framework)
+
+    def fill(folder: Path, held: int) -> None:
+        modules, programs = folder / "site", folder / "bin"
+        modules.mkdir()
+        programs.mkdir()
+        for name, home in packages.items():
+            entry = name if Path(home, name).is_dir() else f"{name}.py"
+            (modules / entry).symlink_to(Path(home, entry))
+        hook = f"from {shell.__name__} import enter\n\nenter{(str(modules), *arguments)!r}\n"
+        (modules / "sitecustomize.py").write_text(hook, "utf-8")
+        # A real file, because a graph parser reads the source of what the prelude defines.
+        (modules / f"{shell.PRELUDE_MODULE}.py").write_text(prelude, "utf-8")
+        for name, options in {
+            "python": "",
+            "python3": "",
+            "pytest": " -m pytest",
+            "py.test": " -m pytest",
+        }.items():
+            (programs / name).write_text(
+                f'#!/bin/sh\nexec {shlex.quote(interpreter.path)}{options} "$@"\n', "utf-8"
+            )
+            (programs / name).chmod(0o755)
+
+    return _cached("overlay", [interpreter.path, prelude, packages, arguments], fill)
+
+
+def _cached(kind: str, key: object, fill: Callable[[Path, int], None], again: bool = False) -> Path:
+    """The folder for `key`, filled once. One whose filling was interrupted is filled afresh."""
+    name = f"{kind}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
+    folder = environments.cache_folder() / "exec" / name
+    with environments.lock(name) as held:
+        if again or not (folder / _COMPLETE).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                folder.mkdir(parents=True)
+                fill(folder, held)
+                (folder / _COMPLETE).touch()
+            except OSError as error:
+                raise IncompleteError(f"cannot write {folder}: {error.strerror}") from None
+    return folder

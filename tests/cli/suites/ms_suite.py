@@ -1,0 +1,129 @@
+"""A user's tests, in upstream's style. test_exec.py runs them through `difftest exec ms`."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import Tensor, ops
+
+from difftest import assert_executed_by_graph_mode
+from difftest_backends.ms import testing
+from difftest_backends.ms.testing import (
+    allclose_nparray,
+    assert_has_graph_break,
+    assert_no_graph_break,
+    match_array,
+)
+
+pytestmark = [pytest.mark.level0, pytest.mark.platform_x86_gpu_training]
+
+
+def jit(function):
+    return ms.jit(function, capture_mode="bytecode")
+
+
+def test_a_jitted_lerp_passes():
+    def lerp(start, end):
+        return ops.lerp(start, end, 0.5)
+
+    jitted = jit(lerp)
+    for _ in range(2):
+        match_array(jitted(Tensor([0.0, 2.0]), Tensor([4.0, 4.0])), [2, 3])
+    assert_executed_by_graph_mode(jitted, call_count=2)
+    testing.assert_executed_by_graph_mode(lerp)
+    assert_no_graph_break(jitted, call_count=2)
+    with pytest.raises(AssertionError, match="call count of 3, found 2"):
+        assert_executed_by_graph_mode(jitted, call_count=3)
+    with pytest.raises(AssertionError, match="break count of 1, found 0"):
+        assert_has_graph_break(jitted)
+
+
+def test_a_cell_passes():
+    class Net(ms.nn.Cell):
+        @jit
+        def construct(self, x):
+            return x * 3
+
+    net = Net()
+    net(Tensor([1.0]))
+    assert_executed_by_graph_mode(net)
+    assert_executed_by_graph_mode(net.construct)
+
+
+def test_numpy_breaks_the_graph():
+    @jit
+    def through_numpy(x):
+        return Tensor(np.sin((x + 1).asnumpy())) * 2
+
+    through_numpy(Tensor([1.0]))
+    assert_has_graph_break(through_numpy, call_count=1)
+    for check in (assert_executed_by_graph_mode, assert_no_graph_break):
+        with pytest.raises(AssertionError, match=r"break count of 0, found 1.*\nstats: .*breaks 1") as caught:
+            check(through_numpy)
+        assert len(caught.traceback.filter(caught)) == 1
+
+
+def test_a_function_without_tensor_ops_has_no_graph():
+    @jit
+    def nothing(x):
+        return x
+
+    nothing(1)
+    with pytest.raises(AssertionError, match="expected a compiled graph"):
+        assert_executed_by_graph_mode(nothing)
+
+
+def test_never_called():
+    @jit
+    def idle(x):
+        return x + 1
+
+    with pytest.raises(AssertionError, match=r"idle .* never called"):
+        assert_executed_by_graph_mode(idle)
+
+
+def test_never_jitted():
+    def plain(x):
+        return x + 2
+
+    plain(Tensor([1.0]))
+    for function in (plain, ms.jit(plain)):
+        with pytest.raises(AssertionError, match="never jitted"):
+            assert_executed_by_graph_mode(function)
+
+
+def test_match_array():
+    match_array(1, Tensor(1))
+    match_array(Tensor([1.0001]), [1.0], error=3)
+    match_array((Tensor([1, 2]), Tensor([3])), [np.array([1, 2]), [3]])
+    for actual, expected, error in [(Tensor([1.0001]), [1.0], 0), (1.1, 1, 3), ([[1], [2]], [[1]], 0)]:
+        with pytest.raises(AssertionError, match="my note"):
+            match_array(actual, expected, error, "my note")
+
+
+def test_allclose_nparray_forgives_a_small_share():
+    expected, found = np.ones(100), np.ones(100)
+    found[0] = 5
+    allclose_nparray(expected, found, 0.02, 0)
+    with pytest.raises(AssertionError, match=r"1 of 100 .* expected \[1.\], found \[5.\]"):
+        allclose_nparray(expected, found, 0.01, 0)
+    with pytest.raises(AssertionError, match="shape"):
+        allclose_nparray(expected, np.ones(1), 0.02, 0)
+    expected[1] = found[1] = np.nan
+    allclose_nparray(expected, expected, 0, 0)
+    with pytest.raises(AssertionError):
+        allclose_nparray(expected, expected, 0, 0, equal_nan=False)
+    with pytest.raises(AssertionError):
+        allclose_nparray(expected, found, 0.02, 0)
+
+
+def test_conversions():
+    first, (second,) = testing.tensor_to_numpy((Tensor([1]), (Tensor([2]),)))
+    assert (first.tolist(), second.tolist()) == ([1], [2])
+    with pytest.raises(AssertionError, match="found int"):
+        testing.tensor_to_numpy(3)
+    types = [np.bool_, np.uint8, np.complex128, None]
+    assert [testing.nptype_to_mstype(each) for each in types] == [ms.bool_, ms.uint8, ms.complex128, None]
+    empty = testing.get_empty_tensor(ms.int32)
+    assert (empty.shape, empty.dtype, testing.get_empty_tensor().dtype) == ((0,), ms.int32, ms.float32)
+    assert all(map(testing.is_empty, [None, "", [], (), {}, set()]))
+    assert not any(map(testing.is_empty, [0, False, " ", [None]]))
