@@ -57,3 +57,9 @@ def orthogonal_triangular(out, a, *_, **__):
     """The product, that Q is orthonormal, and R up to the sign of each row."""
     q, r = out
     return (q @ r, 1 + q.conj().swapaxes(-1, -2) @ q, abs(r)) if q.ndim > 1 else (abs(r),)
+
+
+def rows_by_key(out, *_):
+    """Keys, and a row for each, in any order."""
+    order = np.argsort(out[0])
+    return out[0][order], out[1][order]
