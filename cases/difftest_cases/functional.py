@@ -1,0 +1,225 @@
+"""`nn.functional`: convolution, pooling, normalisation, resampling and attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from difftest import Case, Spelling, array
+from difftest_cases._opinfo import FINITE, FLOATING, STRUCTURED, Extra, drawn, given, moving, op
+
+# Promises are unannotated, since they are copied into reproducers.
+# mypy: allow-untyped-defs
+
+_F = "nn.functional."
+_X = drawn(3, 4)
+_IMAGES = {1: drawn(2, 2, 6), 2: drawn(1, 2, 4, 6), 3: drawn(1, 2, 4, 4, 4)}
+_POOLED = Extra("nan inf noncontiguous", ("float64", "float16"))
+
+
+def _maxima_1d(out, input, *_, **__):
+    """The maxima, and what their indices pick: any of several equal elements will do."""
+    return (out[0], np.take_along_axis(input, out[1].astype(int), -1)) if isinstance(out, tuple) else (out,)
+
+
+def _maxima_2d(out, input, *_, **__):
+    """The maxima, and what their indices pick: any of several equal elements will do."""
+    flat = (
+        [x.reshape(*x.shape[:-2], np.prod(x.shape[-2:])) for x in (input, out[1])]
+        if type(out) is tuple
+        else []
+    )
+    return (out[0], np.take_along_axis(flat[0], flat[1], -1)) if flat else (out,)
+
+
+def _maxima_3d(out, input, *_, **__):
+    """The maxima, and what their indices pick: any of several equal elements will do."""
+    flat = (
+        [x.reshape(*x.shape[:-3], np.prod(x.shape[-3:])) for x in (input, out[1])]
+        if type(out) is tuple
+        else []
+    )
+    return (out[0], np.take_along_axis(flat[0], flat[1], -1)) if flat else (out,)
+
+
+def _from_input(out, input, *_, **__):
+    """The regions are random, but each maximum is an element of the input."""
+    return (np.isin(out[0] if isinstance(out, tuple) else out, input),)
+
+
+_MAXIMA = {1: _maxima_1d, 2: _maxima_2d, 3: _maxima_3d}
+
+
+def _convolution(rank: int) -> Case:
+    def names_padding(
+        input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, *_: Any, **__: Any
+    ) -> bool:
+        return isinstance(padding, str)
+
+    start = f"ops.conv{rank}d(input, weight, bias=bias, stride=stride, dilation=dilation, groups=groups"
+    weight = drawn(3, 2, *[2] * rank)
+    return op(
+        f"{_F}conv{rank}d",
+        FINITE,
+        given(_IMAGES[rank], weight, drawn(3)) + given(_IMAGES[rank], weight, stride=2, padding=1),
+        params="input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1",
+        ms=[
+            Spelling(f"{start}, pad_mode=padding)", names_padding),
+            Spelling(
+                f"{start}, pad_mode='pad', padding=padding)", lambda *a, **k: not names_padding(*a, **k)
+            ),
+        ],
+    )
+
+
+def _average_pool(rank: int) -> Case:
+    """MindSpore has no value for "the kernel's size" as a stride, nor None for "no divisor"."""
+    params = "input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True"
+    params += ", divisor_override=None" if rank > 1 else ""
+    rest = "padding=padding, ceil_mode=ceil_mode, count_include_pad=count_include_pad"
+    rest += ", divisor_override=divisor_override or 0" if rank > 1 else ""
+
+    def leaves_stride(input: Any, kernel_size: Any, stride: Any = 1, *_: Any, **__: Any) -> bool:
+        return stride in (None, (), [])
+
+    start = f"ops.avg_pool{rank}d(input, kernel_size"
+    return op(
+        f"{_F}avg_pool{rank}d",
+        FLOATING,
+        given(_IMAGES[rank], 2, 2) + given(_IMAGES[rank], 2),
+        params=params,
+        defaults={"stride": None},
+        ms=[
+            Spelling(f"{start}, stride=stride or kernel_size, {rest})", leaves_stride),
+            Spelling(f"{start}, stride=stride, {rest})", lambda *a, **k: not leaves_stride(*a, **k)),
+        ],
+    )
+
+
+def _max_pool(rank: int, **options: Any) -> Case:
+    own = given(_IMAGES[rank], 2) + given(_IMAGES[rank], 2, 1, return_indices=True)
+    return op(
+        f"{_F}max_pool{rank}d", _POOLED, own, compare="equal", promise=_MAXIMA[rank], ties=True, **options
+    )
+
+
+convolutions = [
+    *map(_convolution, _IMAGES),
+    *(
+        op(f"{_F}conv_transpose{rank}d", FINITE, given(x, drawn(2, 3, *[2] * rank)))
+        for rank, x in _IMAGES.items()
+    ),
+    op(_F + "linear", FLOATING, given(_X, drawn(2, 4), drawn(2)), ms="ops.dense"),
+    op(_F + "bilinear", FINITE, given(_X, drawn(3, 2), drawn(2, 4, 2), drawn(2)), ms="ops.bidense"),
+    moving(_F + "unfold", given(_IMAGES[2], 2)),
+    op(
+        _F + "fold",
+        FINITE,
+        given(drawn(1, 8, 6), (3, 4), 2) + given(drawn(1, 4, 4), (4, 4), 2, stride=2),
+        opinfo="",
+    ),
+]
+
+pooling = [
+    *map(_average_pool, _IMAGES),
+    _max_pool(1),
+    _max_pool(
+        2,
+        params="input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, "
+        "return_indices=False",
+        ms="ops.max_pool2d(input, kernel_size, stride=stride, padding=padding, dilation=dilation, "
+        "ceil_mode=ceil_mode, return_indices=return_indices)",
+    ),
+    _max_pool(3),
+    *(
+        op(f"{_F}adaptive_avg_pool{rank}d", FLOATING, given(x, 2) + given(x, 3))
+        for rank, x in _IMAGES.items()
+    ),
+    *(
+        op(
+            f"{_F}adaptive_max_pool{rank}d",
+            _POOLED,
+            given(x, 2) + given(x, 3),
+            compare="equal",
+            promise=_MAXIMA[rank],
+            ties=True,
+        )
+        for rank, x in _IMAGES.items()
+    ),
+    # Overlapping windows repeat an index, and the values written there must stay equal.
+    *(op(f"{_F}max_unpool{rank}d", STRUCTURED, opinfo=".grad", compare="exact") for rank in _IMAGES),
+    *(op(f"{_F}fractional_max_pool{rank}d", None, compare="random", promise=_from_input) for rank in (2, 3)),
+    *(
+        op(
+            f"{_F}lp_pool{rank}d",
+            FINITE,
+            given(_IMAGES[rank], 2, 2) + given(_IMAGES[rank], 2.0, 3, 1),
+            opinfo="",
+        )
+        for rank in (1, 2)
+    ),
+]
+
+_RUNNING = (array([0.5, -0.25], constant=True), array([1.5, 0.75], constant=True))
+normalisation = [
+    op(
+        _F + "batch_norm",
+        FLOATING,
+        given(_IMAGES[2], *_RUNNING, drawn(2), drawn(2)),
+        params="input, running_mean, running_var, weight=None, bias=None, training=False, "
+        "momentum=0.1, eps=1e-5",
+        ms="ops.batch_norm(input, running_mean, running_var, weight, bias, training=training, "
+        "momentum=momentum, eps=eps)",
+    ),
+    op(_F + "instance_norm", FLOATING, given(_IMAGES[2])),
+    op(_F + "group_norm", FLOATING, given(drawn(2, 4, 3), 2, drawn(4), drawn(4))),
+    op(_F + "layer_norm", FLOATING, given(_X, (4,), drawn(4), drawn(4))),
+    # `ops.rms_norm` takes no shape and returns its statistics too; `ops.lrn` is another formula.
+    op(_F + "rms_norm", FLOATING, given(_X, (4,), drawn(4)), ms=None),
+    op(_F + "local_response_norm", FINITE, given(drawn(1, 4, 2, 2), 3, alpha=0.5)),
+    op(_F + "normalize", FLOATING, given(_X)),
+    op(_F + "cosine_similarity", FLOATING, given(_X, _X)),
+    op(_F + "pairwise_distance", FLOATING, given(_X, _X)),
+    op(_F + "pdist", FINITE, given(_X)),
+]
+
+_GRID = drawn(1, 2, 3, 2, domain=(-1.2, 1.2))
+resampling = [
+    op(_F + "interpolate", FINITE, given(_IMAGES[2], (5, 8)), opinfo=".nearest .nearest-exact .area"),
+    op(
+        _F + "interpolate:smooth",
+        FINITE,
+        given(_IMAGES[2], (5, 8), mode="bilinear"),
+        opinfo=".linear .bilinear .trilinear .bicubic",
+    ),
+    op(
+        _F + "upsample",
+        FINITE,
+        given(_IMAGES[2], (5, 8)) + given(_IMAGES[2], (5, 8), mode="bilinear"),
+        opinfo="",
+    ),
+    op(_F + "upsample_nearest", FINITE, given(_IMAGES[2], (5, 8))),
+    op(_F + "upsample_bilinear", FINITE, given(_IMAGES[2], (5, 8))),
+    op(_F + "grid_sample", STRUCTURED, given(_IMAGES[2], _GRID, align_corners=False)),
+    op(
+        _F + "affine_grid",
+        FINITE,
+        given(drawn(1, 2, 3), (1, 1, 3, 4), False) + given(drawn(1, 3, 4), (1, 1, 2, 2, 3), True),
+        opinfo="",
+    ),
+]
+
+gating = [
+    op("log_softmax", FLOATING, given(_X, 1), opinfo=". .with_dtype"),
+    op(_F + "softmin", FLOATING, given(_X, 1), opinfo=". .with_dtype"),
+    op(_F + "glu", FLOATING, given(_X)),
+    op(_F + "prelu", FLOATING, given(_X, drawn(4))),
+]
+
+attention = op(
+    _F + "scaled_dot_product_attention",
+    FINITE,
+    given(drawn(1, 2, 3, 4), drawn(1, 2, 5, 4), drawn(1, 2, 5, 4)),
+    keep=lambda call: not call.kwargs.get("dropout_p"),
+)
