@@ -137,7 +137,7 @@ matmul = Case(
     + tensors((4,), (4, 2))
     + tensors((2, 3, 4), (4, 2))
     + tensors((2, 1, 3, 4), (3, 4, 2))
-    + tensors((8, 96), (96, 8), domain=(-100, 100))
+    + tensors((8, 96), (96, 8))
     + tensors((17, 33), (33, 9))
     + tensors((1, 1), (1, 1), edge="one-element")
     + tensors((0, 3), (3, 2), edge="empty")
