@@ -47,9 +47,11 @@ class Adapter:
     native: ClassVar[str] = ""  # the backend that this one is a layer on, in the same interpreter
     lenient_modes: ClassVar[Mapping[str, str]] = {}  # for a mode, the one that accepts more syntax
     torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
+    tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
     missing_dtypes: ClassVar[tuple[str, ...]] = ()
     # Regular expressions, searched in "TypeName: message".
     unsupported_messages: ClassVar[tuple[str, ...]] = ()  # no such kernel, dtype, argument or gradient
+    strict_messages: ClassVar[tuple[str, ...]] = ()  # the mode rejects syntax that its lenient mode takes
     fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:

@@ -23,7 +23,9 @@ def encode_call(call: Call, spill: Spill | None = None) -> dict[str, Any]:
     line: dict[str, Any] = {"id": call.id, "op": call.op, "args": encode(list(call.args), spill)}
     if call.kwargs:
         line["kwargs"] = encode(call.kwargs, spill)["dict"]
-    line.update({name: getattr(call, name) for name in (*_TEXT_FIELDS, "meta") if getattr(call, name)})
+    line.update({name: getattr(call, name) for name in _TEXT_FIELDS if getattr(call, name)})
+    if call.meta is not None:
+        line["meta"] = call.meta
     if call.vmap:
         line["vmap"] = vars(call.vmap)
     if call.dynamic:
@@ -54,12 +56,13 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """The JSON value on each line that is not blank, with the line's number."""
     number = 0
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8") as file:
             for number, text in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if len(text) > MAX_LINE:
                     raise UsageError(f"a line has at most {MAX_LINE} characters")
-                if text.strip():
-                    yield number, json.loads(text.strip(), object_pairs_hook=_without_repeats)
+                # Files joined with `cat` have a byte order mark at the start of each.
+                if content := text.removeprefix("\ufeff").strip():
+                    yield number, json.loads(content, object_pairs_hook=_without_repeats)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -149,7 +152,7 @@ def _decode_vmap(fields: Any, arrays: list[Array]) -> Vmap:
     sizes = {shape[axis] for shape, axis in mapped} if in_range else set()
     if len(sizes) != 1 or 0 in sizes:
         raise UsageError("in_axes must name axes that exist and share one size above 0")
-    return Vmap(tuple(in_axes), out_axes if type(out_axes) is int else tuple(out_axes))
+    return Vmap(tuple(in_axes), out_axes if isinstance(out_axes, int) else tuple(out_axes))
 
 
 def _decode_dynamic(fields: Any, arrays: list[Array], folder: Path) -> Dynamic:
@@ -162,10 +165,14 @@ def _decode_dynamic(fields: Any, arrays: list[Array], folder: Path) -> Dynamic:
     for each in [arrays, *then] if isinstance(then, list) else [None]:
         if not isinstance(each, list) or len(each) != len(arrays) or not all(map(_fits, each, shapes)):
             raise UsageError("the call's arrays, and each list of arrays in then, must fit shapes")
-    return Dynamic(tuple(None if shape is None else tuple(shape) for shape in shapes), tuple(map(tuple, then)))
+    return Dynamic(
+        tuple(None if shape is None else tuple(shape) for shape in shapes), tuple(map(tuple, then))
+    )
 
 
 def _fits(value: Any, shape: list[int | None] | None) -> bool:
     if not isinstance(value, Array) or shape is None:
         return isinstance(value, Array)
-    return len(shape) == len(value.shape) and all(want in (None, size) for want, size in zip(shape, value.shape))
+    return len(shape) == len(value.shape) and all(
+        want in (None, size) for want, size in zip(shape, value.shape)
+    )

@@ -28,7 +28,7 @@ _NONFINITE = {
 _TAGS = ("tuple", "slice", "ellipsis", "float", "complex", "type", "dict")
 _ARRAY_FIELDS = ("dtype", "shape", "data", "file", "offset", "layout", "constant")
 
-# Keeps an array's bytes elsewhere and returns the `file` and `offset` fields, or returns None for inline data.
+# Keeps an array's bytes elsewhere and returns the `file` and `offset` fields, or None for inline data.
 Spill = Callable[[Array], "dict[str, Any] | None"]
 
 
@@ -112,6 +112,10 @@ def _decode_array(fields: dict[str, Any], folder: Path) -> Array:
         raise unknown("array field", name, _ARRAY_FIELDS)
     if "dtype" not in fields or "shape" not in fields or ("data" in fields) == ("file" in fields):
         raise UsageError("an array needs dtype, shape, and either data or file")
+    if "offset" in fields and "file" not in fields:
+        raise UsageError("an array's offset goes with file, not with data")
+    if fields.get("constant") not in (None, True, False):
+        raise UsageError(f"constant is true or false, not {_brief(fields['constant'])}")
     dtype, shape = choose("dtype", str(fields["dtype"]), DTYPES), fields["shape"]
     if not is_indices(shape) or any(size is None or size < 0 for size in shape):
         raise UsageError(f"a shape is a list of sizes, not {_brief(shape)}")
@@ -127,12 +131,22 @@ def _decode_array(fields: dict[str, Any], folder: Path) -> Array:
 
 
 def _read_beside(folder: Path, fields: dict[str, Any], dtype: str, count: int) -> Values:
-    path, offset = (folder / str(fields["file"])).resolve(), fields.get("offset", 0)
-    if not path.is_relative_to(folder.resolve()) or not path.is_file():
+    offset = fields.get("offset", 0)
+    try:
+        path = (folder / str(fields["file"])).resolve()
+        beside = path.is_relative_to(folder.resolve()) and path.is_file()
+    except (OSError, RuntimeError, ValueError):  # too long, a loop of links, a null character
+        beside = False
+    if not beside:
         raise UsageError(f"the data file {_brief(fields['file'])} is not beside this file")
     if type(offset) is not int or not 0 <= offset <= path.stat().st_size - count * np.dtype(dtype).itemsize:
         raise UsageError(f"{path.name} does not hold {count} elements at offset {_brief(offset)}")
-    return np.fromfile(path, np.dtype(dtype).newbyteorder("<"), count, offset=offset)
+    try:
+        values = np.fromfile(path, np.dtype(dtype).newbyteorder("<"), count, offset=offset)
+    except OSError as error:
+        raise UsageError(f"cannot read {path.name}: {error.strerror}") from None
+    # A bool that is neither 0 nor 1 is undefined behaviour in the frameworks.
+    return values.view(np.uint8) != 0 if dtype == "bool" else values
 
 
 def _flatten(data: Any, shape: list[int]) -> list[Any]:
@@ -156,6 +170,8 @@ def _element(item: Any, dtype: str) -> Any:
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if not isinstance(item, (int, float)) or not low <= item <= high or item != int(item):
         raise UsageError(f"{_brief(item)} does not fit {dtype}")
+    if isinstance(item, float) and abs(item) >= 2**53:
+        raise UsageError(f"{item} may have lost digits; write it without a point or an exponent")
     return int(item)
 
 

@@ -40,6 +40,7 @@ class Torch(Adapter):
     default = True
     role = "reference"
     torch_module = "import torch"
+    tracer = "difftest_backends.torch.trace"
     unsupported_messages = (
         r"not implemented for '\w+'",
         "Could not run 'aten::",

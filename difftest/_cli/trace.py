@@ -1,0 +1,126 @@
+"""difftest trace"""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from difftest._model.errors import IncompleteError, UsageError
+
+# Not isolated, unlike a worker: the script may need the user's PYTHONPATH and site-packages.
+_START = """\
+import importlib, json, runpy, sys
+setup = json.loads(sys.argv[1])
+sys.meta_path.insert(0, runpy.run_path(setup["bootstrap"])["LocatedPackages"](setup["packages"]))
+importlib.import_module(setup["tracer"]).main(setup)
+"""
+
+
+def trace(
+    script: Annotated[Path, typer.Argument(help="A PyTorch script. It runs unchanged, in this folder.")],
+    args: Annotated[
+        list[str] | None,
+        typer.Argument(help="The script's arguments. Put -- before any that trace also has."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The call file to write.")] = Path("calls.jsonl"),
+    python: Annotated[
+        str | None, typer.Option(help="The interpreter for the script, if not the torch backend's.")
+    ] = None,
+    keep: Annotated[int, typer.Option(min=1, help="Calls to keep for each op, line and signature.")] = 2,
+    max_size: Annotated[int, typer.Option(min=1, help="The most MiB of tensors to keep.")] = 256,
+    install: Annotated[bool, typer.Option(help="Build the backend's environment if it is missing.")] = True,
+) -> None:
+    """Run a PyTorch script and record its tensor calls, for `difftest run` to check."""
+    from difftest._report.porting import Tally, tally_path
+    from difftest._run.options import configured
+    from difftest._workers import backends, bootstrap, client
+
+    if not script.is_file():
+        raise UsageError(f"{script}: there is no such script")
+    _prepare(out)
+    name = next((name for name in backends.entry_points() if backends.adapter_class(name).tracer), None)
+    if name is None:
+        raise IncompleteError("no backend can trace a script")
+    options = configured()
+    backend = backends.find(name, {name: python.removeprefix(f"{name}=")} if python else options.python)
+    with tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
+        written = Path(scratch) / "tally.json"
+        setup = {
+            "bootstrap": bootstrap.__file__,
+            "packages": client.package_folders(backend.adapter),
+            "tracer": backend.adapter.tracer,
+            "script": str(script),
+            "arguments": args or [],
+            "out": os.path.abspath(out),
+            "tally": str(written),
+            "keep": keep,
+            "max_bytes": max_size * 2**20,
+            "random_ops": _random_ops(),
+        }
+        status = _run([backend.provide(install and options.install), "-c", _START, json.dumps(setup)])
+        tally = Tally.read(written) if written.exists() else None
+        if tally and tally.kept and not tally.failure:
+            shutil.copyfile(written, tally_path(out))
+
+    # The script has standard output to itself.
+    for line in tally.lines() if tally and (tally.kept or tally.unrecorded) else []:
+        typer.echo(line, err=True)
+    ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+    if tally and tally.failure:
+        raise IncompleteError(tally.failure)
+    if not tally or not tally.kept:
+        cause = f"{ending} before any tensor call" if status else "made no tensor call that can be recorded"
+        raise IncompleteError(f"{script} {cause}, so {out} was not written")
+    typer.echo(f"Kept {tally.kept} in {out}. Check them with: difftest run {shlex.quote(str(out))}", err=True)
+    if status:
+        raise IncompleteError(f"{script} {ending}; {out} has its calls up to then")
+
+
+def _prepare(out: Path) -> None:
+    """Fails now rather than after the script has run."""
+    if out.suffix != ".jsonl" or out.is_dir():
+        raise UsageError(
+            f"--out names a call file such as calls.jsonl, not {out}; put -- before the script's"
+        )
+    tensors = out.with_suffix(".tensors")
+    if tensors.exists() and not out.exists():
+        raise UsageError(f"{out} would keep its tensors in {tensors}, which exists; choose another --out")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror}") from None
+
+
+def _random_ops() -> list[str]:
+    """The ops that `difftest run` will not compare by value."""
+    from difftest._model.calls import Call
+    from difftest._model.op_names import op_names
+    from difftest._run.catalogue import Catalogue
+
+    catalogue = Catalogue()
+    return [op for op in sorted(op_names()) if catalogue.case_of(Call("", op)).compare == "random"]
+
+
+def _run(command: list[str]) -> int:
+    try:
+        process = subprocess.Popen(command)
+    except OSError as error:
+        raise IncompleteError(f"cannot run {command[0]}: {error.strerror}") from None
+    # The terminal sends Ctrl-C to the script too, which may want to save its work first.
+    handlers: dict[int, Any] = {
+        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number)),
+    }
+    try:
+        return process.wait()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
