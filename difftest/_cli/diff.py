@@ -1,0 +1,30 @@
+"""`difftest diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest._model.errors import IncompleteError
+
+
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The earlier run's folder.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The later run's folder.")],
+    limit: Annotated[int, typer.Option(min=0, help="Entries under each heading; 0 lists all.")] = 50,
+) -> None:
+    """List what broke, what was fixed and what is no longer compared. Exits with 1 if something broke."""
+    from difftest._report import changes
+    from difftest._run.stored import StoredRun
+
+    before, after = StoredRun.open(old), StoredRun.open(new)
+    found = changes.compare(before.results(), after.results())
+    if context := list(changes.context(before, after)):
+        typer.echo("\n".join(context) + "\n")
+    typer.echo("\n".join(changes.describe(found, after, limit)))
+    if found.counts[changes.BROKE]:
+        raise typer.Exit(1)
+    if not found.shared:
+        raise IncompleteError("the runs share no result; run the same ops on backends of the same names")
+    if after.info.get("state", "finished") != "finished" or after.info.get("problems"):
+        raise IncompleteError(f"the run in {new} is incomplete, so more may have broken")

@@ -1,0 +1,92 @@
+"""JUnit XML: a suite for each target, with a test for each op and check."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from difftest._model.findings import Finding
+from difftest._model.results import FAILING
+from difftest._report.summary import STATES, Group, Summary, Target, gravest
+from difftest._report.text import clipped, one_line, printable
+
+_LEFT_OUT = ("unsupported", "skipped")
+_TAGS = {
+    **dict.fromkeys(FAILING, "failure"),
+    "error": "error",
+    **dict.fromkeys(("known", *_LEFT_OUT), "skipped"),
+}
+_TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+_FINDINGS_SHOWN = 10
+
+
+def render(summary: Summary) -> str:
+    root = Element("testsuites", name="difftest")
+    if isinstance(seconds := summary.run.info.get("seconds"), (int, float)):
+        root.set("time", f"{seconds:.3f}")
+    findings: dict[tuple[str, Target, str], list[Finding]] = defaultdict(list)
+    for finding in summary.new_findings:
+        for mode in finding.modes or [finding.mode]:
+            findings[finding.op, Target(finding.backend, finding.device, mode), finding.check].append(finding)
+
+    suites = {
+        target: _suite(root, str(target), summary.versions(target.backend)) for target in summary.targets
+    }
+    for key in sorted(summary.groups):
+        op, target, check = key
+        group = summary.groups[key]
+        states = group.states()
+        # Tests of their own, so that one that passes never covers a result that did not agree.
+        known = Counter({state: states.pop(state) for state in ["known"] if state in states})
+        left_out = Counter({state: states.pop(state) for state in _LEFT_OUT if state in states})
+        for suffix, part in (("", states), (" known", known), (" not compared", left_out)):
+            if part:
+                _test(suites[target], f"{op}[{check}]{suffix}", part, group, findings[key])
+    if problems := summary.problems:
+        test = SubElement(_suite(root, "difftest", ""), "testcase", classname="difftest", name="run")
+        SubElement(test, "error", type="incomplete", message=problems[0]).text = "\n".join(problems)
+
+    for element in (root, *root):
+        for attribute, tag in _TOTALS.items():
+            element.set(attribute, str(sum(1 for _ in element.iter(tag))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _suite(root: Element, name: str, versions: str) -> Element:
+    suite = SubElement(root, "testsuite", name=printable(name))
+    if versions:
+        SubElement(SubElement(suite, "properties"), "property", name="versions", value=printable(versions))
+    return suite
+
+
+def _test(suite: Element, name: str, states: Counter[str], group: Group, findings: list[Finding]) -> None:
+    test = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
+    counts = ", ".join(f"{states[name]:,} {state.label}" for name, state in STATES.items() if states[name])
+    state = gravest(states)
+    if state not in _TAGS:
+        SubElement(test, "system-out").text = counts
+        return
+    lines = [
+        ": ".join(filter(None, (example.sample, example.kind or each, example.message)))
+        for each in STATES
+        if each in states
+        for example in group.examples.get(each, ())
+    ]
+    message = f"{counts}; {lines[0]}"
+    if state in FAILING:
+        for finding in findings[:_FINDINGS_SHOWN]:
+            lines += ["", *_described(finding)]
+    outcome = SubElement(test, _TAGS[state], type=state, message=one_line(message, 500))
+    outcome.text = printable("\n".join(lines))
+
+
+def _described(finding: Finding) -> list[str]:
+    labelled = {
+        "finding": finding.id,
+        **{name: finding.detail.get(name) for name in ("call", "expected", "actual")},
+        "reproducer": finding.repro,
+        "rerun": finding.command,
+    }
+    return [f"{label}: {clipped(value, 1000)}" for label, value in labelled.items() if value]

@@ -1,0 +1,56 @@
+"use strict";
+// The run's text reaches the page only as text nodes and attribute values, never as markup.
+
+const byId = (id) => document.getElementById(id);
+const embedded = (id) => JSON.parse(byId(id).textContent);
+const thousands = (number) => number.toLocaleString("en-US");
+const counted = (number, noun) => `${thousands(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+const matrix = embedded("matrix-data");
+const states = Object.fromEntries(matrix.states.map((state) => [state.name, state]));
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter(Boolean));
+  return node;
+}
+
+function element(tag, attributes = {}, ...children) {
+  return filled(document.createElement(tag), attributes, children);
+}
+
+function shape(tag, attributes = {}, ...children) {
+  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function button(label, action) {
+  const node = element("button", { type: "button" }, label);
+  node.addEventListener("click", () => action(node));
+  return node;
+}
+
+function chip(state, text, title) {
+  const { symbol, meaning } = states[state];
+  return element("span", { class: `chip ${state}`, title: title ?? meaning }, `${symbol} ${text}`);
+}
+
+// Draws a page of items at a time, since laying out thousands of rows is what would be slow.
+function paged(list, footer, items, size, draw) {
+  let shown = 0;
+  function show(count) {
+    list.append(...items.slice(shown, shown + count).map(draw));
+    shown += count;
+    const left = items.length - shown;
+    footer.replaceChildren();
+    if (left > size) footer.append(button(`Show ${size} more`, () => show(size)));
+    if (left > 0) footer.append(button(`Show all ${thousands(items.length)}`, () => show(left)));
+  }
+  list.replaceChildren();
+  show(size);
+}
+
+byId("theme").addEventListener("click", () => {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+});

@@ -1,0 +1,191 @@
+"""A run, reduced in one pass over its results to what the reports show."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from difftest._model.findings import Finding
+from difftest._model.results import FAILING, Result
+from difftest._report.text import one_line
+from difftest._run.stored import StoredRun
+
+
+class State(NamedTuple):
+    symbol: str
+    label: str
+    meaning: str
+
+
+# Verdicts as reports show them, with known differences and calls that both sides reject set apart.
+# Several results are shown by the first state that any of them has.
+STATES = {
+    "crash": State("‼", "crash", "the call killed its worker"),
+    "timeout": State("∞", "timeout", "the call did not end in time"),
+    "differ": State("≠", "differ", "compared, and not the same"),
+    "error": State("?", "error", "not compared: difftest's or the case's own fault"),
+    "known": State("△", "known", "a difference, crash or timeout that is already known"),
+    "agree": State("✓", "agree", "compared, and the same"),
+    "unsupported": State("∅", "unsupported", "not compared: no such op, kernel, dtype, argument or gradient"),
+    "skipped": State("»", "skipped", "not compared, for a stated reason"),
+    "rejected": State("=", "both reject", "both sides raise, so they agree but no value was compared"),
+}
+NOT_COMPARED = ("unsupported", "skipped", "error")
+_EXAMPLES = 3  # kept of each state, for each op, target and check
+
+_OPERATORS = {
+    **{name: name for name in ("add", "sub", "mul", "pow", "matmul", "abs", "neg")},
+    **{name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "truediv": "div",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pos": "positive",
+    "invert": "bitwise_not",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+}
+
+
+def distinct_name(op: str) -> str:
+    """One name for `add`, `add_`, `Tensor.add`, `Tensor.__add__`, `Tensor.__iadd__` and the like."""
+    name = op.removeprefix("Tensor.")
+    if not name.startswith("__"):
+        return name.removesuffix("_")
+    operator = name.strip("_")
+    reflected = operator[1:] if operator.startswith(("i", "r")) else ""
+    return _OPERATORS.get(operator) or _OPERATORS.get(reflected) or op
+
+
+def state_of(result: Result) -> str:
+    if result.failing:
+        return "known" if result.known else result.verdict
+    return "rejected" if result.verdict == "agree" and result.rejected else result.verdict
+
+
+def gravest(states: Iterable[str]) -> str:
+    return min(states, key=list(STATES).index)
+
+
+class Target(NamedTuple):
+    backend: str
+    device: str
+    mode: str
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+
+class Example(NamedTuple):
+    sample: str
+    kind: str
+    message: str
+
+
+@dataclass(slots=True)
+class Group:
+    """The results of one check of one op on one target."""
+
+    counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by dtype, verdict and state
+    examples: dict[str, list[Example]] = field(default_factory=dict)  # by state
+    kinds: set[str] = field(default_factory=set)
+
+    def states(self) -> Counter[str]:
+        states: Counter[str] = Counter()
+        for (_, _, state), count in self.counts.items():
+            states[state] += count
+        return states
+
+
+@dataclass
+class Summary:
+    run: StoredRun
+    findings: list[Finding]
+    groups: dict[tuple[str, Target, str], Group] = field(default_factory=lambda: defaultdict(Group))
+    backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # states
+    compared: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # distinct ops
+    dtypes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by finding
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Summary:
+        summary = cls(run, run.findings())
+        for result in run.results():
+            summary._add(result)
+        # Results arrive in any order, and a report should not depend on it.
+        order = {name: index for index, name in enumerate(run.info.get("backends", ()))}
+        names = sorted(summary.backends, key=lambda name: (order.get(name, len(order)), name))
+        summary.backends = {name: summary.backends[name] for name in names}
+        return summary
+
+    def _add(self, result: Result) -> None:
+        state = state_of(result)
+        group = self.groups[result.op, Target(result.backend, result.device, result.mode), result.check]
+        group.counts[result.dtype, result.verdict, state] += 1
+        self.backends[result.backend][state] += 1
+        if state == "agree" or result.verdict == "differ":
+            self.compared[result.backend].add(distinct_name(result.op))
+        if result.verdict == "agree":
+            return
+        if result.failing:
+            group.kinds.update(result.kinds or [result.kind or result.verdict])
+        if result.finding:
+            self.dtypes[result.finding].add(result.dtype)
+        examples = group.examples.setdefault(state, [])
+        if len(examples) < _EXAMPLES:
+            example = Example(result.sample, result.kind or "", one_line(result.reason or result.message))
+            if all(example[1:] != other[1:] for other in examples):
+                examples.append(example)
+
+    @property
+    def ops(self) -> list[str]:
+        return sorted({op for op, _, _ in self.groups}, key=lambda op: (op.lower(), op))
+
+    @property
+    def targets(self) -> list[Target]:
+        planned = {name: index for index, name in enumerate(self.run.info.get("targets", ()))}
+        backends = list(self.backends)
+        return sorted(
+            {target for _, target, _ in self.groups},
+            key=lambda target: (backends.index(target.backend), planned.get(str(target), 0), target),
+        )
+
+    @property
+    def totals(self) -> Counter[str]:
+        return sum(self.backends.values(), Counter())
+
+    @property
+    def new_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def new_results(self) -> int:
+        totals = self.totals
+        return sum(totals[state] for state in FAILING)
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the run is incomplete, if it is."""
+        totals, state = self.totals, self.run.info.get("state", "finished")
+        problems = [one_line(line, 500) for line in self.run.info.get("problems", ())]
+        if state != "finished":
+            problems.insert(0, f"The run has not finished ({one_line(state)}), so results are missing.")
+        if totals["error"] and not problems:
+            problems.append(f"Results with the verdict error, which were not compared: {totals['error']:,}.")
+        if all(state in NOT_COMPARED for state in totals) and not problems:
+            problems.append("Nothing was compared.")
+        return problems
+
+    @property
+    def headline(self) -> str:
+        new = len(self.new_findings)
+        if new or self.new_results:
+            # A run that was cut short has results but no findings yet.
+            count, noun = (new, "new finding") if new else (self.new_results, "new failing result")
+            return f"{count:,} {noun}{'' if count == 1 else 's'}"
+        return "The run is incomplete" if self.problems else "Nothing new found"
+
+    def versions(self, backend: str) -> str:
+        described: dict[str, Any] = self.run.info.get("backends", {}).get(backend, {})
+        return ", ".join(f"{name} {version}" for name, version in described.get("versions", {}).items())

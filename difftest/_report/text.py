@@ -1,0 +1,80 @@
+"""Wording that the reports share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from difftest._model.findings import Finding
+
+# Controls drive terminals, XML cannot hold them even escaped, and UTF-8 cannot hold a lone surrogate.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_BLAMED = {"target": "the target is wrong", "reference": "the reference is wrong", "both": "both are wrong"}
+
+
+def printable(text: object) -> str:
+    """The text with each control character but tab and newline written as Python would escape it."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def clipped(text: object, limit: int) -> str:
+    whole = str(text)
+    return printable(whole if len(whole) <= limit else whole[: limit - 1] + "…")
+
+
+def one_line(text: object, limit: int = 200) -> str:
+    return clipped(" ".join(str(text).split()), limit)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Iterable[str], limit: int) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(one_line(name, 80) for name in listed[:limit]) + more
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """What is known of a finding beside its call and its two results, each with a label."""
+    detail = finding.detail
+    elements = (
+        f"{detail['differing']} of {detail.get('total', '?')} differ" if detail.get("differing") else ""
+    )
+    worst = _number(detail.get("worst"))
+    if worst and detail.get("index") not in (None, []):
+        worst += f" at {detail['index']}"
+    ulps = _number(detail.get("ulps"))
+    referee = [
+        _BLAMED.get(str(detail.get("wrong")), ""),
+        f"by {ulps} ULPs" if ulps else "",
+        f"according to {detail['referee']}" if detail.get("referee") else "",
+    ]
+    labelled = [
+        ("Known because", finding.reason),
+        ("Message", finding.message),
+        ("Where", detail.get("where")),
+        ("Elements", elements),
+        ("Worst error", worst),
+        ("Tolerance", detail.get("tolerance")),
+        ("Referee", " ".join(filter(None, referee))),
+        ("At fault", finding.blame),
+        ("Kinds", ", ".join(finding.kinds) if len(finding.kinds) > 1 else ""),
+        ("Sample", finding.sample),
+        ("Spelling", ", ".join(finding.spellings or [finding.spelling])),
+        ("Origin", _origin(finding.meta)),
+    ]
+    return [(label, clipped(value, 2000)) for label, value in labelled if value]
+
+
+def _number(value: object) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
+
+
+def _origin(meta: object) -> str:
+    if isinstance(meta, dict):
+        return ", ".join(f"{name}: {value}" for name, value in meta.items())
+    return "" if meta is None else str(meta)
