@@ -102,7 +102,8 @@ class Case:
         self.dynamic = dynamic
         self.quick = quick
         self.spellings = {backend: _listed(backend, given) for backend, given in spellings.items()}
-        self.origin = ("", 0)  # file and line, set by the loader
+        self.origin = _declaring_line()
+        self.family = ""  # the catalogue's module that holds it
         signature(self.params)
 
     def __repr__(self) -> str:
@@ -137,6 +138,14 @@ class Case:
             return None
         omitted = {name: value for name, value in self.defaults.items() if name not in given}
         return replace(call, kwargs={**call.kwargs, **omitted}) if omitted else None
+
+
+def _declaring_line() -> str:
+    """The nearest caller outside difftest: families make cases on their caller's behalf."""
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "difftest":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
 
 
 def _accepts(when: Callable[..., object] | None, call: Call) -> bool:

@@ -32,7 +32,7 @@ def adapter_class(name: str) -> type[Adapter]:
     return found
 
 
-@dataclass
+@dataclass(eq=False)
 class Backend:
     """`name` is the user's, such as `ms@2.7.0`; `kind` is the adapter's, which cases and rules use."""
 

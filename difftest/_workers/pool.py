@@ -6,7 +6,6 @@ import contextlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from difftest._model.outcomes import Outcome, Target, Task
 from difftest._workers.backends import Backend
@@ -15,6 +14,7 @@ from difftest._workers.client import Worker, WorkerLost
 LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang
 MAX_GROWTH = 2**30
 MAX_TASKS = {"eager": 20_000, "compiled": 1_000}
+_SPELLING_LIMIT = 60
 
 _Role = tuple[Target, str]
 
@@ -96,6 +96,14 @@ class Lease:
             return [Outcome(lost.status, message=lost.message)] * len(tasks)
         return [self._screened(worker, outcome) for outcome in outcomes]
 
+    def spell(self, task: Task) -> tuple[str, str]:
+        """The task's spelling and expression, without running it."""
+        try:
+            spelling, expression = self._worker(task).ask("spell", task, limit=_SPELLING_LIMIT)
+        except WorkerLost:
+            return "", ""
+        return spelling, expression
+
     def release(self) -> None:
         for role, worker in self._workers.items():
             if self.fresh:
@@ -125,8 +133,5 @@ class Lease:
                 lost = again
         if lost.status == "timeout":
             self.hung.add(task.call.op)
-        outcome = Outcome(lost.status, message=lost.message)
-        with contextlib.suppress(WorkerLost):
-            spelling, expression = self._worker(task).ask("spell", task, limit=self.pool.timeout * LONGER_LIMIT)
-            outcome = replace(outcome, spelling=spelling, expression=expression)
-        return outcome
+        spelling, expression = self.spell(task)
+        return Outcome(lost.status, message=lost.message, spelling=spelling, expression=expression)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from difftest.adapter import Environment, Gradient
 from difftest_backends.mindtorch import bridge
+from difftest_backends.ms import layers
 from difftest_backends.ms.runtime import NIGHTLY_ENVIRONMENT, OnMindSpore
 from difftest_backends.torch.adapter import backward_source
 
@@ -65,8 +66,7 @@ class MindTorch(OnMindSpore):
         return f"torch.cast_to_adapter_tensor({super().placeholder(shape, dtype)})"
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
-        copies = "; ".join(f"{attribute}.data = {name}" for attribute, name in state.items())
-        return f"{copies}\nlayer.train({training})".lstrip()
+        return "\n".join([*layers.copy_state(state, dtype), f"layer.train({training})"])
 
     def load(self) -> dict[str, str]:
         versions = super().load()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from difftest.adapter import Environment
+from difftest_backends.ms import layers
 from difftest_backends.ms.runtime import NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore, ms_dtype
 
 # MindSpore 2.10 cannot hand bfloat16 to NumPy 2, so it goes through float32.
@@ -29,8 +30,6 @@ _RENAMED = {
     "size": ("shape",),
     "eps": ("epsilon",),
 }
-_LAYER_STATE = {"running_mean": "moving_mean", "running_var": "moving_variance"}
-_NORM_STATE = {"weight": "gamma", "bias": "beta"}
 
 
 class MindSpore(OnMindSpore):
@@ -66,16 +65,10 @@ class MindSpore(OnMindSpore):
         return definition + super().compile(function, mode)
 
     def layer_attribute(self, constructor: str, name: str) -> str:
-        if "Norm" in constructor:
-            name = {**_LAYER_STATE, **_NORM_STATE}.get(name, name)
-        elif name == "weight" and constructor.startswith(("nn.Embedding", "nn.PReLU")):
-            name = "w" if "PReLU" in constructor else "embedding_table"
-        return f"layer.{name}"
+        return f"layer.{layers.attribute(constructor, name)}"
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
-        # Reshaped because the 1-d convolutions keep their weights in four dimensions.
-        copies = "; ".join(f"{slot}.set_data({name}.reshape({slot}.shape))" for slot, name in state.items())
-        return f"{copies}\nlayer.set_train({training})".lstrip()
+        return "\n".join([*layers.copy_state(state, dtype), f"layer.set_train({training})"])
 
     def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
         if not kwargs.keys() & _RENAMED:

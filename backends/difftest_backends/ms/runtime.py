@@ -36,6 +36,7 @@ class OnMindSpore(Adapter):
         # No such dtype
         "Unsupported (input )?data type",
         "must be a type of",
+        "supports types: ",
         "does not support this kernel (data )?type",
         # No gradient, no batching rule
         "bprop not defined",
@@ -47,6 +48,7 @@ class OnMindSpore(Adapter):
         "multiple values for",
         r"Failed calling \S+ with",
     )
+    strict_messages = ("In JIT strict mode", "JIT_SYNTAX_LEVEL", "jit_syntax_level")
     fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
     inlined: ClassVar[tuple[str, ...]] = ()
 

@@ -1,0 +1,42 @@
+"""The Python API."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from difftest._model.case import Case
+from difftest._model.findings import Finding
+from difftest._model.results import Result
+from difftest._run.catalogue import check_cases
+from difftest._run.options import resolve
+from difftest._run.pipeline import INTERRUPTED, Progress, execute
+
+
+@dataclass(frozen=True)
+class Run:
+    results: list[Result]
+    findings: list[Finding]
+    exit_code: int  # what the command would exit with
+    problems: list[str]  # why the run is incomplete
+    folder: Path | None  # None unless `out` was given
+
+
+def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
+    """Does what `difftest run` does, with ops, globs, files or cases, and its options as keywords.
+
+    Nothing is kept on disk, reproducers included, unless `out` names a folder. Wrong input raises `UsageError`.
+    """
+    cases = [each for each in selection if isinstance(each, Case)]
+    check_cases(cases)
+    named = [each for each in selection if not isinstance(each, Case)]
+    with tempfile.TemporaryDirectory() as scratch:
+        out = options.get("out")
+        ending = execute(resolve({**options, "selection": named, "out": out or scratch}), Progress(), cases=cases)
+        if ending.exit_code == INTERRUPTED:
+            raise KeyboardInterrupt
+        problems = ending.run.info["problems"]
+        return Run(list(ending.run.results()), ending.findings, ending.exit_code, problems, ending.run.folder if out else None)

@@ -1,0 +1,110 @@
+"""Commands about what is at hand: `list`, `doctor` and `env`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest._cli import flags
+
+env = typer.Typer(help="List, build and remove the environments that difftest manages.")
+
+
+def list_cases(
+    selection: Annotated[list[str] | None, typer.Argument(metavar="[OP | GLOB | FILE.py]...", show_default=False)] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Only the quick tier.")] = False,
+) -> None:
+    """Show the catalogue."""
+    from difftest._run import options
+    from difftest._run.plan import Selection
+
+    cases = Selection(options.resolve({"selection": selection or (), "all": not selection})).cases
+    rows = {}
+    for case in sorted(cases, key=lambda case: case.name, reverse=True):
+        if case.quick or not quick:
+            rows[case.label] = (case.family or Path(case.origin.rpartition(":")[0]).stem, case.compare, "quick" if case.quick else "")
+    width = max(map(len, ["op", *rows]))
+    for label, (family, compare, tier) in [("op", ("family", "compared as", "tier")), *sorted(rows.items())]:
+        print(f"{label:{width}}  {family:16}{compare:13}{tier}".rstrip())
+
+
+def doctor(backends: flags.Backends = None, python: flags.Pythons = None) -> None:
+    """Show each backend's interpreter, versions, devices and modes, and how to mend what is missing."""
+    given = flags.given(locals())
+    from difftest._model.outcomes import DEVICES
+    from difftest._run import options
+    from difftest._run.session import Session
+    from difftest._workers.backends import entry_points
+
+    everything = list(dict.fromkeys([*entry_points(), *options.configured().adapters, *options.configured().backends]))
+    session = Session(options.resolve({"backends": everything, **given, "install": False, "modes": "eager"}))
+    wanted = dict(session.backends)
+    try:
+        session.start()
+    finally:
+        session.close()
+    for name, backend in wanted.items():
+        print(f"{name}\n  interpreter  {backend.python or 'none'}")
+        if name not in session.backends:
+            cause = next(each for each in session.problems if f" {name} did not start" in each).partition(": ")[2]
+            print(f"  problem      {cause}")
+            print(f"  to mend it   run `difftest env build {name}`, or name an interpreter with --python {name}=PATH")
+            continue
+        absent = [device for device in DEVICES if device not in backend.devices]
+        print(f"  versions     {', '.join(f'{package} {version}' for package, version in backend.versions.items())}")
+        print(f"  devices      {', '.join(backend.devices)}" + (f" (not found: {', '.join(absent)})" if absent else ""))
+        print(f"  modes        {', '.join(mode for mode in backend.adapter.modes if mode not in backend.missing_modes)}")
+        for mode, cause in backend.missing_modes.items():
+            print(f"  no {mode:9} {cause}; install that Python, then remove and build the environment with `difftest env`")
+    if backends and session.problems:
+        raise typer.Exit(3)
+
+
+@env.callback(invoke_without_command=True)
+def _by_default_list(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        list_environments()
+
+
+@env.command("list")
+def list_environments() -> None:
+    """Show the environments that are built."""
+    from difftest._workers import environments
+
+    built = environments.built()
+    for name, marker in built.items():
+        print(f"{name}\n  folder    {environments.folder_of(name)}\n  python    {marker['python']}")
+        print(f"  packages  {', '.join(marker['requirements'])}")
+    if not built:
+        print(f"No environment is built in {environments.cache_folder()}. `difftest env build mindtorch` builds one.")
+
+
+@env.command()
+def build(backends: Annotated[list[str], typer.Argument(metavar="BACKEND...", help="Such as mindtorch or ms@2.7.0.")]) -> None:
+    """Build the environments of these backends."""
+    from difftest._model.errors import UsageError
+    from difftest._workers import environments
+    from difftest._workers.backends import find
+
+    for backend in [find(name) for name in backends]:
+        environment = backend.adapter.environment(backend.version)
+        if environment is None:
+            raise UsageError(f"difftest has no environment to build for {backend.name}")
+        print(f"{backend.name}: {environments.build(environment)}")
+
+
+@env.command()
+def remove(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="An environment, or its backend.")]) -> None:
+    """Remove environments."""
+    from difftest._model.errors import choose
+    from difftest._workers import environments
+    from difftest._workers.backends import entry_points, find
+
+    for name in names:
+        if name.partition("@")[0] in entry_points():
+            backend = find(name)
+            environment = backend.adapter.environment(backend.version)
+            name = environment.name if environment else name
+        name = choose("environment", name, [path.name for path in environments.folder_of("").glob("*") if path.is_dir()])
+        environments.remove(name)
+        print(f"Removed {name}")

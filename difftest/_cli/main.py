@@ -1,0 +1,52 @@
+"""The `difftest` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from difftest._cli import diff, exec, machine, report, run, trace
+from difftest._model.errors import IncompleteError, UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(run.run)
+app.command("list")(machine.list_cases)
+app.command()(report.report)
+app.command()(diff.diff)
+app.command()(run.fuzz)
+app.command(context_settings={"ignore_unknown_options": True})(trace.trace)
+app.command()(run.record)
+app.command()(run.merge)
+app.command()(exec.exec)
+app.command()(machine.doctor)
+app.add_typer(machine.env, name="env")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"difftest {version('ms-difftest')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Differential testing of tensor ops across MindSpore, mindtorch and PyTorch."""
+
+
+def main() -> None:
+    # A job that is told to stop keeps its results, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="difftest")
+    except (UsageError, IncompleteError) as error:
+        print(f"difftest: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 3)
+    except Exception:
+        # Python's own status would be 1, which means that a difference was found.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(3)

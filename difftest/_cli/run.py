@@ -1,0 +1,153 @@
+"""`difftest run`, and the commands that share its pipeline."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest._cli import flags
+
+_AGAIN = "Earlier runs"
+
+
+def run(
+    selection: flags.Selection = None,
+    all: flags.All = None,
+    backends: flags.Backends = None,
+    devices: flags.Devices = None,
+    modes: flags.Modes = None,
+    checks: flags.Checks = None,
+    dtypes: flags.Dtypes = None,
+    reference: flags.Reference = None,
+    seed: flags.Seed = None,
+    thorough: flags.Thorough = None,
+    cases: flags.Cases = None,
+    shard: flags.Shard = None,
+    no_known: flags.NoKnown = False,
+    known_files: flags.KnownFiles = None,
+    out: flags.Out = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    python: flags.Pythons = None,
+    no_install: flags.NoInstall = False,
+    inductor: flags.Inductor = None,
+    framework_threads: flags.FrameworkThreads = False,
+    no_batch: flags.NoBatch = False,
+    verbose: flags.Verbose = None,
+    no_triage: Annotated[bool, typer.Option("--no-triage", help="Do not confirm, shrink or write reproducers.", rich_help_panel="How to run")] = False,
+    shrink_seconds: Annotated[float | None, typer.Option(help="For each finding. Default: 2.", metavar="SECONDS", rich_help_panel="How to run")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="Run on this Dask cluster.", metavar="ADDRESS", rich_help_panel="How to run")] = None,
+    baseline: Annotated[Path | None, typer.Option(help="Fail only on what this run did not have.", metavar="DIR", rich_help_panel=_AGAIN)] = None,
+    against: Annotated[Path | None, typer.Option(help="Replay and judge this recording.", metavar="DIR", rich_help_panel=_AGAIN)] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or the latest.", rich_help_panel=_AGAIN)] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Rerun the findings of the run in --out, or the latest.", rich_help_panel=_AGAIN)] = False,
+) -> None:
+    """Compare ops across backends.
+
+    Exits with 0 if nothing is new, 1 on a new difference, 2 on wrong usage, 3 if the run is incomplete.
+    """
+    given = flags.given({name: value for name, value in locals().items() if name not in ("resume", "failed")})
+    from difftest._model.errors import UsageError
+    from difftest._report import terminal
+    from difftest._run import again, options, pipeline
+
+    if resume and failed:
+        raise UsageError("--resume and --failed exclude each other")
+    with terminal.progress() as progress:
+        if resume:
+            ending = again.resume(given, progress)
+        elif failed:
+            ending = again.rerun_findings(given, progress)
+        else:
+            ending = pipeline.execute(options.resolve(given), progress)
+    if ending is None:
+        print("The last run had no new finding, so there is nothing to rerun.")
+        return
+    terminal.show(ending)
+    raise typer.Exit(ending.exit_code)
+
+
+def fuzz(
+    selection: Annotated[list[str], typer.Argument(metavar="OP...", help="Ops, globs or case files.")],
+    minutes: Annotated[float, typer.Option(min=0, max=10_000, metavar="N", help="How long to search.")] = 1,
+    backends: flags.Backends = None,
+    devices: flags.Devices = None,
+    modes: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Default: eager.")] = None,
+    checks: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Default: output,grad.")] = None,
+    dtypes: flags.Dtypes = None,
+    reference: flags.Reference = None,
+    seed: flags.Seed = None,
+    no_known: flags.NoKnown = False,
+    known_files: flags.KnownFiles = None,
+    out: flags.Out = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    python: flags.Pythons = None,
+    no_install: flags.NoInstall = False,
+    framework_threads: flags.FrameworkThreads = False,
+    verbose: flags.Verbose = None,
+) -> None:
+    """Search beyond the fixed samples, and save what is found as a call file."""
+    given = flags.given({name: value for name, value in locals().items() if name != "minutes"})
+    from difftest._report import terminal
+    from difftest._run import options, pipeline
+    from difftest._run.fuzz import Fuzzing
+    from difftest._triage.bug_report import shown_path
+
+    resolved = options.resolve({"modes": "eager", "checks": "output,grad", **given})
+    with terminal.progress() as progress:
+        ending = pipeline.execute(resolved, progress, plan=Fuzzing(resolved, minutes * 60))
+    terminal.show(ending)
+    if ending.tally.new:
+        print(f"The calls that differ are in {shown_path(ending.run.folder / 'found.jsonl')}")
+    raise typer.Exit(ending.exit_code)
+
+
+def record(
+    selection: flags.Selection = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The recording's folder.")] = Path("difftest-recording"),
+    all: flags.All = None,
+    backends: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Default: those that are installed.")] = None,
+    devices: flags.Devices = None,
+    modes: flags.Modes = None,
+    checks: flags.Checks = None,
+    dtypes: flags.Dtypes = None,
+    seed: flags.Seed = None,
+    thorough: flags.Thorough = None,
+    cases: flags.Cases = None,
+    shard: flags.Shard = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    python: flags.Pythons = None,
+    no_install: flags.NoInstall = False,
+    inductor: flags.Inductor = None,
+    framework_threads: flags.FrameworkThreads = False,
+    no_batch: flags.NoBatch = False,
+    verbose: flags.Verbose = None,
+) -> None:
+    """Store calls and outcomes in a portable folder, for `difftest run --against DIR` elsewhere."""
+    given = flags.given(locals())
+    from difftest._report import terminal
+    from difftest._run import record as recorder
+    from difftest._triage.bug_report import shown_path
+
+    with terminal.progress() as progress:
+        manifest = recorder.record(recorder.options_at_hand(given), progress)
+    for line in (*(f"Note: {note}" for note in manifest["notes"]), *(f"Incomplete: {each}" for each in manifest["problems"])):
+        print(line)
+    print(f"Recorded {', '.join(manifest['backends'])}; nothing has been compared yet.")
+    print(f"Copy {shown_path(out)} to a machine with the reference, and run: difftest run --against {out.name}")
+    raise typer.Exit(3 if manifest["problems"] else 0)
+
+
+def merge(
+    parts: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The folders of a run's shards.")],
+    out: flags.Out = None,
+) -> None:
+    """Join the shards of a run."""
+    from difftest._report import terminal
+    from difftest._run.merge import merge_runs
+
+    ending = merge_runs(parts, out)
+    terminal.show(ending)
+    raise typer.Exit(ending.exit_code)

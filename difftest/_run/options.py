@@ -1,0 +1,233 @@
+"""A run's options, from the user, the configuration and the defaults, in that order."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from difftest._judge.known import line_of, parse_toml
+from difftest._model.arrays import DTYPES
+from difftest._model.errors import UsageError, choose, unknown
+from difftest._model.outcomes import CHECKS, DEVICES, MODES
+from difftest._workers.backends import adapter_class, canonical_name, entry_points
+
+MEMORY_PER_JOB = 2 * 2**30
+MAX_JOBS = 512
+
+
+@dataclass(frozen=True)
+class Options:
+    """An empty list of devices, modes, checks or dtypes means all that apply."""
+
+    selection: tuple[str, ...] = ()
+    all: bool = False
+    backends: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    reference: str = ""
+    seed: int = 0
+    thorough: bool = False
+    known: bool = True
+    known_files: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()  # case files that are loaded, not selected
+    baseline: str = ""
+    against: str = ""
+    shard: str = ""
+    python: dict[str, str] = field(default_factory=dict)
+    adapters: dict[str, str] = field(default_factory=dict)  # of the backends that the configuration names
+    install: bool = True
+    inductor: bool = False
+    tuned: bool = True
+    batch: bool = True
+    triage: bool = True
+    shrink_seconds: float = 2.0
+    timeout: float = 20.0
+    jobs: int = 0
+    scheduler: str = ""
+    verbose: bool = False
+    out: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Options:
+        names = cls.__dataclass_fields__
+        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items() if name in names})
+
+    @property
+    def shard_numbers(self) -> tuple[int, int]:
+        """From zero, and the count."""
+        index, _, count = (self.shard or "1/1").partition("/")
+        return int(index) - 1, int(count)
+
+    def wants(self, field_name: str, value: str) -> bool:
+        chosen = getattr(self, field_name)
+        return not chosen or value in chosen
+
+
+_DEFAULTS = Options()
+_CHOICES = {"devices": DEVICES, "modes": MODES, "checks": CHECKS, "dtypes": DTYPES}
+_PATHS = ("known_files", "cases", "baseline", "against", "out")
+
+
+def resolve(given: Mapping[str, Any], base: Options | None = None) -> Options:
+    """`given` holds None for what the user left out. `base` is an earlier run's options, or else the configuration's."""
+    options = base or configured()
+    merged = {}
+    for name, value in given.items():
+        if value is not None:
+            merged[name] = _converted(name, value, Path.cwd())
+    for name in ("python", "adapters"):
+        merged[name] = {**getattr(options, name), **merged.get(name, {})}
+    merged["known_files"] = tuple(dict.fromkeys([*options.known_files, *merged.get("known_files", ())]))
+    if base and "backends" in merged and "reference" not in merged and base.reference not in merged["backends"]:
+        merged["reference"] = ""
+    return _with_backends(replace(options, **merged))
+
+
+def _with_backends(options: Options) -> Options:
+    def canonical(name: str) -> str:
+        return canonical_name(name, options.adapters)
+
+    def role(name: str) -> str:
+        base = name.partition("@")[0]
+        return adapter_class(choose("backend", options.adapters.get(base, base), entry_points())).role
+
+    backends = [canonical(name) for name in options.backends]
+    if not backends:
+        # Beside a recording, only the reference is needed.
+        defaults = [name for name in entry_points() if adapter_class(name).default]
+        backends = [name for name in defaults if not options.against or role(name) == "reference"]
+        backends.sort(key=lambda name: (role(name) == "reference", len(name)))
+    if options.reference:
+        reference = canonical(options.reference)
+    else:
+        reference = next((name for name in backends if role(name) == "reference"), backends[0])
+    return replace(
+        options,
+        backends=tuple(dict.fromkeys([*backends, reference])),
+        reference=reference,
+        python={canonical(name): path for name, path in options.python.items()},
+        jobs=options.jobs or _jobs_at_hand(),
+    )
+
+
+def _jobs_at_hand() -> int:
+    import psutil
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, psutil.virtual_memory().available // MEMORY_PER_JOB))
+
+
+def _converted(name: str, value: Any, folder: Path) -> Any:
+    if name not in Options.__dataclass_fields__:
+        raise unknown("option", name, (each.name for each in fields(Options)))
+    default = getattr(_DEFAULTS, name)
+    if isinstance(default, tuple):
+        return _listed(name, value, folder)
+    if isinstance(default, dict):
+        pairs = value if isinstance(value, Mapping) else dict(_pair(each) for each in _listed(name, value, folder))
+        # A bare name is looked for on PATH.
+        return {key: _path(each, folder) if name == "python" and os.sep in str(each) else str(each) for key, each in pairs.items()}
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if type(value) is not type(default) and (type(value), type(default)) != (int, float):
+        raise UsageError(f"{name} takes a {type(default).__name__}, not {value!r}")
+    _check_range(name, value)
+    return _path(value, folder) if name in _PATHS and value else value
+
+
+def _check_range(name: str, value: Any) -> None:
+    limits = {"seed": (0, 2**63), "jobs": (1, MAX_JOBS), "timeout": (0.001, 86_400), "shrink_seconds": (0, 86_400)}
+    if name in limits and not limits[name][0] <= value <= limits[name][1]:
+        raise UsageError(f"{name} must be from {limits[name][0]} to {limits[name][1]}, not {value}")
+    if name == "shard" and value:
+        parts = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", value)
+        if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+            raise UsageError(f"a shard is I/N with I from 1 to N, such as 2/4, not {value!r}")
+
+
+def _listed(name: str, value: Any, folder: Path) -> tuple[str, ...]:
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    texts = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in items]
+    if not all(isinstance(each, str) for each in texts):
+        raise UsageError(f"{name} takes a list of names, not {value!r}")
+    if name in _PATHS:
+        return tuple(_path(each, folder) for each in texts)
+    if name == "selection":
+        return tuple(_path(each, folder) if is_file_name(each) else each.strip() for each in texts)
+    if name == "python":
+        return tuple(texts)
+    names = [part.strip() for each in texts for part in each.split(",") if part.strip()]
+    if texts and not names:
+        raise UsageError(f"the list of {name} is empty")
+    return tuple(dict.fromkeys(choose(name[:-1], each, _CHOICES[name]) if name in _CHOICES else each for each in names))
+
+
+def is_file_name(text: str) -> bool:
+    return text.lower().endswith((".py", ".jsonl", ".json", ".ndjson")) or os.sep in text
+
+
+def _path(text: str, folder: Path) -> str:
+    return os.path.abspath(folder / os.path.expanduser(text))
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    if not equals:
+        raise UsageError(f"an interpreter is given as BACKEND=PATH, not {text!r}")
+    return name.strip(), path.strip()
+
+
+def configured() -> Options:
+    """From the nearest difftest.toml, or pyproject.toml with [tool.difftest], here or above."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        for name in ("difftest.toml", "pyproject.toml"):
+            if (folder / name).is_file():
+                document, lines = parse_toml(folder / name)
+                nested = document.get("tool", {}).get("difftest")
+                if nested is not None or name == "difftest.toml":
+                    return _from_table(document if nested is None else nested, folder / name, lines)
+    return _DEFAULTS
+
+
+def _from_table(table: dict[str, Any], path: Path, lines: list[str]) -> Options:
+    values: dict[str, Any] = {}
+    start = line_of(r"\s*\[tool\.difftest", lines)
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        try:
+            if name == "backend":
+                _add_named_backends(values, value, path.parent)
+            elif name == "python":
+                values[name] = {**values.get(name, {}), **_converted(name, value, path.parent)}
+            else:
+                values[name] = _converted(name, value, path.parent)
+        except UsageError as error:
+            line = line_of(rf"\s*(\[(tool\.difftest\.)?)?{re.escape(key)}\b", lines, start)
+            raise UsageError(f"{path}:{line}: {error}") from None
+    try:
+        for name in (*values.get("backends", ()), *values.get("python", {})):
+            canonical_name(name, values.get("adapters", {}))
+    except UsageError as error:
+        raise UsageError(f"{path}:{line_of(f'.*{re.escape(name)}', lines, start)}: {error}") from None
+    return Options(**values)
+
+
+def _add_named_backends(values: dict[str, Any], tables: Any, folder: Path) -> None:
+    if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
+        raise UsageError("a backend of your own is a table [backend.NAME], with adapter and python")
+    for name, table in tables.items():
+        for key in table.keys() - {"adapter", "python"}:
+            raise unknown("backend field", key, ("adapter", "python"))
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise UsageError(f"a backend's name has letters, digits, dots and dashes only, not {name!r}")
+        values.setdefault("adapters", {})[name] = choose("adapter", str(table.get("adapter", name)), entry_points())
+        if "python" in table:
+            values.setdefault("python", {}).update(_converted("python", {name: table["python"]}, folder))

@@ -1,0 +1,85 @@
+"""Results with one cause make one finding."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from difftest._model.findings import Finding
+from difftest._model.outcomes import MODES
+from difftest._model.results import KINDS, Result
+
+# Kinds whose cause the message or the types tell, whatever the input was.
+_INPUT_BLIND = ("raises", "accepts", "message", "dtype", "structure", "capture", "default", "missing", "zero-sign", "subnormal")
+_CONVENTIONS = KINDS[KINDS.index("structure") :]
+Key = tuple[str, ...]
+
+
+@dataclass
+class Group:
+    best: Result
+    count: int = 0
+    modes: set[str] = field(default_factory=set)
+    spellings: set[str] = field(default_factory=set)
+
+    def add(self, result: Result, count: int, modes: Iterable[str], spellings: Iterable[str]) -> None:
+        self.best = min(self.best, result, key=_plainness)
+        self.count += count
+        self.modes.update(modes)
+        self.spellings.update(spellings)
+
+
+class Grouping:
+    """Holds one result for each cause, however many there are."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Key, Group] = {}
+
+    def add(self, result: Result) -> None:
+        self._groups.setdefault(_key(result), Group(result)).add(result, 1, [result.mode], [result.spelling])
+
+    def id_of(self, result: Result) -> str:
+        """Valid once every result has been added."""
+        key = self._home(_key(result))
+        slug = "".join(each if each.isalnum() else "_" for each in result.op.rpartition(".")[2]).strip("_")
+        return f"{slug}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
+
+    def findings(self) -> list[tuple[Finding, Result]]:
+        """Each with the result that stands for it, new ones first and the gravest of them first."""
+        merged: dict[Key, Group] = {}
+        for key, group in self._groups.items():
+            merged.setdefault(self._home(key), Group(group.best)).add(group.best, group.count, group.modes, group.spellings)
+        pairs = [(self._finding(group), group.best) for group in merged.values()]
+        return sorted(pairs, key=lambda pair: rank(pair[0]))
+
+    def _home(self, key: Key) -> Key:
+        # What goes wrong on ordinary inputs goes wrong on edge inputs too. Never the other way round.
+        ordinary = (*key[:-1], "")
+        return ordinary if ordinary in self._groups else key
+
+    def _finding(self, group: Group) -> Finding:
+        shared = {name: value for name, value in vars(group.best).items() if name in Finding.__dataclass_fields__}
+        modes = [mode for mode in MODES if mode in group.modes]
+        own = {"id": self.id_of(group.best), "count": group.count, "modes": modes, "spellings": sorted(group.spellings)}
+        return Finding(**{**shared, **own, "label": "", "repro": ""})
+
+
+def rank(finding: Finding) -> tuple[object, ...]:
+    wrong_answer = finding.kind is None or finding.kind in KINDS[: KINDS.index("raises")]
+    # Wrong answers on ordinary inputs, then on edge inputs, then refusals and imprecision likewise, then conventions.
+    tier = 4 if finding.kind in _CONVENTIONS else (0 if wrong_answer else 2) + bool(finding.edge)
+    gravity = KINDS.index(finding.kind) if finding.kind in KINDS else -1
+    return (finding.known, tier, bool(finding.label), gravity, finding.op, finding.backend, finding.id)
+
+
+def _key(result: Result) -> Key:
+    edge = "" if result.kind in _INPUT_BLIND else result.edge
+    what = result.kind or result.verdict
+    side = "reference" if result.detail.get("wrong") == "reference" else ""
+    return (result.op, result.backend, result.device, result.check, what, result.cause, side, result.reason, edge)
+
+
+def _plainness(result: Result) -> tuple[object, ...]:
+    size = result.detail.get("size", 0)
+    return (bool(result.edge), MODES.index(result.mode), result.dtype != "float32", size, result.sample, result.spelling)

@@ -1,0 +1,105 @@
+"""Makes a failing call smaller and plainer, for as long as it fails in the same way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from difftest._model.arrays import Array, is_inexact
+from difftest._model.calls import Call, is_layer
+
+T = TypeVar("T")
+_FEW = 4
+
+
+def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seconds: float) -> Call:
+    """`worst` is the index of the worst element of the output, if there is one."""
+    if call.vmap or call.dynamic:
+        return call
+    deadline = time.monotonic() + seconds
+
+    def first_failing(candidates: Iterator[Call]) -> Call | None:
+        for candidate in candidates:
+            if time.monotonic() > deadline:
+                break
+            if candidate != call and fails(candidate):
+                return candidate
+        return None
+
+    if not is_layer(call.op):  # a layer's shapes are fixed by how it was made
+        call = first_failing(_one_element(call, worst)) or call
+        while smaller := first_failing(_halved(call)):
+            call = smaller
+    call = first_failing(iter([call.with_arrays(replace(each, layout="") for each in call.arrays)])) or call
+    return first_failing(_rounded(call)) or call
+
+
+def _one_element(call: Call, worst: Sequence[int]) -> Iterator[Call]:
+    try:
+        shape = np.broadcast_shapes(*(each.shape for each in call.arrays))
+        picked = [np.broadcast_to(each.values, shape)[tuple(worst)] for each in call.arrays]
+    except (ValueError, IndexError):
+        return
+    if worst and len(worst) == len(shape):
+        yield call.with_arrays(each.holding([value]) if each.shape else each for each, value in zip(call.arrays, picked, strict=True))
+
+
+def _halved(call: Call) -> Iterator[Call]:
+    arrays = call.arrays
+    # Axes of one size usually belong together, so they are cut alike before any is cut alone.
+    for size in sorted({size for each in arrays for size in each.shape if size > 1}, reverse=True):
+        for part in _parts(size):
+            yield call.with_arrays(_cut(each, [axis for axis, own in enumerate(each.shape) if own == size], part) for each in arrays)
+    for back in range(1, max((len(each.shape) for each in arrays), default=0) + 1):
+        size = max(each.shape[-back] for each in arrays if len(each.shape) >= back)
+        for part in _parts(size) if size > 1 else ():
+            yield call.with_arrays(
+                _cut(each, [len(each.shape) - back], part) if len(each.shape) >= back and each.shape[-back] == size else each
+                for each in arrays
+            )
+
+
+def _parts(size: int) -> list[slice]:
+    halves = [slice(0, (size + 1) // 2), slice(size // 2, size)]
+    return [*halves, slice(size // 4, size - size // 4)] if size > _FEW else halves
+
+
+def _cut(each: Array, axes: list[int], part: slice) -> Array:
+    return each.holding(each.values[tuple(part if axis in axes else slice(None) for axis in range(len(each.shape)))])
+
+
+def _rounded(call: Call) -> Iterator[Call]:
+    for digits in (1, 2, 3):
+        yield call.with_arrays(
+            each.holding(_significant(each, digits)) if is_inexact(each.dtype) and each.size <= 4096 else each
+            for each in call.arrays
+        )
+
+
+def _significant(each: Array, digits: int) -> object:
+    def plain(value: float) -> float:
+        return float(f"{value:.{digits}g}")
+
+    flat = each.values.reshape(-1).tolist()
+    rounded = [complex(plain(value.real), plain(value.imag)) if isinstance(value, complex) else plain(value) for value in flat]
+    return np.reshape(rounded, each.shape)
+
+
+def fewest(items: list[T], fails: Callable[[list[T]], bool], seconds: float) -> list[T]:
+    """Drops ever smaller stretches of the items, while what is left still fails."""
+    deadline = time.monotonic() + seconds
+    stretch = max(len(items) // 2, 1)
+    while stretch:
+        start = 0
+        while start < len(items) and time.monotonic() < deadline:
+            rest = items[:start] + items[start + stretch :]
+            if rest and fails(rest):
+                items = rest
+            else:
+                start += stretch
+        stretch //= 2
+    return items
