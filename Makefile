@@ -13,7 +13,7 @@ run: setup
 	.venv/bin/difftest run lerp --backends ms,mindtorch,torch
 
 test: setup
-	.venv/bin/pytest tests cases -n auto --maxprocesses 4 --dist loadgroup
+	.venv/bin/pytest tests cases -n auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	.venv/bin/ruff check .

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from difftest._model.calls import Call
+from difftest._model.calls import Call, is_layer
 from difftest._source.spelling import bind, signature
 
 if TYPE_CHECKING:
@@ -132,12 +132,15 @@ class Case:
         """The call with PyTorch's defaults spelled out, if it omits any of `defaults`."""
         if not self.defaults:
             return None
+        layer = is_layer(call.op)
+        args, kwargs = (call.kwargs.get("init", ()), call.kwargs.get("options", {})) if layer else (call.args, call.kwargs)
         try:
-            given = bind(self.params, call.args, call.kwargs) if self.params else call.kwargs
+            given = bind(self.params, args, kwargs) if self.params else kwargs
         except TypeError:
             return None
         omitted = {name: value for name, value in self.defaults.items() if name not in given}
-        return replace(call, kwargs={**call.kwargs, **omitted}) if omitted else None
+        fuller = {**kwargs, **omitted}
+        return replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller) if omitted else None
 
 
 def _declaring_line() -> str:

@@ -113,10 +113,10 @@ class Assessor:
         [(again, _)] = self.judged(mode, check, [twin], defaults=False)
         if again is None or again.verdict not in ("agree", "differ") or judgement.kind in again.kinds:
             return judgement
-        given = ", ".join(f"{name}={describe(value)}" for name, value in twin.item.call.kwargs.items() if name not in job.item.call.kwargs)
+        given = ", ".join(f"{name}={describe(value)}" for name, value in job.item.case.defaults.items())
         # What still differs with the default spelled out is not the default's doing.
         marked = [each if each.kind in again.kinds else replace(each, about_default=True) for each in judgement.mismatches]
-        message = f"a default differs, and {given} mends it: {judgement.message}"
+        message = f"a default differs, and spelling out {given} mends it: {judgement.message}"
         return replace(judgement, mismatches=sorted(marked, key=lambda each: each.about_default), message=message)
 
     def _result(self, unit: Unit, job: Job, mode: str, check: str, judgement: Judgement, outcome: Outcome) -> Result:

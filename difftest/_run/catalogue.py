@@ -56,7 +56,7 @@ def shipped_cases() -> dict[str, Case]:
     return cases
 
 
-def load_case_file(path: Path) -> list[Case]:
+def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
     read_text(path)
     # Its own folder is importable, as for a script, and gains no __pycache__.
     sys.path.insert(0, str(path.parent))
@@ -71,7 +71,7 @@ def load_case_file(path: Path) -> list[Case]:
     finally:
         sys.path.remove(str(path.parent))
         sys.dont_write_bytecode = writes_bytecode
-    if not cases:
+    if not cases and not may_be_empty:
         raise UsageError(f"{path}:1: the file has no case; assign a Case to a name at its top level")
     check_cases(cases)
     return cases

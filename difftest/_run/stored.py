@@ -10,7 +10,7 @@ from typing import Any
 
 from difftest._model.errors import UsageError, read_text
 from difftest._model.findings import Finding
-from difftest._model.results import Result
+from difftest._model.results import VERDICTS, Result
 
 FORMAT = 1
 
@@ -34,6 +34,12 @@ def read_manifest(path: Path, what: str, newest: int) -> dict[str, Any]:
             "difftest reads; upgrade difftest"
         )
     return manifest
+
+
+def _checked(result: Result) -> Result:
+    if result.verdict not in VERDICTS or not all(type(part) is str for part in result.key):
+        raise ValueError(result)
+    return result
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class StoredRun:
             for number, line in enumerate(file, 1):
                 try:
                     if line.strip():
-                        yield Result.from_json(json.loads(line))
+                        yield _checked(Result.from_json(json.loads(line)))
                 except (ValueError, TypeError, AttributeError):
                     # A killed run may have been cut in the middle of its last line.
                     if line.endswith(b"\n") or self.info.get("state") == "finished":

@@ -15,6 +15,11 @@ _CONVERSIONS = """\
 tensor = lambda values, dtype: Tensor(values, getattr(ms, dtype.replace("bool", "bool_")))
 to_numpy = lambda t: (t.float() if t.dtype == ms.bfloat16 else t).asnumpy()
 """
+# Beside NumPy 2, the first view that MindSpore 2.10 takes in a process raises, whichever op takes it.
+_FIRST_VIEW = """\
+try: Tensor(np.ones((2, 2), "float32")).swapaxes(0, 1)  # a process's first view may raise beside NumPy 2
+except SystemError: pass
+"""
 _NET = """\
 class Net(ms.nn.Cell):
     def construct(self, *inputs):
@@ -45,7 +50,9 @@ class MindSpore(OnMindSpore):
         return Environment(f"ms-{version}", requirements, ("3.11", "3.10"), "about 1 GB, and 3 GB on disk")
 
     def preamble(self, device: str, mode: str, check: str) -> str:
-        return "import mindspore as ms\n" + self.imports + self.context(device, mode) + _CONVERSIONS
+        numpy_2 = not self.settings.get("versions", {}).get("numpy", "").startswith("1.")
+        setup = self.context(device, mode) + (_FIRST_VIEW if numpy_2 else "")
+        return "import mindspore as ms\n" + self.imports + setup + _CONVERSIONS
 
     def names(self, op: str) -> Sequence[str]:
         if op.startswith("Tensor."):

@@ -37,6 +37,7 @@ class OnMindSpore(Adapter):
         "Unsupported (input )?data type",
         "must be a type of",
         "supports types: ",
+        "Numpy bfloat16 data type is not supported",
         "does not support this kernel (data )?type",
         # No gradient, no batching rule
         "bprop not defined",

@@ -55,6 +55,7 @@ class Torch(Adapter):
         "(does not|doesn't|do not) (yet )?support .*(omplex|ool|[Ii]ntegral|Half)",
         "Low precision dtypes not supported",
         "Unsupported dtype",
+        "in loading state_dict",
         "^Unsupported: ",  # Dynamo cannot trace it into one graph
         "(Could not guard|Could not extract specialized integer) .*data-dependent",
     )

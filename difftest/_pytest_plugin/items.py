@@ -1,0 +1,130 @@
+"""A test for each case, backend, mode and check."""
+
+from __future__ import annotations
+
+import importlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from difftest._model.case import Case
+from difftest._model.errors import IncompleteError, UsageError
+from difftest._model.results import Result
+from difftest._pytest_plugin import RULES_PROPERTY
+from difftest._pytest_plugin.bench import Bench, Subject
+from difftest._run.assess import applies, checks_of
+from difftest._run.catalogue import cases_in, load_case_file, packages
+from difftest._run.options import resolve
+from difftest._run.plan import Selection
+from difftest._triage.bug_report import facts, title
+
+_BENCH = pytest.StashKey[Bench]()
+
+
+def _bench(config: pytest.Config) -> Bench:
+    if _BENCH not in config.stash:
+        try:
+            config.stash[_BENCH] = Bench(resolve(_given(config)))
+        except (UsageError, ValueError) as error:
+            pytest.exit(f"difftest: {error}", returncode=pytest.ExitCode.USAGE_ERROR)
+        config.add_cleanup(config.stash[_BENCH].close)
+    return config.stash[_BENCH]
+
+
+def _given(config: pytest.Config) -> dict[str, Any]:
+    def option(name: str) -> Any:
+        return config.getoption(f"difftest_{name}") or None
+
+    given = {name: option(name) for name in ("backends", "devices", "modes", "checks", "dtypes", "python", "all", "thorough")}
+    for name, convert in (("reference", str), ("seed", int), ("timeout", float)):
+        given[name] = convert(option(name)[-1]) if option(name) else None
+    for flag, name in (("no_known", "known"), ("no_install", "install"), ("framework_threads", "tuned")):
+        given[name] = False if option(flag) else None
+    return {**given, "known_files": option("known")}
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[Check]:
+        bench = _bench(self.config)
+        options = replace(bench.options, all=False, selection=())
+        try:
+            if self.path.suffix == ".jsonl":
+                subjects = [Subject(self.path.stem, Selection(replace(options, selection=(str(self.path),))))]
+            else:
+                subjects = [Subject(case.name, Selection(options, [case])) for case in self._cases(bench.options.all)]
+            for subject in subjects:
+                yield from self._checks(bench, subject)
+        except UsageError as error:
+            raise self.CollectError(str(error)) from None
+
+    def _cases(self, everything: bool) -> list[Case]:
+        for package in packages():
+            if self.path.parent.resolve() == Path(package.__path__[0]).resolve():
+                cases = cases_in(vars(importlib.import_module(f"{package.__name__}.{self.path.stem}")))
+                return [case for case in cases if everything or case.quick]
+        return load_case_file(self.path, may_be_empty=not self.session.isinitpath(self.path))
+
+    def _checks(self, bench: Bench, subject: Subject) -> Iterator[Check]:
+        borrowed = []
+
+        def note_borrowing(*request: str) -> list[Any]:
+            # Collecting starts no framework, so what a database holds is not known yet.
+            borrowed.append(request)
+            return []
+
+        items = [item for unit in subject.plan.units(note_borrowing) for item in unit.items]
+        for name, backend in bench.backends.items():
+            for mode in bench.session.modes_of(backend):
+                for check in checks_of(bench.options, backend, mode):
+                    possible = borrowed and check not in ("vmap", "dynamic")
+                    if possible or any(applies(item, mode, check) for item in items):
+                        label = f"{subject.name}[{name}-{mode}-{check}]"
+                        yield Check.from_parent(self, name=label, subject=subject, backend=name, mode=mode, check=check)
+
+
+class Check(pytest.Item):
+    """Fails on a new difference, is an xfail on a known one, and is skipped if nothing was compared."""
+
+    def __init__(self, *, subject: Subject, backend: str, mode: str, check: str, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.subject, self.backend, self.mode, self.check = subject, backend, mode, check
+
+    def runtest(self) -> None:
+        bench = _bench(self.config)
+        # Selected checks of the same target run together, so that they share compilations.
+        siblings = [
+            item.check
+            for item in self.session.items
+            if isinstance(item, Check) and (item.subject, item.backend, item.mode) == (self.subject, self.backend, self.mode)
+        ]
+        try:
+            results = [each for each in bench.results(self.subject, self.backend, self.mode, siblings) if each.check == self.check]
+        except IncompleteError as error:
+            raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
+        results, rules = bench.marked(results)
+        if rules["tested"] or rules["used"]:
+            self.user_properties.append((RULES_PROPERTY, rules))
+        self._conclude(bench, results)
+
+    def _conclude(self, bench: Bench, results: list[Result]) -> None:
+        if errors := [each for each in results if each.verdict == "error"]:
+            pytest.fail(f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}", pytrace=False)
+        if any(each.new for each in results):
+            paragraphs = [
+                "\n".join([f"{title(found.finding)}, sample {found.finding.sample}", *(f"  {name:12} {text}" for name, text in facts(found.finding))])
+                + f"\n\n{found.files.get('repro.py', b'').decode()}"
+                for found in bench.investigated(results)
+            ]
+            pytest.fail("\n".join(paragraphs), pytrace=False)
+        if reasons := dict.fromkeys(each.reason for each in results if each.known):
+            pytest.xfail(" | ".join(reasons))
+        if not any(each.verdict == "agree" for each in results):
+            causes = Counter(f"{each.verdict}: {each.message}" for each in results)
+            pytest.skip(causes.most_common(1)[0][0] if causes else "nothing to compare")
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
