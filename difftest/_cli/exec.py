@@ -26,21 +26,23 @@ def exec(
     no_install: Annotated[bool, typer.Option("--no-install", help="Download nothing.")] = False,
 ) -> None:
     """Run a command, such as your own tests, in a backend's environment."""
+    from difftest._run.options import resolve
     from difftest._workers import backends, overlay
 
+    options = resolve({"install": False if no_install else None})
     wanted = [overlay.requirement(package) for package in packages or []]
-    name = backends.canonical_name(backend, {})
-    pythons = {}
+    name = backends.canonical_name(backend, options.adapters)
+    pythons = dict(options.python)
     if python is not None:
         owner, equals, path = python.partition("=")
         named = bool(equals) and os.sep not in owner
-        if named and backends.canonical_name(owner, {}) != name:
+        if named and backends.canonical_name(owner, options.adapters) != name:
             raise UsageError(f"--python names the interpreter of {owner}, but the command runs on {name}")
         pythons[name] = path if named else python
-    chosen = backends.find(name, pythons)
+    chosen = backends.find(name, pythons, options.adapters)
     try:
-        interpreter = chosen.provide(install=not no_install)
-        variables = overlay.variables(chosen.adapter, interpreter, wanted, install=not no_install)
+        interpreter = chosen.provide(install=options.install)
+        variables = overlay.variables(chosen.adapter, interpreter, wanted, install=options.install)
     except IncompleteError as error:
         raise IncompleteError(f"{name}: {error}") from None
 

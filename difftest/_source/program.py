@@ -30,12 +30,14 @@ def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, m
     """Several tasks share one function, whose result then has an entry for each."""
     first = tasks[0]
     inputs = dict(zip(input_names(), (each for task in tasks for each in task.call.arrays)))
-    lines = [adapter.torch_module, first.function] if first.function and not first.spelling else []
+    # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
+    lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
     state: dict[str, str] = {}
     if is_layer(first.call.op):
         state = _layer_state(first, adapter, expressions[0], inputs)
         training = first.call.kwargs.get("training", True)
-        lines += [f"layer = {expressions[0]}", adapter.prepare_layer(state, training, first.call.dtype)]
+        dtype = next((inputs[name].dtype for name in state.values()), first.call.dtype)
+        lines += [f"layer = {expressions[0]}", adapter.prepare_layer(state, training, dtype)]
         arguments = literal(list(first.call.args), input_names(), adapter.dtype_source)
         expressions = [f"layer({arguments[1:-1]})"]
     params = [name for name in inputs if name not in state.values()]
@@ -49,7 +51,15 @@ def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, m
         wrt = [name for name in params if inputs[name].differentiable]
         weights = [attribute for attribute, name in state.items() if inputs[name].differentiable]
         gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output)
-        lines.append(adapter.backward(gradient) if first.check == "backward" else adapter.grad(gradient, mode))
+        lines.append(
+            adapter.backward(gradient) if first.check == "backward" else adapter.grad(gradient, mode)
+        )
+        if weights:
+            # A backend may keep a weight in a shape of its own.
+            given = ", ".join([*wrt, *(state[attribute] for attribute in weights)])
+            lines.append(
+                f"grads = [g if g is None else g.reshape(x.shape) for g, x in zip(grads, [{given}])]"
+            )
         inputs.update(cotangents)
     elif first.call.dynamic:
         rounds = [params]

@@ -1,0 +1,39 @@
+"""Where MindSpore's layers keep the state that PyTorch names, and how it is copied in."""
+
+from __future__ import annotations
+
+_NORM_NAMES = {
+    "weight": "gamma",
+    "bias": "beta",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
+}
+_WEIGHT_NAMES = {"nn.Embedding": "embedding_table", "nn.PReLU": "w"}
+_PART_NAMES = {"linear1": "dense1", "linear2": "dense2"}
+
+
+def attribute(constructor: str, name: str) -> str:
+    """The path, within a layer of `mindspore.nn`, of what PyTorch calls `name`."""
+    kind = constructor.partition("(")[0]
+    *parts, last = name.split(".")
+    if "Norm" in kind or (parts and parts[-1].startswith("norm")):
+        last = _NORM_NAMES.get(last, last)
+    elif last == "weight":
+        last = _WEIGHT_NAMES.get(kind, last)
+    inner = ["bn2d"] if kind == "nn.BatchNorm3d" else []
+    return ".".join([*inner, *(_PART_NAMES.get(part, part) for part in parts), last])
+
+
+def copy_state(state: dict[str, str], dtype: str) -> list[str]:
+    """Lines that copy each named tensor into its parameter."""
+    if not state:
+        return []
+    pairs = ", ".join(f"({slot}, {name})" for slot, name in state.items())
+    # `set_data` would cast to the parameter's own float32 without a word.
+    retype = "" if dtype == "float32" else "slot.set_dtype(value.dtype); "
+    # Copied, or a running mean would be updated inside the call's own input. Reshaped, because
+    # the 1-d convolutions keep their weights in four dimensions.
+    copy = "slot.set_data(ms.Tensor(to_numpy(value).reshape(slot.shape).copy(), value.dtype))"
+    # The convolutions have no bias unless it is asked for.
+    guard = ["assert layer.bias is not None, 'the layer has no bias'"] if "layer.bias" in state else []
+    return [*guard, f"for slot, value in [{pairs}]: {retype}{copy}"]
