@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,9 +128,12 @@ def _backend_lines(backend: str, results: list[Result]) -> list[str]:
 def _cause(results: list[Result]) -> str:
     result = min(results, key=_gravity)
     message = next((line.strip() for line in result.message.splitlines() if line.strip("- ")), "")
-    what = "both sides rejected the call" if result.rejected else message[:120] or result.verdict
+    message = textwrap.shorten(message, 90, placeholder=" ...")
+    what = "both sides rejected the call" if result.rejected else message or result.verdict
     if result.failing:
-        what = ": ".join(filter(None, [result.kind or result.verdict, message[:120]]))
+        # The kind `missing` is of a gradient, and would read as the standing of that name.
+        kind = "" if result.kind == "missing" and message else result.kind or result.verdict
+        what = ": ".join(filter(None, [kind, message]))
     where = [each for each in (result.check, result.mode) if each not in ("output", "eager")]
     return what + (f" [{', '.join(where)}]" if where else "") + (" (known)" if result.known else "")
 

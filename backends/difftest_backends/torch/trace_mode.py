@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import overrides
 
@@ -26,6 +27,9 @@ MAX_SIGNATURES = 16
 _ATTENTION = "nn.functional.scaled_dot_product_attention"
 # A whole layer in one function. What it calls says more about a port.
 _OPENED = ("nn.functional.multi_head_attention_forward",)
+# Their input is mostly `torch.empty`: leftover memory, which differs by run and may hold anything.
+_FILLS = ("Tensor.fill_", "Tensor.normal_", "Tensor.uniform_", "Tensor.zero_")
+_FILLER = 7  # not zero, so that a fill that does nothing still shows
 _NO_PROMISE = "it draws random numbers, and no case says what its result must satisfy"
 _GRADIENTS = "it is autograd itself; the grad check compares each op's gradient"
 _REASONS = {
@@ -146,7 +150,10 @@ class Recorder(overrides.TorchFunctionMode):  # type: ignore[misc]
         if given.get("generator") is not None and not may_be_random:
             raise Unrecordable(_NO_PROMISE)
         copies = {name: trace_calls.copied(value) for name, value in kwargs.items()}
-        call = Call("", op, trace_calls.copied(tuple(args)), copies, meta=meta)
+        args = trace_calls.copied(tuple(args))
+        if op in _FILLS:
+            args = (args[0].holding(np.full(args[0].shape, _FILLER)), *args[1:])
+        call = Call("", op, args, copies, meta=meta)
         return _Candidate(call, group, signature, None if may_be_random else _random_state())
 
     def _after(self, candidate: _Candidate, result: Any) -> None:
