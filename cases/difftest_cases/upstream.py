@@ -126,7 +126,7 @@ truncate_div = Case(
     compare="equal",
     vmap=True,
     dynamic=True,
-    raises=[Raises("ms", "TypeError", "...TruncateDiv...", spelling=_PRIMITIVE, when=_both_bool)],
+    raises=[Raises("ms", "TypeError", "...Kernel select failed:...", spelling=_PRIMITIVE, when=_both_bool)],
     ms=[_PRIMITIVE, "ops.div"],
     numpy="(input - np.fmod(input, other)) // other",
 )
