@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from difftest import Spelling
 from difftest_cases._opinfo import Extra, drawn, given, op
 
 _X = drawn(2, 3)
 _LIKE = Extra("noncontiguous", ("float64", "float16", "bfloat16", "int32", "uint8", "bool", "complex64"))
 
 filled = [
-    op("zeros", None, given((2, 3)), compare="exact"),
-    op("ones", None, given((2, 3)), compare="exact"),
+    *(
+        op(
+            name,
+            None,
+            given((2, 3)) + given(2, 3),
+            params="*size, dtype=None",
+            compare="exact",
+            ms=Spelling(f"ops.{name}(size, dtype=dtype)", lambda *size, **_: len(size) > 1),
+        )
+        for name in ("zeros", "ones")
+    ),
     op("full", None, given((2, 3), 1.5) + given((2,), 7) + given((2,), True), compare="exact"),
     op("eye", None, given(3) + given(2, 4), compare="exact"),
     op("scalar_tensor", None, given(1.5), compare="exact"),

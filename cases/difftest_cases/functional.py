@@ -74,16 +74,19 @@ def _convolution(rank: int) -> Case:
 
 
 def _average_pool(rank: int) -> Case:
-    """MindSpore has no value for "the kernel's size" as a stride, nor None for "no divisor"."""
+    """MindSpore pads each side by a number of its own, and writes "no divisor" as 0."""
     params = "input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True"
-    params += ", divisor_override=None" if rank > 1 else ""
-    rest = "padding=padding, ceil_mode=ceil_mode, count_include_pad=count_include_pad"
-    rest += ", divisor_override=divisor_override or 0" if rank > 1 else ""
+    rest = "stride=stride, ceil_mode=ceil_mode, count_include_pad=count_include_pad"
+    if rank > 1:
+        params, rest = f"{params}, divisor_override=None", f"{rest}, divisor_override=divisor_override or 0"
 
-    def leaves_stride(input: Any, kernel_size: Any, stride: Any = 1, *_: Any, **__: Any) -> bool:
-        return stride in (None, (), [])
+    def pads_by_axis(
+        input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, *_: Any, **__: Any
+    ) -> bool:
+        return isinstance(padding, (tuple, list)) and len(padding) == rank
 
-    start = f"ops.avg_pool{rank}d(input, kernel_size"
+    start = f"ops.avg_pool{rank}d(input, kernel_size, {rest}"
+    sides = ", ".join(f"padding[{axis}], padding[{axis}]" for axis in range(rank))
     return op(
         f"{_F}avg_pool{rank}d",
         FLOATING,
@@ -91,8 +94,8 @@ def _average_pool(rank: int) -> Case:
         params=params,
         defaults={"stride": None},
         ms=[
-            Spelling(f"{start}, stride=stride or kernel_size, {rest})", leaves_stride),
-            Spelling(f"{start}, stride=stride, {rest})", lambda *a, **k: not leaves_stride(*a, **k)),
+            Spelling(f"{start}, padding=({sides}))", pads_by_axis),
+            Spelling(f"{start}, padding=padding)", lambda *args, **kwargs: not pads_by_axis(*args, **kwargs)),
         ],
     )
 
@@ -118,6 +121,8 @@ convolutions = [
         FINITE,
         given(drawn(1, 8, 6), (3, 4), 2) + given(drawn(1, 4, 4), (4, 4), 2, stride=2),
         opinfo="",
+        params="input, output_size, kernel_size, dilation=1, padding=0, stride=1",
+        ms="ops.fold(input, Tensor(output_size, ms.int32), kernel_size, dilation, padding, stride)",
     ),
 ]
 
@@ -174,7 +179,20 @@ normalisation = [
     ),
     op(_F + "instance_norm", FLOATING, given(_IMAGES[2])),
     op(_F + "group_norm", FLOATING, given(drawn(2, 4, 3), 2, drawn(4), drawn(4))),
-    op(_F + "layer_norm", FLOATING, given(_X, (4,), drawn(4), drawn(4))),
+    op(
+        _F + "layer_norm",
+        FLOATING,
+        given(_X, (4,), drawn(4), drawn(4)),
+        params="input, normalized_shape, weight=None, bias=None, eps=1e-5",
+        # The function has no CPU kernel, so the primitive comes first.
+        ms=[
+            Spelling(
+                "ops.LayerNorm(-len(normalized_shape), -len(normalized_shape), eps)(input, weight, bias)[0]",
+                lambda input, normalized_shape, weight, bias, eps=0: weight is not None and bias is not None,
+            ),
+            "ops.layer_norm",
+        ],
+    ),
     # `ops.rms_norm` takes no shape and returns its statistics too; `ops.lrn` is another formula.
     op(_F + "rms_norm", FLOATING, given(_X, (4,), drawn(4)), ms=None),
     op(_F + "local_response_norm", FINITE, given(drawn(1, 4, 2, 2), 3, alpha=0.5)),
@@ -212,6 +230,8 @@ resampling = [
 
 gating = [
     op("log_softmax", FLOATING, given(_X, 1), opinfo=". .with_dtype"),
+    op(_F + "log_softmax", FLOATING, given(_X, 1)),
+    op(_F + "softmax", FLOATING, given(_X, 1)),
     op(_F + "softmin", FLOATING, given(_X, 1), opinfo=". .with_dtype"),
     op(_F + "glu", FLOATING, given(_X)),
     op(_F + "prelu", FLOATING, given(_X, drawn(4))),

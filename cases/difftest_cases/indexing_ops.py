@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from difftest import array
+from difftest import Spelling, array
 from difftest.families import Call
 from difftest_cases._opinfo import FINITE, MOVED, MULTIPLIED, drawn, given, moving, op
 
@@ -28,6 +30,11 @@ def _puts_once(call: Call) -> bool:
     return call.kwargs.get("accumulate", False) or all(np.unique(each).size == each.size for each in indices)
 
 
+def _only_looks_up(input: Any, weight: Any, *options: Any, **named: Any) -> bool:
+    passed = {**dict(zip(("padding_idx", "max_norm"), options, strict=False)), **named}
+    return len(weight.shape) == 2 and passed.get("padding_idx") is None and passed.get("max_norm") is None
+
+
 reading = [
     # `ops.gather` is PyTorch's `index_select`.
     moving(
@@ -41,12 +48,21 @@ reading = [
         "take_along_dim",
         given(_X, _PLACES, 1),
         params="input, indices, dim=None",
-        ms="ms.numpy.take_along_axis(input, indices, dim)",
+        ms=Spelling(
+            "ms.numpy.take_along_axis(input, indices, dim)", lambda input, indices, dim: dim is not None
+        ),
     ),
     moving("masked_select", given(_X, _MASK)),
     op("nonzero", MOVED, given(_SPARSE)),
     op("argwhere", MOVED, given(_SPARSE)),
-    moving("nn.functional.embedding", given(_REPEATED, drawn(4, 3)) + given(_REPEATED, drawn(4, 3), 1)),
+    moving(
+        "nn.functional.embedding",
+        given(_REPEATED, drawn(4, 3)) + given(_REPEATED, drawn(4, 3), 1),
+        params="input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, "
+        "sparse=False",
+        # The function has no CPU kernel, so the plain look-up comes first.
+        ms=[Spelling("ops.gather(weight, input, 0)", _only_looks_up), "ops.embedding"],
+    ),
     op(
         "nn.functional.one_hot",
         None,

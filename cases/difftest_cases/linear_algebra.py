@@ -19,6 +19,7 @@ _BATCHES = (drawn(2, 3, 4), drawn(2, 4, 2))
 _SQUARE = array([[2, -1, 0.5], [0.25, 3, 1], [-1, 0.75, 2.5]])
 _POSITIVE = array([[4, 1, 0.5], [1, 3, -1], [0.5, -1, 2]])
 _LOWER = array([[2, 0, 0], [0.5, 1.5, 0], [-1, 0.25, 1]])
+_FACTORED = (array(_SQUARE.values, constant=True), array([2, 3, 3], "int32"))
 _SIDES = drawn(3, 2)
 _GENERAL = Extra("noncontiguous", ("float64", "complex64"))
 
@@ -80,7 +81,9 @@ products = [
     ),
     op("linalg.vecdot", FLOATING, given(_X, _X), ms="ops.vecdot"),
     op("linalg.multi_dot", FINITE, given([_X, _Y, drawn(2, 3)]), ms="ms.numpy.multi_dot"),
-    op("linalg.vander", FINITE, given(_V), ms="ops.vander"),
+    # `ops.vander` is `vander`, whose powers fall.
+    op("vander", None, given(_V) + given(_V, 3), opinfo="", grad=False),
+    op("linalg.vander", STRUCTURED, given(_V)),
     op("linalg.matrix_power", _GENERAL, given(_SQUARE, 3), ms="ops.matrix_power"),
     op("matrix_power", _GENERAL, given(_SQUARE, 3)),
     op("matrix_exp", _GENERAL, given(_SQUARE)),
@@ -122,7 +125,7 @@ solvers = [
         _GENERAL,
         given(_SQUARE, _SIDES),
         params="A, B, *, left=True",
-        ms="ops.matrix_solve(A, B)",
+        ms=Spelling("ops.matrix_solve(A, B)", lambda A, B, **_: A.shape[:-1] == B.shape[:-1]),
     ),
     op(
         "linalg.solve_triangular",
@@ -134,10 +137,11 @@ solvers = [
     op("triangular_solve", STRUCTURED, given(_SIDES, _LOWER, False)),
     op("cholesky_solve", STRUCTURED, given(_SIDES, _LOWER)),
     op("cholesky_inverse", STRUCTURED, given(_LOWER)),
-    op("lu_solve", STRUCTURED),
+    op("lu_solve", STRUCTURED, given(_SIDES, *_FACTORED)),
     op(
         "linalg.lu_solve",
         STRUCTURED,
+        given(*_FACTORED, _SIDES),
         params="LU, pivots, B, *, left=True, adjoint=False",
         ms="ops.lu_solve(B, LU, pivots)",
     ),

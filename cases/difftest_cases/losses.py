@@ -88,6 +88,8 @@ margins = [
         FLOATING,
         given(_X, _MANY_SIGNS),
         f"input, target, margin=1.0, {_OLD}, {_MEAN}",
+        # It is defined for targets of 1 and -1 only.
+        keep=lambda call: call.edge == "invalid" or (abs(call.args[1].values) == 1).all(),
     ),
     _loss(
         "cosine_embedding_loss",
@@ -113,7 +115,8 @@ margins = [
 # PyTorch returns the gradient for the scores before their softmax, so gradients are not comparable.
 _SCORES = np.sin(np.arange(40.0)).reshape(5, 2, 4)
 _LOG_CHANCES = array(_SCORES - np.log(np.exp(_SCORES).sum(-1, keepdims=True)))
-_ALIGNED = (_LOG_CHANCES, array([[1, 2], [3, 3]], "int64"), (5, 4), (2, 2))
+_LENGTHS = (array([5, 4], "int64"), array([2, 2], "int64"))
+_ALIGNED = (_LOG_CHANCES, array([[1, 2], [3, 3]], "int64"), *_LENGTHS)
 ctc = op(
     "nn.functional.ctc_loss", STRUCTURED, given(*_ALIGNED) + given(*_ALIGNED, reduction="none"), grad=False
 )

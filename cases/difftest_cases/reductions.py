@@ -15,10 +15,12 @@ from difftest_cases._promises import picked
 # mypy: allow-untyped-defs
 
 _X = drawn(3, 5)
+_REPEATS = array([3, 1, 3, 2, 1])
 _ALONG = given(_X, 1) + given(_X, 0, True)
 _BY_KEYWORD = given(_X, dim=1) + given(_X, dim=0, keepdim=True)
 _STATISTIC = Extra("nan inf large ties noncontiguous one-element", ("float64", "float16"))
-# The sign of a zero is free among equal elements, and the order of complex numbers is not defined.
+# Beside an infinity, a mean that is updated element by element is NaN and one that is summed is not.
+_SPREAD = Extra("nan large ties noncontiguous one-element", ("float64", "float16"))
 _ORDERED = Extra("nan inf ties limits noncontiguous", ("float64", "float16", "int64", "int32", "uint8"))
 
 
@@ -50,27 +52,27 @@ def _spreads(name: str) -> list[Case]:
     def is_flag(input: Any, dim: Any = None, *_: Any, **__: Any) -> bool:
         return isinstance(dim, bool)
 
-    def is_corrected(*args: Any, correction: Any = None, **kwargs: Any) -> bool:
-        return correction is not None and len(args) < 3 and "unbiased" not in kwargs and not is_flag(*args)
+    def is_unbiased(*args: Any, **kwargs: Any) -> bool:
+        return len(args) > 2 or "unbiased" in kwargs
 
-    def is_plain(*args: Any, **kwargs: Any) -> bool:
-        return not is_flag(*args) and not is_corrected(*args, **kwargs)
+    def is_corrected(*args: Any, **kwargs: Any) -> bool:
+        return not is_flag(*args) and not is_unbiased(*args, **kwargs)
 
     def says_unbiased(call: Call) -> bool:
-        return "unbiased" in call.kwargs or is_flag(*call.args)
+        return not is_corrected(*call.args, **call.kwargs)
 
     shared: dict[str, Any] = {
         "params": "input, dim=None, unbiased=True, keepdim=False, *, correction=None",
         "ms": [
             Spelling(f"ops.{name}(input, ddof=dim)", is_flag),
             Spelling(f"ops.{name}(input, axis=dim, ddof=correction, keepdims=keepdim)", is_corrected),
-            Spelling(f"ops.{name}(input, axis=dim, ddof=unbiased, keepdims=keepdim)", is_plain),
+            Spelling(f"ops.{name}(input, axis=dim, ddof=unbiased, keepdims=keepdim)", is_unbiased),
         ],
     }
     return [
         op(
             name,
-            _STATISTIC,
+            _SPREAD,
             given(_X, dim=1, correction=1) + given(_X),
             # An explicit None is the default, which the calls that omit it show under its own kind.
             keep=lambda call: not says_unbiased(call) and call.kwargs.get("correction", 1) is not None,
@@ -132,7 +134,7 @@ order = [
     op(
         "unique",
         None,
-        given(array([3, 1, 3, 2, 1]), return_inverse=True),
+        given(_REPEATS) + given(_REPEATS, return_inverse=True),
         compare="equal",
         promise=_distinct,
         grad=False,

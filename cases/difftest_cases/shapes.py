@@ -27,7 +27,8 @@ reshaping = [
     moving("broadcast_to", given(_ROW, (3, 4))),
     moving("broadcast_tensors", given(_ROW, drawn(3, 1))),
     op("broadcast_shapes", None, given((3, 1), (4,))),
-    moving("as_strided", given(_X, (2, 2), (1, 2))),
+    # It reads the storage, so another layout is another input.
+    op("as_strided", None, given(_X, (2, 2), (1, 2)), compare="exact"),
     moving("clone", given(_X)),
     moving("resolve_conj", given(_X)),
     moving("resolve_neg", given(_X)),
