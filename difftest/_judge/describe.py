@@ -21,7 +21,7 @@ def describe(value: Any) -> str:
         return f"{name}(shape {list(value.shape)}{start})"
     if isinstance(value, (tuple, list)):
         items = _clipped(", ".join(map(describe, value[:20])) + (", ..." if len(value) > 20 else ""))
-        return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+        return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, dict):
         return "{" + _clipped(", ".join(f"{key!r}: {describe(item)}" for key, item in value.items())) + "}"
     return value.name if isinstance(value, DType) else _clipped(repr(value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,9 +55,18 @@ def comparable(case: Case, call: Call, value: Any) -> list[Values | None]:
     """The arrays whose values count: the outputs, or what the case promises of them."""
     if case.promise is None:
         return [None if (each := as_array(leaf)) is None else each.values for _, leaf in leaves(value)]
+    if call.vmap or call.dynamic:
+        parts = call.parts()
+        values = [_member(value, call.vmap.out_axes, index) for index in range(len(parts))] if call.vmap else value
+        return [each for part, own in zip(parts, values, strict=True) for each in comparable(case, part, own)]
     out, args, kwargs = map_arrays(promise_input, (value, call.args, call.kwargs))
     promised = case.promise(out, *args, **kwargs)
     return [np.asarray(each) for each in (promised if isinstance(promised, (tuple, list)) else [promised])]
+
+
+def _member(batch: Any, out_axes: int | tuple[int, ...], index: int) -> Any:
+    axes = itertools.repeat(out_axes) if isinstance(out_axes, int) else iter(out_axes)
+    return map_arrays(lambda each: each.holding(each.values.take(index, next(axes))), batch)
 
 
 def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None) -> list[Mismatch]:
@@ -180,6 +190,7 @@ def from_discrepancy(found: Discrepancy, actual: Values, reference: Values, wher
     count, worst = int(found.wrong.sum()), float(error[index])
     detail = {
         "where": where,
+        "path": list(path),
         "differing": count,
         "total": actual.size,
         "worst": worst if np.isfinite(worst) else "inf",

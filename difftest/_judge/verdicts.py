@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -64,8 +65,12 @@ def judge(case: Case, call: Call, check: str, target: Side, reference: Side, ref
     declared = case.declared_error(target.backend, ours.spelling, check, call)
     if declared and not ours.ok:
         return _judge_declared(declared, ours)
-    with np.errstate(all="ignore"):
-        judgement = _judge_against(case, call, check, target, reference, referee)
+    try:
+        with np.errstate(all="ignore"):
+            judgement = _judge_against(case, call, check, target, reference, referee)
+    except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError):
+        # Most likely the case's promise. It costs this result, not the run.
+        return Judgement("error", traceback.format_exc(limit=-3))
     if declared:
         return replace(judgement, note=f"it no longer raises the declared {declared.type}")
     return judgement

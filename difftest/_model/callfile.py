@@ -70,6 +70,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
         raise UsageError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at column {error.colno}"
+        if not error.doc.startswith("{") or error.doc == "{":
+            cause = f"it starts with {error.doc[:20]!r}; a call file has no comments, outer list or indenting"
         raise UsageError(f"{path}:{number}: each line must be one JSON object: {cause}") from None
     except RecursionError:
         raise UsageError(f"{path}:{number}: the line is nested too deeply") from None

@@ -62,6 +62,20 @@ class Call:
         args, kwargs = map_arrays(lambda _: next(supply), (self.args, self.kwargs))
         return replace(self, args=args, kwargs=kwargs)
 
+    def parts(self) -> list[Call]:
+        """The plain calls that it stands for: one for each member of a vmap's batch, or each dynamic round."""
+        plain = replace(self, vmap=None, dynamic=None) if self.vmap or self.dynamic else self
+        if self.dynamic:
+            return [plain, *(plain.with_arrays(arrays) for arrays in self.dynamic.then)]
+        if not self.vmap:
+            return [plain]
+        pairs = list(zip(self.arrays, self.vmap.in_axes))
+        size = next(each.shape[axis] for each, axis in pairs if axis is not None)
+        return [
+            plain.with_arrays(each if axis is None else each.holding(each.values.take(index, axis)) for each, axis in pairs)
+            for index in range(size)
+        ]
+
 
 def is_layer(op: str) -> bool:
     """A layer's call passes `init`, `options`, `state` and `training` as its keywords."""

@@ -117,8 +117,10 @@ def _decode_array(fields: dict[str, Any], folder: Path) -> Array:
     if fields.get("constant") not in (None, True, False):
         raise UsageError(f"constant is true or false, not {_brief(fields['constant'])}")
     dtype, shape = choose("dtype", str(fields["dtype"]), DTYPES), fields["shape"]
+    if isinstance(shape, list):  # some writers have only one kind of number
+        shape = [int(size) if type(size) is float and size.is_integer() else size for size in shape]
     if not is_indices(shape) or any(size is None or size < 0 for size in shape):
-        raise UsageError(f"a shape is a list of sizes, not {_brief(shape)}")
+        raise UsageError(f"a shape is a list of whole numbers from 0, not {_brief(shape)}")
     if len(shape) > MAX_RANK or math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
         raise UsageError(f"an array has at most {MAX_RANK} dimensions and {MAX_ELEMENTS} elements")
     if "file" in fields:

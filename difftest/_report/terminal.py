@@ -105,8 +105,8 @@ def show(ending: Ending) -> None:
         say(f"{len(new) - MAX_FINDINGS} more findings: see `difftest report {shown_path(ending.run.folder)}`\n")
     for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
         say(text, style)
-    for line in porting.summary(ending.run):
-        say(line)
+    if lines := porting.summary(ending.run):
+        say("\n" + "\n".join(lines))
     out.print(_closing_line(ending, len(new)))
 
 

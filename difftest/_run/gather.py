@@ -188,7 +188,9 @@ class Workers:
 
     def _as_in_eager(self, job: Job, check: str, outcome: Outcome) -> bool:
         case = job.item.case if check == "output" else None
-        return alike(case, job.item.call, outcome.value, self._outcomes["eager", check, job.key].value)
+        eager = self._outcomes["eager", check, job.key].value
+        # A promise is the case's own code, and only the judge is ready for it to fail.
+        return outcome.value == eager if case and case.promise else alike(case, job.item.call, outcome.value, eager)
 
     def _alone(self, mode: str, job: Job, task: Task) -> Outcome:
         lease, adapter = self.lease(mode), self.backend.adapter

@@ -114,24 +114,10 @@ def _run_plainly(workers: Workers, job: Job, calls: Sequence[Call]) -> list[Outc
     """Each call's output in eager mode: a vmap call looped and stacked, and a dynamic one round by round."""
     if job.spelling is None:
         return [Outcome("unsupported", message="there is no counterpart of this op")] * len(calls)
-    parts = [_parts(call) for call in calls]
+    parts = [call.parts() for call in calls]
     task: Task = job.task("output")
     found = iter(workers.lease("eager").each([replace(task, call=part) for each in parts for part in each]))
     return [_assembled(call, [next(found) for _ in each]) for call, each in zip(calls, parts, strict=True)]
-
-
-def _parts(call: Call) -> list[Call]:
-    plain = replace(call, vmap=None, dynamic=None) if call.vmap or call.dynamic else call
-    if call.dynamic:
-        return [plain, *(plain.with_arrays(arrays) for arrays in call.dynamic.then)]
-    if not call.vmap:
-        return [plain]
-    pairs = list(zip(call.arrays, call.vmap.in_axes, strict=True))
-    size = next(each.shape[axis] for each, axis in pairs if axis is not None)
-    return [
-        plain.with_arrays(each if axis is None else each.holding(np.take(each.values, index, axis)) for each, axis in pairs)
-        for index in range(size)
-    ]
 
 
 def _assembled(call: Call, outcomes: list[Outcome]) -> Outcome:

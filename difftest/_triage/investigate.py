@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from difftest._judge.gradients import cotangents
-from difftest._judge.numbers import ulps
+from difftest._judge.numbers import Discrepancy, ulps
+from difftest._judge.outputs import Mismatch
 from difftest._judge.verdicts import Judgement
 from difftest._model.arrays import FLOATS, Array
 from difftest._model.callfile import encode_call
 from difftest._model.calls import Call
 from difftest._model.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
 from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
+from difftest._model.trees import leaves
 from difftest._run.assess import Assessor, applies
 from difftest._run.gather import Job, Source, jobs_of
 from difftest._run.plan import Unit
@@ -77,10 +79,29 @@ class _Investigation:
             finding = replace(finding, detail=detail, message=shown.judgement.message)
             if not self.recorded and finding.verdict != "timeout":
                 finding = replace(finding, blame=self._blame(shown), plot=self._plot(shown))
-        files = self._reproducer(shown, history, finding) if self._same(shown) else {}
+        else:
+            shown = replace(shown, judgement=self._recalled(shown))
+        files = self._reproducer(shown, history, finding) if shown.judgement else {}
         lines = [json.dumps(encode_call(self._filed(job))) + "\n" for job in (*history, shown.job)]
         files["call.jsonl"] = "".join(lines).encode()
         return Dossier(replace(finding, label=label), files, [self._filed(job) for job in (*history, self.job)])
+
+    def _recalled(self, shown: _Trial) -> Judgement | None:
+        """For a finding that did not come again: the judgement that its script is to watch for."""
+        finding = self.finding
+        if finding.kind is None or finding.kind in ("raises", "accepts"):
+            return Judgement(finding.verdict, finding.message, [Mismatch(finding.kind, "")] if finding.kind else [])
+        [expected] = shown.assessor.reference.outcomes(self.check, [self.job.item])
+        path = tuple(finding.detail.get("path", ()))
+        wanted = dict(leaves(expected.value)).get(path)
+        if not isinstance(wanted, Array) or not finding.detail.get("where", "").startswith(("output", "the gradient")):
+            return None
+        wrong = np.zeros(wanted.shape, bool)
+        wrong[tuple(finding.detail["index"])] = True
+        worst = float(finding.detail["worst"])
+        found = Discrepancy(finding.kind, wrong, wanted.values, worst / 2 if np.isfinite(worst) else 0.0, "")
+        subject = "grads" if self.check in GRADIENT_CHECKS else "result"
+        return Judgement("differ", finding.message, [Mismatch(finding.kind, "", subject, path, None, found)])
 
     def _filed(self, job: Job) -> Call:
         first = jobs_of(replace(job.item, from_file=False), self.backend.kind)[0]

@@ -170,15 +170,22 @@ def _promise(case: Case, task: Task, data: _Data) -> list[str]:
             node.annotation = None
     definition.returns, definition.name = None, "promise"
     definition.body = definition.body[1:] if ast.get_docstring(definition) else definition.body
-    call = task.call
-    arrays = iter([f"wide({data.source(each.values)})" for each in call.arrays])
-    arguments = [literal(each, arrays, repr) for each in call.args]
-    arguments += [f"{name}={literal(each, arrays, repr)}" for name, each in call.kwargs.items()]
+    invocations = []
+    for index, call in enumerate(task.call.parts()):
+        arrays = iter([f"wide({data.source(each.values)})" for each in call.arrays])
+        arguments = [literal(each, arrays, repr) for each in call.args]
+        arguments += [f"{name}={literal(each, arrays, repr)}" for name, each in call.kwargs.items()]
+        out = f"read(result[{index}])" if task.call.dynamic else "read(result)"
+        if task.call.vmap:
+            axes = task.call.vmap.out_axes
+            axis = axes if isinstance(axes, int) else f"{axes}[i]"
+            out = f"(lambda y: [each.take({index}, {axis}) for i, each in enumerate(y)] if isinstance(y, list) else y.take({index}, {axes}))({out})"
+        invocations.append(f"promise({out}, {', '.join(arguments)})")
     return [
         ast.unparse(definition),
-        "wide = lambda a: a.astype({'f': float, 'c': complex}.get(a.dtype.kind, a.dtype)); "
-        "out = [wide(to_numpy(t)) for t in result] if isinstance(result, (tuple, list)) else wide(to_numpy(result))",
-        f"promised = promise(out, {', '.join(arguments)}); promised = promised if isinstance(promised, (tuple, list)) else [promised]",
+        "wide = lambda a: a.astype({'f': float, 'c': complex}.get(a.dtype.kind, a.dtype))",
+        "read = lambda y: [read(each) for each in y] if isinstance(y, (tuple, list)) else wide(to_numpy(y)) if hasattr(y, 'dtype') else y",
+        f"promised = [each for p in [{', '.join(invocations)}] for each in (p if isinstance(p, (tuple, list)) else [p])]",
     ]
 
 

@@ -122,6 +122,12 @@ class Executor:
         except Unsupported:
             raise
         except Exception as error:
+            if traceback.extract_tb(error.__traceback__)[-1].filename == module.__file__:
+                # The spelling's own line failed, before any framework code ran.
+                if isinstance(error, NameError):
+                    raise
+                if isinstance(error, AttributeError) and str(error).startswith("module "):
+                    raise Unsupported(str(error)) from None
             return [Outcome("raised", message=_message(error), error_type=type(error).__name__)] * len(tasks)
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
         outcomes = []

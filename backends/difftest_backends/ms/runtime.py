@@ -32,6 +32,7 @@ class OnMindSpore(Adapter):
         "only supports? (on )?Ascend",
         "not supported on (CPU|GPU|Ascend)",
         "should not come here for",
+        r"Create kernelmod for op \w+ failed",
         "^NotImplementedError: ",
         # No such dtype
         "Unsupported (input )?data type",
@@ -83,15 +84,19 @@ class OnMindSpore(Adapter):
         picks += [f"g[1][{index}]" for index in range(len(gradient.weights))]
         by_list, weights = (", get_by_list=True", ", weights") if gradient.weights else ("", "")
         returned = f"({', '.join(picks)},)"
+        # A tuple argument would be a constant in graph mode, so the tuple is built inside. But PI-JIT on
+        # the 2.5 nightly takes one that is built inside for zeros, whatever the op.
+        packed = f"({cotangents},)"
+        params, sens, passed = ("w", "w", packed) if mode == "pijit" else (cotangents, packed, cotangents)
         lines = [
             # Built outside the function, or PI-JIT breaks the graph.
             f"gradient = ms.ops.GradOperation(get_all=True, sens_param=True{by_list})",
             *([f"weights = ms.ParameterTuple([{', '.join(gradient.weights)}])"] if gradient.weights else []),
-            f"def differentiate({inputs}, {cotangents}):",
-            f"    g = gradient(f{weights})({inputs}, ({cotangents},))",
+            f"def differentiate({inputs}, {params}):",
+            f"    g = gradient(f{weights})({inputs}, {sens})",
             f"    return {f'f({inputs}), ' if gradient.with_output else ''}{returned}",
             self.compile("differentiate", mode),
-            f"{'result, ' if gradient.with_output else ''}grads = run({inputs}, {cotangents})",
+            f"{'result, ' if gradient.with_output else ''}grads = run({inputs}, {passed})",
         ]
         return "\n".join(lines)
 
