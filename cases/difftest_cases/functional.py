@@ -74,29 +74,36 @@ def _convolution(rank: int) -> Case:
 
 
 def _average_pool(rank: int) -> Case:
-    """MindSpore pads each side by a number of its own, and writes "no divisor" as 0."""
+    """MindSpore has no None for a stride or a divisor, and pads each side by a number of its own."""
     params = "input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True"
-    rest = "stride=stride, ceil_mode=ceil_mode, count_include_pad=count_include_pad"
+    rest = "ceil_mode=ceil_mode, count_include_pad=count_include_pad"
     if rank > 1:
         params, rest = f"{params}, divisor_override=None", f"{rest}, divisor_override=divisor_override or 0"
-
-    def pads_by_axis(
-        input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, *_: Any, **__: Any
-    ) -> bool:
-        return isinstance(padding, (tuple, list)) and len(padding) == rank
-
-    start = f"ops.avg_pool{rank}d(input, kernel_size, {rest}"
     sides = ", ".join(f"padding[{axis}], padding[{axis}]" for axis in range(rank))
+
+    def spelling(by_kernel: bool, by_axis: bool) -> Spelling:
+        # An omitted stride stays omitted, so that MindSpore's default of 1 shows.
+        def applies(
+            input: Any, kernel_size: Any, stride: Any = 1, padding: Any = 0, *_: Any, **__: Any
+        ) -> bool:
+            return (
+                stride in (None, (), []),
+                isinstance(padding, (tuple, list)) and len(padding) == rank,
+            ) == (by_kernel, by_axis)
+
+        stride = "stride or kernel_size" if by_kernel else "stride"
+        padding = f"({sides})" if by_axis else "padding"
+        return Spelling(
+            f"ops.avg_pool{rank}d(input, kernel_size, stride={stride}, padding={padding}, {rest})", applies
+        )
+
     return op(
         f"{_F}avg_pool{rank}d",
         FLOATING,
         given(_IMAGES[rank], 2, 2) + given(_IMAGES[rank], 2),
         params=params,
         defaults={"stride": None},
-        ms=[
-            Spelling(f"{start}, padding=({sides}))", pads_by_axis),
-            Spelling(f"{start}, padding=padding)", lambda *args, **kwargs: not pads_by_axis(*args, **kwargs)),
-        ],
+        ms=[spelling(by_kernel, by_axis) for by_kernel in (False, True) for by_axis in (False, True)],
     )
 
 
@@ -166,6 +173,7 @@ pooling = [
     ),
 ]
 
+_FIRST_AXIS = "input.ndim - len(normalized_shape)"
 _RUNNING = (array([0.5, -0.25], constant=True), array([1.5, 0.75], constant=True))
 normalisation = [
     op(
@@ -187,7 +195,7 @@ normalisation = [
         # The function has no CPU kernel, so the primitive comes first.
         ms=[
             Spelling(
-                "ops.LayerNorm(-len(normalized_shape), -len(normalized_shape), eps)(input, weight, bias)[0]",
+                f"ops.LayerNorm({_FIRST_AXIS}, {_FIRST_AXIS}, eps)(input, weight, bias)[0]",
                 lambda input, normalized_shape, weight, bias, eps=0: weight is not None and bias is not None,
             ),
             "ops.layer_norm",
