@@ -55,11 +55,7 @@ def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, m
             adapter.backward(gradient) if first.check == "backward" else adapter.grad(gradient, mode)
         )
         if weights:
-            # A backend may keep a weight in a shape of its own.
-            given = ", ".join([*wrt, *(state[attribute] for attribute in weights)])
-            lines.append(
-                f"grads = [g if g is None else g.reshape(x.shape) for g, x in zip(grads, [{given}])]"
-            )
+            lines.append(_in_given_shapes([*wrt, *(state[attribute] for attribute in weights)], dtype))
         inputs.update(cotangents)
     elif first.call.dynamic:
         rounds = [params]
@@ -85,6 +81,14 @@ def _layer_state(task: Task, adapter: Adapter, constructor: str, inputs: dict[st
     state = task.call.kwargs.get("state", {})
     names = list(inputs)[len(arrays_in(task.call.args)) :]
     return {adapter.layer_attribute(constructor, key): name for key, name in zip(state, names)}
+
+
+def _in_given_shapes(names: list[str], dtype: str) -> str:
+    """A backend may keep a weight, and so its gradient, in a shape of its own."""
+    # Through NumPy: on MindSpore 2.5 a view of a graph's output can read as zeros or as another dtype.
+    kept = "'bfloat16'" if dtype == "bfloat16" else "to_numpy(g).dtype.name"
+    gradient = f"g if g is None or g.shape == x.shape else tensor(to_numpy(g).reshape(x.shape), {kept})"
+    return f"grads = [{gradient} for g, x in zip(grads, [{', '.join(names)}])]"
 
 
 def _define(tasks: Sequence[Task], expressions: Sequence[str], params: list[str]) -> str:
