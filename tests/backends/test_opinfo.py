@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import difftest
 from difftest._model.callfile import decode_call
 from difftest.families import Context
 from difftest_cases import fallback, sampling
@@ -146,3 +147,28 @@ def test_promises_of_random_ops_can_be_broken(name, args, good, bad):
     [promise] = [case.promise for case in sampling.distributions + sampling.dropouts if case.name == name]
     assert all(part.all() for part in promise(np.array(good), *args))
     assert not all(part.all() for part in promise(np.array(bad), *args))
+
+
+def test_mindspore_is_spelled_by_meaning_and_its_defaults_show(tmp_path):
+    # By name, each of these would reach another op or put its arguments in other places.
+    respelled = ["transpose", "gather", "diag", "zeros", "nn.functional.conv2d", "nn.functional.embedding"]
+    with_defaults = ["flatten", "std", "nn.functional.avg_pool2d", "nn.functional.smooth_l1_loss"]
+    run = difftest.run(
+        *respelled,
+        *with_defaults,
+        backends=["ms", "torch"],
+        modes=["eager"],
+        checks=["output"],
+        dtypes=["float32"],
+        known=False,
+        triage=False,
+        jobs=1,
+        out=tmp_path / "run",
+    )
+    assert not [result for result in run.results if result.verdict == "error"]
+    assert any(result.sample.startswith("opinfo-") for result in run.results)
+    seen = {name: set() for name in respelled + with_defaults}
+    for result in run.results:
+        if result.sample.startswith("given") and not result.edge and result.verdict != "unsupported":
+            seen[result.op].add(result.kind or result.verdict)
+    assert seen == {name: {"agree", "default"} if name in with_defaults else {"agree"} for name in seen}
