@@ -159,7 +159,7 @@ def test_mindspore_is_spelled_by_meaning_and_its_defaults_show(tmp_path):
         backends=["ms", "torch"],
         modes=["eager"],
         checks=["output"],
-        dtypes=["float32"],
+        dtypes=["float32", "int64"],
         known=False,
         triage=False,
         jobs=1,
