@@ -35,8 +35,16 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     named = [each for each in selection if not isinstance(each, Case)]
     with tempfile.TemporaryDirectory() as scratch:
         out = options.get("out")
-        ending = execute(resolve({**options, "selection": named, "out": out or scratch}), Progress(), cases=cases)
+        ending = execute(
+            resolve({**options, "selection": named, "out": out or scratch}), Progress(), cases=cases
+        )
         if ending.exit_code == INTERRUPTED:
             raise KeyboardInterrupt
         problems = ending.run.info["problems"]
-        return Run(list(ending.run.results()), ending.findings, ending.exit_code, problems, ending.run.folder if out else None)
+        return Run(
+            list(ending.run.results()),
+            ending.findings,
+            ending.exit_code,
+            problems,
+            ending.run.folder if out else None,
+        )

@@ -11,7 +11,9 @@ env = typer.Typer(help="List, build and remove the environments that difftest ma
 
 
 def list_cases(
-    selection: Annotated[list[str] | None, typer.Argument(metavar="[OP | GLOB | FILE.py]...", show_default=False)] = None,
+    selection: Annotated[
+        list[str] | None, typer.Argument(metavar="[OP | GLOB | FILE.py]...", show_default=False)
+    ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Only the quick tier.")] = False,
 ) -> None:
     """Show the catalogue."""
@@ -22,7 +24,11 @@ def list_cases(
     rows = {}
     for case in sorted(cases, key=lambda case: case.name, reverse=True):
         if case.quick or not quick:
-            rows[case.label] = (case.family or Path(case.origin.rpartition(":")[0]).stem, case.compare, "quick" if case.quick else "")
+            rows[case.label] = (
+                case.family or Path(case.origin.rpartition(":")[0]).stem,
+                case.compare,
+                "quick" if case.quick else "",
+            )
     width = max(map(len, ["op", *rows]))
     for label, (family, compare, tier) in [("op", ("family", "compared as", "tier")), *sorted(rows.items())]:
         print(f"{label:{width}}  {family:16}{compare:13}{tier}".rstrip())
@@ -36,7 +42,9 @@ def doctor(backends: flags.Backends = None, python: flags.Pythons = None) -> Non
     from difftest._run.session import Session
     from difftest._workers.backends import entry_points
 
-    everything = list(dict.fromkeys([*entry_points(), *options.configured().adapters, *options.configured().backends]))
+    everything = list(
+        dict.fromkeys([*entry_points(), *options.configured().adapters, *options.configured().backends])
+    )
     session = Session(options.resolve({"backends": everything, **given, "install": False, "modes": "eager"}))
     wanted = dict(session.backends)
     try:
@@ -46,16 +54,29 @@ def doctor(backends: flags.Backends = None, python: flags.Pythons = None) -> Non
     for name, backend in wanted.items():
         print(f"{name}\n  interpreter  {backend.python or 'none'}")
         if name not in session.backends:
-            cause = next(each for each in session.problems if f" {name} did not start" in each).partition(": ")[2]
+            cause = next(each for each in session.problems if f" {name} did not start" in each).partition(
+                ": "
+            )[2]
             print(f"  problem      {cause}")
-            print(f"  to mend it   run `difftest env build {name}`, or name an interpreter with --python {name}=PATH")
+            print(
+                f"  to mend it   run `difftest env build {name}`, or name an interpreter with --python {name}=PATH"
+            )
             continue
         absent = [device for device in DEVICES if device not in backend.devices]
-        print(f"  versions     {', '.join(f'{package} {version}' for package, version in backend.versions.items())}")
-        print(f"  devices      {', '.join(backend.devices)}" + (f" (not found: {', '.join(absent)})" if absent else ""))
-        print(f"  modes        {', '.join(mode for mode in backend.adapter.modes if mode not in backend.missing_modes)}")
+        print(
+            f"  versions     {', '.join(f'{package} {version}' for package, version in backend.versions.items())}"
+        )
+        print(
+            f"  devices      {', '.join(backend.devices)}"
+            + (f" (not found: {', '.join(absent)})" if absent else "")
+        )
+        print(
+            f"  modes        {', '.join(mode for mode in backend.adapter.modes if mode not in backend.missing_modes)}"
+        )
         for mode, cause in backend.missing_modes.items():
-            print(f"  no {mode:9} {cause}; install that Python, then remove and build the environment with `difftest env`")
+            print(
+                f"  no {mode:9} {cause}; install that Python, then remove and build the environment with `difftest env`"
+            )
     if backends and session.problems:
         raise typer.Exit(3)
 
@@ -76,11 +97,17 @@ def list_environments() -> None:
         print(f"{name}\n  folder    {environments.folder_of(name)}\n  python    {marker['python']}")
         print(f"  packages  {', '.join(marker['requirements'])}")
     if not built:
-        print(f"No environment is built in {environments.cache_folder()}. `difftest env build mindtorch` builds one.")
+        print(
+            f"No environment is built in {environments.cache_folder()}. `difftest env build mindtorch` builds one."
+        )
 
 
 @env.command()
-def build(backends: Annotated[list[str], typer.Argument(metavar="BACKEND...", help="Such as mindtorch or ms@2.7.0.")]) -> None:
+def build(
+    backends: Annotated[
+        list[str], typer.Argument(metavar="BACKEND...", help="Such as mindtorch or ms@2.7.0.")
+    ],
+) -> None:
     """Build the environments of these backends."""
     from difftest._model.errors import UsageError
     from difftest._workers import environments
@@ -94,7 +121,9 @@ def build(backends: Annotated[list[str], typer.Argument(metavar="BACKEND...", he
 
 
 @env.command()
-def remove(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="An environment, or its backend.")]) -> None:
+def remove(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="An environment, or its backend.")],
+) -> None:
     """Remove environments."""
     from difftest._model.errors import choose
     from difftest._workers import environments
@@ -105,6 +134,8 @@ def remove(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="A
             backend = find(name)
             environment = backend.adapter.environment(backend.version)
             name = environment.name if environment else name
-        name = choose("environment", name, [path.name for path in environments.folder_of("").glob("*") if path.is_dir()])
+        name = choose(
+            "environment", name, [path.name for path in environments.folder_of("").glob("*") if path.is_dir()]
+        )
         environments.remove(name)
         print(f"Removed {name}")

@@ -34,13 +34,38 @@ def run(
     framework_threads: flags.FrameworkThreads = False,
     no_batch: flags.NoBatch = False,
     verbose: flags.Verbose = None,
-    no_triage: Annotated[bool, typer.Option("--no-triage", help="Do not confirm, shrink or write reproducers.", rich_help_panel="How to run")] = False,
-    shrink_seconds: Annotated[float | None, typer.Option(help="For each finding. Default: 2.", metavar="SECONDS", rich_help_panel="How to run")] = None,
-    scheduler: Annotated[str | None, typer.Option(help="Run on this Dask cluster.", metavar="ADDRESS", rich_help_panel="How to run")] = None,
-    baseline: Annotated[Path | None, typer.Option(help="Fail only on what this run did not have.", metavar="DIR", rich_help_panel=_AGAIN)] = None,
-    against: Annotated[Path | None, typer.Option(help="Replay and judge this recording.", metavar="DIR", rich_help_panel=_AGAIN)] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or the latest.", rich_help_panel=_AGAIN)] = False,
-    failed: Annotated[bool, typer.Option("--failed", help="Rerun the findings of the run in --out, or the latest.", rich_help_panel=_AGAIN)] = False,
+    no_triage: Annotated[
+        bool,
+        typer.Option(
+            "--no-triage", help="Do not confirm, shrink or write reproducers.", rich_help_panel="How to run"
+        ),
+    ] = False,
+    shrink_seconds: Annotated[
+        float | None,
+        typer.Option(help="For each finding. Default: 2.", metavar="SECONDS", rich_help_panel="How to run"),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(help="Run on this Dask cluster.", metavar="ADDRESS", rich_help_panel="How to run"),
+    ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(help="Fail only on what this run did not have.", metavar="DIR", rich_help_panel=_AGAIN),
+    ] = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(help="Replay and judge this recording.", metavar="DIR", rich_help_panel=_AGAIN),
+    ] = None,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Continue the run in --out, or the latest.", rich_help_panel=_AGAIN),
+    ] = False,
+    failed: Annotated[
+        bool,
+        typer.Option(
+            "--failed", help="Rerun the findings of the run in --out, or the latest.", rich_help_panel=_AGAIN
+        ),
+    ] = False,
 ) -> None:
     """Compare ops across backends.
 
@@ -53,6 +78,7 @@ def run(
 
     if resume and failed:
         raise UsageError("--resume and --failed exclude each other")
+    ending: pipeline.Ending | None
     with terminal.progress() as progress:
         if resume:
             ending = again.resume(given, progress)
@@ -105,9 +131,13 @@ def fuzz(
 
 def record(
     selection: flags.Selection = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The recording's folder.")] = Path("difftest-recording"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The recording's folder.")] = Path(
+        "difftest-recording"
+    ),
     all: flags.All = None,
-    backends: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Default: those that are installed.")] = None,
+    backends: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help="Default: those that are installed.")
+    ] = None,
     devices: flags.Devices = None,
     modes: flags.Modes = None,
     checks: flags.Checks = None,
@@ -133,10 +163,15 @@ def record(
 
     with terminal.progress() as progress:
         manifest = recorder.record(recorder.options_at_hand(given), progress)
-    for line in (*(f"Note: {note}" for note in manifest["notes"]), *(f"Incomplete: {each}" for each in manifest["problems"])):
+    for line in (
+        *(f"Note: {note}" for note in manifest["notes"]),
+        *(f"Incomplete: {each}" for each in manifest["problems"]),
+    ):
         print(line)
     print(f"Recorded {', '.join(manifest['backends'])}; nothing has been compared yet.")
-    print(f"Copy {shown_path(out)} to a machine with the reference, and run: difftest run --against {out.name}")
+    print(
+        f"Copy {shown_path(out)} to a machine with the reference, and run: difftest run --against {out.name}"
+    )
     raise typer.Exit(3 if manifest["problems"] else 0)
 
 

@@ -23,7 +23,9 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> tuple[tuple[Pa
         output = output[0]  # the rest are running statistics
     if case.through:
         try:
-            shapes = eval(case.through, {"y": map_arrays(lambda each: np.ones(each.shape, each.values.dtype), output)})
+            shapes = eval(
+                case.through, {"y": map_arrays(lambda each: np.ones(each.shape, each.values.dtype), output)}
+            )
         except (ValueError, IndexError, TypeError):
             return ()
         precision = coarsest(*(each.dtype for each in arrays_in(output)))
@@ -50,7 +52,13 @@ def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Arr
 
 
 def compare_gradients(
-    case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None, check: str, defined: Values | None
+    case: Case,
+    call: Call,
+    actual: Any,
+    expected: Any,
+    referee: Referee | None,
+    check: str,
+    defined: Values | None,
 ) -> list[Mismatch]:
     """`defined` masks the elements of an elementwise op at which there is a gradient to speak of."""
     if actual == expected:
@@ -63,36 +71,57 @@ def compare_gradients(
             found.append(Mismatch("missing", f"{where} is None", "grads", path, theirs))
             continue
         # An input that the output does not depend on gets None from one framework and zeros from another.
-        ours, theirs = (each if isinstance(each, Array) else given.holding(np.zeros(given.shape)) for each in (ours, theirs))
+        ours, theirs = (
+            each if isinstance(each, Array) else given.holding(np.zeros(given.shape))
+            for each in (ours, theirs)
+        )
         found += compare_types(ours, theirs, where, "grads", path)
         if ours.shape != theirs.shape:
             continue
         values = ours.values
         if defined is not None:
             values = np.where(_all_over_broadcast(defined, given.shape), values, theirs.values)
-        for each in _discrepancies(case, given, values, theirs, coarsest(ours.dtype, theirs.dtype), referee, place):
+        for each in _discrepancies(
+            case, given, values, theirs, coarsest(ours.dtype, theirs.dtype), referee, place
+        ):
             found.append(from_discrepancy(each, values, theirs.values, where, "grads", path))
     return found
 
 
 def _discrepancies(
-    case: Case, given: Array, values: Values, theirs: Array, dtype: str | None, referee: Referee | None, place: int
+    case: Case,
+    given: Array,
+    values: Values,
+    theirs: Array,
+    dtype: str | None,
+    referee: Referee | None,
+    place: int,
 ) -> list[Discrepancy]:
     precision = dtype or "float64"
-    found = compare_floats(values, theirs.values, precision, lambda: referee and referee.opinion(place, precision))
+    found = compare_floats(
+        values, theirs.values, precision, lambda: referee.opinion(place, precision) if referee else None
+    )
     if found and case.ties and given.shape == theirs.shape:
-        by_input = (each.reshape(-1)[np.lexsort((each.reshape(-1), given.values.reshape(-1)))] for each in (values, theirs.values))
+        by_input = (
+            each.reshape(-1)[np.lexsort((each.reshape(-1), given.values.reshape(-1)))]
+            for each in (values, theirs.values)
+        )
         if not compare_floats(next(by_input), next(by_input), precision, lambda: None):
             return []
     return [
         replace(each, kind="subgradient", expected=widen(theirs.values), side="", ulps=None)
-        if each.kind in ("value", "precision") and referee and _at_kink(each, values, theirs.values, precision, referee, place)
+        if each.kind in ("value", "precision")
+        and each.side != "reference"
+        and referee
+        and _at_kink(each, values, theirs.values, precision, referee, place)
         else each
         for each in found
     ]
 
 
-def _at_kink(found: Discrepancy, ours: Values, theirs: Values, dtype: str, referee: Referee, place: int) -> bool:
+def _at_kink(
+    found: Discrepancy, ours: Values, theirs: Values, dtype: str, referee: Referee, place: int
+) -> bool:
     """Whether each differing element is where the gradient jumps, and between the values on either side."""
     if ours.dtype.kind == "c" or (sides := referee.one_sided(place)) is None or sides[0].shape != ours.shape:
         return False
@@ -119,5 +148,7 @@ def where_defined(call: Call, output: Any) -> Values | None:
 
 
 def _all_over_broadcast(mask: Values, shape: tuple[int, ...]) -> Values:
-    mask = mask.all(axis=tuple(range(max(mask.ndim - len(shape), 0))))
-    return np.asarray(mask.all(axis=tuple(axis for axis in range(mask.ndim) if shape[axis - mask.ndim] == 1), keepdims=True))
+    mask = np.asarray(mask.all(axis=tuple(range(max(mask.ndim - len(shape), 0)))))
+    return np.asarray(
+        mask.all(axis=tuple(axis for axis in range(mask.ndim) if shape[axis - mask.ndim] == 1), keepdims=True)
+    )

@@ -17,7 +17,14 @@ from difftest._model.errors import UsageError, choose, read_text, unknown
 from difftest._model.outcomes import CHECKS, DEVICES, MODES
 from difftest._model.results import FAILING, KINDS, Result
 
-_CHOICES = {"device": DEVICES, "mode": MODES, "dtype": DTYPES, "check": CHECKS, "kind": KINDS, "verdict": FAILING}
+_CHOICES = {
+    "device": DEVICES,
+    "mode": MODES,
+    "dtype": DTYPES,
+    "check": CHECKS,
+    "kind": KINDS,
+    "verdict": FAILING,
+}
 # Where the rule applies, as against what the difference looks like.
 _PLACE = ("op", "backend", "spelling", "device", "mode", "processor", "dtype", "check", "sample", "edge")
 _FIELDS = ("reason", "versions", "kind", "verdict", "message", *_PLACE)
@@ -38,7 +45,10 @@ class Rule:
         return (
             (self.allows("backend", backend) or self.allows("backend", described["kind"]))
             and self.allows("processor", described["processor"])
-            and all(name in versions and wanted.contains(versions[name], prereleases=True) for name, wanted in self.versions.items())
+            and all(
+                name in versions and wanted.contains(versions[name], prereleases=True)
+                for name, wanted in self.versions.items()
+            )
         )
 
     def reaches(self, result: Result) -> bool:
@@ -60,7 +70,11 @@ class Known:
 
         @cache
         def candidates(op: str, backend: str) -> list[Rule]:
-            return [rule for rule in rules if rule.allows("op", op) and rule.applies_to(backend, backends[backend])]
+            return [
+                rule
+                for rule in rules
+                if rule.allows("op", op) and rule.applies_to(backend, backends[backend])
+            ]
 
         self._candidates = candidates
 
@@ -107,7 +121,11 @@ def line_of(pattern: str, lines: list[str], start: int = 1) -> int:
 def _read(path: Path, backends: list[str]) -> list[Rule]:
     document, lines = parse_toml(path)
     entries = document.get("known", [])
-    if document.keys() - {"known"} or not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+    if (
+        document.keys() - {"known"}
+        or not isinstance(entries, list)
+        or not all(isinstance(each, dict) for each in entries)
+    ):
         line = line_of(r"\s*(?!\[\[\s*known\s*\]\])\[", lines)
         raise UsageError(f"{path}:{line}: the file holds only rules, each under a line [[known]]")
     rules, start = [], 0
@@ -138,11 +156,16 @@ def _field(name: str, value: Any, backends: list[str]) -> Any:
         try:
             return {package.strip().lower(): SpecifierSet(wanted) for package, wanted in value.items()}
         except (AttributeError, TypeError, InvalidSpecifier):
-            raise UsageError('versions is a table of specifiers, such as { mindspore = ">=2.7,<2.11" }') from None
+            raise UsageError(
+                'versions is a table of specifiers, such as { mindspore = ">=2.7,<2.11" }'
+            ) from None
     patterns = value if isinstance(value, list) else [value]
     if not patterns or not all(isinstance(each, str) for each in patterns):
         raise UsageError(f"{name} is a string or a list of strings")
     choices = backends if name == "backend" else _CHOICES.get(name)
-    checked = [choose(name, each, choices) if choices and not set("*@") & set(each) else each.strip() for each in patterns]
+    checked = [
+        choose(name, each, choices) if choices and not set("*@") & set(each) else each.strip()
+        for each in patterns
+    ]
     expression = "|".join(".*".join(map(re.escape, each.split("*"))) for each in checked)
     return re.compile(expression, re.DOTALL | re.IGNORECASE)

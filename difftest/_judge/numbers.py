@@ -73,7 +73,9 @@ def compare_exactly(actual: Values, expected: Values, *, signed_zero: bool) -> l
         flushed = unequal & (actual == 0) & (np.abs(expected) < np.finfo(expected.dtype).tiny)
         masks = {"value": unequal & finite & ~flushed, "nonfinite": unequal & ~finite, "subnormal": flushed}
         if signed_zero:
-            masks["zero-sign"] = (actual == 0) & (expected == 0) & (np.signbit(actual.real) != np.signbit(expected.real))
+            masks["zero-sign"] = (
+                (actual == 0) & (expected == 0) & (np.signbit(actual.real) != np.signbit(expected.real))
+            )
     for kind, wrong in masks.items():
         if wrong.any():
             found.append(Discrepancy(kind, wrong, expected, 0.0, "exact"))
@@ -146,11 +148,15 @@ def _refereed(
         return np.asarray(np.maximum(rounding, SLACK * np.maximum(noise, usual)))
 
     allowed = allowance(reference_off)
-    reference_wrong = suspect & (reference_off > np.maximum(TOLERANCES[dtype].atol, _gross(truth, dtype, elementwise)))
+    # Where the truth is a sum that cancels to nothing, any rounding of the reference's would look gross.
+    floor = TOLERANCES[dtype].atol if elementwise else TOLERANCES[dtype].gross
+    reference_wrong = suspect & (reference_off > np.maximum(floor, _gross(truth, dtype, elementwise)))
     if ((suspect & excusable & (off > allowed)) | reference_wrong).any():
         spread = opinion.spread()
         allowed = allowance(np.maximum(reference_off, np.where(excusable | (not elementwise), spread, 0)))
-        reference_wrong &= (reference_off > SLACK * np.maximum(off, spread)) & (reference_off > allowance(spread))
+        reference_wrong &= (reference_off > SLACK * np.maximum(off, spread)) & (
+            reference_off > allowance(spread)
+        )
     target_wrong = suspect & (off > allowed)
 
     if target_wrong.any():
@@ -160,7 +166,15 @@ def _refereed(
         return [_with_opinion(each, side, actual, dtype, opinion) for each in shown]
     if reference_wrong.any():
         gross = np.maximum(limit, _gross(truth, dtype, elementwise))
-        return [_with_opinion(Discrepancy("value", reference_wrong, truth, gross, text), "reference", expected, dtype, opinion)]
+        return [
+            _with_opinion(
+                Discrepancy("value", reference_wrong, truth, gross, text),
+                "reference",
+                expected,
+                dtype,
+                opinion,
+            )
+        ]
     return []
 
 
@@ -192,15 +206,27 @@ def _misplaced(
     side, centre = "", expected
     if opinion is not None and opinion.finite_inputs:
         # Rounded, since a true value may overflow the dtype.
-        held = carrier(dtype) if opinion.truth.dtype.kind != "c" or dtype.startswith("complex") else "complex128"
+        held = (
+            carrier(dtype) if opinion.truth.dtype.kind != "c" or dtype.startswith("complex") else "complex128"
+        )
         truth = widen(opinion.truth.astype(held))
         reference_right, target_right = (
-            np.isclose(each, truth, TOLERANCES[dtype].gross, 0, equal_nan=True)[wrong].all() for each in (expected, actual)
+            np.isclose(each, truth, TOLERANCES[dtype].gross, 0, equal_nan=True)[wrong].all()
+            for each in (expected, actual)
         )
         side = "target" if reference_right else "reference" if target_right else ""
         centre = truth if side == "reference" else expected
     allowed = np.maximum(limit, _gross(centre, dtype, elementwise=True))
-    return Discrepancy("nonfinite", wrong, centre, allowed, "by position", side, None, opinion.source if opinion and side else "")
+    return Discrepancy(
+        "nonfinite",
+        wrong,
+        centre,
+        allowed,
+        "by position",
+        side,
+        None,
+        opinion.source if opinion and side else "",
+    )
 
 
 def _with_opinion(found: Discrepancy, side: str, values: Values, dtype: str, opinion: Opinion) -> Discrepancy:

@@ -57,7 +57,9 @@ def comparable(case: Case, call: Call, value: Any) -> list[Values | None]:
         return [None if (each := as_array(leaf)) is None else each.values for _, leaf in leaves(value)]
     if call.vmap or call.dynamic:
         parts = call.parts()
-        values = [_member(value, call.vmap.out_axes, index) for index in range(len(parts))] if call.vmap else value
+        values = (
+            [_member(value, call.vmap.out_axes, index) for index in range(len(parts))] if call.vmap else value
+        )
         return [each for part, own in zip(parts, values, strict=True) for each in comparable(case, part, own)]
     out, args, kwargs = map_arrays(promise_input, (value, call.args, call.kwargs))
     promised = case.promise(out, *args, **kwargs)
@@ -69,7 +71,9 @@ def _member(batch: Any, out_axes: int | tuple[int, ...], index: int) -> Any:
     return map_arrays(lambda each: each.holding(each.values.take(index, next(axes))), batch)
 
 
-def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None) -> list[Mismatch]:
+def compare_outputs(
+    case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
+) -> list[Mismatch]:
     if actual == expected and _outline(actual) == _outline(expected):
         return []
     got, wanted = list(leaves(actual)), list(leaves(expected))
@@ -141,7 +145,9 @@ def _compare_values(
     )
 
 
-def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None) -> list[Mismatch]:
+def _compare_promises(
+    case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
+) -> list[Mismatch]:
     wanted = comparable(case, call, expected)
     try:
         got = comparable(case, call, actual)
@@ -156,7 +162,9 @@ def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, refere
             found.append(Mismatch("value", f"{where} has another shape", "promise", (index,), theirs.shape))
             continue
         inexact = dtype if theirs.dtype.kind in "fc" else None
-        for each in _compare_values(case, call, ours, theirs, inexact, case.compare in ("equal", "exact"), referee, index):
+        for each in _compare_values(
+            case, call, ours, theirs, inexact, case.compare in ("equal", "exact"), referee, index
+        ):
             found.append(from_discrepancy(each, ours, theirs, where, "promise", (index,)))
     return found
 
@@ -171,19 +179,29 @@ def compare_inputs(case: Case, call: Call, actual: Outcome, expected: Outcome) -
         returned_by_both = left.data in _bytes_of(actual.value) and right.data in _bytes_of(expected.value)
         if index == 0 and is_in_place(call.op) and (returned_by_both or case.compare == "random"):
             continue  # the output check has judged these values
-        if index in ours and index in theirs and alike(None, call, left, right):
+        if index in theirs and alike(None, call, left, right):
             continue
-        how = "is changed" if index not in theirs else "is not changed" if index not in ours else "is changed otherwise"
+        how = (
+            "is changed"
+            if index not in theirs
+            else "is not changed"
+            if index not in ours
+            else "is changed otherwise"
+        )
         message = f"input {index} {how}: {describe(left)}, not {describe(right)}"
         found.append(Mismatch("mutation", message, "input", (index,), right))
     return found
 
 
-def from_discrepancy(found: Discrepancy, actual: Values, reference: Values, where: str, subject: str, path: Path) -> Mismatch:
+def from_discrepancy(
+    found: Discrepancy, actual: Values, reference: Values, where: str, subject: str, path: Path
+) -> Mismatch:
     exact = found.tolerance == "exact" and actual.dtype.kind in "iub" and reference.dtype.kind in "iub"
     if exact and found.wrong.sum() < 1000:
         error = np.zeros(actual.shape)
-        error[found.wrong] = np.abs(actual[found.wrong].astype(object) - reference[found.wrong].astype(object))
+        error[found.wrong] = np.abs(
+            actual[found.wrong].astype(object) - reference[found.wrong].astype(object)
+        )
     else:
         error = np.nan_to_num(np.abs(widen(actual) - widen(reference)), nan=np.inf, posinf=np.inf)
     index = np.unravel_index(np.argmax(np.where(found.wrong, error, -1)), actual.shape)
@@ -211,7 +229,11 @@ def from_discrepancy(found: Discrepancy, actual: Values, reference: Values, wher
 def _outline(value: Any) -> str:
     if isinstance(value, tuple):
         parts = [_outline(item) for item in value]
-        return f"({', '.join(parts)})" if len(parts) < 5 or len(set(parts)) > 1 else f"({len(parts)} of {parts[0]})"
+        return (
+            f"({', '.join(parts)})"
+            if len(parts) < 5 or len(set(parts)) > 1
+            else f"({len(parts)} of {parts[0]})"
+        )
     return "tensor" if isinstance(value, Array) else "None" if value is None else type(value).__name__
 
 

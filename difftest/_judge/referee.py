@@ -87,7 +87,9 @@ class Referee:
             calls = [call for _ in range(draws) for call in self._opposite_moves(rng, step, relative)]
             self._moved[step, relative] = list(self._ruling[1](calls))
         found = [each[index] if each and index < len(each) else None for each in self._moved[step, relative]]
-        return np.stack([widen(each if each is not None and each.shape == truth.shape else truth) for each in found])
+        return np.stack(
+            [widen(each if each is not None and each.shape == truth.shape else truth) for each in found]
+        )
 
     def _opposite_moves(self, rng: np.random.Generator, step: float, relative: bool) -> list[Call]:
         arrays = self._wide.arrays

@@ -57,7 +57,9 @@ def differ(mismatches: list[Mismatch]) -> Judgement:
     return Judgement("differ", ordered[0].message, ordered)
 
 
-def judge(case: Case, call: Call, check: str, target: Side, reference: Side, referee: Referee | None) -> Judgement:
+def judge(
+    case: Case, call: Call, check: str, target: Side, reference: Side, referee: Referee | None
+) -> Judgement:
     """A declared error is judged first, then both sides rejecting, then lack of support, then values."""
     ours = target.outcome
     if ours.status not in ("ok", "raised"):
@@ -83,7 +85,9 @@ def _judge_declared(declared: Raises, outcome: Outcome) -> Judgement:
     return differ([Mismatch("message", message, expected=declared)])
 
 
-def _judge_against(case: Case, call: Call, check: str, target: Side, reference: Side, referee: Referee | None) -> Judgement:
+def _judge_against(
+    case: Case, call: Call, check: str, target: Side, reference: Side, referee: Referee | None
+) -> Judgement:
     ours, theirs = target.outcome, reference.outcome
     gradient = check in GRADIENT_CHECKS
     if not ours.ok:
@@ -95,7 +99,9 @@ def _judge_against(case: Case, call: Call, check: str, target: Side, reference: 
         return differ([Mismatch("accepts", f"accepts a call that the reference rejects: {theirs.error}")])
     if not theirs.ok:
         verdict = "error" if theirs.status == "error" else "skipped"
-        return Judgement(verdict, f"the reference gave nothing to compare with ({theirs.status}): {theirs.error}")
+        return Judgement(
+            verdict, f"the reference gave nothing to compare with ({theirs.status}): {theirs.error}"
+        )
     if not ours.ok:
         return differ([Mismatch("raises", ours.error)])
 
@@ -107,7 +113,9 @@ def _judge_against(case: Case, call: Call, check: str, target: Side, reference: 
     return _with_proof_of_compiling(judgement, call, ours.capture)
 
 
-def _judge_gradients(case: Case, call: Call, check: str, target: Side, reference: Side, referee: Referee | None) -> Judgement:
+def _judge_gradients(
+    case: Case, call: Call, check: str, target: Side, reference: Side, referee: Referee | None
+) -> Judgement:
     assert target.forward and reference.forward
     if _floating_shapes(target.forward.value) != _floating_shapes(reference.forward.value):
         return Judgement("skipped", "the outputs differ in form, so they take different cotangents")
@@ -116,10 +124,14 @@ def _judge_gradients(case: Case, call: Call, check: str, target: Side, reference
         return Judgement("agree")
     defined = where_defined(call, reference.forward.value)
     maskable = defined is not None and case.compare != "close" and case.promise is None and defined.any()
-    found = compare_gradients(case, call, ours, theirs, referee, check, defined if maskable and _pointwise(call, defined) else None)
+    found = compare_gradients(
+        case, call, ours, theirs, referee, check, defined if maskable and _pointwise(call, defined) else None
+    )
     values_only = all(each.discrepancy for each in found)
     if found and values_only and defined is not None and not (maskable and _pointwise(call, defined)):
-        return Judgement("skipped", "the gradient is not defined where an input is NaN or an output is not finite")
+        return Judgement(
+            "skipped", "the gradient is not defined where an input is NaN or an output is not finite"
+        )
     return differ(found)
 
 
@@ -166,5 +178,7 @@ def judge_capture(case: Case, target: Side, reference: Side | None) -> Judgement
     if (theirs.graphs, theirs.breaks) != (1, 0):
         return Judgement("skipped", f"the reference does not capture one graph either: {theirs}")
     if stats.breaks or not stats.graphs:
-        return differ([Mismatch("capture", f"{stats}, where the reference captures one graph", expected=(1, 0))])
+        return differ(
+            [Mismatch("capture", f"{stats}, where the reference captures one graph", expected=(1, 0))]
+        )
     return Judgement("agree")

@@ -72,7 +72,9 @@ class Call:
         pairs = list(zip(self.arrays, self.vmap.in_axes))
         size = next(each.shape[axis] for each, axis in pairs if axis is not None)
         return [
-            plain.with_arrays(each if axis is None else each.holding(each.values.take(index, axis)) for each, axis in pairs)
+            plain.with_arrays(
+                each if axis is None else each.holding(each.values.take(index, axis)) for each, axis in pairs
+            )
             for index in range(size)
         ]
 

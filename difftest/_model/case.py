@@ -133,14 +133,20 @@ class Case:
         if not self.defaults:
             return None
         layer = is_layer(call.op)
-        args, kwargs = (call.kwargs.get("init", ()), call.kwargs.get("options", {})) if layer else (call.args, call.kwargs)
+        args, kwargs = (
+            (call.kwargs.get("init", ()), call.kwargs.get("options", {}))
+            if layer
+            else (call.args, call.kwargs)
+        )
         try:
             given = bind(self.params, args, kwargs) if self.params else kwargs
         except TypeError:
             return None
         omitted = {name: value for name, value in self.defaults.items() if name not in given}
         fuller = {**kwargs, **omitted}
-        return replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller) if omitted else None
+        return (
+            replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller) if omitted else None
+        )
 
 
 def _declaring_line() -> str:

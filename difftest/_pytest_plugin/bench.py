@@ -54,15 +54,22 @@ class Bench:
         if absent or not {backend, self.options.reference} <= devices.keys():
             raise IncompleteError("; ".join([*self.session.problems, *absent]))
         if subject is not self._subject:
-            self._units = {unit.id: (unit, Reference(self.session)) for unit in subject.plan.units(self.session.borrow)}
+            self._units = {
+                unit.id: (unit, Reference(self.session)) for unit in subject.plan.units(self.session.borrow)
+            }
             self._subject, self._assessors, self._results = subject, {}, {}
         if (backend, mode) not in self._results:
             self._results[backend, mode] = [
-                result for unit in self._units for device in devices[backend] for result in self._assess(unit, backend, device, mode, checks)
+                result
+                for unit in self._units
+                for device in devices[backend]
+                for result in self._assess(unit, backend, device, mode, checks)
             ]
         return self._results[backend, mode]
 
-    def _assess(self, unit_id: str, backend: str, device: str, mode: str, checks: Sequence[str]) -> list[Result]:
+    def _assess(
+        self, unit_id: str, backend: str, device: str, mode: str, checks: Sequence[str]
+    ) -> list[Result]:
         unit, reference = self._units[unit_id]
         key = (unit_id, backend, device)
         if key not in self._assessors:
@@ -76,11 +83,17 @@ class Bench:
         """The results with the known ones marked, and the rules that they tested and used."""
         known = Known(self._rules, self._described)
         marked = [known.mark(result) for result in results]
-        return marked, {"tested": {rule.origin: rule.reason for rule in known.stale()}, "used": sorted(known.used)}
+        return marked, {
+            "tested": {rule.origin: rule.reason for rule in known.stale()},
+            "used": sorted(known.used),
+        }
 
     def investigated(self, results: list[Result]) -> list[Dossier]:
         grouping = Grouping()
         for result in results:
             if result.new:
                 grouping.add(result)
-        return [investigate(self.session, self._units[result.unit][0], finding) for finding, result in grouping.findings()]
+        return [
+            investigate(self.session, self._units[result.unit][0], finding)
+            for finding, result in grouping.findings()
+        ]

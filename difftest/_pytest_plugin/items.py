@@ -39,7 +39,10 @@ def _given(config: pytest.Config) -> dict[str, Any]:
     def option(name: str) -> Any:
         return config.getoption(f"difftest_{name}") or None
 
-    given = {name: option(name) for name in ("backends", "devices", "modes", "checks", "dtypes", "python", "all", "thorough")}
+    given = {
+        name: option(name)
+        for name in ("backends", "devices", "modes", "checks", "dtypes", "python", "all", "thorough")
+    }
     for name, convert in (("reference", str), ("seed", int), ("timeout", float)):
         given[name] = convert(option(name)[-1]) if option(name) else None
     for flag, name in (("no_known", "known"), ("no_install", "install"), ("framework_threads", "tuned")):
@@ -55,7 +58,9 @@ class CaseFile(pytest.File):
             if self.path.suffix == ".jsonl":
                 subjects = [Subject(self.path.stem, Selection(replace(options, selection=(str(self.path),))))]
             else:
-                subjects = [Subject(case.name, Selection(options, [case])) for case in self._cases(bench.options.all)]
+                subjects = [
+                    Subject(case.name, Selection(options, [case])) for case in self._cases(bench.options.all)
+                ]
             for subject in subjects:
                 yield from self._checks(bench, subject)
         except UsageError as error:
@@ -83,7 +88,9 @@ class CaseFile(pytest.File):
                     possible = borrowed and check not in ("vmap", "dynamic")
                     if possible or any(applies(item, mode, check) for item in items):
                         label = f"{subject.name}[{name}-{mode}-{check}]"
-                        yield Check.from_parent(self, name=label, subject=subject, backend=name, mode=mode, check=check)
+                        yield Check.from_parent(
+                            self, name=label, subject=subject, backend=name, mode=mode, check=check
+                        )
 
 
 class Check(pytest.Item):
@@ -99,10 +106,15 @@ class Check(pytest.Item):
         siblings = [
             item.check
             for item in self.session.items
-            if isinstance(item, Check) and (item.subject, item.backend, item.mode) == (self.subject, self.backend, self.mode)
+            if isinstance(item, Check)
+            and (item.subject, item.backend, item.mode) == (self.subject, self.backend, self.mode)
         ]
         try:
-            results = [each for each in bench.results(self.subject, self.backend, self.mode, siblings) if each.check == self.check]
+            results = [
+                each
+                for each in bench.results(self.subject, self.backend, self.mode, siblings)
+                if each.check == self.check
+            ]
         except IncompleteError as error:
             raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
         results, rules = bench.marked(results)
@@ -112,10 +124,18 @@ class Check(pytest.Item):
 
     def _conclude(self, bench: Bench, results: list[Result]) -> None:
         if errors := [each for each in results if each.verdict == "error"]:
-            pytest.fail(f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}", pytrace=False)
+            pytest.fail(
+                f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}",
+                pytrace=False,
+            )
         if any(each.new for each in results):
             paragraphs = [
-                "\n".join([f"{title(found.finding)}, sample {found.finding.sample}", *(f"  {name:12} {text}" for name, text in facts(found.finding))])
+                "\n".join(
+                    [
+                        f"{title(found.finding)}, sample {found.finding.sample}",
+                        *(f"  {name:12} {text}" for name, text in facts(found.finding)),
+                    ]
+                )
                 + f"\n\n{found.files.get('repro.py', b'').decode()}"
                 for found in bench.investigated(results)
             ]

@@ -46,8 +46,16 @@ class _LiveProgress(Progress):
     """Starts with its first stage, so that it does not draw over an environment's build."""
 
     def __init__(self, errors: Console) -> None:
-        columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn())
-        self.bar = Bar(*columns, TextColumn("{task.fields[now]}", markup=False), console=errors, transient=True)
+        columns = (
+            SpinnerColumn(),
+            TextColumn("{task.description}"),
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+        )
+        self.bar = Bar(
+            *columns, TextColumn("{task.fields[now]}", markup=False), console=errors, transient=True
+        )
         self.task = self.bar.add_task("", now="")
         self.total = self.done = self.new = self.results = 0
 
@@ -62,7 +70,9 @@ class _LiveProgress(Progress):
             self.new += result.new
         self.done += 1
         counts = f"{self.results} results, {self.new} new differences; " if self.results else ""
-        self.bar.update(self.task, completed=self.done, total=max(self.total, self.done), now=counts + _printable(what))
+        self.bar.update(
+            self.task, completed=self.done, total=max(self.total, self.done), now=counts + _printable(what)
+        )
 
 
 @contextlib.contextmanager
@@ -86,13 +96,22 @@ def show(ending: Ending) -> None:
 
     for name, backend in info["backends"].items():
         versions = ", ".join(f"{package} {version}" for package, version in backend["versions"].items())
-        role = " (the reference)" if name == info["options"]["reference"] else " (recorded)" if backend.get("recorded") else ""
+        role = (
+            " (the reference)"
+            if name == info["options"]["reference"]
+            else " (recorded)"
+            if backend.get("recorded")
+            else ""
+        )
         say(f"{name}{role}: {versions}", "dim")
     if tally.totals:
         out.print(_table(tally, info["targets"]), soft_wrap=False)
     new = [finding for finding in ending.findings if not finding.known]
     for number, finding in enumerate(new[:MAX_FINDINGS], 1):
-        say(f"{number}. {title(finding)}" + (f" ({finding.count} results)" if finding.count > 1 else ""), "bold red")
+        say(
+            f"{number}. {title(finding)}" + (f" ({finding.count} results)" if finding.count > 1 else ""),
+            "bold red",
+        )
         rows = facts(finding)
         if finding.repro:
             rows.append(("script", shown_path(ending.run.folder / finding.repro)))
@@ -102,7 +121,9 @@ def show(ending: Ending) -> None:
             out.print(Text.assemble((f"   {name:12} ", "dim"), _printable(text)))
         say()
     if len(new) > MAX_FINDINGS:
-        say(f"{len(new) - MAX_FINDINGS} more findings: see `difftest report {shown_path(ending.run.folder)}`\n")
+        say(
+            f"{len(new) - MAX_FINDINGS} more findings: see `difftest report {shown_path(ending.run.folder)}`\n"
+        )
     for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
         say(text, style)
     if lines := porting.summary(ending.run):
@@ -118,10 +139,15 @@ def _table(tally: Tally, targets: list[str]) -> Table:
         table.add_column(verdict, justify="right", style=_STYLES[verdict])
     cells = dict(tally.cells)
     if sum(map(len, cells.values())) > MAX_ROWS:
-        summed = {target: sum((row[target] for row in cells.values() if target in row), Counter[str]()) for target in targets}
+        summed = {
+            target: sum((row[target] for row in cells.values() if target in row), Counter[str]())
+            for target in targets
+        }
         cells = {f"{len(cells)} ops": {target: counts for target, counts in summed.items() if counts}}
     for op in sorted(cells):
-        ordered = sorted(cells[op], key=lambda target: targets.index(target) if target in targets else len(targets))
+        ordered = sorted(
+            cells[op], key=lambda target: targets.index(target) if target in targets else len(targets)
+        )
         for place, target in enumerate(ordered):
             counts = [str(cells[op][target][verdict] or "-") for verdict in verdicts]
             table.add_row(Text(op if place == 0 else ""), Text(target), *counts)
@@ -136,7 +162,9 @@ def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
     if by_reason:
         yield "Known differences (--no-known shows them in full):", "yellow"
     for reason, group in list(by_reason.items())[:MAX_KNOWN]:
-        ops, backends = (list(dict.fromkeys(getattr(each, name) for each in group)) for name in ("op", "backend"))
+        ops, backends = (
+            list(dict.fromkeys(getattr(each, name) for each in group)) for name in ("op", "backend")
+        )
         named = ", ".join(ops[:4]) + (f" and {len(ops) - 4} more" if len(ops) > 4 else "")
         yield f"  {named} on {', '.join(backends)}, {sum(each.count for each in group)} results: {reason}", ""
     if len(by_reason) > MAX_KNOWN:
@@ -148,7 +176,10 @@ def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
     if captures:
         yield "Graph capture in mode pijit, as graphs/breaks/compiles:", "bold"
     for op, by_backend in sorted(captures.items())[:MAX_KNOWN]:
-        stats = (f"{backend} {each['graphs']}/{each['breaks']}/{each['compiles']}" for backend, each in sorted(by_backend.items()))
+        stats = (
+            f"{backend} {each['graphs']}/{each['breaks']}/{each['compiles']}"
+            for backend, each in sorted(by_backend.items())
+        )
         yield f"  {op}: {' | '.join(stats)}", ""
     if len(captures) > MAX_KNOWN:
         yield f"  and {len(captures) - MAX_KNOWN} more ops", ""
@@ -161,12 +192,18 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
     for (backend, verdict, message), count in tally.uncompared.most_common(5):
         yield f"  {backend}, {count} {verdict}: {message}", "dim"
     for rule in info["stale"]:
-        yield f"Stale rule, whose scope ran and no longer differs: {shown_path(rule['origin'])}: {rule['reason']}", "yellow"
+        yield (
+            f"Stale rule, whose scope ran and no longer differs: {shown_path(rule['origin'])}: {rule['reason']}",
+            "yellow",
+        )
     for note in (*tally.notes, *info["notes"]):
         yield f"Note: {note}", ""
     for result in tally.errors:
         last_line = result.message.strip().splitlines()[-1:]
-        yield f"Error, of difftest's or the case's own, in {result.op} ({result.sample}) on {result.target}: {''.join(last_line)}", "magenta"
+        yield (
+            f"Error, of difftest's or the case's own, in {result.op} ({result.sample}) on {result.target}: {''.join(last_line)}",
+            "magenta",
+        )
     for problem in info["problems"]:
         yield f"Incomplete: {problem}", "bold magenta"
 
@@ -181,7 +218,10 @@ def _closing_line(ending: Ending, new: int) -> Text:
     else:
         outcome = f"{new} new finding{'s' * (new != 1)}" if new else "Nothing new"
     style = {0: "bold green", 1: "bold red"}.get(ending.exit_code, "bold magenta")
-    return Text.assemble((f"\n{outcome}. ", style), f"{counts or 'No results'}; {ending.run.info['seconds']} s; saved in {folder}")
+    return Text.assemble(
+        (f"\n{outcome}. ", style),
+        f"{counts or 'No results'}; {ending.run.info['seconds']} s; saved in {folder}",
+    )
 
 
 def _printable(text: str) -> str:

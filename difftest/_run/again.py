@@ -16,7 +16,17 @@ from difftest._run.pipeline import Ending, Progress, execute
 from difftest._run.stored import StoredRun
 
 # These change no verdict, so they may differ when a run is resumed.
-FREE_OPTIONS = ("jobs", "out", "scheduler", "verbose", "install", "batch", "triage", "shrink_seconds", "timeout")
+FREE_OPTIONS = (
+    "jobs",
+    "out",
+    "scheduler",
+    "verbose",
+    "install",
+    "batch",
+    "triage",
+    "shrink_seconds",
+    "timeout",
+)
 
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
@@ -35,7 +45,9 @@ def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
     options = replace(resolve(given, before), out=str(run.folder))
     for name, value in vars(before).items():
         if name not in FREE_OPTIONS and getattr(options, name) != value:
-            raise UsageError(f"the run in {run.folder} has {name} {value!r}, and cannot be resumed with {getattr(options, name)!r}")
+            raise UsageError(
+                f"the run in {run.folder} has {name} {value!r}, and cannot be resumed with {getattr(options, name)!r}"
+            )
     return execute(options, progress, resumed=run)
 
 
@@ -52,4 +64,6 @@ def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | Non
     base = replace(before, all=False, shard="", out="", cases=(*before.cases, *case_files))
     # A copy, since --out may be the very folder that holds the findings.
     with tempfile.TemporaryDirectory() as folder:
-        return execute(resolve({**given, "all": False, "selection": shutil.copy(found, folder)}, base), progress)
+        return execute(
+            resolve({**given, "all": False, "selection": shutil.copy(found, folder)}, base), progress
+        )

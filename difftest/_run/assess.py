@@ -22,7 +22,9 @@ from difftest._run.reference import Reference
 from difftest._workers.backends import Backend
 
 _ONLY_IN = {"backward": ("eager",), "capture": ("pijit",), "dynamic": ("graph", "lax")}
-_NUMBERS_AND_DTYPES = re.compile(rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE)
+_NUMBERS_AND_DTYPES = re.compile(
+    rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE
+)
 
 
 def checks_of(options: Options, backend: Backend, mode: str) -> list[str]:
@@ -58,7 +60,9 @@ class Assessor:
         self.backend = source.backend
 
     def results(self, unit: Unit, mode: str, checks: Sequence[str]) -> list[Result]:
-        chosen = {check: self._worthwhile(jobs_for(unit, self.backend, mode, check), check) for check in checks}
+        chosen = {
+            check: self._worthwhile(jobs_for(unit, self.backend, mode, check), check) for check in checks
+        }
         if "output" in chosen and "grad" in chosen:
             self.source.anticipate(mode, chosen["grad"])
         results = []
@@ -77,14 +81,24 @@ class Assessor:
             job
             for job, forward in zip(jobs, forwards, strict=True)
             if forward.status != "raised"
-            and (check == "capture" or not forward.ok or any(is_inexact(each.dtype) for each in arrays_in(forward.value)))
+            and (
+                check == "capture"
+                or not forward.ok
+                or any(is_inexact(each.dtype) for each in arrays_in(forward.value))
+            )
         ]
 
     def _is_reference(self, mode: str, check: str) -> bool:
         own_mode = "pijit" if check == "capture" else "eager"
-        return (self.backend, self.source.device, mode) == (self.reference.backend, "cpu", own_mode) and check != "vmap"
+        return (self.backend, self.source.device, mode) == (
+            self.reference.backend,
+            "cpu",
+            own_mode,
+        ) and check != "vmap"
 
-    def judged(self, mode: str, check: str, jobs: Sequence[Job], *, defaults: bool = True) -> Iterator[tuple[Judgement | None, Outcome]]:
+    def judged(
+        self, mode: str, check: str, jobs: Sequence[Job], *, defaults: bool = True
+    ) -> Iterator[tuple[Judgement | None, Outcome]]:
         """None stands for the reference's own outcome, which is compared with nothing."""
         items = [job.item for job in jobs]
         theirs = self.reference.outcomes(check, items)
@@ -93,33 +107,60 @@ class Assessor:
         forwards: list[tuple[Outcome | None, Outcome | None]] = [(None, None)] * len(jobs)
         if check in GRADIENT_CHECKS:
             expected = self.reference.outcomes("output", items)
-            forwards = list(zip(expected if own else self.source.outcomes(mode, "output", jobs), expected, strict=True))
+            forwards = list(
+                zip(expected if own else self.source.outcomes(mode, "output", jobs), expected, strict=True)
+            )
         for job, outcome, wanted, (forward, wanted_forward) in zip(jobs, ours, theirs, forwards, strict=True):
             case, call = job.item.case, job.item.call
-            target, reference = _side(self.backend, outcome, forward), _side(self.reference.backend, wanted, wanted_forward)
+            target, reference = (
+                _side(self.backend, outcome, forward),
+                _side(self.reference.backend, wanted, wanted_forward),
+            )
             if check == "capture" and outcome.status not in (*FAILING, "error"):
                 yield judge_capture(case, target, None if own else reference), outcome
-            elif own and outcome.status not in (*FAILING, "error") and not case.declared_error(target.backend, outcome.spelling, check, call):
+            elif (
+                own
+                and outcome.status not in (*FAILING, "error")
+                and not case.declared_error(target.backend, outcome.spelling, check, call)
+            ):
                 yield None, outcome
             else:
-                referee = self.reference.referee(job.item, check) if outcome.ok and outcome.value != wanted.value else None
+                referee = (
+                    self.reference.referee(job.item, check)
+                    if outcome.ok and outcome.value != wanted.value
+                    else None
+                )
                 judgement = judge(case, call, check, target, reference, referee)
-                yield (self._blaming_defaults(judgement, mode, check, job) if defaults else judgement), outcome
+                yield (
+                    (self._blaming_defaults(judgement, mode, check, job) if defaults else judgement),
+                    outcome,
+                )
 
     def _blaming_defaults(self, judgement: Judgement, mode: str, check: str, job: Job) -> Judgement:
-        twin = job.spelled_out() if judgement.verdict == "differ" else None
+        twin = job.spelled_out(self.backend.kind) if judgement.verdict == "differ" else None
         if twin is None:
             return judgement
         [(again, _)] = self.judged(mode, check, [twin], defaults=False)
-        if again is None or again.verdict not in ("agree", "differ") or judgement.kind in again.kinds:
+        if (
+            again is None
+            or again.verdict not in ("agree", "differ")
+            or {judgement.kind, "raises"} & set(again.kinds)
+        ):
             return judgement
         given = ", ".join(f"{name}={describe(value)}" for name, value in job.item.case.defaults.items())
         # What still differs with the default spelled out is not the default's doing.
-        marked = [each if each.kind in again.kinds else replace(each, about_default=True) for each in judgement.mismatches]
+        marked = [
+            each if each.kind in again.kinds else replace(each, about_default=True)
+            for each in judgement.mismatches
+        ]
         message = f"a default differs, and spelling out {given} mends it: {judgement.message}"
-        return replace(judgement, mismatches=sorted(marked, key=lambda each: each.about_default), message=message)
+        return replace(
+            judgement, mismatches=sorted(marked, key=lambda each: each.about_default), message=message
+        )
 
-    def _result(self, unit: Unit, job: Job, mode: str, check: str, judgement: Judgement, outcome: Outcome) -> Result:
+    def _result(
+        self, unit: Unit, job: Job, mode: str, check: str, judgement: Judgement, outcome: Outcome
+    ) -> Result:
         call = job.item.call
         result = Result(
             op=job.item.case.label,
@@ -135,20 +176,33 @@ class Assessor:
             edge=call.edge,
             unit=unit.id,
             kinds=judgement.kinds,
-            message=judgement.message if judgement.verdict in (*FAILING, "error") else judgement.message[:200],
+            message=judgement.message
+            if judgement.verdict in (*FAILING, "error")
+            else judgement.message[:200],
             rejected=judgement.rejected,
             note=judgement.note,
-            capture=asdict(outcome.capture) if outcome.capture and (check == "capture" or mode == "pijit") else None,
+            capture=asdict(outcome.capture)
+            if outcome.capture and (check == "capture" or mode == "pijit")
+            else None,
             meta=call.meta,
         )
         if not result.failing:
             return result
         edge = call.edge or (edge_of(call) if job.item.from_file else "")
-        return replace(result, edge=edge, cause=self._cause(job, mode, check, judgement), detail=self.evidence(job, check, judgement, outcome))
+        return replace(
+            result,
+            edge=edge,
+            cause=self._cause(job, mode, check, judgement),
+            detail=self.evidence(job, check, judgement, outcome),
+        )
 
     def evidence(self, job: Job, check: str, judgement: Judgement, outcome: Outcome) -> dict[str, object]:
         [expected] = self.reference.outcomes(check, [job.item])
-        shown = {"call": describe_call(job.item.call), "size": job.item.call.size, "actual": _shown(outcome, check)}
+        shown = {
+            "call": describe_call(job.item.call),
+            "size": job.item.call.size,
+            "actual": _shown(outcome, check),
+        }
         if expected is not outcome:
             shown["expected"] = _shown(expected, check)
         return shown | (judgement.mismatches[0].detail if judgement.mismatches else {})
@@ -159,7 +213,11 @@ class Assessor:
         return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:160]
 
     def _cause(self, job: Job, mode: str, check: str, judgement: Judgement) -> str:
-        parts = [] if judgement.kind in ("default", "structure", "capture") else [dtype_class(job.item.call.dtype)]
+        parts = (
+            []
+            if judgement.kind in ("default", "structure", "capture")
+            else [dtype_class(job.item.call.dtype)]
+        )
         if judgement.kind in ("raises", "accepts", "message"):
             parts = [self.gist(judgement.message)]
         if mode != "eager" and check in ("output", "grad", "vmap"):

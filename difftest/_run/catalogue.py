@@ -30,7 +30,9 @@ def packages() -> list[ModuleType]:
 
 
 def shipped_rule_files() -> list[Path]:
-    return [path for package in packages() for path in sorted(Path(package.__path__[0], "known").glob("*.toml"))]
+    return [
+        path for package in packages() for path in sorted(Path(package.__path__[0], "known").glob("*.toml"))
+    ]
 
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
@@ -66,7 +68,9 @@ def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
     except SyntaxError as error:
         raise UsageError(f"{error.filename}:{error.lineno}: {error.msg}") from None
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
         raise UsageError(f"{path}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(str(path.parent))
@@ -104,12 +108,18 @@ class Catalogue:
 
     def select(self, pattern: str) -> list[Case]:
         if set("*?[") & set(pattern):
-            matching = [case for name, case in self.cases.items() if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
+            matching = [
+                case
+                for name, case in self.cases.items()
+                if fnmatch.fnmatchcase(name, pattern.removeprefix("torch."))
+            ]
             if not matching:
                 raise UsageError(f"no op matches {pattern!r}; `difftest list` shows the catalogue")
             return matching
         name = self._name(pattern)
-        return [case for case in self.cases.values() if name in (case.name, case.label)] or [self._fallback(name)]
+        return [case for case in self.cases.values() if name in (case.name, case.label)] or [
+            self._fallback(name)
+        ]
 
     def resolve(self, call: Call) -> Call:
         """Checks a call from a file, and puts its op's name in its proper form."""

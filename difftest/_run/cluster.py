@@ -44,7 +44,9 @@ def _assess(run: str, options: Options, work: Work) -> list[tuple[str, Target, l
     if work.backend not in described or options.reference not in described:
         raise IncompleteError(f"on one of the cluster's workers, {'; '.join(local.problems)}")
     if work.device not in described[work.backend]["devices"]:
-        raise IncompleteError(f"a worker declares {RESOURCES[work.device]}, but {work.backend} finds none there")
+        raise IncompleteError(
+            f"a worker declares {RESOURCES[work.device]}, but {work.backend} finds none there"
+        )
     parts = []
     local.assess_one(work, lambda *part: parts.append(part))
     return parts
@@ -83,7 +85,9 @@ class Cluster:
 
     def start(self) -> dict[str, dict[str, Any]]:
         try:
-            self._client = self._dask.Client(self.options.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = self._dask.Client(
+                self.options.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
             self._client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except (OSError, ValueError) as error:
             raise IncompleteError(f"no Dask cluster at {self.options.scheduler}: {error}") from None
@@ -105,7 +109,9 @@ class Cluster:
         return workers
 
     def _submit(self, function: Callable[..., Any], *arguments: Any, device: str = "cpu") -> Any:
-        return self._client.submit(function, self._run, self.options, *arguments, resources=resources_for(device), pure=False)
+        return self._client.submit(
+            function, self._run, self.options, *arguments, resources=resources_for(device), pure=False
+        )
 
     def borrow(self, kind: str, source: str, name: str) -> list[Call]:
         calls, notes = self._submit(_borrow, kind, source, name).result()
@@ -118,7 +124,9 @@ class Cluster:
                 deliver(*part)
 
     def investigate(self, subjects: Iterable[tuple[Unit, Finding]]) -> Iterator[Dossier]:
-        return self._completed(self._submit(_investigate, unit, finding, device=finding.device) for unit, finding in subjects)
+        return self._completed(
+            self._submit(_investigate, unit, finding, device=finding.device) for unit, finding in subjects
+        )
 
     def _completed(self, futures: Iterator[Any]) -> Iterator[Any]:
         """Dask gives the work of a lost worker to another, and each result arrives once."""

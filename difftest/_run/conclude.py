@@ -49,12 +49,19 @@ class Conclusion:
         finding, files = dossier.finding, dict(dossier.files)
         subfolder = f"findings/{finding.id}"
         if finding.backend in options.backends:
-            case_files = [*options.cases, *(each for each in options.selection if each.lower().endswith(".py"))]
-            command = bug_report.rerun_command(finding, self.store.folder / subfolder / "call.jsonl", options, case_files)
+            case_files = [
+                *options.cases,
+                *(each for each in options.selection if each.lower().endswith(".py")),
+            ]
+            command = bug_report.rerun_command(
+                finding, self.store.folder / subfolder / "call.jsonl", options, case_files
+            )
             finding = replace(finding, command=command)
         if "repro.py" in files:
             finding = replace(finding, repro=f"{subfolder}/repro.py", report=f"{subfolder}/report.md")
-            text = bug_report.markdown(finding, files["repro.py"].decode(), self.run.info["backends"], options.reference)
+            text = bug_report.markdown(
+                finding, files["repro.py"].decode(), self.run.info["backends"], options.reference
+            )
             files["report.md"] = text.encode()
         self.store.write_files(subfolder, files)
         self.findings[finding.id] = finding
@@ -63,7 +70,9 @@ class Conclusion:
     def adopt(self, finding: Finding, calls: list[Call]) -> None:
         """Takes over what another run learnt of one of these findings."""
         ours = self.findings[finding.id]
-        self.findings[finding.id] = replace(finding, count=ours.count, modes=ours.modes, spellings=ours.spellings)
+        self.findings[finding.id] = replace(
+            finding, count=ours.count, modes=ours.modes, spellings=ours.spellings
+        )
         self._found[finding.id] = calls
 
     def write(self) -> list[Finding]:
@@ -72,7 +81,9 @@ class Conclusion:
             self.store.rewrite(map(self._annotated, self.run.results()))
         self.store.write_json("findings.json", [asdict(finding) for finding in ranked])
         calls = [call for finding in ranked for call in self._found.get(finding.id, ())]
-        replace_file(self.store.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls)))
+        replace_file(
+            self.store.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls))
+        )
         return ranked
 
     def _annotated(self, result: Result) -> Result:

@@ -56,7 +56,10 @@ class Local:
 
     def start(self) -> dict[str, dict[str, Any]]:
         self.session.start()
-        described = {name: {**each.describe(), "modes": self.session.modes_of(each)} for name, each in self.session.backends.items()}
+        described = {
+            name: {**each.describe(), "modes": self.session.modes_of(each)}
+            for name, each in self.session.backends.items()
+        }
         return {**(self.recording.describe() if self.recording else {}), **described}
 
     def borrow(self, kind: str, source: str, name: str) -> list[Call]:
@@ -72,7 +75,9 @@ class Local:
 
     def investigate_one(self, unit: Unit, finding: Finding) -> Dossier:
         if self.recording and finding.backend in self.recording.backends:
-            return investigate(self.session, unit, finding, self.recording.source(unit, finding.backend, finding.device))
+            return investigate(
+                self.session, unit, finding, self.recording.source(unit, finding.backend, finding.device)
+            )
         return investigate(self.session, unit, finding)
 
     def assess(self, works: Iterable[Work], deliver: Deliver) -> None:

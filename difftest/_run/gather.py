@@ -34,10 +34,13 @@ class Job:
     def with_call(self, call: Call) -> Job:
         return Job(replace(self.item, call=call), self.spelling)
 
-    def spelled_out(self) -> Job | None:
+    def spelled_out(self, kind: str) -> Job | None:
         """The same with PyTorch's defaults given, if it omits any that the case lists."""
         twin = self.item.case.with_defaults(self.item.call)
-        return self.with_call(replace(twin, id=f"{twin.id} with defaults")) if twin else None
+        if twin is None:
+            return None
+        jobs = jobs_of(replace(self.item, call=replace(twin, id=f"{twin.id} with defaults")), kind)
+        return next((job for job in jobs if job.spelling == self.spelling), jobs[0])
 
     def task(self, check: str) -> Task:
         case = self.item.case
@@ -49,7 +52,9 @@ def jobs_of(item: Item, kind: str) -> list[Job]:
     """A case runs each of its spellings, and a call from a file the first or the one that it names."""
     spellings = item.case.spellings_of(kind, item.call)
     if item.from_file:
-        spellings = [item.call.spelling] if item.call.spelling in spellings and item.call.spelling else spellings[:1]
+        spellings = (
+            [item.call.spelling] if item.call.spelling in spellings and item.call.spelling else spellings[:1]
+        )
     return [Job(item, each) for each in spellings] or [Job(item, None)]
 
 
@@ -70,7 +75,9 @@ class Source(Protocol):
 class Workers:
     """Remembers outcomes by the call's id. With `batch` off, each call runs alone and only as asked."""
 
-    def __init__(self, pool: Pool, backend: Backend, device: str, seed: int, *, batch: bool, fresh: Sequence[str] = ()) -> None:
+    def __init__(
+        self, pool: Pool, backend: Backend, device: str, seed: int, *, batch: bool, fresh: Sequence[str] = ()
+    ) -> None:
         self.pool, self.backend, self.device, self.seed = pool, backend, device, seed
         self.batch, self.fresh = batch, fresh
         self._outcomes: dict[tuple[str, str, tuple[str, str | None]], Outcome] = {}
@@ -81,9 +88,6 @@ class Workers:
     def close(self) -> None:
         self._leases.clear()
         self._exits.close()
-
-    def forget(self) -> None:
-        self._outcomes.clear()
 
     def outcomes(self, mode: str, check: str, jobs: Sequence[Job]) -> list[Outcome]:
         pending = [job for job in jobs if (mode, check, job.key) not in self._outcomes]
@@ -97,7 +101,9 @@ class Workers:
             self._run_compiled(mode, check, runnable)
         elif runnable:
             found = self.lease(mode).each([task for _, task in runnable])
-            self._outcomes.update(((mode, check, job.key), each) for (job, _), each in zip(runnable, found, strict=True))
+            self._outcomes.update(
+                ((mode, check, job.key), each) for (job, _), each in zip(runnable, found, strict=True)
+            )
         return [self._outcomes[mode, check, job.key] for job in jobs]
 
     def anticipate(self, mode: str, differentiated: Sequence[Job]) -> None:
@@ -106,7 +112,9 @@ class Workers:
         jobs = [job for job in self._batchable("grad", differentiated) if not job.item.case.through]
         pairs = [
             (job, replace(task, with_output=True))
-            for job, task, forward in zip(jobs, self._tasks("eager", "grad", jobs), self.outcomes("eager", "output", jobs), strict=True)
+            for job, task, forward in zip(
+                jobs, self._tasks("eager", "grad", jobs), self.outcomes("eager", "output", jobs), strict=True
+            )
             if isinstance(task, Task) and isinstance(forward.value, Array) and is_inexact(forward.value.dtype)
         ]
         self._run_batches(mode, "grad", pairs)
@@ -129,19 +137,33 @@ class Workers:
 
     def _gradient_task(self, check: str, job: Job, forward: Outcome) -> Task | Outcome:
         if not forward.ok:
-            lacking = forward.status == "unsupported" or forward.matches(self.backend.adapter.unsupported_messages)
+            lacking = forward.status == "unsupported" or forward.matches(
+                self.backend.adapter.unsupported_messages
+            )
             message = forward.error if lacking else f"the call itself failed ({forward.status})"
-            return Outcome("unsupported" if lacking else "skipped", message=message, spelling=forward.spelling)
+            return Outcome(
+                "unsupported" if lacking else "skipped", message=message, spelling=forward.spelling
+            )
         weights = cotangents(job.item.case, job.item.call, forward.value, self.seed)
         if not weights:
-            return Outcome("skipped", message="it has no floating output to differentiate", spelling=forward.spelling)
+            return Outcome(
+                "skipped", message="it has no floating output to differentiate", spelling=forward.spelling
+            )
         return replace(job.task(check), cotangents=weights)
 
     def _run_compiled(self, mode: str, check: str, pairs: list[tuple[Job, Task]]) -> None:
         # The check `capture` is never batched: PI-JIT keeps one record for a function.
         if self.batch and check in ("output", "grad"):
             batchable = {job.key for job in self._batchable(check, [job for job, _ in pairs])}
-            self._run_batches(mode, check, [pair for pair in pairs if pair[0].key in batchable and (mode, pair[0].key) not in self._deviant])
+            self._run_batches(
+                mode,
+                check,
+                [
+                    pair
+                    for pair in pairs
+                    if pair[0].key in batchable and (mode, pair[0].key) not in self._deviant
+                ],
+            )
         for job, task in pairs:
             if (mode, check, job.key) not in self._outcomes:
                 self._outcomes[mode, check, job.key] = self._alone(mode, job, task)
@@ -149,15 +171,23 @@ class Workers:
     def _batchable(self, check: str, jobs: Sequence[Job]) -> list[Job]:
         """Those that work in eager mode, and that could not ride on their neighbours' compilation."""
         plain = [
-            job for job in jobs if not (job.item.case.function or is_layer(job.item.call.op) or is_in_place(job.item.call.op))
+            job
+            for job in jobs
+            if not (job.item.case.function or is_layer(job.item.call.op) or is_in_place(job.item.call.op))
         ]
         chosen = []
         for job, forward in zip(plain, self.outcomes("eager", "output", plain), strict=True):
             inputs, outputs = job.item.call.arrays, arrays_in(forward.value)
-            computes = inputs and outputs and not any(out.data == given.data for out in outputs for given in inputs)
+            computes = (
+                inputs and outputs and not any(out.data == given.data for out in outputs for given in inputs)
+            )
             if forward.ok and not forward.changed and computes:
                 chosen.append(job)
-        return [job for job, outcome in zip(chosen, self.outcomes("eager", check, chosen), strict=True) if outcome.ok]
+        return [
+            job
+            for job, outcome in zip(chosen, self.outcomes("eager", check, chosen), strict=True)
+            if outcome.ok
+        ]
 
     def _run_batches(self, mode: str, check: str, pairs: list[tuple[Job, Task]]) -> None:
         for start in range(0, len(pairs), BATCH):
@@ -181,7 +211,9 @@ class Workers:
                 parts = {check: replace(outcome, output=None, changed=())}
                 if task.with_output:
                     parts["output"] = replace(outcome, value=outcome.output, output=None)
-                if not outcome.changed and all(self._as_in_eager(job, name, part) for name, part in parts.items()):
+                if not outcome.changed and all(
+                    self._as_in_eager(job, name, part) for name, part in parts.items()
+                ):
                     self._outcomes.update(((mode, name, job.key), part) for name, part in parts.items())
                 else:
                     self._deviant.add((mode, job.key))
@@ -190,7 +222,11 @@ class Workers:
         case = job.item.case if check == "output" else None
         eager = self._outcomes["eager", check, job.key].value
         # A promise is the case's own code, and only the judge is ready for it to fail.
-        return outcome.value == eager if case and case.promise else alike(case, job.item.call, outcome.value, eager)
+        return (
+            outcome.value == eager
+            if case and case.promise
+            else alike(case, job.item.call, outcome.value, eager)
+        )
 
     def _alone(self, mode: str, job: Job, task: Task) -> Outcome:
         lease, adapter = self.lease(mode), self.backend.adapter
@@ -202,8 +238,17 @@ class Workers:
             return outcome
         if job.item.case.declared_error(self.backend.kind, outcome.spelling, task.check, task.call):
             return outcome
-        if outcome.matches(adapter.strict_messages) or (
-            self.lease("eager").each([task])[0].ok if task.check != "dynamic" else True
-        ) and self.lease(lenient).each([task])[0].ok:
-            return replace(outcome, status="unsupported", error_type="", message=f"it needs {lenient.upper()} syntax: {outcome.error}")
+        if outcome.matches(adapter.strict_messages) or self._works_leniently(lenient, job, task):
+            return replace(
+                outcome,
+                status="unsupported",
+                error_type="",
+                message=f"it needs {lenient.upper()} syntax: {outcome.error}",
+            )
         return outcome
+
+    def _works_leniently(self, lenient: str, job: Job, task: Task) -> bool:
+        # What eager mode rejects too is not a matter of syntax, and is not worth another compilation.
+        if task.check != "dynamic" and not self.outcomes("eager", task.check, [job])[0].ok:
+            return False
+        return self.lease(lenient).each([task])[0].ok

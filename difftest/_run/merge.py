@@ -21,7 +21,16 @@ from difftest._run.stored import StoredRun
 from difftest._triage.bug_report import shown_path
 
 # Shards run on several machines, where the same files lie at other paths. The digest vouches for the inputs.
-_LOCAL_OPTIONS = (*FREE_OPTIONS, "shard", "selection", "python", "known_files", "cases", "baseline", "against")
+_LOCAL_OPTIONS = (
+    *FREE_OPTIONS,
+    "shard",
+    "selection",
+    "python",
+    "known_files",
+    "cases",
+    "baseline",
+    "against",
+)
 
 
 def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
@@ -39,8 +48,17 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         "state": "finished",
         "targets": list(dict.fromkeys(target for run in runs for target in run.info["targets"])),
         "notes": list(dict.fromkeys(note for run in runs for note in run.info["notes"])),
-        "problems": list(dict.fromkeys([*problems, *(each for run in runs for each in run.info["problems"])])),
-        "stale": list({rule["origin"]: rule for run in runs for rule in run.info["stale"] if rule["origin"] not in used}.values()),
+        "problems": list(
+            dict.fromkeys([*problems, *(each for run in runs for each in run.info["problems"])])
+        ),
+        "stale": list(
+            {
+                rule["origin"]: rule
+                for run in runs
+                for rule in run.info["stale"]
+                if rule["origin"] not in used
+            }.values()
+        ),
         "used_rules": sorted(used),
         "seconds": round(sum(run.info.get("seconds", 0) for run in runs), 1),
     }
@@ -70,14 +88,18 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
     for run in runs:
         for name, value in identity(run).items():
             if identity(runs[0]).get(name) != value:
-                raise UsageError(f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in {name}")
+                raise UsageError(
+                    f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in {name}"
+                )
         index = Options.from_json(run.info["options"]).shard_numbers[0] + 1
         if index in seen:
             raise UsageError(f"{run.folder} and {seen[index]} are both shard {index}")
         seen[index] = run.folder
     count = identity(runs[0])["number of shards"]
     missing = [f"shard {index}/{count} is missing" for index in range(1, count + 1) if index not in seen]
-    return missing + [f"the shard in {run.folder} did not finish" for run in runs if run.info["state"] != "finished"]
+    return missing + [
+        f"the shard in {run.folder} did not finish" for run in runs if run.info["state"] != "finished"
+    ]
 
 
 def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
@@ -91,9 +113,16 @@ def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
         subfolder = Path("findings", finding.id)
         if (run.folder / subfolder).is_dir():
             with writing(conclusion.store.folder):
-                shutil.copytree(run.folder / subfolder, conclusion.store.folder / subfolder, dirs_exist_ok=True)
+                shutil.copytree(
+                    run.folder / subfolder, conclusion.store.folder / subfolder, dirs_exist_ok=True
+                )
         new_file = shown_path(conclusion.store.folder / subfolder / "call.jsonl")
         _, _, flags = finding.command.partition(" --backends ")
         command = f"difftest run {shlex.quote(new_file)} --backends {flags}" if flags else ""
-        own = [call for call in calls if call.id.partition("/")[0] == finding.sample and finding.op in (call.op, call.case.partition(":")[0])]
+        own = [
+            call
+            for call in calls
+            if call.id.partition("/")[0] == finding.sample
+            and finding.op in (call.op, call.case.partition(":")[0])
+        ]
         conclusion.adopt(replace(finding, command=command), own)

@@ -59,7 +59,12 @@ class Options:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Options:
         names = cls.__dataclass_fields__
-        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items() if name in names})
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in stored.items()
+            if name in names
+        }
+        return cls(**values)
 
     @property
     def shard_numbers(self) -> tuple[int, int]:
@@ -87,7 +92,12 @@ def resolve(given: Mapping[str, Any], base: Options | None = None) -> Options:
     for name in ("python", "adapters"):
         merged[name] = {**getattr(options, name), **merged.get(name, {})}
     merged["known_files"] = tuple(dict.fromkeys([*options.known_files, *merged.get("known_files", ())]))
-    if base and "backends" in merged and "reference" not in merged and base.reference not in merged["backends"]:
+    if (
+        base
+        and "backends" in merged
+        and "reference" not in merged
+        and base.reference not in merged["backends"]
+    ):
         merged["reference"] = ""
     return _with_backends(replace(options, **merged))
 
@@ -133,9 +143,16 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
     if isinstance(default, tuple):
         return _listed(name, value, folder)
     if isinstance(default, dict):
-        pairs = value if isinstance(value, Mapping) else dict(_pair(each) for each in _listed(name, value, folder))
+        pairs = (
+            value
+            if isinstance(value, Mapping)
+            else dict(_pair(each) for each in _listed(name, value, folder))
+        )
         # A bare name is looked for on PATH.
-        return {key: _path(each, folder) if name == "python" and os.sep in str(each) else str(each) for key, each in pairs.items()}
+        return {
+            key: _path(each, folder) if name == "python" and os.sep in str(each) else str(each)
+            for key, each in pairs.items()
+        }
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if type(value) is not type(default) and (type(value), type(default)) != (int, float):
         raise UsageError(f"{name} takes a {type(default).__name__}, not {value!r}")
@@ -144,7 +161,12 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
 
 
 def _check_range(name: str, value: Any) -> None:
-    limits = {"seed": (0, 2**63), "jobs": (1, MAX_JOBS), "timeout": (0.001, 86_400), "shrink_seconds": (0, 86_400)}
+    limits = {
+        "seed": (0, 2**63),
+        "jobs": (1, MAX_JOBS),
+        "timeout": (0.001, 86_400),
+        "shrink_seconds": (0, 86_400),
+    }
     if name in limits and not limits[name][0] <= value <= limits[name][1]:
         raise UsageError(f"{name} must be from {limits[name][0]} to {limits[name][1]}, not {value}")
     if name == "shard" and value:
@@ -167,7 +189,9 @@ def _listed(name: str, value: Any, folder: Path) -> tuple[str, ...]:
     names = [part.strip() for each in texts for part in each.split(",") if part.strip()]
     if texts and not names:
         raise UsageError(f"the list of {name} is empty")
-    return tuple(dict.fromkeys(choose(name[:-1], each, _CHOICES[name]) if name in _CHOICES else each for each in names))
+    return tuple(
+        dict.fromkeys(choose(name[:-1], each, _CHOICES[name]) if name in _CHOICES else each for each in names)
+    )
 
 
 def is_file_name(text: str) -> bool:
@@ -228,6 +252,8 @@ def _add_named_backends(values: dict[str, Any], tables: Any, folder: Path) -> No
             raise unknown("backend field", key, ("adapter", "python"))
         if not re.fullmatch(r"[\w.-]+", name):
             raise UsageError(f"a backend's name has letters, digits, dots and dashes only, not {name!r}")
-        values.setdefault("adapters", {})[name] = choose("adapter", str(table.get("adapter", name)), entry_points())
+        values.setdefault("adapters", {})[name] = choose(
+            "adapter", str(table.get("adapter", name)), entry_points()
+        )
         if "python" in table:
             values.setdefault("python", {}).update(_converted("python", {name: table["python"]}, folder))

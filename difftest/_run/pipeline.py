@@ -55,12 +55,19 @@ def rules_for(options: Options) -> list[Rule]:
     return load_rules(paths, [*entry_points(), *options.adapters])
 
 
-def chosen_devices(options: Options, described: Mapping[str, Mapping[str, Any]], problems: list[str]) -> dict[str, list[str]]:
+def chosen_devices(
+    options: Options, described: Mapping[str, Mapping[str, Any]], problems: list[str]
+) -> dict[str, list[str]]:
     """A device that was asked for and that no backend has is a problem."""
     for device in options.devices:
         if described and not any(device in each["devices"] for each in described.values()):
-            problems.append(f"the device {device} is not present for {', '.join(described)}; see `difftest doctor`")
-    return {name: [device for device in each["devices"] if options.wants("devices", device)] for name, each in described.items()}
+            problems.append(
+                f"the device {device} is not present for {', '.join(described)}; see `difftest doctor`"
+            )
+    return {
+        name: [device for device in each["devices"] if options.wants("devices", device)]
+        for name, each in described.items()
+    }
 
 
 def execute(
@@ -77,11 +84,15 @@ def execute(
         plan = selection = Selection(options, cases)
         if options.against:
             if selection.files or options.scheduler:
-                raise UsageError("--against replays the recording's own calls here, so it takes no call file and no --scheduler")
+                raise UsageError(
+                    "--against replays the recording's own calls here, so it takes no call file and no --scheduler"
+                )
             names = {case.name for case in selection.cases} if options.selection else None
             plan = recording = Recording(options, selection.catalogue, names)
             # The cotangents were drawn from the recording's seed.
-            options = replace(options, seed=recording.recorded.seed, checks=options.checks or recording.recorded.checks)
+            options = replace(
+                options, seed=recording.recorded.seed, checks=options.checks or recording.recorded.checks
+            )
     if resumed and resumed.info.get("digest") != plan.digest:
         raise UsageError(f"the inputs of the run in {resumed.folder} have changed, so it cannot be resumed")
     rules = rules_for(options)
@@ -94,12 +105,20 @@ def execute(
         executor: Executor = Cluster(options)
     else:
         executor = Local(options, recording)
-    with contextlib.closing(executor), contextlib.closing(Store(Path(options.out) if options.out else next_folder())) as store:
+    with (
+        contextlib.closing(executor),
+        contextlib.closing(Store(Path(options.out) if options.out else next_folder())) as store,
+    ):
         return _Run(options, plan, rules, baseline, executor, store, progress).carry_out(resumed)
 
 
 def _failures_in(folder: Path) -> set[tuple[str, ...]]:
-    return {(*result.key, kind) for result in StoredRun.open(folder).results() if result.failing for kind in result.kinds or [result.verdict]}
+    return {
+        (*result.key, kind)
+        for result in StoredRun.open(folder).results()
+        if result.failing
+        for kind in result.kinds or [result.verdict]
+    }
 
 
 @dataclass
@@ -134,10 +153,18 @@ class _Run:
         described = self.executor.start()
         self._require_same_versions(info["backends"], described)
         devices = chosen_devices(options, described, info["problems"])
-        places = [(name, device, tuple(described[name]["modes"])) for name in described for device in devices[name]]
+        places = [
+            (name, device, tuple(described[name]["modes"])) for name in described for device in devices[name]
+        ]
         info["backends"] = described
-        info["targets"] = [str(Target(name, device, mode)) for name, device, modes in places for mode in modes]
-        if not options.thorough and getattr(self.plan, "cases", None) and any(set(modes) - {"eager"} for _, _, modes in places):
+        info["targets"] = [
+            str(Target(name, device, mode)) for name, device, modes in places for mode in modes
+        ]
+        if (
+            not options.thorough
+            and getattr(self.plan, "cases", None)
+            and any(set(modes) - {"eager"} for _, _, modes in places)
+        ):
             info["notes"].append(_THINNED)
         self.store.write_info(info)
 
@@ -158,10 +185,16 @@ class _Run:
             self.executor.close()
         conclusion = conclusion or Conclusion(self.store, run)
         findings = conclusion.write()
-        info["stale"] = [{"origin": rule.origin, "reason": rule.reason} for rule in known.stale() if info["state"] == "finished"]
+        info["stale"] = [
+            {"origin": rule.origin, "reason": rule.reason}
+            for rule in known.stale()
+            if info["state"] == "finished"
+        ]
         info["used_rules"] = sorted(known.used)
         info["seconds"] = round(time.monotonic() - started, 1)
-        info["exit"] = conclusion.tally.exit_code(info["problems"]) if info["state"] == "finished" else INTERRUPTED
+        info["exit"] = (
+            conclusion.tally.exit_code(info["problems"]) if info["state"] == "finished" else INTERRUPTED
+        )
         self.store.write_info(info)
         return Ending(run, conclusion.tally, findings)
 
@@ -170,18 +203,24 @@ class _Run:
             if before[name]["versions"] != now[name]["versions"]:
                 raise UsageError(f"{name} has changed since the run began, so it cannot be resumed")
 
-    def _with_reference(self, places: list[tuple[str, str, tuple[str, ...]]]) -> list[tuple[str, str, tuple[str, ...]]]:
+    def _with_reference(
+        self, places: list[tuple[str, str, tuple[str, ...]]]
+    ) -> list[tuple[str, str, tuple[str, ...]]]:
         """The reference's own crashes are results, whichever modes and devices were chosen."""
         home = (self.options.reference, "cpu")
         own = next((modes for name, device, modes in places if (name, device) == home), ())
         others = [place for place in places if place[:2] != home]
         return [(*home, tuple(dict.fromkeys(("eager", *own)))), *others] if places else []
 
-    def _assess(self, places: list[tuple[str, str, tuple[str, ...]]], done: set[tuple[str, str]], known: Known) -> None:
+    def _assess(
+        self, places: list[tuple[str, str, tuple[str, ...]]], done: set[tuple[str, str]], known: Known
+    ) -> None:
         def works() -> Iterator[Work]:
             for unit in self.plan.units(self.executor.borrow):
                 for name, device, modes in places:
-                    if left := tuple(mode for mode in modes if (unit.id, str(Target(name, device, mode))) not in done):
+                    if left := tuple(
+                        mode for mode in modes if (unit.id, str(Target(name, device, mode))) not in done
+                    ):
                         yield Work(unit, name, device, left)
 
         def deliver(unit: str, target: Target, results: list[Result]) -> None:
@@ -189,18 +228,24 @@ class _Run:
             self.store.add(unit, str(target), marked)
             self.progress.advance(f"{group_of(unit)} on {target}", marked)
 
-        self.progress.stage("Comparing", self.plan.size * sum(len(modes) for _, _, modes in places) - len(done))
+        self.progress.stage(
+            "Comparing", self.plan.size * sum(len(modes) for _, _, modes in places) - len(done)
+        )
         self.executor.assess(works(), deliver)
 
     def _against_baseline(self, result: Result) -> Result:
-        if result.new and all((*result.key, kind) in self.baseline for kind in result.kinds or [result.verdict]):
+        if result.new and all(
+            (*result.key, kind) in self.baseline for kind in result.kinds or [result.verdict]
+        ):
             return replace(result, known=True, reason="it is in the baseline")
         return result
 
     def _investigate(self, conclusion: Conclusion) -> None:
         if not conclusion.new_by_unit:
             return
-        units = self.plan.units(self.executor.borrow, only={group_of(unit) for unit in conclusion.new_by_unit})
+        units = self.plan.units(
+            self.executor.borrow, only={group_of(unit) for unit in conclusion.new_by_unit}
+        )
         if not self.options.triage:
             for unit, finding in conclusion.subjects(units):
                 conclusion.note_uninvestigated(unit, finding)

@@ -72,7 +72,12 @@ class Selection:
         chosen = [*given, *(case for path in case_files for case in load_case_file(path))]
         unselected = [case for path in options.cases for case in load_case_file(Path(path))]
         self.catalogue = Catalogue([*unselected, *chosen])
-        chosen += [case for each in options.selection if not is_file_name(each) for case in self.catalogue.select(each)]
+        chosen += [
+            case
+            for each in options.selection
+            if not is_file_name(each)
+            for case in self.catalogue.select(each)
+        ]
         if options.all or not (chosen or paths):
             chosen += [case for case in self.catalogue.cases.values() if options.all or case.quick]
         self.cases = list({case.name: case for case in chosen}.values())
@@ -96,13 +101,17 @@ class Selection:
         for number, case in enumerate(self.cases):
             if (only is None or case.name in only) and (not by_case or number % shards == shard):
                 items = self.items_of(case, borrow, self.options.seed)
-                yield from chunks(case.name, items if by_case else items[(shard + number) % shards :: shards], CASE_UNIT)
+                yield from chunks(
+                    case.name, items if by_case else items[(shard + number) % shards :: shards], CASE_UNIT
+                )
         for number, path in enumerate(self.files):
             group = f"{number}/{path.name}"
             if only is None or group in only:
                 calls = itertools.islice(read_calls(path, self.catalogue.resolve), shard, None, shards)
                 wanted = (call for call in calls if self._has_wanted_dtype(call))
-                yield from chunks(group, (Item(self.catalogue.case_of(call), call, True) for call in wanted), FILE_UNIT)
+                yield from chunks(
+                    group, (Item(self.catalogue.case_of(call), call, True) for call in wanted), FILE_UNIT
+                )
 
     def items_of(self, case: Case, borrow: Borrow, seed: int) -> list[Item]:
         calls = samples_of(case, Context(case.name, case.op, seed, self.options.thorough, borrow))
@@ -111,7 +120,9 @@ class Selection:
         compiled = [call.id for call in (plain if self.options.thorough else _thinned(plain))]
         captured = compiled if self.options.thorough else compiled[:1]
         return [
-            Item(case, call, False, call.id in compiled or bool(call.vmap or call.dynamic), call.id in captured)
+            Item(
+                case, call, False, call.id in compiled or bool(call.vmap or call.dynamic), call.id in captured
+            )
             for call in wanted
         ]
 
@@ -141,8 +152,12 @@ def samples_of(case: Case, context: Context) -> list[Call]:
         cause = f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
         raise UsageError(f"{case.origin}: the samples of {case.name} could not be made: {cause}") from None
     ordinary = [call for call in calls if not (call.edge or call.vmap or call.dynamic)]
-    calls += [replace(twin, id=f"{call.id}-spelled-out") for call in ordinary if (twin := case.with_defaults(call))]
-    seeds = [call for call in ordinary if call.dtype == "float32" and all(each.size > 1 for each in call.arrays)]
+    calls += [
+        replace(twin, id=f"{call.id}-spelled-out") for call in ordinary if (twin := case.with_defaults(call))
+    ]
+    seeds = [
+        call for call in ordinary if call.dtype == "float32" and all(each.size > 1 for each in call.arrays)
+    ]
     if seeds and case.vmap and not any(call.vmap for call in calls):
         calls += _mapped(seeds[0], context)
     if seeds and case.dynamic and not any(call.dynamic for call in calls):
@@ -173,7 +188,8 @@ def _mapped(call: Call, context: Context) -> Iterator[Call]:
     rng = context.rng("vmap")
     for in_axis, out_axis in ((0, 0), (1, 0), (0, -1)):
         batched = [
-            each.holding(np.stack([rng.permutation(each.values) for _ in range(3)], in_axis)) for each in call.arrays
+            each.holding(np.stack([rng.permutation(each.values) for _ in range(3)], in_axis))
+            for each in call.arrays
         ]
         vmap = Vmap((in_axis,) * len(batched), out_axis)
         yield replace(call.with_arrays(batched), id=f"vmap-{in_axis}-to-{out_axis}", vmap=vmap)
@@ -182,7 +198,10 @@ def _mapped(call: Call, context: Context) -> Iterator[Call]:
 def _dynamic(call: Call) -> Iterator[Call]:
     """Every dimension grows alike, which keeps operands that match or broadcast doing so."""
     then = tuple(
-        tuple(each.holding(np.resize(each.values, [size + more * (size > 1) for size in each.shape])) for each in call.arrays)
+        tuple(
+            each.holding(np.resize(each.values, [size + more * (size > 1) for size in each.shape]))
+            for each in call.arrays
+        )
         for more in (1, 3)
     )
     dimensions = tuple((None,) * len(each.shape) for each in call.arrays)

@@ -24,7 +24,9 @@ def options_at_hand(given: Mapping[str, Any]) -> Options:
     options = resolve(given)
     if "backends" in given or configured().backends:
         return options
-    installed = [name for name in options.backends if find(name, options.python, options.adapters).interpreter()]
+    installed = [
+        name for name in options.backends if find(name, options.python, options.adapters).interpreter()
+    ]
     if not installed:
         raise IncompleteError("no framework is installed here; see `difftest doctor`")
     return replace(options, backends=tuple(installed), reference=installed[0])
@@ -33,7 +35,10 @@ def options_at_hand(given: Mapping[str, Any]) -> Options:
 def record(options: Options, progress: Progress) -> dict[str, Any]:
     """Returns the manifest, with the run's `problems` and `notes`."""
     folder, plan = Path(options.out), Selection(options)
-    ours = (folder / recording.MANIFEST).exists() or {path.name for path in folder.glob("*")} <= {"calls", "outcomes"}
+    ours = (folder / recording.MANIFEST).exists() or {path.name for path in folder.glob("*")} <= {
+        "calls",
+        "outcomes",
+    }
     if folder.is_file() or not ours:
         raise UsageError(f"{folder} exists and is not a recording; choose another --out")
     local = Local(options)
@@ -72,7 +77,9 @@ def record(options: Options, progress: Progress) -> dict[str, Any]:
     manifest = {
         "format": recording.FORMAT,
         "options": options.to_json(),
-        "backends": {name: {**entry, "devices": dict.fromkeys(devices[name], 1)} for name, entry in described.items()},
+        "backends": {
+            name: {**entry, "devices": dict.fromkeys(devices[name], 1)} for name, entry in described.items()
+        },
         "units": [unit for _, unit, _ in done],
         "parts": {name: checksum for _, _, parts in done for name, checksum in parts.items()},
         "problems": local.problems,

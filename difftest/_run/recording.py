@@ -32,7 +32,15 @@ MANIFEST = "recording.json"
 
 
 def calls_part(unit: Unit) -> bytes:
-    lines = ({"call": encode_call(item.call), "from_file": item.from_file, "compiled": item.compiled, "captured": item.captured} for item in unit.items)
+    lines = (
+        {
+            "call": encode_call(item.call),
+            "from_file": item.from_file,
+            "compiled": item.compiled,
+            "captured": item.captured,
+        }
+        for item in unit.items
+    )
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
@@ -41,11 +49,13 @@ def outcomes_part(unit: Unit, source: Source, modes: Sequence[str], options: Opt
     lines = []
     try:
         for mode in dict.fromkeys(("eager", *modes)):
-            checks = checks_of(replace(options, checks=options.checks and ("output", *options.checks)), source.backend, mode)
+            checks = checks_of(
+                replace(options, checks=options.checks and ("output", *options.checks)), source.backend, mode
+            )
             chosen = {check: jobs_for(unit, source.backend, mode, check) for check in checks}
             source.anticipate(mode, chosen.get("grad", []))
             for check, jobs in chosen.items():
-                jobs += [twin for job in jobs if (twin := job.spelled_out())]
+                jobs += [twin for job in jobs if (twin := job.spelled_out(source.backend.kind))]
                 for job, outcome in zip(jobs, source.outcomes(mode, check, jobs), strict=True):
                     lines.append({"key": [mode, check, *job.key], **_encode_outcome(outcome)})
     finally:
@@ -59,7 +69,12 @@ def outcomes_name(number: int, backend: str, device: str) -> str:
 
 def _encode_outcome(outcome: Outcome) -> dict[str, Any]:
     capture = asdict(outcome.capture) if outcome.capture else None
-    fields = {**vars(outcome), "value": encode(outcome.value), "changed": encode(outcome.changed), "capture": capture}
+    fields = {
+        **vars(outcome),
+        "value": encode(outcome.value),
+        "changed": encode(outcome.changed),
+        "capture": capture,
+    }
     return {name: value for name, value in fields.items() if value not in (None, "") and name != "output"}
 
 
@@ -74,9 +89,16 @@ class Recording:
     """It is also the plan of a run against it."""
 
     def __init__(self, options: Options, catalogue: Catalogue, selected: Container[str] | None) -> None:
-        self.folder, self.options, self.catalogue, self.selected = Path(options.against), options, catalogue, selected
+        self.folder, self.options, self.catalogue, self.selected = (
+            Path(options.against),
+            options,
+            catalogue,
+            selected,
+        )
         if not (self.folder / MANIFEST).exists() and (self.folder / "calls").is_dir():
-            raise UsageError(f"{self.folder} is truncated: it has no {MANIFEST}, so the recording or its copying did not finish")
+            raise UsageError(
+                f"{self.folder} is truncated: it has no {MANIFEST}, so the recording or its copying did not finish"
+            )
         manifest = read_manifest(self.folder / MANIFEST, "recording", FORMAT)
         try:
             self._read(manifest)
@@ -99,13 +121,25 @@ class Recording:
         self._entries: dict[str, tuple[str, dict[str, Any]]] = {}
         for recorded_name, entry in manifest["backends"].items():
             name = f"{recorded_name}@recorded" if recorded_name in self.options.backends else recorded_name
-            backend = backends.find(entry["kind"], settings={"versions": entry["versions"], "inductor": self.recorded.inductor})
-            self.backends[name] = replace(backend, name=name, versions=entry["versions"], processor=entry["processor"], devices=entry["devices"])
+            backend = backends.find(
+                entry["kind"], settings={"versions": entry["versions"], "inductor": self.recorded.inductor}
+            )
+            self.backends[name] = replace(
+                backend,
+                name=name,
+                versions=entry["versions"],
+                processor=entry["processor"],
+                devices=entry["devices"],
+            )
             self._entries[name] = recorded_name, entry
 
     def describe(self) -> dict[str, dict[str, Any]]:
         return {
-            name: {**entry, "recorded": True, "modes": [mode for mode in entry["modes"] if self.options.wants("modes", mode)]}
+            name: {
+                **entry,
+                "recorded": True,
+                "modes": [mode for mode in entry["modes"] if self.options.wants("modes", mode)],
+            }
             for name, (_, entry) in self._entries.items()
         }
 
@@ -118,7 +152,9 @@ class Recording:
                     yield Unit(unit, tuple(items))
 
     def _wanted(self, item: Item) -> bool:
-        return (self.selected is None or item.case.name in self.selected) and self.options.wants("dtypes", item.call.dtype or "float32")
+        return (self.selected is None or item.case.name in self.selected) and self.options.wants(
+            "dtypes", item.call.dtype or "float32"
+        )
 
     def _items(self, number: int) -> Iterator[Item]:
         path = self.folder / f"calls/{number}.jsonl"
@@ -126,8 +162,12 @@ class Recording:
             try:
                 call = self.catalogue.resolve(decode_call(line["call"], self.folder))
             except UsageError as error:
-                raise UsageError(f"{path}:{line_number}: {error} If the case is your own, name its file with --cases.") from None
-            yield Item(self.catalogue.case_of(call), call, line["from_file"], line["compiled"], line["captured"])
+                raise UsageError(
+                    f"{path}:{line_number}: {error} If the case is your own, name its file with --cases."
+                ) from None
+            yield Item(
+                self.catalogue.case_of(call), call, line["from_file"], line["compiled"], line["captured"]
+            )
 
     def source(self, unit: Unit, name: str, device: str) -> Source:
         path = self.folder / outcomes_name(self._numbers[unit.id], self._entries[name][0], device)

@@ -29,7 +29,9 @@ class Reference:
     def __init__(self, session: Session, *, fresh: bool = False) -> None:
         self.session = session
         self.backend = session.reference
-        self._workers = Workers(session.pool, self.backend, "cpu", session.options.seed, batch=False, fresh=["eager"] * fresh)
+        self._workers = Workers(
+            session.pool, self.backend, "cpu", session.options.seed, batch=False, fresh=["eager"] * fresh
+        )
         self._referees: dict[tuple[str, bool], Referee] = {}
         self._lock = threading.RLock()
 
@@ -65,8 +67,18 @@ class Reference:
                     judges.insert(0, ("the case's formula in float64", self._outputs(item, formulas)))
                 # NumPy would compute the sine of an int8 in float16.
                 outputs = arrays_in(self.outcomes("output", [item])[0].value) if check == "output" else []
-                integers = item.case.compare == "elementwise" and bool(outputs) and all(is_inexact(each.dtype) for each in outputs)
-                self._referees[key] = Referee(item.call, judges, integers and item.call.dtype != "bool" and not any(each.differentiable for each in item.call.arrays))
+                integers = (
+                    item.case.compare == "elementwise"
+                    and bool(outputs)
+                    and all(is_inexact(each.dtype) for each in outputs)
+                )
+                self._referees[key] = Referee(
+                    item.call,
+                    judges,
+                    integers
+                    and item.call.dtype != "bool"
+                    and not any(each.differentiable for each in item.call.arrays),
+                )
         return self._referees[key]
 
     def _outputs(self, item: Item, kind: str | None) -> Evaluate:
@@ -132,9 +144,13 @@ def _assembled(call: Call, outcomes: list[Outcome]) -> Outcome:
         stacked = iter(
             [
                 Array.holding(column[0], np.stack([each.values for each in column], axis))
-                for column, axis in zip(columns, [axes] * len(columns) if isinstance(axes, int) else axes, strict=True)
+                for column, axis in zip(
+                    columns, [axes] * len(columns) if isinstance(axes, int) else axes, strict=True
+                )
             ]
         )
     except (AttributeError, ValueError) as error:
-        return Outcome("raised", message=f"its outputs do not stack along out_axes: {error}", error_type="ValueError")
+        return Outcome(
+            "raised", message=f"its outputs do not stack along out_axes: {error}", error_type="ValueError"
+        )
     return replace(first, value=map_leaves(lambda _: next(stacked), first.value))

@@ -40,7 +40,9 @@ class Session:
         self.reference = self.backends[options.reference]
         self.problems: list[str] = []
         self.notes: list[str] = []
-        self.referee_kind = next((name for name in backends.entry_points() if backends.adapter_class(name).role == "referee"), None)
+        self.referee_kind = next(
+            (name for name in backends.entry_points() if backends.adapter_class(name).role == "referee"), None
+        )
         self._started: dict[str, Backend] = {}
         self._helpers: dict[tuple[str, str | None], Backend | None] = {}
         self._references: OrderedDict[str, Reference] = OrderedDict()
@@ -100,7 +102,11 @@ class Session:
         """A backend that the run was not asked to compare, started on first use if it is installed."""
         with self._helper_lock:
             if (kind, python) not in self._helpers:
-                listed = (each for each in self.backends.values() if each.kind == kind and each.parent and python in (None, each.python))
+                listed = (
+                    each
+                    for each in self.backends.values()
+                    if each.kind == kind and each.parent and python in (None, each.python)
+                )
                 self._helpers[kind, python] = next(listed, None) or self._start_helper(kind, python)
             return self._helpers[kind, python]
 
@@ -119,9 +125,13 @@ class Session:
 
     def source(self, backend: Backend, device: str) -> Source:
         # A new fork for each unit keeps one op's damage from the next. On an accelerator it would cost seconds.
-        return self.workers(backend, device, batch=self.options.batch, fresh=["eager"] if device == "cpu" else [])
+        return self.workers(
+            backend, device, batch=self.options.batch, fresh=["eager"] if device == "cpu" else []
+        )
 
-    def results(self, unit: Unit, source: Source, modes: Sequence[str]) -> Iterator[tuple[Target, list[Result]]]:
+    def results(
+        self, unit: Unit, source: Source, modes: Sequence[str]
+    ) -> Iterator[tuple[Target, list[Result]]]:
         assessor = Assessor(source, self._reference_for(unit))
         try:
             for mode in modes:

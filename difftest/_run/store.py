@@ -71,7 +71,9 @@ def check_replaceable(folder: Path, manifest: str, inputs: Iterable[str] = ()) -
         raise UsageError(f"--out names a folder, and {folder} is a file")
     clashes = [name for name in _OWN if (folder / name).exists()]
     if clashes and not (folder / manifest).exists():
-        raise UsageError(f"{folder} is not difftest's, and its {clashes[0]} would be overwritten; choose another --out")
+        raise UsageError(
+            f"{folder} is not difftest's, and its {clashes[0]} would be overwritten; choose another --out"
+        )
     for path in inputs:
         if any(Path(path).resolve().is_relative_to(folder.resolve() / name) for name in _OWN):
             raise UsageError(f"this run would overwrite its own input {path}; choose another --out")
@@ -109,7 +111,9 @@ class Store:
         whole = [line for line in lines if line.endswith("\n")]
         done = {(unit, target) for unit, target in map(json.loads, whole)}
         replace_file(progress, whole)
-        self.rewrite(result for result in (run.results() if done else ()) if (result.unit, result.target) in done)
+        self.rewrite(
+            result for result in (run.results() if done else ()) if (result.unit, result.target) in done
+        )
         return done
 
     def add(self, unit: str, target: str, results: Iterable[Result]) -> None:

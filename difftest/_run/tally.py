@@ -13,7 +13,9 @@ _KEPT = 10
 
 @dataclass
 class Tally:
-    cells: dict[str, dict[str, Counter[str]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(Counter)))
+    cells: dict[str, dict[str, Counter[str]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(Counter))
+    )
     totals: Counter[str] = field(default_factory=Counter)
     errors: list[Result] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)

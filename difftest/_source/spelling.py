@@ -138,7 +138,9 @@ def _operator(name: str, args: list[str], kwargs: dict[str, str]) -> str:
     return "; ".join(ast.unparse(statement) for statement in tree.body)
 
 
-def _fill(template: str, params: str, args: list[str], kwargs: dict[str, str], source: Callable[[Any], str]) -> str:
+def _fill(
+    template: str, params: str, args: list[str], kwargs: dict[str, str], source: Callable[[Any], str]
+) -> str:
     if not params:
         raise ValueError(f"the spelling {template!r} names arguments, so the case needs params")
     try:

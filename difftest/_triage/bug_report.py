@@ -19,11 +19,20 @@ def title(finding: Finding) -> str:
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
     detail = finding.detail
-    rows = [("call", detail.get("call", "")), ("reference", detail.get("expected", "")), (finding.backend, detail.get("actual", ""))]
+    rows = [
+        ("call", detail.get("call", "")),
+        ("reference", detail.get("expected", "")),
+        (finding.backend, detail.get("actual", "")),
+    ]
     if finding.kind not in (None, "raises", "capture"):
         rows.append(("difference", finding.message))
     if "worst" in detail:
-        rows.append(("worst error", f"{float(detail['worst']):.3g} at {detail['index']}; tolerance: {detail['tolerance']}"))
+        rows.append(
+            (
+                "worst error",
+                f"{float(detail['worst']):.3g} at {detail['index']}; tolerance: {detail['tolerance']}",
+            )
+        )
     if side := detail.get("wrong"):
         who = {"target": f"{finding.backend} is", "reference": "the reference is", "both": "both are"}[side]
         size = f" by {detail['ulps']:g} ULPs" if "ulps" in detail else ""
@@ -68,10 +77,19 @@ def rerun_command(finding: Finding, call_file: Path, options: Options, case_file
     if options.reference != "torch" or "@" in finding.backend:
         words += ["--reference", options.reference]
     words += [word for path in case_files for word in ("--cases", shown_path(path))]
-    words += [word for name in backends if name in options.python for word in ("--python", f"{name}={options.python[name]}")]
+    words += [
+        word
+        for name in backends
+        if name in options.python
+        for word in ("--python", f"{name}={options.python[name]}")
+    ]
     defaults = Options()
     for name in ("seed", "timeout"):
         if getattr(options, name) != getattr(defaults, name):
             words += [f"--{name}", str(getattr(options, name))]
-    flags = {"--no-known": not options.known, "--inductor": options.inductor, "--framework-threads": not options.tuned}
+    flags = {
+        "--no-known": not options.known,
+        "--inductor": options.inductor,
+        "--framework-threads": not options.tuned,
+    }
     return shlex.join([*words, *(flag for flag, wanted in flags.items() if wanted)])

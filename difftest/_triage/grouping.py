@@ -11,7 +11,18 @@ from difftest._model.outcomes import MODES
 from difftest._model.results import KINDS, Result
 
 # Kinds whose cause the message or the types tell, whatever the input was.
-_INPUT_BLIND = ("raises", "accepts", "message", "dtype", "structure", "capture", "default", "missing", "zero-sign", "subnormal")
+_INPUT_BLIND = (
+    "raises",
+    "accepts",
+    "message",
+    "dtype",
+    "structure",
+    "capture",
+    "default",
+    "missing",
+    "zero-sign",
+    "subnormal",
+)
 _CONVENTIONS = KINDS[KINDS.index("structure") :]
 Key = tuple[str, ...]
 
@@ -49,7 +60,9 @@ class Grouping:
         """Each with the result that stands for it, new ones first and the gravest of them first."""
         merged: dict[Key, Group] = {}
         for key, group in self._groups.items():
-            merged.setdefault(self._home(key), Group(group.best)).add(group.best, group.count, group.modes, group.spellings)
+            merged.setdefault(self._home(key), Group(group.best)).add(
+                group.best, group.count, group.modes, group.spellings
+            )
         pairs = [(self._finding(group), group.best) for group in merged.values()]
         return sorted(pairs, key=lambda pair: rank(pair[0]))
 
@@ -59,9 +72,16 @@ class Grouping:
         return ordinary if ordinary in self._groups else key
 
     def _finding(self, group: Group) -> Finding:
-        shared = {name: value for name, value in vars(group.best).items() if name in Finding.__dataclass_fields__}
+        shared = {
+            name: value for name, value in vars(group.best).items() if name in Finding.__dataclass_fields__
+        }
         modes = [mode for mode in MODES if mode in group.modes]
-        own = {"id": self.id_of(group.best), "count": group.count, "modes": modes, "spellings": sorted(group.spellings)}
+        own = {
+            "id": self.id_of(group.best),
+            "count": group.count,
+            "modes": modes,
+            "spellings": sorted(group.spellings),
+        }
         return Finding(**{**shared, **own, "label": "", "repro": ""})
 
 
@@ -77,9 +97,26 @@ def _key(result: Result) -> Key:
     edge = "" if result.kind in _INPUT_BLIND else result.edge
     what = result.kind or result.verdict
     side = "reference" if result.detail.get("wrong") == "reference" else ""
-    return (result.op, result.backend, result.device, result.check, what, result.cause, side, result.reason, edge)
+    return (
+        result.op,
+        result.backend,
+        result.device,
+        result.check,
+        what,
+        result.cause,
+        side,
+        result.reason,
+        edge,
+    )
 
 
 def _plainness(result: Result) -> tuple[object, ...]:
     size = result.detail.get("size", 0)
-    return (bool(result.edge), MODES.index(result.mode), result.dtype != "float32", size, result.sample, result.spelling)
+    return (
+        bool(result.edge),
+        MODES.index(result.mode),
+        result.dtype != "float32",
+        size,
+        result.sample,
+        result.spelling,
+    )

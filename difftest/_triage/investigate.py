@@ -60,14 +60,25 @@ class _Investigation:
         position = next(index for index, item in enumerate(unit.items) if item.call.id == finding.sample)
         jobs = jobs_of(unit.items[position], self.backend.kind)
         self.job = next((job for job in jobs if job.spelling == finding.spelling), jobs[0])
-        before = [job for item in unit.items[:position] if applies(item, self.mode, "output") for job in jobs_of(item, self.backend.kind)]
+        before = [
+            job
+            for item in unit.items[:position]
+            if applies(item, self.mode, "output")
+            for job in jobs_of(item, self.backend.kind)
+        ]
         self.earlier = before + jobs[: jobs.index(self.job)]
         if self.check in GRADIENT_CHECKS:
             # All of a unit's outputs are computed before its first gradient.
-            self.earlier += [job for item in unit.items[position + 1 :] if applies(item, self.mode, "output") for job in jobs_of(item, self.backend.kind)]
+            self.earlier += [
+                job
+                for item in unit.items[position + 1 :]
+                if applies(item, self.mode, "output")
+                for job in jobs_of(item, self.backend.kind)
+            ]
 
     def run(self) -> Dossier:
-        finding, history = self.finding, []
+        finding = self.finding
+        history: list[Job] = []
         if self.recorded:
             shown, label = self._trial(self.job), RECORDED
         elif finding.verdict == "timeout":
@@ -84,17 +95,23 @@ class _Investigation:
         files = self._reproducer(shown, history, finding) if shown.judgement else {}
         lines = [json.dumps(encode_call(self._filed(job))) + "\n" for job in (*history, shown.job)]
         files["call.jsonl"] = "".join(lines).encode()
-        return Dossier(replace(finding, label=label), files, [self._filed(job) for job in (*history, self.job)])
+        return Dossier(
+            replace(finding, label=label), files, [self._filed(job) for job in (*history, self.job)]
+        )
 
     def _recalled(self, shown: _Trial) -> Judgement | None:
         """For a finding that did not come again: the judgement that its script is to watch for."""
         finding = self.finding
         if finding.kind is None or finding.kind in ("raises", "accepts"):
-            return Judgement(finding.verdict, finding.message, [Mismatch(finding.kind, "")] if finding.kind else [])
+            return Judgement(
+                finding.verdict, finding.message, [Mismatch(finding.kind, "")] if finding.kind else []
+            )
         [expected] = shown.assessor.reference.outcomes(self.check, [self.job.item])
         path = tuple(finding.detail.get("path", ()))
         wanted = dict(leaves(expected.value)).get(path)
-        if not isinstance(wanted, Array) or not finding.detail.get("where", "").startswith(("output", "the gradient")):
+        if not isinstance(wanted, Array) or not finding.detail.get("where", "").startswith(
+            ("output", "the gradient")
+        ):
             return None
         wrong = np.zeros(wanted.shape, bool)
         wrong[tuple(finding.detail["index"])] = True
@@ -105,7 +122,11 @@ class _Investigation:
 
     def _filed(self, job: Job) -> Call:
         first = jobs_of(replace(job.item, from_file=False), self.backend.kind)[0]
-        return replace(job.item.call, spelling=job.spelling or "") if job.spelling != first.spelling else job.item.call
+        return (
+            replace(job.item.call, spelling=job.spelling or "")
+            if job.spelling != first.spelling
+            else job.item.call
+        )
 
     def _confirmed(self) -> tuple[_Trial, str, list[Job]]:
         # A crash ends its worker, so every further try would only cost a fork.
@@ -124,13 +145,21 @@ class _Investigation:
         seen = [trial for trial in (*alone, *warm) if self._same(trial)]
         if any(map(self._same, alone)):
             return seen[0], "" if all(map(self._same, alone)) else UNSTABLE, []
-        if self.earlier and all(self._same(self._trial(self.job, fresh=True, history=self.earlier)) for _ in range(2)):
-            history = fewest(self.earlier, lambda jobs: self._same(self._trial(self.job, fresh=True, history=jobs)), _HISTORY_SECONDS)
+        if self.earlier and all(
+            self._same(self._trial(self.job, fresh=True, history=self.earlier)) for _ in range(2)
+        ):
+            history = fewest(
+                self.earlier,
+                lambda jobs: self._same(self._trial(self.job, fresh=True, history=jobs)),
+                _HISTORY_SECONDS,
+            )
             if self._same(trial := self._trial(self.job, fresh=True, history=history)):
                 return trial, DEPENDENT, history
         return (seen or alone)[0], UNSTABLE, []
 
-    def _trial(self, job: Job, *, fresh: bool = False, history: Sequence[Job] = (), backend: Backend | None = None) -> _Trial:
+    def _trial(
+        self, job: Job, *, fresh: bool = False, history: Sequence[Job] = (), backend: Backend | None = None
+    ) -> _Trial:
         backend = backend or self.backend
         own = backend is self.session.reference and (self.finding.device, self.mode) == ("cpu", "eager")
         reference = Reference(self.session, fresh=fresh and own)
@@ -138,7 +167,9 @@ class _Investigation:
         assessor = Assessor(self.recorded or workers, reference)
         try:
             for check in dict.fromkeys(("output", self.check if self.check in GRADIENT_CHECKS else "output")):
-                workers.outcomes(self.mode, check, [each for each in history if applies(each.item, self.mode, check)])
+                workers.outcomes(
+                    self.mode, check, [each for each in history if applies(each.item, self.mode, check)]
+                )
             [(judgement, outcome)] = assessor.judged(self.mode, self.check, [job])
         finally:
             workers.close()
@@ -151,7 +182,12 @@ class _Investigation:
         finally:
             workers.close()
         outcome = Outcome("timeout", message=self.finding.message, spelling=spelling, expression=expression)
-        return _Trial(self.job, Judgement("timeout", outcome.message), outcome, Assessor(workers, Reference(self.session)))
+        return _Trial(
+            self.job,
+            Judgement("timeout", outcome.message),
+            outcome,
+            Assessor(workers, Reference(self.session)),
+        )
 
     def _same(self, trial: _Trial) -> bool:
         judgement, finding = trial.judgement, self.finding
@@ -159,11 +195,17 @@ class _Investigation:
             return False
         if finding.kind in ("raises", "accepts"):
             return Assessor.gist(judgement.message) == Assessor.gist(finding.message)
-        if finding.verdict == "crash" and trial.job is not self.job and self.backend is not self.session.reference:
+        if (
+            finding.verdict == "crash"
+            and trial.job is not self.job
+            and self.backend is not self.session.reference
+        ):
             # A smaller call that is invalid would be another bug.
             was_invalid = finding.detail.get("expected", "").startswith("raises")
             return was_invalid or trial.assessor.reference.outcomes("output", [trial.job.item])[0].ok
-        return not judgement.mismatches or judgement.mismatches[0].detail.get("wrong") == finding.detail.get("wrong")
+        return not judgement.mismatches or judgement.mismatches[0].detail.get("wrong") == finding.detail.get(
+            "wrong"
+        )
 
     def _blame(self, shown: _Trial) -> str:
         kind = self.backend.adapter.native
@@ -173,10 +215,14 @@ class _Investigation:
         if native is None:
             return ""
         trial = self._trial(jobs_of(shown.job.item, kind)[0], backend=native)
-        under = f"{trial.outcome.spelling or 'the native op'} on {' '.join(next(iter(native.versions.items())))}"
+        under = (
+            f"{trial.outcome.spelling or 'the native op'} on {' '.join(next(iter(native.versions.items())))}"
+        )
         assert trial.judgement
         verdict = trial.judgement.verdict
-        if verdict == self.finding.verdict and (self.finding.kind is None or self.finding.kind in trial.judgement.kinds):
+        if verdict == self.finding.verdict and (
+            self.finding.kind is None or self.finding.kind in trial.judgement.kinds
+        ):
             return f"kernel: {under} fails in the same way"
         if verdict == "agree" or (verdict == "differ" and trial.judgement.kinds == ["dtype"]):
             return f"adapter: {under} does not have this fault"
@@ -185,13 +231,19 @@ class _Investigation:
     def _plot(self, shown: _Trial) -> list[list[float]]:
         """The error of an inexact unary op, over a range around the inputs that showed it."""
         item = self.job.item
-        unary = item.case.compare == "elementwise" and len(item.call.arrays) == 1 and item.call.dtype in FLOATS
+        unary = (
+            item.case.compare == "elementwise" and len(item.call.arrays) == 1 and item.call.dtype in FLOATS
+        )
         if not unary or self.check != "output" or self.finding.kind not in ("precision", "value"):
             return []
         small = shown.job.item.call.arrays[0]
         centre = float(np.nan_to_num(small.values.reshape(-1)[0]))
         with np.errstate(all="ignore"):
-            inputs = np.sort(centre * np.geomspace(1 / 8, 8, _PLOT_POINTS)) if centre else np.linspace(-1, 1, _PLOT_POINTS)
+            inputs = (
+                np.sort(centre * np.geomspace(1 / 8, 8, _PLOT_POINTS))
+                if centre
+                else np.linspace(-1, 1, _PLOT_POINTS)
+            )
             sweep = small.holding(inputs)
             trial = self._trial(self.job.with_call(item.call.with_arrays([sweep])))
             value = trial.outcome.value
@@ -202,7 +254,9 @@ class _Investigation:
                 return []
             errors = ulps(value.values, opinion.truth, value.dtype)
         points = zip(sweep.values.tolist(), errors.tolist(), strict=True)
-        return [[float(f"{x:.6g}"), float(f"{error:.3g}")] for x, error in points if np.isfinite([x, error]).all()]
+        return [
+            [float(f"{x:.6g}"), float(f"{error:.3g}")] for x, error in points if np.isfinite([x, error]).all()
+        ]
 
     def _reproducer(self, shown: _Trial, history: Sequence[Job], finding: Finding) -> dict[str, bytes]:
         assert shown.judgement
@@ -232,6 +286,13 @@ class _Investigation:
         if check not in GRADIENT_CHECKS:
             return task
         source = shown.assessor.source
-        [forward] = source.outcomes(self.mode, "output", [job]) if own else shown.assessor.reference.outcomes("output", [job.item])
+        [forward] = (
+            source.outcomes(self.mode, "output", [job])
+            if own
+            else shown.assessor.reference.outcomes("output", [job.item])
+        )
         source.close()
-        return replace(task, cotangents=cotangents(job.item.case, job.item.call, forward.value, self.session.options.seed))
+        return replace(
+            task,
+            cotangents=cotangents(job.item.case, job.item.call, forward.value, self.session.options.seed),
+        )

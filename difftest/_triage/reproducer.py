@@ -36,7 +36,9 @@ class _Data:
         if values.size <= MAX_INLINE:
             return numpy_source(Array(values.dtype.name, values.shape, values.tobytes()))
         self.kept[f"a{len(self.kept)}"] = values
-        return f"np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))['a{len(self.kept) - 1}']"
+        return (
+            f"np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))['a{len(self.kept) - 1}']"
+        )
 
 
 def write(
@@ -61,12 +63,18 @@ def write(
     ]
     for step, expression in steps:
         program = build([step], [expression], adapter, target.mode)
-        made = [f"{name} = {tensor_source(data.source(each.values), each.dtype, each.layout)}" for name, each in program.inputs.items()]
+        made = [
+            f"{name} = {tensor_source(data.source(each.values), each.dtype, each.layout)}"
+            for name, each in program.inputs.items()
+        ]
         lines += made if len(made) <= 3 else ["; ".join(made)]
         if step is task:
             lines += _checked(program.source, case, task, judgement, backend, data, timeout)
         else:
-            lines += _guarded(program.source, "except Exception: pass  # an earlier call, needed only for what it leaves behind")
+            lines += _guarded(
+                program.source,
+                "except Exception: pass  # an earlier call, needed only for what it leaves behind",
+            )
     files = {"repro.py": "".join(line.rstrip("\n") + "\n" for line in lines if line).encode()}
     if data.kept:
         buffer = io.BytesIO()
@@ -83,33 +91,55 @@ def _comment(text: str) -> str:
 def _guarded(source: str, *handlers: str) -> list[str]:
     """Definitions stay at the top level, where MindSpore's parser can read them."""
     statements = ast.parse(source).body
-    last_definition = max(each.end_lineno or 0 for each in statements if isinstance(each, (ast.FunctionDef, ast.ClassDef)))
+    last_definition = max(
+        each.end_lineno or 0 for each in statements if isinstance(each, (ast.FunctionDef, ast.ClassDef))
+    )
     lines = source.splitlines()
     # Errors can surface late, so the values are read inside the try.
     read = "repr(grads)" if "grads = " in source else "repr(result)"
-    return [*lines[:last_definition], "try:", *(f"    {line}" for line in lines[last_definition:-1]), f"    {lines[-1]}; {read}", *handlers]
+    return [
+        *lines[:last_definition],
+        "try:",
+        *(f"    {line}" for line in lines[last_definition:-1]),
+        f"    {lines[-1]}; {read}",
+        *handlers,
+    ]
 
 
-def _checked(source: str, case: Case, task: Task, judgement: Judgement, backend: Backend, data: _Data, timeout: float) -> list[str]:
+def _checked(
+    source: str, case: Case, task: Task, judgement: Judgement, backend: Backend, data: _Data, timeout: float
+) -> list[str]:
     shown = "print(grads)" if task.cotangents else "print(result)"
     if judgement.verdict == "timeout":
-        return [f"import faulthandler; faulthandler.dump_traceback_later({timeout:g}, exit=True)", source, shown]
+        return [
+            f"import faulthandler; faulthandler.dump_traceback_later({timeout:g}, exit=True)",
+            source,
+            shown,
+        ]
     if judgement.verdict == "crash":
         return _guarded(source, "except Exception as error: print('no crash, only', repr(error))")
     mismatch = judgement.mismatches[0]
     if mismatch.kind == "raises":
         return [source, shown]
     if mismatch.kind == "accepts":
-        return _guarded(source, "except Exception as error: print('rejected:', repr(error))", "else: raise SystemExit(f'accepted, and returned {result}')")
+        return _guarded(
+            source,
+            "except Exception as error: print('rejected:', repr(error))",
+            "else: raise SystemExit(f'accepted, and returned {result}')",
+        )
     if mismatch.kind == "message":
         declared = mismatch.expected
         parts = [part for part in declared.message.strip().split("...") if part]
         test = f"type(error).__name__ == {declared.type!r} and all(part in str(error) for part in {parts!r})"
         return _guarded(source, f"except Exception as error: assert {test}, repr(error)")
     if mismatch.kind == "capture" and task.check == "dynamic":
-        return [source, backend.adapter.count_compiles(), "assert compiles == 1, f'compiled {compiles} times'"]
+        return [
+            source,
+            backend.adapter.count_compiles(),
+            "assert compiles == 1, f'compiled {compiles} times'",
+        ]
     if mismatch.kind == "capture":
-        wanted = "assert (graphs, breaks) == {}, f'{{graphs}} graphs, {{breaks}} breaks'".format(mismatch.expected)  # noqa: UP032
+        wanted = f"assert (graphs, breaks) == {mismatch.expected}, f'{{graphs}} graphs, {{breaks}} breaks'"
         return [source, backend.adapter.count_graphs(), wanted]
     return [source, *_assertion(mismatch, case, task, data)]
 
@@ -117,7 +147,10 @@ def _checked(source: str, case: Case, task: Task, judgement: Judgement, backend:
 def _assertion(mismatch: Mismatch, case: Case, task: Task, data: _Data) -> list[str]:
     expected = mismatch.expected
     if mismatch.kind == "structure":
-        outline = "lambda v: [outline(i) for i in v] if isinstance(v, (tuple, list)) else 'tensor' if hasattr(v, 'shape') else type(v).__name__"
+        outline = (
+            "lambda v: [outline(i) for i in v] if isinstance(v, (tuple, list)) "
+            "else 'tensor' if hasattr(v, 'shape') else type(v).__name__"
+        )
         return [f"outline = {outline}", f"assert outline(result) == {_outline(expected)!r}, outline(result)"]
     if mismatch.subject == "input":
         actual = f"x{mismatch.path[0]}"
@@ -139,7 +172,11 @@ def _assertion(mismatch: Mismatch, case: Case, task: Task, data: _Data) -> list[
     if found is None:
         wanted = repr(expected.name) if isinstance(expected, DType) else repr(expected)
         plain = f"str({actual}).rpartition('.')[2].lower()" if isinstance(expected, DType) else actual
-        return [*lines, f"assert {plain} == {wanted}, {actual}"] if mismatch.subject != "promise" else [*lines, *_promised_shape(mismatch, actual)]
+        return (
+            [*lines, f"assert {plain} == {wanted}, {actual}"]
+            if mismatch.subject != "promise"
+            else [*lines, *_promised_shape(mismatch, actual)]
+        )
     if mismatch.subject != "promise":
         absent = "0" if mismatch.subject == "grads" else actual
         actual = f"to_numpy({actual}) if hasattr({actual}, 'dtype') else {absent}"
@@ -149,17 +186,28 @@ def _assertion(mismatch: Mismatch, case: Case, task: Task, data: _Data) -> list[
     wanted_values = found.expected.reshape(-1)[where]
     lines += [f"actual = np.ravel({actual}){picks}", f"expected = {data.source(wanted_values)}"]
     if mismatch.kind == "zero-sign":
-        return [*lines, "assert (np.signbit(actual.real) == np.signbit(expected.real)).all(), f'{actual} != {expected}'"]
+        return [
+            *lines,
+            "assert (np.signbit(actual.real) == np.signbit(expected.real)).all(), f'{actual} != {expected}'",
+        ]
     allowed = np.broadcast_to(found.allowed, found.wrong.shape).reshape(-1)[where]
     if not allowed.any():
         return [*lines, "assert np.array_equal(actual, expected, equal_nan=True), f'{actual} != {expected}'"]
     atol = elements(np.array([_rounded_down(each) for each in allowed.tolist()]))
-    return [*lines, f"assert np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True).all(), f'{{actual}} != {{expected}}'"]
+    return [
+        *lines,
+        f"assert np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True).all(), "
+        "f'{actual} != {expected}'",
+    ]
 
 
 def _promised_shape(mismatch: Mismatch, actual: str) -> list[str]:
     """Without a shape to expect, it is the promise itself that raises."""
-    return [] if mismatch.expected is None else [f"assert np.shape({actual}) == {mismatch.expected}, np.shape({actual})"]
+    return (
+        []
+        if mismatch.expected is None
+        else [f"assert np.shape({actual}) == {mismatch.expected}, np.shape({actual})"]
+    )
 
 
 def _promise(case: Case, task: Task, data: _Data) -> list[str]:
@@ -179,12 +227,14 @@ def _promise(case: Case, task: Task, data: _Data) -> list[str]:
         if task.call.vmap:
             axes = task.call.vmap.out_axes
             axis = axes if isinstance(axes, int) else f"{axes}[i]"
-            out = f"(lambda y: [each.take({index}, {axis}) for i, each in enumerate(y)] if isinstance(y, list) else y.take({index}, {axes}))({out})"
+            several = f"[each.take({index}, {axis}) for i, each in enumerate(y)]"
+            out = f"(lambda y: {several} if isinstance(y, list) else y.take({index}, {axes}))({out})"
         invocations.append(f"promise({out}, {', '.join(arguments)})")
     return [
         ast.unparse(definition),
         "wide = lambda a: a.astype({'f': float, 'c': complex}.get(a.dtype.kind, a.dtype))",
-        "read = lambda y: [read(each) for each in y] if isinstance(y, (tuple, list)) else wide(to_numpy(y)) if hasattr(y, 'dtype') else y",
+        "read = lambda y: [read(each) for each in y] if isinstance(y, (tuple, list)) "
+        "else wide(to_numpy(y)) if hasattr(y, 'dtype') else y",
         f"promised = [each for p in [{', '.join(invocations)}] for each in (p if isinstance(p, (tuple, list)) else [p])]",
     ]
 

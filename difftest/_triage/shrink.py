@@ -45,7 +45,10 @@ def _one_element(call: Call, worst: Sequence[int]) -> Iterator[Call]:
     except (ValueError, IndexError):
         return
     if worst and len(worst) == len(shape):
-        yield call.with_arrays(each.holding([value]) if each.shape else each for each, value in zip(call.arrays, picked, strict=True))
+        yield call.with_arrays(
+            each.holding([value]) if each.shape else each
+            for each, value in zip(call.arrays, picked, strict=True)
+        )
 
 
 def _halved(call: Call) -> Iterator[Call]:
@@ -53,12 +56,17 @@ def _halved(call: Call) -> Iterator[Call]:
     # Axes of one size usually belong together, so they are cut alike before any is cut alone.
     for size in sorted({size for each in arrays for size in each.shape if size > 1}, reverse=True):
         for part in _parts(size):
-            yield call.with_arrays(_cut(each, [axis for axis, own in enumerate(each.shape) if own == size], part) for each in arrays)
+            yield call.with_arrays(
+                _cut(each, [axis for axis, own in enumerate(each.shape) if own == size], part)
+                for each in arrays
+            )
     for back in range(1, max((len(each.shape) for each in arrays), default=0) + 1):
         size = max(each.shape[-back] for each in arrays if len(each.shape) >= back)
         for part in _parts(size) if size > 1 else ():
             yield call.with_arrays(
-                _cut(each, [len(each.shape) - back], part) if len(each.shape) >= back and each.shape[-back] == size else each
+                _cut(each, [len(each.shape) - back], part)
+                if len(each.shape) >= back and each.shape[-back] == size
+                else each
                 for each in arrays
             )
 
@@ -69,7 +77,9 @@ def _parts(size: int) -> list[slice]:
 
 
 def _cut(each: Array, axes: list[int], part: slice) -> Array:
-    return each.holding(each.values[tuple(part if axis in axes else slice(None) for axis in range(len(each.shape)))])
+    return each.holding(
+        each.values[tuple(part if axis in axes else slice(None) for axis in range(len(each.shape)))]
+    )
 
 
 def _rounded(call: Call) -> Iterator[Call]:
@@ -85,7 +95,10 @@ def _significant(each: Array, digits: int) -> object:
         return float(f"{value:.{digits}g}")
 
     flat = each.values.reshape(-1).tolist()
-    rounded = [complex(plain(value.real), plain(value.imag)) if isinstance(value, complex) else plain(value) for value in flat]
+    rounded = [
+        complex(plain(value.real), plain(value.imag)) if isinstance(value, complex) else plain(value)
+        for value in flat
+    ]
     return np.reshape(rounded, each.shape)
 
 

@@ -134,7 +134,9 @@ class Parent:
 
 
 class Worker:
-    def __init__(self, parent: Parent, pid: int, connection: Connection, log: Path | None, index: int) -> None:
+    def __init__(
+        self, parent: Parent, pid: int, connection: Connection, log: Path | None, index: int
+    ) -> None:
         self.parent, self.pid, self.index = parent, pid, index
         self._connection, self._log = connection, log
         self.tasks_done = 0
@@ -162,7 +164,9 @@ class Worker:
     def memory(self) -> int:
         """How far it has grown past its parent."""
         try:
-            own, parents = (psutil.Process(pid).memory_info().rss for pid in (self.pid, self.parent.process.pid))
+            own, parents = (
+                psutil.Process(pid).memory_info().rss for pid in (self.pid, self.parent.process.pid)
+            )
         except psutil.Error:
             return 0
         return int(own - parents)

@@ -52,9 +52,13 @@ def build(environment: Environment) -> Path:
         _delete(folder)
         version = _create(folder, environment.pythons, held)
         python = folder / "bin" / "python"
-        if uv(["pip", "install", "--python", str(python), "--compile-bytecode", *environment.requirements], held):
+        if uv(
+            ["pip", "install", "--python", str(python), "--compile-bytecode", *environment.requirements], held
+        ):
             _delete(folder)
-            raise IncompleteError(f"could not install {', '.join(environment.requirements)}; uv says why above")
+            raise IncompleteError(
+                f"could not install {', '.join(environment.requirements)}; uv says why above"
+            )
         partial = folder / f"{_MARKER}.partial"
         partial.write_text(json.dumps({"requirements": environment.requirements, "python": version}))
         partial.rename(folder / _MARKER)
@@ -90,7 +94,9 @@ def lock(name: str) -> Iterator[int]:
 def _create(folder: Path, pythons: tuple[str, ...], held: int) -> str:
     for version in pythons:
         # pyenv's shims answer only for an active version.
-        if not uv(["venv", "--quiet", "--no-project", "--python", version, str(folder)], held, PYENV_VERSION=version):
+        if not uv(
+            ["venv", "--quiet", "--no-project", "--python", version, str(folder)], held, PYENV_VERSION=version
+        ):
             return version
         say(f"Python {version} is not to be had here.")
     raise IncompleteError(f"it needs Python {' or '.join(pythons)}; install one")

@@ -23,6 +23,7 @@ from difftest._source.spelling import Unsupported, express
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
+_SCALARS: tuple[Any, ...] = (bool, int, float, complex, str)
 
 
 class Executor:
@@ -55,6 +56,8 @@ class Executor:
         spelled: list[tuple[str, str]] = []
         try:
             self._prepare()
+            if self.role["log"]:
+                os.ftruncate(2, 0)  # so that a crash is described by its own last words
             spelled = [express(task, self.adapter, self.namespace) for task in tasks]
             starts = itertools.accumulate((len(task.call.arrays) for task in tasks), initial=0)
             expressions = [
@@ -104,17 +107,19 @@ class Executor:
     def _execute(self, tasks: Sequence[Task], program: Program) -> list[Outcome]:
         module, check = self._module(), tasks[0].check
         scope = vars(module)
-        for name, value in program.inputs.items():
+        for name, given in program.inputs.items():
             try:
-                scope[name] = self._tensor(value)
+                scope[name] = self._tensor(given)
             except Exception as error:
-                raise Unsupported(f"cannot make a {value.dtype} tensor: {_message(error)}") from None
+                raise Unsupported(f"cannot make a {given.dtype} tensor: {_message(error)}") from None
         tensors = [scope[f"x{index}"] for index in range(sum(len(task.call.arrays) for task in tasks))]
         compiled = self.mode != "eager"
         if compiled:
             self.adapter.reset(self.mode)
         try:
-            self._exec(program.source, module, as_file=compiled or check != "output" or bool(tasks[0].function))
+            self._exec(
+                program.source, module, as_file=compiled or check != "output" or bool(tasks[0].function)
+            )
             # Errors can surface late, so everything is read inside the try.
             result, grads = self._read(scope.get("result")), self._read(scope.get("grads"))
             watched = check == "output" or tasks[0].with_output
@@ -153,7 +158,9 @@ class Executor:
         # Copied, since a framework may share memory with the array that it is given.
         values = value.values.copy()
         if value.layout:
-            return eval(tensor_source("values", value.dtype, value.layout), self.namespace, {"values": values})
+            return eval(
+                tensor_source("values", value.dtype, value.layout), self.namespace, {"values": values}
+            )
         return self.namespace["tensor"](values, value.dtype)
 
     def _read(self, value: Any) -> Any:
@@ -168,7 +175,7 @@ class Executor:
             return tuple(self._read(item) for item in value)
         if isinstance(value, (np.generic, np.ndarray)):
             return value.item() if value.ndim == 0 else self._read(value.tolist())
-        for plain in (bool, int, float, complex, str):
+        for plain in _SCALARS:
             if isinstance(value, plain):
                 return plain(value)
         name = str(value).rpartition(".")[2].lower()

@@ -128,7 +128,9 @@ class Lease:
         if lost.status == "timeout" and task.call.op not in self.hung:
             worker = self._worker(task, fresh=True)
             try:
-                return self._screened(worker, worker.ask("each", [task], limit=self.pool.timeout * LONGER_LIMIT))
+                return self._screened(
+                    worker, worker.ask("each", [task], limit=self.pool.timeout * LONGER_LIMIT)
+                )
             except WorkerLost as again:
                 lost = again
         if lost.status == "timeout":

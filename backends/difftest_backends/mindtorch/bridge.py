@@ -9,7 +9,7 @@ SOURCE = """\
 from mindspore.ops.composite.multitype_ops.pow_impl import pow_
 def sequence_pow(x, y): return ms.ops.pow(ms.Tensor(x), y) if isinstance(x, (tuple, list)) else ms.ops.pow(x, ms.Tensor(y))
 for pair in ("Tuple Tensor", "Tensor Tuple", "List Tensor", "Tensor List"): pow_.register(*pair.split())(sequence_pow)
-"""  # noqa: E501
+"""
 _applied = False
 
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any, ClassVar
 
 from difftest.adapter import Adapter, Capture, Environment, Gradient
-from difftest_backends.ms import pijit
+from difftest_backends.ms import messages, pijit
 
 DEVICE_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 NIGHTLY = "2.5.0.dev20250119"
@@ -24,32 +24,7 @@ class OnMindSpore(Adapter):
     modes = ("eager", "graph", "lax", "pijit")
     checks: ClassVar[tuple[str, ...]] = ("output", "grad", "capture", "vmap", "dynamic")
     lenient_modes: ClassVar[dict[str, str]] = {"graph": "lax"}
-    unsupported_messages: ClassVar[tuple[str, ...]] = (
-        # No kernel
-        r"The kernel \S+ unregistered",
-        r"Unsupported op \[",
-        r"Not found op \S+ on device",
-        "only supports? (on )?Ascend",
-        "not supported on (CPU|GPU|Ascend)",
-        "should not come here for",
-        r"Create kernelmod for op \w+ failed",
-        "^NotImplementedError: ",
-        # No such dtype
-        "Unsupported (input )?data type",
-        "must be a type of",
-        "supports types: ",
-        "Numpy bfloat16 data type is not supported",
-        "does not support this kernel (data )?type",
-        # No gradient, no batching rule
-        "bprop not defined",
-        r"\[numpy backward issue\.\]",
-        "Fail to get (vmap rule|bprop)",
-        # No such argument
-        "unexpected keyword argument",
-        "positional argument",
-        "multiple values for",
-        r"Failed calling \S+ with",
-    )
+    unsupported_messages = messages.UNSUPPORTED
     strict_messages = ("In JIT strict mode", "JIT_SYNTAX_LEVEL", "jit_syntax_level")
     fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
     inlined: ClassVar[tuple[str, ...]] = ()
@@ -58,7 +33,9 @@ class OnMindSpore(Adapter):
         level = "LAX" if mode in ("lax", "pijit") else "STRICT"
         execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
         target = DEVICE_TARGETS[device]
-        lines = f"ms.set_context(device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level})\n"
+        lines = (
+            f"ms.set_context(device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level})\n"
+        )
         if device == "gpu":
             lines += "ms.set_context(gpu_config={'matmul_allow_tf32': False, 'conv_allow_tf32': False})\n"
         return lines
@@ -80,7 +57,9 @@ class OnMindSpore(Adapter):
 
     def grad(self, gradient: Gradient, mode: str) -> str:
         inputs, cotangents = ", ".join(gradient.inputs), ", ".join(gradient.cotangents)
-        picks = [f"g{'[0]' if gradient.weights else ''}[{gradient.inputs.index(name)}]" for name in gradient.wrt]
+        picks = [
+            f"g{'[0]' if gradient.weights else ''}[{gradient.inputs.index(name)}]" for name in gradient.wrt
+        ]
         picks += [f"g[1][{index}]" for index in range(len(gradient.weights))]
         by_list, weights = (", get_by_list=True", ", weights") if gradient.weights else ("", "")
         returned = f"({', '.join(picks)},)"
@@ -127,7 +106,7 @@ class OnMindSpore(Adapter):
         # The compiler's cache has returned an earlier process's results for other ops.
         for name in ("MS_COMPILER_CACHE_ENABLE", "MS_DEV_JIT_SYNTAX_LEVEL", "ENABLE_BACKWARD"):
             os.environ.pop(name, None)
-        os.environ.setdefault("GLOG_v", "3")  # noqa: SIM112
+        os.environ.setdefault("GLOG_v", "3")
         import mindspore
         import numpy
 

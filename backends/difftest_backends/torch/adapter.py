@@ -21,10 +21,18 @@ torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 def backward_source(gradient: Gradient) -> str:
     """`Tensor.backward()` as PyTorch's users write it, which mindtorch must run too."""
     terms = " + ".join(f"(y[{index}] * {name}).sum()" for index, name in enumerate(gradient.cotangents))
-    finish = f"y[0].backward({gradient.cotangents[0]})" if len(gradient.cotangents) == 1 else f"({terms}).backward()"
+    finish = (
+        f"y[0].backward({gradient.cotangents[0]})"
+        if len(gradient.cotangents) == 1
+        else f"({terms}).backward()"
+    )
     lines = [
         "def differentiate():",
-        *([f"    {' = '.join(f'{name}.requires_grad' for name in gradient.wrt)} = True"] if gradient.wrt else []),
+        *(
+            [f"    {' = '.join(f'{name}.requires_grad' for name in gradient.wrt)} = True"]
+            if gradient.wrt
+            else []
+        ),
         f"    y = f({', '.join(gradient.inputs)})",
         f"    {finish}",
         f"    return [{', '.join(f'{name}.grad' for name in [*gradient.wrt, *gradient.weights])}]",
@@ -55,6 +63,7 @@ class Torch(Adapter):
         "(does not|doesn't|do not) (yet )?support .*(omplex|ool|[Ii]ntegral|Half)",
         "Low precision dtypes not supported",
         "Unsupported dtype",
+        "supports .* tensors, but got (Half|BFloat16)",
         "in loading state_dict",
         "^Unsupported: ",  # Dynamo cannot trace it into one graph
         "(Could not guard|Could not extract specialized integer) .*data-dependent",
@@ -67,7 +76,9 @@ class Torch(Adapter):
         return Environment(f"torch-{version}", requirements, ("3.11", "3.12", "3.10"), "up to 5 GB with CUDA")
 
     def preamble(self, device: str, mode: str, check: str) -> str:
-        return "import torch\nfrom torch import Tensor\n" + (_ON_GPU if device == "gpu" else "") + _CONVERSIONS
+        return (
+            "import torch\nfrom torch import Tensor\n" + (_ON_GPU if device == "gpu" else "") + _CONVERSIONS
+        )
 
     def names(self, op: str) -> Sequence[str]:
         return [op if op.startswith("Tensor.") else f"torch.{op}"]
@@ -101,7 +112,9 @@ class Torch(Adapter):
         if any(shape is None for shape, _ in inputs):
             raise Unsupported("torch.compile has no unknown rank")
         # Otherwise sizes that happen to be equal in the first call are taken to be always equal.
-        return f"torch.fx.experimental._config.use_duck_shape = False\n{self.compile('f', mode, dynamic=True)}"
+        return (
+            f"torch.fx.experimental._config.use_duck_shape = False\n{self.compile('f', mode, dynamic=True)}"
+        )
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
         # It refuses a state with a part missing, which each framework would draw at random.
@@ -127,6 +140,9 @@ class Torch(Adapter):
         return {"torch": str(torch.__version__), "numpy": numpy.__version__}
 
     def preload(self, mode: str) -> None:
+        # A first gradient imports this, and SymPy with it: half a second in each fork.
+        import torch.fx.experimental.symbolic_shapes
+
         if mode != "eager":
             import torch._dynamo  # noqa: F401
 

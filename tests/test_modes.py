@@ -1,0 +1,141 @@
+"""The compiled modes, on the real compilers."""
+
+import pytest
+
+import difftest
+from difftest import Case, array, assert_executed_by_graph_mode
+from difftest._run.catalogue import shipped_cases
+from difftest.families import sample
+
+# Thirty ops of which no two give the same result, so that a program served from another's cache shows.
+OPS = """abs neg sin cos tan exp log sqrt rsqrt square reciprocal sigmoid floor ceil asin acos atan sinh cosh
+    asinh atanh erf erfc expm1 log2 log10 sum mean prod cumsum""".split()  # noqa: SIM905
+X = {"dtype": "float32", "shape": [3], "data": [0.3, 0.55, 0.8]}
+
+
+def differing(rows):
+    return [row for row in rows if row["verdict"] != "agree"]
+
+
+def test_thirty_ops_in_a_row_each_give_their_own_result_in_each_compiled_mode(cli):
+    extra = {"cumsum": [0], "abs": []}
+    calls = [
+        {
+            "id": op,
+            "op": op,
+            "args": [{**X, "data": [-0.3, 0.55, 0.8]} if op == "abs" else X, *extra.get(op, [])],
+        }
+        for op in OPS
+    ]
+    cli(
+        "run",
+        cli.write_calls(calls),
+        "--modes",
+        "graph,lax,pijit",
+        "--checks",
+        "output",
+        "--no-batch",
+        "--no-known",
+        "--out",
+        "run",
+    )
+    assert len(cli.rows()) == 30 * 8
+    assert not differing(cli.rows())
+
+
+def test_batched_and_single_give_the_same_verdicts_around_a_bad_call(cli):
+    wrong = {"id": "wrong", "op": "tanh", "args": [{**X, "data": [4.9, 5.01, 0.5]}]}
+    invalid = {"id": "invalid", "op": "add", "args": [X, {"dtype": "float32", "shape": [2], "data": [1, 2]}]}
+    crash = {
+        "id": "crash",
+        "op": "linalg.cholesky",
+        "args": [{"dtype": "float32", "shape": [0, 0], "data": []}],
+    }
+    calls = cli.write_calls([*({"id": op, "op": op, "args": [X]} for op in OPS[1:5]), wrong, invalid, crash])
+    common = (
+        "run",
+        calls,
+        "--backends",
+        "ms,torch",
+        "--modes",
+        "graph,pijit",
+        "--checks",
+        "output,grad",
+        "--no-triage",
+    )
+    cli(*common, "--out", "batched", "--jobs", "2")
+    cli(*common, "--out", "single", "--jobs", "1", "--no-batch")
+    assert cli.verdicts("batched") == cli.verdicts("single")
+    assert {row["sample"] for row in cli.rows("batched") if row["verdict"] in ("differ", "crash")} >= {
+        "wrong"
+    }
+    assert not differing(row for row in cli.rows("batched") if row["sample"] in OPS)
+
+
+def square_sum(torch, x):
+    return (x * x).sum()
+
+
+@pytest.fixture(scope="module")
+def on_mindtorch():
+    matrix = sample(array([[2, 1], [1, 3]]))
+
+    eigvalsh = Case("linalg.eigvalsh", matrix, raises=shipped_cases()["linalg.eigvalsh"].raises)
+    lerp = Case("lerp", sample(array([1, 2]), array([3, 5]), 0.25))
+    squares = Case("square_sum", sample(array([1, 2])), function=square_sum)
+    run = difftest.run(eigvalsh, lerp, squares, backends="mindtorch,torch", known=False, triage=False)
+    return {(each.op, each.mode, each.check): each for each in run.results if each.backend == "mindtorch"}
+
+
+def test_every_mode_and_check_of_lerp_agrees(on_mindtorch):
+    verdicts = {key[1:]: result.verdict for key, result in on_mindtorch.items() if key[0] == "lerp"}
+    assert set(verdicts.values()) == {"agree"}
+    assert len(verdicts) == 4 * 2 + 2
+
+
+def test_an_op_that_needs_lax_is_unsupported_in_graph_and_says_so(on_mindtorch):
+    strict = on_mindtorch["linalg.eigvalsh", "graph", "output"]
+    assert strict.verdict == "unsupported"
+    assert "needs LAX" in strict.message
+    assert on_mindtorch["linalg.eigvalsh", "lax", "output"].verdict == "agree"
+
+
+@pytest.mark.parametrize("mode", ["eager", "lax"])
+def test_the_declared_gradient_error_agrees(on_mindtorch, mode):
+    result = on_mindtorch["linalg.eigvalsh", mode, "grad"]
+    assert (result.verdict, result.rejected) == ("agree", True)
+
+
+def test_the_wrong_backward_of_a_square_is_reported(on_mindtorch):
+    assert on_mindtorch["square_sum", "eager", "backward"].kind == "value"
+    assert on_mindtorch["square_sum", "eager", "grad"].verdict == "agree"
+
+
+def test_a_trip_through_numpy_breaks_the_capture(on_mindtorch):
+    assert_executed_by_graph_mode(on_mindtorch["lerp", "pijit", "capture"])
+    broken = on_mindtorch["linalg.eigvalsh", "pijit", "capture"]
+    assert broken.kind == "capture"
+    with pytest.raises(AssertionError, match="break"):
+        assert_executed_by_graph_mode(broken)
+
+
+def test_a_hang_under_lax_costs_one_result(cli):
+    matrix = {"dtype": "float32", "shape": [2, 2], "data": [[2, 1], [1, 3]]}
+    calls = [{"id": "hangs", "op": "linalg.eigh", "args": [matrix]}, {"id": "next", "op": "sin", "args": [X]}]
+    done = cli(
+        "run",
+        cli.write_calls(calls),
+        "--backends",
+        "mindtorch,torch",
+        "--modes",
+        "lax",
+        "--checks",
+        "output",
+        "--timeout",
+        "3",
+        "--no-known",
+        "--out",
+        "run",
+    )
+    assert done.returncode == 1
+    assert {row["sample"]: row["verdict"] for row in cli.rows()} == {"hangs": "timeout", "next": "agree"}
