@@ -210,7 +210,8 @@ special_functions = [
     *(
         Case(
             f"special.{name}",
-            with_arguments(elementwise(dtypes=("float32", "float64"), without=("large", "inf")), 3),
+            # For NaN, PyTorch returns leftover memory from several of these.
+            with_arguments(elementwise(dtypes=("float32", "float64"), without=("large", "inf", "nan")), 3),
             params="input, n",
             quick=False,
             numpy=f"special.{formula}(n, input)" if formula else None,

@@ -87,7 +87,7 @@ signs = [
     _exact("conj", numpy="conj"),
     _exact("conj_physical", ms="ops.conj", numpy="conj"),
     _exact("real", numpy="real"),
-    _exact("imag", dtypes=("complex64", "complex128", "float32"), without=all_but(), numpy="imag"),
+    _exact("imag", dtypes=("complex64", "complex128"), numpy="imag"),
 ]
 
 predicates = [
@@ -118,7 +118,8 @@ special_functions = [
         for name in ("digamma", "special.digamma", "special.psi")
     ),
     *(
-        _special(name, poles=_GAMMA_POLES, ms="ops.lgamma", numpy="special.gammaln")
+        # SciPy's gammaln is wrong at -inf and on subnormal numbers, so it cannot referee.
+        _special(name, poles=_GAMMA_POLES, ms="ops.lgamma")
         for name in ("lgamma", "special.gammaln")
     ),
     *(
