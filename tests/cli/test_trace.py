@@ -25,6 +25,7 @@ print(sys.argv[1:], os.getcwd())
 x = torch.tensor([1.0, 2.0])
 x.mul_(10)
 x += 1
+x **= 1
 x.add(2)
 2 - x
 for turn in range(5):
@@ -100,8 +101,8 @@ def test_uninitialised_memory_is_not_recorded(traced):
 
 
 def test_operators_are_told_from_methods(traced):
-    ops = [call.op for text in ("x += 1", "x.add(2)", "2 - x") for call in traced.at(text)]
-    assert ops == ["Tensor.__iadd__", "Tensor.add", "Tensor.__rsub__"]
+    ops = [call.op for text in ("x += 1", "x **= 1", "x.add(2)", "2 - x") for call in traced.at(text)]
+    assert ops == ["Tensor.__iadd__", "Tensor.__ipow__", "Tensor.add", "Tensor.__rsub__"]
 
 
 def test_a_few_calls_stand_for_the_rest(traced):

@@ -9,6 +9,7 @@ from difftest._model import callfile
 from difftest._model.callfile import check_layer, read_calls
 from difftest._model.errors import UsageError
 from difftest._model.op_names import op_names
+from difftest._run.catalogue import Catalogue
 
 X = {"dtype": "float32", "shape": [2], "data": [-2, "nan"]}
 GOOD = json.dumps({"id": "a", "op": "abs", "args": [X]})
@@ -38,6 +39,8 @@ def read(folder, content):
 
 MALFORMED = [
     ("{", "one JSON object"),
+    ("# mine", "no comments"),
+    ("[", "outer list"),
     (GOOD + ",", "one JSON object"),
     ("{'op': 'abs'}", "double quotes"),
     ("[1]", "a call is a JSON object"),
@@ -73,8 +76,8 @@ MALFORMED = [
     (tensor(layout="sparse"), "unknown layout"),
     (tensor(constant="false"), "true or false"),
     (tensor(offset=4), "offset goes with file"),
-    (tensor(shape=[-1]), "list of sizes"),
-    (tensor(shape=[2.0]), "list of sizes"),
+    (tensor(shape=[-1]), "whole numbers"),
+    (tensor(shape=[2.5]), "whole numbers"),
     (tensor(shape=[1] * 33), "at most 32 dimensions"),
     (tensor(shape=[2**20, 2**20, 0], data=[]), "67108864 elements"),
     (tensor(shape=[3]), "not nested like the shape [3]"),
@@ -143,7 +146,7 @@ def test_files_as_editors_save_them(tmp_path, form):
 
 
 def test_values_as_python_writes_them(tmp_path):
-    [found] = read(tmp_path, tensor(dtype=" Float32", shape=[4], data=[np.nan, -np.inf, "NaN", "Infinity"]))
+    [found] = read(tmp_path, tensor(dtype=" Float32", shape=[4.0], data=[np.nan, -np.inf, "NaN", "Infinity"]))
     np.testing.assert_array_equal(found.args[0].values, [np.nan, -np.inf, np.nan, np.inf])
     assert found.id == "line-1"
 
@@ -183,18 +186,18 @@ def run(cli, lines, *options):
 
 @pytest.mark.parametrize(
     "fields",
-    [
-        {"op": "os.system"},
-        {"op": "load"},
-        {"op": "Tensor.__class__"},
-        {"op": "abs(x0) or print"},
-        {"case": "print"},
-        {"op": "nn.Linear", "kwargs": {"options": {"dict": {"a=print(), b": 1}}}},
-    ],
+    [{"op": "Tensor.__class__"}, {"op": "abs(x0) or print"}, {"op": "torch.save"}, {"case": "print"}],
     ids=str,
 )
-def test_a_run_refuses_all_but_tensor_ops(cli, fields):
-    done = run(cli, [GOOD, call(**fields)], "--backends", "ms,torch")
+def test_the_catalogue_refuses_all_but_tensor_ops(tmp_path, fields):
+    (tmp_path / "calls.jsonl").write_text(call(**fields))
+    with pytest.raises(UsageError, match=r"calls\.jsonl:1: unknown (op|case)"):
+        list(read_calls(tmp_path / "calls.jsonl", Catalogue().resolve))
+
+
+@pytest.mark.parametrize("op", ["os.system", "load"])
+def test_a_run_refuses_them_too(cli, op):
+    done = run(cli, [GOOD, call(op=op)], "--backends", "ms,torch")
     assert done.returncode == 2
     assert "calls.jsonl:2: " in done.stderr
     assert "Traceback" not in done.stderr

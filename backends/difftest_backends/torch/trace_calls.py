@@ -122,7 +122,8 @@ def _unset_defaults(function: Any) -> dict[str, Any]:
 
     Numbers stay: the model does depend on `eps=1e-5`, whatever another framework's default is.
     """
-    parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+    written_in_python = inspect.isfunction(inspect.unwrap(function))
+    parameters = inspect.signature(function).parameters.values() if written_in_python else ()
     return {each.name: each.default for each in parameters if each.default is None or each.default is False}
 
 
