@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest import Case, DType, array
+from difftest import Case, DType, Spelling, array
 from difftest.families import (
     REALS,
     Samples,
@@ -67,10 +67,14 @@ unary = [
 ]
 rounding = [
     case
-    for name in ("abs", "neg", "sign", "floor", "ceil", "round", "trunc", "logical_not")
+    for name in ("abs", "neg", "sign", "floor", "ceil", "round", "trunc")
     for case in _both(name, _ONE + sample(array([-2.5, -0.5, 0.5, 1.5]), id="halves", edge="ties"), "equal")
 ]
-predicates = [_method(name, _ONE, "equal") for name in ("isnan", "isinf", "isfinite")]
+# PyTorch lets a gradient pass through `logical_not_` untouched, which is no derivative of it.
+predicates = [
+    _method(name, _ONE, "equal", grad=False)
+    for name in ("isnan", "isinf", "isfinite", "logical_not", "logical_not_")
+]
 
 _ALPHA = with_arguments(tensors((2, 3), (2, 3)), alpha=2, id="alpha")
 _ROUNDED = [
@@ -105,8 +109,25 @@ comparisons = [
 
 _REDUCED = along_axes(whole=True, keepdim=True, dtypes=("float32", "int64", "bool"), without="limits")
 _SCANNED = along_axes(dtypes=("float32", "int64", "bool"), without="limits")
+
+
+def _deviation(name: str) -> Case:
+    """MindSpore calls the correction `ddof`, and has 0 for it by default."""
+    template = f"input.{name}(dim, ddof=correction, keepdims=keepdim)"
+    return _method(
+        name,
+        _REDUCED,
+        params="input, dim=None, *, correction=1, keepdim=False",
+        defaults={"correction": 1},
+        ms=Spelling(
+            template, lambda input, dim=None, *, correction=1, keepdim=False: not isinstance(dim, bool)
+        ),
+    )
+
+
 reductions = [
-    *(_method(name, _REDUCED) for name in ("sum", "mean", "prod", "std", "var")),
+    *(_method(name, _REDUCED) for name in ("sum", "mean", "prod")),
+    *(_deviation(name) for name in ("std", "var")),
     *(_method(name, _REDUCED, "equal") for name in ("amax", "amin", "argmax", "argmin", "all", "any")),
     *(_method(name, _REDUCED, "equal", promise=picked, ties=True) for name in ("max", "min")),
     *(_method(name, _SCANNED) for name in ("cumsum", "cumsum_", "cumprod", "logsumexp", "softmax")),
