@@ -28,7 +28,7 @@ BUGS = {
     "one_slightly_wrong_element": Bug("exp", "precision"),
     "wrong_vector_tail": Bug("square", "value"),
     "float16_inside_float32": Bug("sin", "precision"),
-    # On ordinary inputs this one stays inside PyTorch's tolerance for float64.
+    # On ordinary inputs this one stays inside PyTorch's tolerance for float64, and is not reported.
     "float32_inside_float64": Bug("sqrt", "value", "tiny"),
     "saturates_early": Bug("tanh", "precision"),
     "loses_small_results": Bug("log1p", "value", "tiny"),
@@ -158,6 +158,15 @@ def test_a_lost_or_spoilt_worker_costs_only_its_own_call(buggy, op, sample):
     results = buggy.of(op, backend="buggy", check="output")
     assert [each.sample for each in results if each.verdict != "agree"] == [sample]
     assert results[-1].sample != sample
+
+
+def test_every_finding_has_a_reproducer(buggy):
+    assert [each.id for each in buggy.findings if not (buggy.stored.folder / each.repro).is_file()] == []
+
+
+def test_only_the_earlier_calls_that_are_needed_are_kept(buggy):
+    scripts = [buggy.stored.folder / each.repro for each in buggy.findings if each.op == "bitwise_not"]
+    assert {script.read_text().count("ops.bitwise_not(") for script in scripts} == {3}
 
 
 def test_a_reproducer_brings_the_earlier_calls_and_passes_once_the_bug_is_mended(buggy):

@@ -85,7 +85,7 @@ def render_summary(summary: Summary) -> str:
         lines += [f"Not listed: {counted(known, 'known finding')}.", ""]
     if new:
         lines += ["### New findings, gravest first", ""]
-        lines += _head("Op", "Backend", "Check", "Kind", "Call", "Expected", "Actual", "Reproducer")
+        lines += _head("Op", "Backend", "Check", "Kind", "Call", "Difference", "Reproducer")
         room = MAX_SUMMARY - len("\n".join(lines).encode()) - 200
         shown = 0
         for row in map(_finding_row, new[:_MAX_FINDINGS]):
@@ -110,8 +110,7 @@ def _finding_row(finding: Finding) -> str:
             _name(finding.check),
             ", ".join(_name(part) for part in kind if part),
             code(detail.get("call") or finding.sample),
-            code(detail.get("expected", ""), 120),
-            code(detail.get("actual") or finding.message, 120),
+            code(finding.message),
             code(finding.repro),
         ]
     )

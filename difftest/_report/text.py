@@ -59,6 +59,7 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("Worst error", worst),
         ("Tolerance", detail.get("tolerance")),
         ("Referee", " ".join(filter(None, referee))),
+        ("True value there", detail.get("truth")),
         ("At fault", finding.blame),
         ("Kinds", ", ".join(finding.kinds) if len(finding.kinds) > 1 else ""),
         ("Sample", finding.sample),

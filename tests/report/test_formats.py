@@ -136,7 +136,6 @@ def test_users_text_stays_text(store, written, text):
         "output",
         shown,
         shown,
-        "",
         shown,
         "",
     ]
@@ -146,8 +145,8 @@ def test_users_text_stays_text(store, written, text):
 
 def test_the_summary_is_bounded_and_says_what_it_leaves_out(store, written):
     long = "界" * 5000
-    detail = dict.fromkeys(("call", "expected", "actual"), long)
-    text = written(store([DIFFER], [{"detail": detail}] * 200, notes=[long] * 50), "--markdown")
+    finding = {"detail": {"call": long}, "message": long}
+    text = written(store([DIFFER], [finding] * 200, notes=[long] * 50), "--markdown")
     assert len(text.encode()) <= MAX_SUMMARY
     listed = len(rows(parsed(text).findall("table")[-1])) - 1
     assert listed > 10
