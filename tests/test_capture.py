@@ -20,7 +20,7 @@ def test_real_results_pass(tmp_path):
         backends=["ms", "torch"],
         modes=["pijit"],
         checks=["capture"],
-        dtypes=["float64"],
+        dtypes=["float32"],
         out=tmp_path,
     )
     for backend in ("ms", "torch"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 from difftest import Case
 from difftest.families import REALS, Samples, elementwise, tensors, with_arguments
@@ -12,7 +13,7 @@ from difftest_cases._thinning import FEW_DTYPES, few
 _BITS = ("int64", "int32", "uint8", "bool")
 _POSITIVE = (0, inf)
 # A shift by a negative count, or by the width or more, is undefined.
-_SHIFTED = {"dtypes": ("int64", "int32", "int16"), "without": ("limits", "domain", "mixed")}
+_SHIFTED: dict[str, Any] = {"dtypes": ("int64", "int32", "int16"), "without": ("limits", "domain", "mixed")}
 
 
 def _operator(name: str, samples: Sequence[Samples], compare: str = "elementwise") -> Case:

@@ -23,6 +23,8 @@ from difftest._workers.client import package_folders
 from difftest.adapter import Adapter
 
 _COMPLETE = "difftest-complete"
+# `shell` under a name of its own: pytest warns if the package `difftest` is imported before it starts.
+_SHELL_MODULE = "_difftest_shell"
 _INSPECT = """\
 import importlib.metadata as m, json, os, sys
 installed = {d.metadata['Name']: d.version for d in list(m.distributions())[::-1] if d.metadata['Name']}
@@ -83,7 +85,7 @@ def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install
         **({"VIRTUAL_ENV": str(own.parent)} if is_venv else {}),
         "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
         "PYTHONPATH": os.pathsep.join([str(overlay / "site"), *users_path]),
-        "PYTEST_PLUGINS": ",".join(filter(None, [shell.__name__, os.environ.get("PYTEST_PLUGINS")])),
+        "PYTEST_PLUGINS": ",".join(filter(None, [_SHELL_MODULE, os.environ.get("PYTEST_PLUGINS")])),
     }
 
 
@@ -165,7 +167,8 @@ def _overlay(adapter: Adapter, interpreter: _Interpreter, additions: Path | None
         for name, home in packages.items():
             entry = name if Path(home, name).is_dir() else f"{name}.py"
             (modules / entry).symlink_to(Path(home, entry))
-        hook = f"from {shell.__name__} import enter\n\nenter{(str(modules), *arguments)!r}\n"
+        (modules / f"{_SHELL_MODULE}.py").symlink_to(shell.__file__)
+        hook = f"from {_SHELL_MODULE} import enter\n\nenter{(str(modules), *arguments)!r}\n"
         (modules / "sitecustomize.py").write_text(hook, "utf-8")
         # A real file, because a graph parser reads the source of what the prelude defines.
         (modules / f"{shell.PRELUDE_MODULE}.py").write_text(prelude, "utf-8")
@@ -180,7 +183,7 @@ def _overlay(adapter: Adapter, interpreter: _Interpreter, additions: Path | None
             )
             (programs / name).chmod(0o755)
 
-    return _cached("overlay", [interpreter.path, prelude, packages, arguments], fill)
+    return _cached("overlay", [interpreter.path, prelude, packages, arguments, _SHELL_MODULE], fill)
 
 
 def _cached(kind: str, key: object, fill: Callable[[Path, int], None], again: bool = False) -> Path:

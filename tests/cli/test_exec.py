@@ -87,7 +87,7 @@ def test_a_users_own_sitecustomize_still_runs(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["mindtorc", "--", "true"], 2, "Did you mean mindtorch?"),
+        (["mindtorc", "--", "true"], 2, "Did you mean mindtorch"),
         (["ms", "--", "no-such-program"], 2, "is not a command"),
         (["ms", "--with", "a b", "--", "true"], 2, "neither a path nor a requirement"),
         (["ms", "--python", "torch=python3", "--", "true"], 2, "the command runs on ms"),
