@@ -213,6 +213,7 @@ special_functions = [
             # For NaN, PyTorch returns leftover memory from several of these.
             with_arguments(elementwise(dtypes=("float32", "float64"), without=("large", "inf", "nan")), 3),
             params="input, n",
+            grad=False,  # PyTorch defines none
             quick=False,
             numpy=f"special.{formula}(n, input)" if formula else None,
         )

@@ -107,6 +107,7 @@ predicates = [
 ]
 
 _special = partial(_op, dtypes=REAL_DTYPES)
+_no_gradient = partial(_special, grad=False)  # PyTorch defines none for these
 _FEW = ("float32", "float64")
 
 special_functions = [
@@ -133,11 +134,11 @@ special_functions = [
         for name in ("logit", "special.logit")
     ),
     *(_special(name, numpy="special.i0") for name in ("i0", "special.i0")),
-    _special("special.airy_ai", without=("large", "limits"), numpy="special.airy(input)[0]"),
-    _special("special.bessel_j0", numpy="special.j0"),
-    _special("special.bessel_j1", numpy="special.j1"),
-    _special("special.bessel_y0", domain=(0, inf), numpy="special.y0"),
-    _special("special.bessel_y1", domain=(0, inf), numpy="special.y1"),
+    _no_gradient("special.airy_ai", without=("large", "limits"), numpy="special.airy(input)[0]"),
+    _no_gradient("special.bessel_j0", numpy="special.j0"),
+    _no_gradient("special.bessel_j1", numpy="special.j1"),
+    _no_gradient("special.bessel_y0", domain=(0, inf), numpy="special.y0"),
+    _no_gradient("special.bessel_y1", domain=(0, inf), numpy="special.y1"),
     _special("special.entr", domain=(0, inf), numpy="special.entr"),
     _special("special.erfcx", numpy="special.erfcx"),
     _op("special.exp2", numpy="exp2"),
@@ -148,15 +149,19 @@ special_functions = [
     _special("special.i1e", ms="ops.bessel_i1e", numpy="special.i1e"),
     _op("special.log1p", domain=(-1, inf), numpy="log1p"),
     _special("special.log_ndtr", numpy="special.log_ndtr"),
-    _special("special.modified_bessel_i0", ms="ops.bessel_i0", numpy="special.i0"),
-    _special("special.modified_bessel_i1", ms="ops.bessel_i1", numpy="special.i1"),
-    _special("special.modified_bessel_k0", domain=(0, inf), ms="ops.bessel_k0", numpy="special.k0"),
-    _special("special.modified_bessel_k1", domain=(0, inf), ms="ops.bessel_k1", numpy="special.k1"),
+    _no_gradient("special.modified_bessel_i0", ms="ops.bessel_i0", numpy="special.i0"),
+    _no_gradient("special.modified_bessel_i1", ms="ops.bessel_i1", numpy="special.i1"),
+    _no_gradient("special.modified_bessel_k0", domain=(0, inf), ms="ops.bessel_k0", numpy="special.k0"),
+    _no_gradient("special.modified_bessel_k1", domain=(0, inf), ms="ops.bessel_k1", numpy="special.k1"),
     _special("special.ndtr", numpy="special.ndtr"),
     _special("special.ndtri", domain=(0, 1), numpy="special.ndtri"),
-    _special("special.scaled_modified_bessel_k0", domain=(0, inf), ms="ops.bessel_k0e", numpy="special.k0e"),
-    _special("special.scaled_modified_bessel_k1", domain=(0, inf), ms="ops.bessel_k1e", numpy="special.k1e"),
-    _special("special.spherical_bessel_j0", numpy="special.spherical_jn(0, input)"),
+    _no_gradient(
+        "special.scaled_modified_bessel_k0", domain=(0, inf), ms="ops.bessel_k0e", numpy="special.k0e"
+    ),
+    _no_gradient(
+        "special.scaled_modified_bessel_k1", domain=(0, inf), ms="ops.bessel_k1e", numpy="special.k1e"
+    ),
+    _no_gradient("special.spherical_bessel_j0", numpy="special.spherical_jn(0, input)"),
     *(
         Case(
             name,
