@@ -120,6 +120,8 @@ def _judge_gradients(
     if _floating_shapes(target.forward.value) != _floating_shapes(reference.forward.value):
         return Judgement("skipped", "the outputs differ in form, so they take different cotangents")
     ours, theirs = target.outcome.value, reference.outcome.value
+    if all(each is None for each in theirs):
+        return Judgement("skipped", "the reference does not differentiate this op")
     if ours == theirs:
         return Judgement("agree")
     defined = where_defined(call, reference.forward.value)

@@ -66,7 +66,7 @@ def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
     try:
         cases = cases_in(runpy.run_path(str(path), run_name=f"difftest_user_{path.stem}"))
     except SyntaxError as error:
-        raise UsageError(f"{error.filename}:{error.lineno}: {error.msg}") from None
+        raise UsageError(f"{error.filename or path}:{error.lineno or 1}: {error.msg}") from None
     except (Exception, SystemExit) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)

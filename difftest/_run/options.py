@@ -79,6 +79,7 @@ class Options:
 
 _DEFAULTS = Options()
 _CHOICES = {"devices": DEVICES, "modes": MODES, "checks": CHECKS, "dtypes": DTYPES}
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _PATHS = ("known_files", "cases", "baseline", "against", "out")
 
 
@@ -155,7 +156,7 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
         }
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if type(value) is not type(default) and (type(value), type(default)) != (int, float):
-        raise UsageError(f"{name} takes a {type(default).__name__}, not {value!r}")
+        raise UsageError(f"{name} takes {_TYPE_NAMES[type(default)]}, not {value!r}")
     _check_range(name, value)
     return _path(value, folder) if name in _PATHS and value else value
 

@@ -7,6 +7,8 @@ NO_KERNEL = (
     "only supports? (on )?Ascend",
     "not supported on (CPU|GPU|Ascend)",
     "the CPU Device is not supported",
+    "is not supported on this device",
+    r"unsupported operand type\(s\)",
     "should not come here for",
     r"Create kernelmod for op \w+ failed",
     "KernelMod Init Failed",
