@@ -58,12 +58,11 @@ def rules_for(options: Options) -> list[Rule]:
 def chosen_devices(
     options: Options, described: Mapping[str, Mapping[str, Any]], problems: list[str]
 ) -> dict[str, list[str]]:
-    """A device that was asked for and that no backend has is a problem."""
+    """A device that was asked for is a problem where a backend lacks it, unless the reference alone does."""
     for device in options.devices:
-        if described and not any(device in each["devices"] for each in described.values()):
-            problems.append(
-                f"the device {device} is not present for {', '.join(described)}; see `difftest doctor`"
-            )
+        lacking = [name for name, each in described.items() if device not in each["devices"]]
+        if lacking and (lacking != [options.reference] or len(described) == 1):
+            problems.append(f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`")
     return {
         name: [device for device in each["devices"] if options.wants("devices", device)]
         for name, each in described.items()

@@ -142,7 +142,17 @@ class Worker:
         self.tasks_done = 0
         self.alive = True
 
+    def pause(self) -> None:
+        """Until the next request. MindSpore's threads spin while it is idle, and would take the others' cores."""
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        if self.alive and self.parent.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
     def request(self, method: str, *arguments: Any) -> None:
+        self._signal(signal.SIGCONT)
         # A worker that has died is noticed by `reply`.
         with contextlib.suppress(OSError):
             send(self._connection, (method, arguments))
@@ -159,7 +169,9 @@ class Worker:
 
     def ask(self, method: str, *arguments: Any, limit: float) -> Any:
         self.request(method, *arguments)
-        return self.reply(limit)
+        reply = self.reply(limit)
+        self.pause()
+        return reply
 
     def memory(self) -> int:
         """How far it has grown past its parent."""

@@ -85,6 +85,7 @@ class Lease:
                     outcomes.append(self._after_loss(task, lost))
                 if not worker.alive:
                     break
+            worker.pause()
         return outcomes
 
     def together(self, tasks: Sequence[Task]) -> list[Outcome]:
