@@ -146,6 +146,10 @@ class Adapter:
         """A tensor's dtype and the device that it is really on; None for anything else."""
         raise NotImplementedError
 
+    def explain(self, error: Exception) -> str:
+        """The error's message, with what matters first."""
+        return str(error).strip()
+
     def reset(self, mode: str) -> None:
         """Runs before each compiled program."""
 

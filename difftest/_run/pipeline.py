@@ -62,7 +62,9 @@ def chosen_devices(
     for device in options.devices:
         lacking = [name for name, each in described.items() if device not in each["devices"]]
         if lacking and (lacking != [options.reference] or len(described) == 1):
-            problems.append(f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`")
+            problems.append(
+                f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`"
+            )
     return {
         name: [device for device in each["devices"] if options.wants("devices", device)]
         for name, each in described.items()

@@ -111,7 +111,7 @@ class Executor:
             try:
                 scope[name] = self._tensor(given)
             except Exception as error:
-                raise Unsupported(f"cannot make a {given.dtype} tensor: {_message(error)}") from None
+                raise Unsupported(f"cannot make a {given.dtype} tensor: {self._message(error)}") from None
         tensors = [scope[f"x{index}"] for index in range(sum(len(task.call.arrays) for task in tasks))]
         compiled = self.mode != "eager"
         if compiled:
@@ -133,7 +133,9 @@ class Executor:
                     raise
                 if isinstance(error, AttributeError) and str(error).startswith("module "):
                     raise Unsupported(str(error)) from None
-            return [Outcome("raised", message=_message(error), error_type=type(error).__name__)] * len(tasks)
+            return [Outcome("raised", message=self._message(error), error_type=type(error).__name__)] * len(
+                tasks
+            )
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
         outcomes = []
         remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
@@ -151,6 +153,9 @@ class Executor:
             output = result[index] if task.with_output else None
             outcomes.append(Outcome("ok", value, changed=changed, capture=capture, output=output))
         return outcomes
+
+    def _message(self, error: Exception) -> str:
+        return self.adapter.explain(error)[:MAX_MESSAGE]
 
     def _tensor(self, value: Array) -> Any:
         if value.dtype in self.adapter.missing_dtypes:
@@ -187,7 +192,3 @@ def _same(before: Array, now: Array) -> bool:
         return False
     # A NaN may come back from a tensor with other bits.
     return before.data == now.data or np.array_equal(before.values, now.values, equal_nan=True)
-
-
-def _message(error: Exception) -> str:
-    return str(error).strip()[:MAX_MESSAGE]

@@ -1,5 +1,11 @@
 """MindSpore's and mindtorch's ways of saying that they lack something. An exception's type does not tell."""
 
+import re
+
+# It opens many unrelated errors, which would all look alike by their first line.
+BOILERPLATE = re.compile(
+    r"-+\n- Framework (Unexpected Exception Raised|Error Message).*\n-+\n(This exception is caused by.*)?"
+)
 NO_KERNEL = (
     r"The kernel \S+ unregistered",
     r"Unsupported op \[",

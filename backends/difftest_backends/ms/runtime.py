@@ -143,6 +143,9 @@ class OnMindSpore(Adapter):
             return None
         return str(value.dtype).rpartition(".")[2].lower(), str(self._ms.get_context("device_target")).lower()
 
+    def explain(self, error: Exception) -> str:
+        return messages.BOILERPLATE.sub("", str(error)).strip()
+
     def capture(self, run: Any, mode: str) -> Capture | None:
         if mode == "pijit":
             return pijit.capture_of(run)
