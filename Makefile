@@ -7,6 +7,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install -c constraints.txt -e '.[ms,torch,cluster,dev]'
+	.venv/bin/python -m compileall -q difftest backends cases
 	touch $@
 
 run: setup

@@ -94,11 +94,10 @@ def suite():
     write_calls(400)
     Path("suite.py").write_text(READ_CALLS + MS_SUITE)
     options = ("--backends", "ms,torch", "--modes", "eager,graph", "--checks", "output,grad", "--out", "run")
-    report(
-        "by hand / difftest",
-        measure(sys.executable, "suite.py")[0],
-        measure(DIFFTEST, "run", "calls.jsonl", *options)[0],
-    )
+    by_hand = measure(sys.executable, "suite.py")[0]
+    for flags in ((), ("--no-self-check",)):
+        ours = measure(DIFFTEST, "run", "calls.jsonl", *options, *flags)[0]
+        report(" ".join(("by hand / difftest", *flags)), by_hand, ours)
 
 
 def mindtorch():

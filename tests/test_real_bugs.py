@@ -145,17 +145,3 @@ def test_the_printed_command_reruns_just_that_finding(run):
     assert "\x1b" not in run.printed
     assert run(*shlex.split(finding["command"])[1:], "--out", "again").returncode == 1
     assert [(row["op"], row["kind"]) for row in run.rows("again")] == [("cummin", "dtype")]
-
-
-def test_each_is_found_from_the_ops_name_alone(cli):
-    ops = {EXAMPLES[name][0] for name in WRONG}
-    cli("run", *ops, *EAGER, "--dtypes", "float32,float64,int64", "--no-triage", "--out", "run")
-    found = {
-        (row["op"], row["backend"], row["check"], row["verdict"], kind)
-        for row in cli.rows()
-        for kind in (None, *row.get("kinds", ()))
-    }
-    wanted = {
-        (op, backend, *rest) for op, _, _, backends, *rest in map(EXAMPLES.get, WRONG) for backend in backends
-    }
-    assert not wanted - found

@@ -43,6 +43,9 @@ Dtypes = Annotated[list[str] | None, _option(_WHAT, "Such as float32,int64. Defa
 Reference = Annotated[
     str | None, _option(_WHAT, "Default: torch if listed, else the first backend.", metavar="BACKEND")
 ]
+NoSelfCheck = Annotated[
+    bool, _option(_WHAT, "Do not test the reference's own other modes and devices.", "--no-self-check")
+]
 Seed = Annotated[int | None, _option(_WHAT, "Seeds the samples and cotangents. Default: 0.", metavar="N")]
 Thorough = Annotated[bool | None, _option(_WHAT, "Every sample in the compiled modes too.", "--thorough")]
 Cases = Annotated[
@@ -74,6 +77,7 @@ Verbose = Annotated[bool | None, _option(_HOW, "Show the frameworks' logs.", "--
 # Each flag that switches an option off, and that option.
 _NEGATIONS = {
     "no_known": "known",
+    "no_self_check": "self_check",
     "no_install": "install",
     "no_batch": "batch",
     "no_triage": "triage",

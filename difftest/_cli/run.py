@@ -19,6 +19,7 @@ def run(
     checks: flags.Checks = None,
     dtypes: flags.Dtypes = None,
     reference: flags.Reference = None,
+    no_self_check: flags.NoSelfCheck = False,
     seed: flags.Seed = None,
     thorough: flags.Thorough = None,
     cases: flags.Cases = None,

@@ -31,6 +31,7 @@ class Options:
     checks: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     reference: str = ""
+    self_check: bool = True  # whether the reference's other modes and devices are targets too
     seed: int = 0
     thorough: bool = False
     known: bool = True

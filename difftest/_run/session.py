@@ -96,6 +96,8 @@ class Session:
             backend.close()
 
     def modes_of(self, backend: Backend) -> list[str]:
+        if backend is self.reference and not self.options.self_check:
+            return []
         return [mode for mode in backend.adapter.modes if self.options.wants("modes", mode)]
 
     def helper(self, kind: str, python: str | None = None) -> Backend | None:

@@ -31,7 +31,7 @@ def receive(connection: Connection) -> Any:
 def serve(setup: dict[str, Any]) -> None:
     control = Connection(setup["control"])
     _die_with_host(setup["lifeline"], setup["scratch"])
-    # Collecting during the import is a third of its cost, and would later copy every page into each fork.
+    # Collecting is a third of the cost of importing and compiling. A worker that grows is replaced instead.
     gc.disable()
     try:
         module, _, name = setup["adapter"].partition(":")
@@ -83,8 +83,6 @@ def _become_worker(executor: Any, connection: Connection, log: str | None) -> No
             descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             os.dup2(descriptor, 1)
             os.dup2(descriptor, 2)
-        gc.set_threshold(100_000, 20, 20)
-        gc.enable()
         while True:
             method, arguments = receive(connection)
             for reply in getattr(executor, method)(*arguments):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -16,6 +18,14 @@ _ON_GPU = """\
 torch.set_default_device("cuda")
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 """
+# What a first gradient and a first compilation import: half a second, and two seconds, in each fork.
+_FOR_GRADIENTS = ("torch.fx.experimental.symbolic_shapes",)
+_FOR_COMPILING = (
+    "torch._dynamo",
+    "torch._dynamo.backends.common",
+    "torch._inductor.pattern_matcher",
+    "torch.distributed.tensor.experimental",
+)
 
 
 def backward_source(gradient: Gradient) -> str:
@@ -140,11 +150,10 @@ class Torch(Adapter):
         return {"torch": str(torch.__version__), "numpy": numpy.__version__}
 
     def preload(self, mode: str) -> None:
-        # A first gradient imports this, and SymPy with it: half a second in each fork.
-        import torch.fx.experimental.symbolic_shapes
-
-        if mode != "eager":
-            import torch._dynamo  # noqa: F401
+        for name in _FOR_GRADIENTS if mode == "eager" else _FOR_COMPILING:
+            # They are private, and only save time, so a release may lack one.
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
 
     def devices(self) -> dict[str, int]:
         cuda = self._torch.cuda
