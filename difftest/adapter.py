@@ -52,6 +52,7 @@ class Adapter:
     # Regular expressions, searched in "TypeName: message".
     unsupported_messages: ClassVar[tuple[str, ...]] = ()  # no such kernel, dtype, argument or gradient
     strict_messages: ClassVar[tuple[str, ...]] = ()  # the mode rejects syntax that its lenient mode takes
+    untyped_messages: ClassVar[tuple[str, ...]] = ()  # the compiler takes only float64 cotangents here
     fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:

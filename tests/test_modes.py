@@ -8,8 +8,8 @@ from difftest._run.catalogue import shipped_cases
 from difftest.families import sample
 
 # Thirty ops of which no two give the same result, so that a program served from another's cache shows.
-OPS = """abs neg sin cos tan exp log sqrt rsqrt square reciprocal sigmoid floor ceil asin acos atan sinh cosh
-    asinh atanh erf erfc expm1 log2 log10 sum mean prod cumsum""".split()  # noqa: SIM905
+OPS = """neg sin cos tan exp log sqrt rsqrt square reciprocal sigmoid floor ceil asin acos atan sinh cosh
+    asinh atanh erf erfc expm1 log2 log10 sum mean prod cumsum tanh""".split()  # noqa: SIM905
 X = {"dtype": "float32", "shape": [3], "data": [0.3, 0.55, 0.8]}
 
 
@@ -18,15 +18,7 @@ def differing(rows):
 
 
 def test_thirty_ops_in_a_row_each_give_their_own_result_in_each_compiled_mode(cli):
-    extra = {"cumsum": [0], "abs": []}
-    calls = [
-        {
-            "id": op,
-            "op": op,
-            "args": [{**X, "data": [-0.3, 0.55, 0.8]} if op == "abs" else X, *extra.get(op, [])],
-        }
-        for op in OPS
-    ]
+    calls = [{"id": op, "op": op, "args": [X, 0] if op == "cumsum" else [X]} for op in OPS]
     cli(
         "run",
         cli.write_calls(calls),
@@ -51,7 +43,7 @@ def test_batched_and_single_give_the_same_verdicts_around_a_bad_call(cli):
         "op": "linalg.cholesky",
         "args": [{"dtype": "float32", "shape": [0, 0], "data": []}],
     }
-    calls = cli.write_calls([*({"id": op, "op": op, "args": [X]} for op in OPS[1:5]), wrong, invalid, crash])
+    calls = cli.write_calls([*({"id": op, "op": op, "args": [X]} for op in OPS[:4]), wrong, invalid, crash])
     common = (
         "run",
         calls,
@@ -69,7 +61,7 @@ def test_batched_and_single_give_the_same_verdicts_around_a_bad_call(cli):
     assert {row["sample"] for row in cli.rows("batched") if row["verdict"] in ("differ", "crash")} >= {
         "wrong"
     }
-    assert not differing(row for row in cli.rows("batched") if row["sample"] in OPS)
+    assert not differing(row for row in cli.rows("batched") if row["sample"] in OPS[:4])
 
 
 def square_sum(torch, x):

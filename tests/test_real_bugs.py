@@ -105,7 +105,7 @@ def test_each_difference_has_a_short_script_and_a_report(run, name):
     ("name", "sign"),
     [
         ("tanh", "AssertionError"),
-        ("cummin", "int32"),
+        ("cummin", "Int32"),
         ("singular", "accepted"),
         ("cumprod", "AssertionError"),
         ("cholesky", ""),

@@ -147,4 +147,5 @@ class Check(pytest.Item):
             pytest.skip(causes.most_common(1)[0][0] if causes else "nothing to compare")
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.name
+        # Under its bare name, pytest would show the dots of `linalg.det` as `::`.
+        return self.path, 0, f"case {self.name}"

@@ -233,6 +233,8 @@ class Workers:
         if task.call.op in lease.hung and not job.item.from_file:
             return Outcome("skipped", message="not run, since an earlier sample of this op hung in this mode")
         [outcome] = lease.each([task])
+        if task.cotangents and outcome.matches(adapter.untyped_messages):
+            return self._past_the_cotangents(lease, task, outcome)
         lenient = adapter.lenient_modes.get(mode)
         if not lenient or outcome.status != "raised" or outcome.matches(adapter.unsupported_messages):
             return outcome
@@ -245,6 +247,14 @@ class Workers:
                 error_type="",
                 message=f"it needs {lenient.upper()} syntax: {outcome.error}",
             )
+        return outcome
+
+    def _past_the_cotangents(self, lease: Lease, task: Task, refusal: Outcome) -> Outcome:
+        """The op's own gradient error lies behind the refusal. A value would answer other cotangents."""
+        wide = tuple((path, each.holding(each.values.real, "float64")) for path, each in task.cotangents)
+        [outcome] = lease.each([replace(task, cotangents=wide)])
+        if outcome.ok or outcome.matches(self.backend.adapter.untyped_messages):
+            return replace(refusal, status="unsupported", message=f"it takes no cotangent: {refusal.error}")
         return outcome
 
     def _works_leniently(self, lenient: str, job: Job, task: Task) -> bool:

@@ -26,6 +26,11 @@ NO_DTYPE = (
     "Unsupported (input )?data type",
     "must be a type of",
     "supports types: ",
+    "type is (not supported|unsupported)",
+    "does not accept dtype",
+    "the dtype of 'input'.* must not be",
+    r"the x_dtype must be \w+ or",
+    r"'labels' should be Int32",
     "Numpy bfloat16 data type is not supported",
     "does not support this kernel (data )?type",
     "do(esn't| not) support '?(Bool|complex)",
@@ -40,6 +45,7 @@ NO_GRADIENT = (
     r"\[numpy backward issue\.\]",
     "Fail to get (vmap rule|bprop)",
     "gradient not support for complex",
+    "' gradient, not support for",
 )
 NO_ARGUMENT = (
     "unexpected keyword argument",
@@ -50,6 +56,9 @@ NO_ARGUMENT = (
     r"^TypeError: .*(must|should) be (an? )?(int|integer)\b.*but got",
     "'mode' must be in .*but got",
     "option cannot currently be set",
+    "Don't support sorted=",
+    "only support decimals",
+    "nearest-exact only support",
     "only supports? (Tensor now|integer)",
 )
 UNSUPPORTED = (*NO_KERNEL, *NO_DTYPE, *NO_GRADIENT, *NO_ARGUMENT)

@@ -26,6 +26,8 @@ class OnMindSpore(Adapter):
     lenient_modes: ClassVar[dict[str, str]] = {"graph": "lax"}
     unsupported_messages = messages.UNSUPPORTED
     strict_messages = ("In JIT strict mode", "JIT_SYNTAX_LEVEL", "jit_syntax_level")
+    # Under LAX, an output that went through NumPy is taken for float64, whatever it is.
+    untyped_messages = (r"Type Join Failed: dtype1 = \w+, dtype2 = Float64",)
     fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
     inlined: ClassVar[tuple[str, ...]] = ()
 
