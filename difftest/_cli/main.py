@@ -1,13 +1,17 @@
 """The `difftest` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import math
 import signal
 import sys
+import time
 from typing import Annotated
 
 import typer
 
 from difftest._cli import diff, exec, machine, report, run, trace
 from difftest._model.errors import IncompleteError, UsageError
+
+_GRACE_SECONDS = 3
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run.run)
@@ -40,9 +44,23 @@ def _common(
     """Differential testing of tensor ops across MindSpore, mindtorch and PyTorch."""
 
 
+def _stop_on_signals() -> None:
+    """A job that is told to stop keeps its results, as on Ctrl-C."""
+    last = -math.inf
+
+    def stop(number: int, frame: object) -> None:
+        nonlocal last
+        # Supervisors and impatient fingers send a second at once, which would break the saving of results.
+        if time.monotonic() - last > _GRACE_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+
+
 def main() -> None:
-    # A job that is told to stop keeps its results, as on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _stop_on_signals()
     try:
         app(prog_name="difftest")
     except (UsageError, IncompleteError) as error:

@@ -155,6 +155,7 @@ def test_an_ended_run_leaves_no_process_and_keeps_its_results(tmp_path, number):
         assert process.returncode is None, process.stdout.read()
         before, family = results_in(tmp_path), psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, number)
+        process.terminate()  # a second signal at once must not spoil the first
         output, _ = process.communicate(timeout=120)
     finally:
         process.kill()
