@@ -59,6 +59,7 @@ NO_ARGUMENT = (
     "Don't support sorted=",
     "only support decimals",
     "nearest-exact only support",
+    "Failed to convert the value .* to enum",
     "only supports? (Tensor now|integer)",
 )
 UNSUPPORTED = (*NO_KERNEL, *NO_DTYPE, *NO_GRADIENT, *NO_ARGUMENT)
