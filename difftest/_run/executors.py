@@ -17,6 +17,9 @@ from difftest._run.recording import Recording
 from difftest._run.session import Session
 from difftest._triage.investigate import Dossier, investigate
 
+# A signal that reaches another thread is handled only when the main one wakes.
+_WAKE_SECONDS = 0.2
+
 T = TypeVar("T")
 Deliver = Callable[[str, Target, list[Result]], None]
 
@@ -92,11 +95,11 @@ class Local:
         running: set[Future[T]] = set()
         for item in items:
             running.add(self._threads.submit(function, item))
-            if len(running) > self.session.options.jobs:
-                done, running = wait(running, return_when=FIRST_COMPLETED)
+            while len(running) > self.session.options.jobs:
+                done, running = wait(running, _WAKE_SECONDS, FIRST_COMPLETED)
                 yield from (future.result() for future in done)
         while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
+            done, running = wait(running, _WAKE_SECONDS, FIRST_COMPLETED)
             yield from (future.result() for future in done)
 
     def close(self) -> None:
