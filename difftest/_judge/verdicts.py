@@ -70,7 +70,9 @@ def judge(
     try:
         with np.errstate(all="ignore"):
             judgement = _judge_against(case, call, check, target, reference, referee)
-    except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
+        if isinstance(error, IndexError) and case.promise and not all(each.size for each in call.arrays):
+            return Judgement("skipped", "the reference answers an empty input with an index into it")
         # Most likely the case's promise. It costs this result, not the run.
         return Judgement("error", traceback.format_exc(limit=-3))
     if declared:

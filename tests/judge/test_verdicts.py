@@ -108,3 +108,12 @@ def test_capture(ours, theirs, expectation, wanted):
     case = Case("abs", captures=[expectation] if expectation else [])
     target, reference = (side(replace(OK, capture=Capture("state", *each))) for each in (ours, theirs))
     assert judge_capture(case, target, reference).verdict == wanted
+
+
+def test_a_reference_that_indexes_an_empty_input_is_no_yardstick():
+    def promise(out, x):
+        return x[out]
+
+    ours, theirs = (side(Outcome("ok", array([index], "int64"))) for index in (0, 1))
+    call = Call("a", "argmax", (array([]),))
+    assert judge(Case("argmax", promise=promise), call, "output", ours, theirs, None).verdict == "skipped"
