@@ -1,5 +1,6 @@
 """The `difftest` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import math
 import signal
 import sys
@@ -12,6 +13,8 @@ from difftest._cli import diff, exec, machine, report, run, trace
 from difftest._model.errors import IncompleteError, UsageError
 
 _GRACE_SECONDS = 3
+# At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run.run)
@@ -61,6 +64,7 @@ def _stop_on_signals() -> None:
 
 def main() -> None:
     _stop_on_signals()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         app(prog_name="difftest")
     except (UsageError, IncompleteError) as error:

@@ -72,6 +72,7 @@ class Outcome:
     spelling: str = ""
     expression: str = ""  # the call as source, so that a reproducer needs no framework to be written
     output: Any = None  # set by a task `with_output`
+    returns_input: bool = False  # an output is one of the input tensors itself
 
     @property
     def ok(self) -> bool:

@@ -109,7 +109,7 @@ class Workers:
     def anticipate(self, mode: str, differentiated: Sequence[Job]) -> None:
         if mode == "eager" or not self.batch or mode in self.backend.missing_modes:
             return
-        jobs = [job for job in self._batchable("grad", differentiated) if not job.item.case.through]
+        jobs = [job for job in self._batchable(mode, "grad", differentiated) if not job.item.case.through]
         pairs = [
             (job, replace(task, with_output=True))
             for job, task, forward in zip(
@@ -154,7 +154,7 @@ class Workers:
     def _run_compiled(self, mode: str, check: str, pairs: list[tuple[Job, Task]]) -> None:
         # The check `capture` is never batched: PI-JIT keeps one record for a function.
         if self.batch and check in ("output", "grad"):
-            batchable = {job.key for job in self._batchable(check, [job for job, _ in pairs])}
+            batchable = {job.key for job in self._batchable(mode, check, [job for job, _ in pairs])}
             self._run_batches(
                 mode,
                 check,
@@ -168,7 +168,7 @@ class Workers:
             if (mode, check, job.key) not in self._outcomes:
                 self._outcomes[mode, check, job.key] = self._alone(mode, job, task)
 
-    def _batchable(self, check: str, jobs: Sequence[Job]) -> list[Job]:
+    def _batchable(self, mode: str, check: str, jobs: Sequence[Job]) -> list[Job]:
         """Those that work in eager mode, and that could not ride on their neighbours' compilation."""
         plain = [
             job
@@ -178,10 +178,11 @@ class Workers:
         chosen = []
         for job, forward in zip(plain, self.outcomes("eager", "output", plain), strict=True):
             inputs, outputs = job.item.call.arrays, arrays_in(forward.value)
-            computes = (
-                inputs and outputs and not any(out.data == given.data for out in outputs for given in inputs)
+            # Alone, such a call may compile nothing. PI-JIT also sees through a copy or a new wrapper.
+            idle = forward.returns_input or (
+                mode == "pijit" and any(out.data == given.data for out in outputs for given in inputs)
             )
-            if forward.ok and not forward.changed and computes:
+            if forward.ok and not forward.changed and inputs and outputs and not idle:
                 chosen.append(job)
         return [
             job

@@ -75,7 +75,10 @@ def _encode_outcome(outcome: Outcome) -> dict[str, Any]:
         "changed": encode(outcome.changed),
         "capture": capture,
     }
-    return {name: value for name, value in fields.items() if value not in (None, "") and name != "output"}
+    for_batching = ("output", "returns_input")
+    return {
+        name: value for name, value in fields.items() if value not in (None, "") and name not in for_batching
+    }
 
 
 def _decode_outcome(line: dict[str, Any], folder: Path) -> Outcome:

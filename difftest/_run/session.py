@@ -65,10 +65,6 @@ class Session:
                     self._launch(backend, self.options.install)
                 elif backend.name not in failures:
                     backend.await_ready()
-                    for mode in self.modes_of(backend)[1:2]:
-                        # Lets the parent import its compiler while the other backends are still loading.
-                        assert backend.parent
-                        backend.parent.fork(mode=mode).close()
             except IncompleteError as error:
                 failures[backend.name] = error
 

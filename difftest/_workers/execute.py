@@ -137,6 +137,7 @@ class Executor:
                 tasks
             )
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
+        returns_input = _is_among(scope.get("result"), tensors)
         outcomes = []
         remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
         for index, task in enumerate(tasks):
@@ -151,7 +152,11 @@ class Executor:
             else:
                 value = result[index] if len(tasks) > 1 else result
             output = result[index] if task.with_output else None
-            outcomes.append(Outcome("ok", value, changed=changed, capture=capture, output=output))
+            outcomes.append(
+                Outcome(
+                    "ok", value, changed=changed, capture=capture, output=output, returns_input=returns_input
+                )
+            )
         return outcomes
 
     def _message(self, error: Exception) -> str:
@@ -185,6 +190,12 @@ class Executor:
                 return plain(value)
         name = str(value).rpartition(".")[2].lower()
         return None if value is None else DType(name) if name in DTYPES else f"<{type(value).__name__}>"
+
+
+def _is_among(result: Any, tensors: list[Any]) -> bool:
+    if isinstance(result, (tuple, list)):
+        return any(_is_among(part, tensors) for part in result)
+    return any(result is tensor for tensor in tensors)
 
 
 def _same(before: Array, now: Array) -> bool:

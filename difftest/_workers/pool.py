@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difftest._model.outcomes import Outcome, Target, Task
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
+from difftest._workers.cores import own_core
 
 LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang
 MAX_GROWTH = 2**30
@@ -77,15 +78,17 @@ class Lease:
         outcomes: list[Outcome] = []
         while len(outcomes) < len(tasks):
             worker, remaining = self._worker(tasks[0]), tasks[len(outcomes) :]
-            worker.request("each", remaining)
-            for task in remaining:
-                try:
-                    outcomes.append(self._screened(worker, worker.reply(self.pool.timeout)))
-                except WorkerLost as lost:
-                    outcomes.append(self._after_loss(task, lost))
-                if not worker.alive:
-                    break
-            worker.pause()
+            confined = self.target.mode == "eager" and self.target.device == "cpu" and worker.parent.tuned
+            with own_core(worker.pid) if confined else contextlib.nullcontext():
+                worker.request("each", remaining)
+                for task in remaining:
+                    try:
+                        outcomes.append(self._screened(worker, worker.reply(self.pool.timeout)))
+                    except WorkerLost as lost:
+                        outcomes.append(self._after_loss(task, lost))
+                    if not worker.alive:
+                        break
+                worker.pause()
         return outcomes
 
     def together(self, tasks: Sequence[Task]) -> list[Outcome]:

@@ -139,6 +139,10 @@ class OnMindSpore(Adapter):
             self._ms.set_context(pynative_synchronize=True)
             self._ms.device_context.cpu.op_tuning.threads_num(1)
             self._ms.runtime.dispatch_threads_num(1)
+            # Once a graph has run, the dispatch thread of 2.5 spins on a core for good. Only graph mode
+            # accepts the switch that stops it; the preamble then selects the worker's own mode.
+            self._ms.set_context(mode=self._ms.GRAPH_MODE)
+            self._ms.common.api._pynative_executor.set_async_for_graph(False)
 
     def describe(self, value: Any) -> tuple[str, str] | None:
         if not isinstance(value, self._ms.Tensor) and not hasattr(value, "stub_sync"):
