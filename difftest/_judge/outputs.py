@@ -47,6 +47,10 @@ def as_array(leaf: Any) -> Array | None:
     return leaf if isinstance(leaf, Array) else None
 
 
+class BrokenReference(Exception):
+    """The reference's answer is no yardstick."""
+
+
 def promise_input(each: Array) -> Values:
     return widen(each.values) if is_inexact(each.dtype) else each.values.copy()
 
@@ -148,7 +152,13 @@ def _compare_values(
 def _compare_promises(
     case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
 ) -> list[Mismatch]:
-    wanted = comparable(case, call, expected)
+    try:
+        wanted = comparable(case, call, expected)
+    except IndexError as error:
+        # No index fits an empty input. Otherwise a promise that fails on both sides is itself at fault.
+        if all(each.size for each in call.arrays):
+            comparable(case, call, actual)
+        raise BrokenReference(f"the reference's own outputs break the op's promise: {error}") from None
     try:
         got = comparable(case, call, actual)
     except (IndexError, ValueError, TypeError) as error:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from difftest._judge.gradients import compare_gradients, where_defined
-from difftest._judge.outputs import Mismatch, compare_inputs, compare_outputs
+from difftest._judge.outputs import BrokenReference, Mismatch, compare_inputs, compare_outputs
 from difftest._judge.referee import Referee
 from difftest._model.calls import Call
 from difftest._model.case import Case, Raises
@@ -70,9 +70,9 @@ def judge(
     try:
         with np.errstate(all="ignore"):
             judgement = _judge_against(case, call, check, target, reference, referee)
-    except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
-        if isinstance(error, IndexError) and case.promise and not all(each.size for each in call.arrays):
-            return Judgement("skipped", "the reference answers an empty input with an index into it")
+    except BrokenReference as cause:
+        return Judgement("skipped", str(cause))
+    except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError):
         # Most likely the case's promise. It costs this result, not the run.
         return Judgement("error", traceback.format_exc(limit=-3))
     if declared:

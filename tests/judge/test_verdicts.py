@@ -110,10 +110,14 @@ def test_capture(ours, theirs, expectation, wanted):
     assert judge_capture(case, target, reference).verdict == wanted
 
 
-def test_a_reference_that_indexes_an_empty_input_is_no_yardstick():
+@pytest.mark.parametrize(
+    ("values", "ours", "theirs", "wanted"),
+    [([], 0, 1, "skipped"), ([1, 2], 1, 7, "skipped"), ([1, 2], 7, 1, "differ"), ([1, 2], 7, 8, "error")],
+)
+def test_an_index_out_of_range_counts_against_the_side_that_gave_it(values, ours, theirs, wanted):
     def promise(out, x):
         return x[out]
 
-    ours, theirs = (side(Outcome("ok", array([index], "int64"))) for index in (0, 1))
-    call = Call("a", "argmax", (array([]),))
-    assert judge(Case("argmax", promise=promise), call, "output", ours, theirs, None).verdict == "skipped"
+    sides = (side(Outcome("ok", array([index], "int64"))) for index in (ours, theirs))
+    call = Call("a", "argmax", (array(values),))
+    assert judge(Case("argmax", promise=promise), call, "output", *sides, None).verdict == wanted
