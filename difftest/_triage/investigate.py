@@ -18,7 +18,7 @@ from difftest._model.calls import Call
 from difftest._model.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
 from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
 from difftest._model.trees import leaves
-from difftest._run.assess import Assessor, applies
+from difftest._run.assess import Assessor, applies, jobs_for
 from difftest._run.gather import Job, Source, jobs_of
 from difftest._run.plan import Unit
 from difftest._run.reference import Reference
@@ -60,21 +60,16 @@ class _Investigation:
         position = next(index for index, item in enumerate(unit.items) if item.call.id == finding.sample)
         jobs = jobs_of(unit.items[position], self.backend.kind)
         self.job = next((job for job in jobs if job.spelling == finding.spelling), jobs[0])
-        before = [
-            job
-            for item in unit.items[:position]
-            if applies(item, self.mode, "output")
-            for job in jobs_of(item, self.backend.kind)
-        ]
+        before, after = (
+            jobs_for(replace(unit, items=items), self.backend, self.mode, "output")
+            for items in (unit.items[:position], unit.items[position + 1 :])
+        )
         self.earlier = before + jobs[: jobs.index(self.job)]
+        self.history_checks = ["output"]
         if self.check in GRADIENT_CHECKS:
             # All of a unit's outputs are computed before its first gradient.
-            self.earlier += [
-                job
-                for item in unit.items[position + 1 :]
-                if applies(item, self.mode, "output")
-                for job in jobs_of(item, self.backend.kind)
-            ]
+            self.earlier += after
+            self.history_checks.append(self.check)
 
     def run(self) -> Dossier:
         finding = self.finding
@@ -166,7 +161,7 @@ class _Investigation:
         workers = self.session.workers(backend, self.finding.device, batch=False, fresh=[self.mode] * fresh)
         assessor = Assessor(self.recorded or workers, reference)
         try:
-            for check in dict.fromkeys(("output", self.check if self.check in GRADIENT_CHECKS else "output")):
+            for check in self.history_checks:
                 workers.outcomes(
                     self.mode, check, [each for each in history if applies(each.item, self.mode, check)]
                 )
@@ -267,7 +262,7 @@ class _Investigation:
             job, [outcome] = reference.job(job.item), reference.outcomes(self.check, [job.item])
         steps = [
             (self._task(each, check, shown), done.expression)
-            for check in dict.fromkeys(("output", self.check if self.check in GRADIENT_CHECKS else "output"))
+            for check in self.history_checks
             for each in history
             if applies(each.item, self.mode, check)
             for done in shown.assessor.source.outcomes(self.mode, check, [each])
