@@ -56,6 +56,7 @@ class Local:
         self.recording = recording
         self.problems, self.notes = self.session.problems, self.session.notes
         self._threads = ThreadPoolExecutor(options.jobs)
+        self.session.launch_installed()
 
     def start(self) -> dict[str, dict[str, Any]]:
         self.session.start()

@@ -79,38 +79,44 @@ def execute(
     plan: Plan | None = None,
     resumed: StoredRun | None = None,
 ) -> Ending:
-    """Bad input is refused before a backend starts or a file is written."""
+    """Bad input is refused before a call runs, an environment is built or a file is written."""
     recording = None
-    if plan is None:
-        plan = selection = Selection(options, cases)
-        if options.against:
-            if selection.files or options.scheduler:
-                raise UsageError(
-                    "--against replays the recording's own calls here, so it takes no call file and no --scheduler"
-                )
-            names = {case.name for case in selection.cases} if options.selection else None
-            plan = recording = Recording(options, selection.catalogue, names)
-            # The cotangents were drawn from the recording's seed.
-            options = replace(
-                options, seed=recording.recorded.seed, checks=options.checks or recording.recorded.checks
+    if options.against and plan is None:
+        plan = recording = _recording_for(options, cases)
+        # The cotangents were drawn from the recording's seed.
+        options = replace(
+            options, seed=recording.recorded.seed, checks=options.checks or recording.recorded.checks
+        )
+    with contextlib.closing(_executor_for(options, recording)) as executor:
+        plan = plan or Selection(options, cases)
+        if resumed and resumed.info.get("digest") != plan.digest:
+            raise UsageError(
+                f"the inputs of the run in {resumed.folder} have changed, so it cannot be resumed"
             )
-    if resumed and resumed.info.get("digest") != plan.digest:
-        raise UsageError(f"the inputs of the run in {resumed.folder} have changed, so it cannot be resumed")
-    rules = rules_for(options)
-    baseline = _failures_in(Path(options.baseline)) if options.baseline else set()
-    if options.out and not resumed:
-        check_replaceable(Path(options.out), "run.json", options.selection)
+        rules = rules_for(options)
+        baseline = _failures_in(Path(options.baseline)) if options.baseline else set()
+        if options.out and not resumed:
+            check_replaceable(Path(options.out), "run.json", options.selection)
+        with contextlib.closing(Store(Path(options.out) if options.out else next_folder())) as store:
+            return _Run(options, plan, rules, baseline, executor, store, progress).carry_out(resumed)
+
+
+def _recording_for(options: Options, cases: Iterable[Case]) -> Recording:
+    selection = Selection(options, cases)
+    if selection.files or options.scheduler:
+        raise UsageError(
+            "--against replays the recording's own calls here, so it takes no call file and no --scheduler"
+        )
+    names = {case.name for case in selection.cases} if options.selection else None
+    return Recording(options, selection.catalogue, names)
+
+
+def _executor_for(options: Options, recording: Recording | None) -> Executor:
     if options.scheduler:
         from difftest._run.cluster import Cluster
 
-        executor: Executor = Cluster(options)
-    else:
-        executor = Local(options, recording)
-    with (
-        contextlib.closing(executor),
-        contextlib.closing(Store(Path(options.out) if options.out else next_folder())) as store,
-    ):
-        return _Run(options, plan, rules, baseline, executor, store, progress).carry_out(resumed)
+        return Cluster(options)
+    return Local(options, recording)
 
 
 def _failures_in(folder: Path) -> set[tuple[str, ...]]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import inspect
 import json
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from difftest._model.callfile import read_calls
@@ -55,24 +57,28 @@ class Session:
         pythons = {name: python} if python else self.options.python
         return backends.find(name, pythons, self.options.adapters, {"inductor": self.options.inductor})
 
+    def launch_installed(self) -> None:
+        """Lets the imports begin while the input is checked. A download, and any failure, wait for `start`."""
+        for backend in self.backends.values():
+            with contextlib.suppress(IncompleteError):
+                self._launch(backend, install=False)
+
     def start(self) -> None:
         """A backend that does not start is a problem, and leaves `backends`."""
         failures: dict[str, IncompleteError] = {}
 
-        def attempt(backend: Backend, launching: bool) -> None:
+        def attempt(step: Callable[[Backend], None], backend: Backend) -> None:
             try:
-                if launching:
-                    self._launch(backend, self.options.install)
-                elif backend.name not in failures:
-                    backend.await_ready()
+                if backend.name not in failures:
+                    step(backend)
             except IncompleteError as error:
                 failures[backend.name] = error
 
         for backend in self.backends.values():
-            attempt(backend, launching=True)
+            attempt(partial(self._launch, install=self.options.install), backend)
         with ThreadPoolExecutor(len(self.backends)) as threads:
             try:
-                list(threads.map(lambda backend: attempt(backend, launching=False), self.backends.values()))
+                list(threads.map(partial(attempt, Backend.await_ready), self.backends.values()))
             except BaseException:
                 self.close()
                 raise
@@ -83,8 +89,9 @@ class Session:
     def _launch(self, backend: Backend, install: bool) -> None:
         if self._closed:
             raise IncompleteError("the run has ended")
-        self._started[backend.name] = backend
-        backend.launch(install=install, tuned=self.options.tuned, verbose=self.options.verbose)
+        if backend.parent is None:
+            self._started[backend.name] = backend
+            backend.launch(install=install, tuned=self.options.tuned, verbose=self.options.verbose)
 
     def close(self) -> None:
         self._closed = True
@@ -170,9 +177,9 @@ class Session:
         if isinstance(lines, str):
             raise IncompleteError(lines)
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{path.name}.{os.getpid()}")
-        partial.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
-        partial.replace(path)
+        draft = path.with_name(f"{path.name}.{os.getpid()}")
+        draft.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
+        draft.replace(path)
 
     def _note(self, text: str) -> None:
         if text not in self.notes:

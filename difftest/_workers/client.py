@@ -7,6 +7,7 @@ import importlib.util
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -122,7 +123,6 @@ class Parent:
                 raise IncompleteError("a backend's parent process has ended") from None
 
     def close(self) -> None:
-        """Ends the parent and its workers. The process that watches the lifeline then removes the scratch folder."""
         if self._lifeline < 0:
             return
         if self.process.returncode is None:
@@ -131,6 +131,8 @@ class Parent:
         self.process.wait()
         os.close(self._lifeline)
         self._lifeline = -1
+        # The process that watches the lifeline does this too, but may not have started yet.
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 class Worker:
