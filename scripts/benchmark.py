@@ -149,15 +149,15 @@ def crash():
 
 def scale():
     figures = []
-    for count in (4_000, 400):
+    for count in (20_000, 2_000):
         write_calls(count)
         figures.append(
             measure(
                 DIFFTEST, "run", "calls.jsonl", "--backends", "ms,torch", "--checks", "output,grad", *EAGER
             )
         )
-    report("time, 4,000 calls / 400", figures[0][0], figures[1][0])
-    report("parent's peak memory, 4,000 calls / 400", figures[0][1] / 2**20, figures[1][1] / 2**20, "MB")
+    report("time, 20,000 calls / 2,000", figures[0][0], figures[1][0])
+    report("parent's peak memory, 20,000 calls / 2,000", figures[0][1] / 2**20, figures[1][1] / 2**20, "MB")
 
 
 if __name__ == "__main__":

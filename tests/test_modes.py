@@ -1,5 +1,7 @@
 """The compiled modes, on the real compilers."""
 
+import os
+
 import pytest
 
 import difftest
@@ -62,6 +64,25 @@ def test_batched_and_single_give_the_same_verdicts_around_a_bad_call(cli):
         "wrong"
     }
     assert not differing(row for row in cli.rows("batched") if row["sample"] in OPS[:4])
+
+
+def test_a_call_that_compiles_nothing_does_not_ride_on_its_batch():
+    samples = sample(array([1, 2])) + sample(array([1, 3]))
+    # Both spellings give back the input's values, but only the first computes them.
+    case = Case("abs", samples, params="x", torch=["torch.abs", "(x)"])
+    run = difftest.run(case, backends="torch", modes="graph", checks="grad", known=False)
+    assert {(each.spelling, each.verdict) for each in run.results} == {
+        ("torch.abs", "agree"),
+        ("(x)", "unsupported"),
+    }
+
+
+def test_fifty_calls_share_one_compilation(cli):
+    calls = cli.write_calls({"id": str(index), "op": "abs", "args": [X]} for index in range(50))
+    options = ("--backends", "torch", "--modes", "graph", "--checks", "output,grad", "--verbose")
+    done = cli("run", calls, *options, "--out", "run", env={**os.environ, "TORCH_LOGS": "graph_code"})
+    assert done.stderr.count("TRACED GRAPH") == 1
+    assert [row["verdict"] for row in cli.rows()] == ["agree"] * 100
 
 
 def square_sum(torch, x):

@@ -59,6 +59,7 @@ class Executor:
             if self.role["log"]:
                 os.ftruncate(2, 0)  # so that a crash is described by its own last words
             spelled = [express(task, self.adapter, self.namespace) for task in tasks]
+            # An outcome keeps the expression that it would have alone; the program numbers its inputs on.
             starts = itertools.accumulate((len(task.call.arrays) for task in tasks), initial=0)
             expressions = [
                 express(task, self.adapter, self.namespace, start)[1] if start else alone

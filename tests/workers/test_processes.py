@@ -167,6 +167,14 @@ def test_an_ended_run_leaves_no_process_and_keeps_its_results(tmp_path, number):
     assert "Traceback" not in output
 
 
+def test_bad_input_leaves_nothing_of_the_backends_that_were_starting(tmp_path):
+    process = start(tmp_path, "no_such_op", "--backends", "ms,torch")
+    output, _ = process.communicate(timeout=120)
+    assert process.returncode == 2, output
+    assert not os.listdir(tmp_path / "temporary")
+    assert not os.listdir(tmp_path / "work")
+
+
 def test_a_failed_compile_reaches_neither_the_folder_nor_the_terminal(tmp_path):
     # MindSpore logs from C++ and writes rank_0/.
     (tmp_path / "mine.py").write_text(

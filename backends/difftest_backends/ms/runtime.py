@@ -31,6 +31,10 @@ class OnMindSpore(Adapter):
     fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
     inlined: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def is_nightly(self) -> bool:
+        return bool(self.settings.get("versions", {}).get("mindspore", "").startswith("2.5"))
+
     def context(self, device: str, mode: str) -> str:
         level = "LAX" if mode in ("lax", "pijit") else "STRICT"
         execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
@@ -54,8 +58,7 @@ class OnMindSpore(Adapter):
         return f"run = {function if mode == 'eager' else self.net(function)}"
 
     def pijit_keyword(self) -> str:
-        nightly = self.settings.get("versions", {}).get("mindspore", "").startswith("2.5")
-        return "mode='PIJit'" if nightly else "capture_mode='bytecode'"
+        return "mode='PIJit'" if self.is_nightly else "capture_mode='bytecode'"
 
     def grad(self, gradient: Gradient, mode: str) -> str:
         inputs, cotangents = ", ".join(gradient.inputs), ", ".join(gradient.cotangents)
@@ -116,7 +119,7 @@ class OnMindSpore(Adapter):
         return {"mindspore": mindspore.__version__, "numpy": numpy.__version__}
 
     def missing_modes(self) -> dict[str, str]:
-        newest = (3, 10) if self._ms.__version__.startswith("2.5") else (3, 11)
+        newest = (3, 10) if self.is_nightly else (3, 11)
         if sys.version_info[:2] <= newest:
             return {}
         return {"pijit": f"PI-JIT in MindSpore {self._ms.__version__} needs Python 3.{newest[1]} or older"}
@@ -139,8 +142,9 @@ class OnMindSpore(Adapter):
             self._ms.set_context(pynative_synchronize=True)
             self._ms.device_context.cpu.op_tuning.threads_num(1)
             self._ms.runtime.dispatch_threads_num(1)
-            # Once a graph has run, the dispatch thread of 2.5 spins on a core for good. Only graph mode
-            # accepts the switch that stops it; the preamble then selects the worker's own mode.
+        if tuned and self.is_nightly:
+            # Once a graph has run, its dispatch thread spins on a core for good. Only graph mode accepts
+            # the switch that stops it; the preamble then selects the worker's own mode.
             self._ms.set_context(mode=self._ms.GRAPH_MODE)
             self._ms.common.api._pynative_executor.set_async_for_graph(False)
 
