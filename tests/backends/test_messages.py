@@ -9,6 +9,10 @@ from difftest_backends.ms import messages
     [
         ("For primitive [PowTensorScalar], 'input' type is not supported, 'input' type: Complex128", True),
         ("For primitive[Lerp], the input[start] supports types: Float16, Float32, BFloat16.", True),
+        (
+            "'`Tensor.add_` is an in-place operation and is not supported to use in MindSpore static graph mode.",
+            True,
+        ),
         ("The kernel Atan2Ext unregistered.", True),
         ("For primitive[NextAfter], the input type must be same.", False),
         ("For Svd, the input can not be a empty tensor", False),

@@ -21,6 +21,7 @@ NO_KERNEL = (
     "Not implement exception",
     "^NotImplementedError: ",
     "is not currently supported",
+    "MindSpore static graph mode",  # mindtorch on in-place ops, `inplace=` and `out=`
 )
 NO_DTYPE = (
     "Unsupported (input )?data type",
