@@ -5,6 +5,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -51,13 +52,16 @@ for name, arrays in calls:
             assert np.allclose(gradient.asnumpy(), leaf.grad, 1e-3, 1e-3)
 """
 MINDTORCH_SUITE = """
-import mindspore as ms, mindtorch.torch as torch
+import sys, mindspore as ms, mindtorch.torch as torch
 from difftest_backends.mindtorch.testing import TestNet
 ms.set_context(mode=ms.GRAPH_MODE, jit_syntax_level=ms.STRICT)
 for name, arrays in calls:
-    TestNet(getattr(torch, name))(*map(torch.tensor, arrays)).numpy()
+    net, operands = TestNet(getattr(torch, name)), [torch.tensor(each) for each in arrays]
+    net(*operands).numpy()
+    if "grad" in sys.argv[1]:
+        [gradient.asnumpy() for gradient in ms.ops.GradOperation(get_all=True)(net)(*operands)]
 """
-EAGER = ("--modes", "eager", "--no-triage", "--out", "run")
+REPEATS = 3
 
 
 def write_calls(count):
@@ -71,91 +75,81 @@ def write_calls(count):
             print(json.dumps({"id": str(index), "op": op, "args": args}), file=file)
 
 
-def measure(*command, repeats=1):
-    """The least seconds of the repeats, and the peak memory of the first process alone."""
-    best, peak = float("inf"), 0
-    for _ in range(repeats):
-        start = time.perf_counter()
-        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None:
-                peak = max(peak, process.memory_info().rss)
-                time.sleep(0.02)
-        best = min(best, time.perf_counter() - start)
-        if process.returncode not in ((0, 1) if command[:2] == (DIFFTEST, "run") else (0,)):
-            sys.exit(f"{' '.join(command)[:200]} exited with {process.returncode}")
-    return best, peak
+def run(selection, backends, modes, *flags):
+    return (DIFFTEST, "run", selection, "--backends", backends, "--modes", modes, "--out", "run", *flags)
+
+
+def measure(command):
+    """Its seconds, and the peak memory of the first process alone."""
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    if process.returncode not in ((0, 1) if command[:2] == (DIFFTEST, "run") else (0,)):
+        sys.exit(f"{' '.join(command)[:200]} exited with {process.returncode}")
+    return time.perf_counter() - start, peak
+
+
+def medians(*commands):
+    """The commands take turns, so that a machine whose speed drifts slows them all alike."""
+    rounds = [[measure(command)[0] for command in commands] for _ in range(REPEATS)]
+    return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 
 def report(what, top, bottom, unit="s"):
     print(f"{what}: {top:.3g} {unit} / {bottom:.3g} {unit} = {top / bottom:.3g}", flush=True)
 
 
+def against_difftest(what, by_hand, ours):
+    theirs, default, without = medians(by_hand, ours, (*ours, "--no-self-check"))
+    report(f"{what} / difftest", theirs, default)
+    report(f"{what} / difftest --no-self-check", theirs, without)
+
+
 def suite():
     write_calls(400)
     Path("suite.py").write_text(READ_CALLS + MS_SUITE)
-    options = ("--backends", "ms,torch", "--modes", "eager,graph", "--checks", "output,grad", "--out", "run")
-    by_hand = measure(sys.executable, "suite.py")[0]
-    for flags in ((), ("--no-self-check",)):
-        ours = measure(DIFFTEST, "run", "calls.jsonl", *options, *flags)[0]
-        report(" ".join(("by hand / difftest", *flags)), by_hand, ours)
+    ours = run("calls.jsonl", "ms,torch", "eager,graph", "--checks", "output,grad")
+    against_difftest("by hand", (sys.executable, "suite.py"), ours)
 
 
 def mindtorch():
     write_calls(400)
     Path("suite.py").write_text(READ_CALLS + MINDTORCH_SUITE)
-    by_hand = measure(DIFFTEST, "exec", "mindtorch", "--", "python", "suite.py")[0]
-    options = ("--backends", "mindtorch,torch", "--modes", "graph", "--checks", "output", "--out", "run")
-    report("one TestNet a call / difftest", by_hand, measure(DIFFTEST, "run", "calls.jsonl", *options)[0])
+    for checks in ("output,grad", "output"):
+        by_hand = (DIFFTEST, "exec", "mindtorch", "--", "python", "suite.py", checks)
+        ours = run("calls.jsonl", "mindtorch,torch", "graph", "--checks", checks)
+        against_difftest(f"one TestNet a call, {checks}", by_hand, ours)
 
 
-def import_seconds(name, statement):
+def importing(name, module):
     backend = find(name)
-    return measure(backend.provide(install=True), "-c", backend.adapter.prelude() + statement, repeats=3)[0]
+    return (backend.provide(install=True), "-c", f"{backend.adapter.prelude()}import {module}")
 
 
 def start():
-    run = measure(
-        DIFFTEST,
-        "run",
-        "lerp",
-        "--backends",
-        "ms,mindtorch,torch",
-        "--modes",
-        "eager",
-        "--out",
-        "run",
-        repeats=3,
-    )
-    report("eager lerp / importing mindtorch", run[0], import_seconds("mindtorch", "import mindtorch.torch"))
+    lerp = run("lerp", "ms,mindtorch,torch", "eager")
+    report("eager lerp / importing mindtorch", *medians(lerp, importing("mindtorch", "mindtorch.torch")))
 
 
 def crash():
-    def seconds(size):
+    def factoring(size):
         matrix = {"dtype": "float32", "shape": [size, size], "data": np.eye(size).tolist()}
-        lines = (
-            json.dumps({"id": str(index), "op": "linalg.cholesky", "args": [matrix]}) for index in range(50)
-        )
-        Path("calls.jsonl").write_text("\n".join(lines))
-        options = ("--backends", "ms,torch", "--checks", "output", "--jobs", "1")
-        return measure(DIFFTEST, "run", "calls.jsonl", *options, *EAGER, repeats=2)[0]
+        calls = ({"id": str(index), "op": "linalg.cholesky", "args": [matrix]} for index in range(50))
+        Path(f"{size}.jsonl").write_text("\n".join(map(json.dumps, calls)))
+        return run(f"{size}.jsonl", "ms,torch", "eager", "--checks", "output", "--jobs", "1", "--no-triage")
 
     # MindSpore dies on the Cholesky factor of an empty matrix.
-    report(
-        "a crash / importing MindSpore",
-        (seconds(0) - seconds(2)) / 50,
-        import_seconds("ms", "import mindspore"),
-    )
+    crashing, sound, imported = medians(factoring(0), factoring(2), importing("ms", "mindspore"))
+    report("a crash / importing MindSpore", (crashing - sound) / 50, imported)
 
 
 def scale():
     figures = []
     for count in (20_000, 2_000):
         write_calls(count)
-        figures.append(
-            measure(
-                DIFFTEST, "run", "calls.jsonl", "--backends", "ms,torch", "--checks", "output,grad", *EAGER
-            )
-        )
+        figures.append(measure(run("calls.jsonl", "ms,torch", "eager", "--checks", "output,grad")))
     report("time, 20,000 calls / 2,000", figures[0][0], figures[1][0])
     report("parent's peak memory, 20,000 calls / 2,000", figures[0][1] / 2**20, figures[1][1] / 2**20, "MB")
 
