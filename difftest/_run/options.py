@@ -13,9 +13,9 @@ from difftest._judge.known import line_of, parse_toml
 from difftest._model.arrays import DTYPES
 from difftest._model.errors import UsageError, choose, unknown
 from difftest._model.outcomes import CHECKS, DEVICES, MODES
+from difftest._run.capacity import jobs_at_hand
 from difftest._workers.backends import adapter_class, canonical_name, entry_points
 
-MEMORY_PER_JOB = 2 * 2**30
 MAX_JOBS = 512
 
 
@@ -127,15 +127,8 @@ def _with_backends(options: Options) -> Options:
         backends=tuple(dict.fromkeys([*backends, reference])),
         reference=reference,
         python={canonical(name): path for name, path in options.python.items()},
-        jobs=options.jobs or _jobs_at_hand(),
+        jobs=options.jobs or jobs_at_hand(),
     )
-
-
-def _jobs_at_hand() -> int:
-    import psutil
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, psutil.virtual_memory().available // MEMORY_PER_JOB))
 
 
 def _converted(name: str, value: Any, folder: Path) -> Any:

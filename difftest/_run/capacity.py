@@ -1,0 +1,34 @@
+"""How many jobs the machine has room for."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+MEMORY_PER_JOB = 2 * 2**30
+
+
+def jobs_at_hand(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container sees its host's cores and memory; its own limits are in its cgroup, of version 2 or 1."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    memory = [
+        psutil.virtual_memory().available,
+        *_numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes"),
+    ]
+    match _numbers(cgroup, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
+        case [quota, period]:
+            cores = min(cores, math.ceil(quota / period))
+    return max(1, min(cores, min(memory) // MEMORY_PER_JOB))
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """Those in the files that exist. Where there is no limit, "max" or -1 stands in place of its number."""
+    words: list[str] = []
+    for name in names:
+        with contextlib.suppress(OSError):
+            words += (folder / name).read_text(encoding="ascii").split()
+    return [int(word) for word in words if word.isdecimal()]
