@@ -21,6 +21,8 @@ NO_KERNEL = (
     "Not implement exception",
     "^NotImplementedError: ",
     "is not currently supported",
+    "because it is not supported in Graph mode",
+    "under graph-mode, .* only allow",
     "MindSpore static graph mode",  # mindtorch on in-place ops, `inplace=` and `out=`
 )
 NO_DTYPE = (
