@@ -77,6 +77,22 @@ def test_a_call_that_compiles_nothing_does_not_ride_on_its_batch():
     }
 
 
+def test_a_call_that_pijit_leaves_to_python_does_not_ride_on_its_batch(cli):
+    # mindtorch returns a named tuple here, which PI-JIT builds outside its graph without counting a break.
+    calls = [{"id": "sin", "op": "sin", "args": [X]}, {"id": "median", "op": "nanmedian", "args": [X, 0]}]
+    options = ("--backends", "mindtorch,torch", "--modes", "pijit", "--checks", "output", "--no-self-check")
+    cli("run", cli.write_calls(calls), *options, "--no-triage", "--out", "run")
+    assert {row["sample"]: row["verdict"] for row in cli.rows()} == {"sin": "agree", "median": "unsupported"}
+
+
+def test_code_that_pijit_compiled_past_a_break_does_not_reach_the_next_op():
+    # Both ops copy their input in a helper, which PI-JIT compiles with the first tensor as a constant.
+    cases = [Case(op, sample(array([first, 2]))) for op, first in (("resolve_conj", 1), ("resolve_neg", 5))]
+    options = {"modes": "pijit", "checks": "output", "jobs": 1, "self_check": False, "triage": False}
+    run = difftest.run(*cases, backends="mindtorch,torch", known=False, **options)
+    assert [each.verdict for each in run.results] == ["unsupported", "unsupported"]
+
+
 def test_fifty_calls_share_one_compilation(cli):
     calls = cli.write_calls({"id": str(index), "op": "abs", "args": [X]} for index in range(50))
     options = ("--backends", "torch", "--modes", "graph", "--checks", "output,grad", "--verbose")

@@ -37,8 +37,12 @@ class Capture:
     graphs: int = 0
     breaks: int = 0
     compiles: int = 0
-    reason: str = ""  # why the graph broke, where the framework says
+    reason: str = ""  # why the graph broke or left something out, where that is known
     calls: int | None = None
+
+    @property
+    def whole(self) -> bool:
+        return bool(self.graphs) and not self.breaks and not self.reason
 
     def __str__(self) -> str:
         counts = f"{self.state}, graphs {self.graphs}, breaks {self.breaks}, compiles {self.compiles}"

@@ -204,7 +204,7 @@ class Workers:
         if found[0].status == "timeout":
             # Halving would wait out the limit again at each step.
             self._deviant.update((mode, job.key) for job, _ in pairs)
-        elif not found[0].ok or capture is None or capture.breaks or not capture.graphs:
+        elif not found[0].ok or capture is None or not capture.whole:
             self._run_batch(mode, check, pairs[: len(pairs) // 2])
             self._run_batch(mode, check, pairs[len(pairs) // 2 :])
         else:

@@ -72,6 +72,7 @@ class Lease:
         self.fatal = pool.backends[target.backend].adapter.fatal_messages
         self.hung: set[str] = set()  # ops that have hung even under the longer limit
         self._workers: dict[_Role, Worker] = {}
+        self._spoilt = False
 
     def each(self, tasks: Sequence[Task]) -> list[Outcome]:
         """Runs the tasks, all of one check, one by one. A crash or a hang costs only its own task."""
@@ -110,7 +111,7 @@ class Lease:
 
     def release(self) -> None:
         for role, worker in self._workers.items():
-            if self.fresh:
+            if self.fresh or self._spoilt:
                 worker.close()
             elif worker.alive:
                 self.pool.give_back(role, worker)
@@ -124,6 +125,9 @@ class Lease:
 
     def _screened(self, worker: Worker, outcome: Outcome) -> Outcome:
         worker.tasks_done += 1
+        if self.target.mode == "pijit" and outcome.status in ("ok", "raised"):
+            # Past a break or an error, PI-JIT compiles the library's own functions, and later ops get that code.
+            self._spoilt |= outcome.capture is None or not outcome.capture.whole
         if outcome.matches(self.fatal):
             worker.close()
         return outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -26,19 +27,31 @@ def capture_of(jitted: Any) -> Capture | None:
     if record is None:
         return Capture("never called", calls=0)
     records = list(_with_parts(record))
+    graphs = sum(bool(each.get("code", {}).get("phase_")) for each in records)
+    # It counts no break where it can leave a call to Python after the graph, as for a named tuple.
+    left_out = not record["break_count_"] and _calls_in(_rewritten(record)) > graphs
     return Capture(
         state=record["stat"],
-        graphs=sum(bool(each.get("code", {}).get("phase_")) for each in records),
+        graphs=graphs,
         breaks=record["break_count_"],
         compiles=record["compile_count_"],
+        reason="a call is left to Python" if left_out else "",
         calls=record.get("code", {}).get("call_count_"),
     )
+
+
+def _rewritten(record: dict[str, Any]) -> types.CodeType | None:
+    code: types.CodeType | None = record.get("code", {}).get("compiled_code_")
+    return code
+
+
+def _calls_in(code: types.CodeType | None) -> int:
+    return sum(each.opname.startswith("CALL") for each in dis.get_instructions(code)) if code else 0
 
 
 def _with_parts(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """After a break, the graphs hang on code objects among the constants of the rewritten code."""
     yield record
-    rewritten = record.get("code", {}).get("compiled_code_")
-    for constant in getattr(rewritten, "co_consts", ()):
+    for constant in getattr(_rewritten(record), "co_consts", ()):
         if isinstance(constant, types.CodeType) and (part := record_of(constant)):
             yield from _with_parts(part)
