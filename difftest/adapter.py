@@ -56,7 +56,7 @@ class Adapter:
     fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        """`settings` holds `inductor`, and once the framework has loaded, its `versions`."""
+        """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`."""
         self.settings = settings or {}
 
     def environment(self, version: str | None) -> Environment | None:

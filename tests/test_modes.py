@@ -93,6 +93,13 @@ def test_code_that_pijit_compiled_past_a_break_does_not_reach_the_next_op():
     assert [each.verdict for each in run.results] == ["unsupported", "unsupported"]
 
 
+def test_tuning_does_not_crash_pijit():
+    case = Case("cummin", sample(array([[2, 1], [3, 4]]), 1))
+    options = {"modes": "pijit", "checks": "output", "self_check": False, "triage": False}
+    [result] = difftest.run(case, backends="mindtorch,torch", known=False, **options).results
+    assert result.verdict == "agree"
+
+
 def test_fifty_calls_share_one_compilation(cli):
     calls = cli.write_calls({"id": str(index), "op": "abs", "args": [X]} for index in range(50))
     options = ("--backends", "torch", "--modes", "graph", "--checks", "output,grad", "--verbose")

@@ -32,6 +32,7 @@ class Executor:
     def __init__(self, adapter: Adapter, role: dict[str, Any]) -> None:
         self.adapter, self.role = adapter, role
         self.device, self.mode = role["device"], role["mode"]
+        adapter.settings = {**adapter.settings, "mode": self.mode, "check": role["check"]}
         self.serial = itertools.count()
         self.namespace: dict[str, Any] = {}
 

@@ -138,8 +138,10 @@ class OnMindSpore(Adapter):
     def configure(self, device: str, index: int, tuned: bool) -> None:
         if device != "cpu":
             self._ms.set_context(device_id=index)
-        if tuned:
+        # Run synchronously, PI-JIT aborts on calls that work by default. `backward` runs under it too.
+        if tuned and self.settings["mode"] != "pijit" and self.settings["check"] != "backward":
             self._ms.set_context(pynative_synchronize=True)
+        if tuned:
             self._ms.device_context.cpu.op_tuning.threads_num(1)
             self._ms.runtime.dispatch_threads_num(1)
         if tuned and self.is_nightly:
