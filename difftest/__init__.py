@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from difftest._api import Run, run
     from difftest._capture import assert_executed_by_graph_mode
-    from difftest._model.arrays import DType, array
-    from difftest._model.case import Captures, Case, Raises, Spelling
-    from difftest._model.errors import UsageError
-    from difftest._model.results import Result
+    from difftest._data.arrays import DType, array
+    from difftest._data.case import Captures, Case, Raises, Spelling
+    from difftest._data.errors import UsageError
+    from difftest._data.results import Result
 
 _HOMES = {
-    "Captures": "_model.case",
-    "Case": "_model.case",
-    "DType": "_model.arrays",
-    "Raises": "_model.case",
-    "Result": "_model.results",
+    "Captures": "_data.case",
+    "Case": "_data.case",
+    "DType": "_data.arrays",
+    "Raises": "_data.case",
+    "Result": "_data.results",
     "Run": "_api",
-    "Spelling": "_model.case",
-    "UsageError": "_model.errors",
-    "array": "_model.arrays",
+    "Spelling": "_data.case",
+    "UsageError": "_data.errors",
+    "array": "_data.arrays",
     "assert_executed_by_graph_mode": "_capture",
     "run": "_api",
 }

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from difftest._model.case import Case
-from difftest._model.findings import Finding
-from difftest._model.results import Result
-from difftest._run.catalogue import check_cases
+from difftest._data.case import Case
+from difftest._data.findings import Finding
+from difftest._data.results import Result
+from difftest._plan.catalogue import check_cases
 from difftest._run.options import resolve
 from difftest._run.pipeline import INTERRUPTED, Progress, execute
 

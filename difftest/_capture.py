@@ -10,7 +10,7 @@ import importlib.util
 import pkgutil
 from typing import Any
 
-from difftest._model.results import Result
+from difftest._data.results import Result
 
 __tracebackhide__ = True
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from difftest._model.outcomes import Capture
+from difftest._data.outcomes import Capture
 from difftest._source.spelling import Unsupported
 
 __all__ = ["Adapter", "Capture", "Environment", "Gradient", "Unsupported"]

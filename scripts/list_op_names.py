@@ -1,4 +1,4 @@
-"""Regenerate difftest/_model/op_names.txt from the installed PyTorch."""
+"""Regenerate difftest/_data/op_names.txt from the installed PyTorch."""
 
 import inspect
 from pathlib import Path
@@ -55,5 +55,5 @@ def names():
 if __name__ == "__main__":
     version = torch.__version__.partition("+")[0]
     header = f"# The tensor ops of PyTorch {version}, written by scripts/list_op_names.py.\n"
-    path = Path(__file__).parents[1] / "difftest" / "_model" / "op_names.txt"
+    path = Path(__file__).parents[1] / "difftest" / "_data" / "op_names.txt"
     path.write_text(header + "".join(f"{name}\n" for name in sorted(set(names()))))

@@ -6,7 +6,7 @@ import pytest
 
 import difftest
 from difftest import Case, array, assert_executed_by_graph_mode
-from difftest._run.catalogue import shipped_cases
+from difftest._plan.catalogue import shipped_cases
 from difftest.families import sample
 
 # Thirty ops of which no two give the same result, so that a program served from another's cache shows.

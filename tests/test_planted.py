@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
-from difftest._model.findings import DEPENDENT, UNSTABLE
-from difftest._run.stored import StoredRun
+from difftest._data.findings import DEPENDENT, UNSTABLE
+from difftest._store.stored_run import StoredRun
 
 PLUGIN = Path(__file__).parent / "planted"
 

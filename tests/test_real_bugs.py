@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from difftest import array
-from difftest._model.callfile import encode_call
-from difftest._model.calls import Call
+from difftest._data.callfile import encode_call
+from difftest._data.calls import Call
 
 nan, inf = np.nan, np.inf
 BOTH = ("ms", "mindtorch")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from difftest._model.errors import IncompleteError
+from difftest._data.errors import IncompleteError
 
 
 def diff(
@@ -15,7 +15,7 @@ def diff(
 ) -> None:
     """List what broke, what was fixed and what is no longer compared. Exits with 1 if something broke."""
     from difftest._report import changes
-    from difftest._run.stored import StoredRun
+    from difftest._store.stored_run import StoredRun
 
     before, after = StoredRun.open(old), StoredRun.open(new)
     found = changes.compare(before.results(), after.results())

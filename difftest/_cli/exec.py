@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from difftest._model.errors import IncompleteError, UsageError
+from difftest._data.errors import IncompleteError, UsageError
 
 
 def exec(

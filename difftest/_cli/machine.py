@@ -17,8 +17,8 @@ def list_cases(
     quick: Annotated[bool, typer.Option("--quick", help="Only the quick tier.")] = False,
 ) -> None:
     """Show the catalogue."""
+    from difftest._plan.selection import Selection
     from difftest._run import options
-    from difftest._run.plan import Selection
 
     cases = Selection(options.resolve({"selection": selection or (), "all": not selection})).cases
     rows = {}
@@ -37,7 +37,7 @@ def list_cases(
 def doctor(backends: flags.Backends = None, python: flags.Pythons = None) -> None:
     """Show each backend's interpreter, versions, devices and modes, and how to mend what is missing."""
     given = flags.given(locals())
-    from difftest._model.outcomes import DEVICES
+    from difftest._data.outcomes import DEVICES
     from difftest._run import options
     from difftest._run.session import Session
     from difftest._workers.backends import entry_points
@@ -109,7 +109,7 @@ def build(
     ],
 ) -> None:
     """Build the environments of these backends."""
-    from difftest._model.errors import UsageError
+    from difftest._data.errors import UsageError
     from difftest._workers import environments
     from difftest._workers.backends import find
 
@@ -125,7 +125,7 @@ def remove(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="An environment, or its backend.")],
 ) -> None:
     """Remove environments."""
-    from difftest._model.errors import choose
+    from difftest._data.errors import choose
     from difftest._workers import environments
     from difftest._workers.backends import entry_points, find
 

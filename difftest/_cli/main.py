@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from difftest._cli import diff, exec, machine, report, run, trace
-from difftest._model.errors import IncompleteError, UsageError
+from difftest._data.errors import IncompleteError, UsageError
 
 _GRACE_SECONDS = 3
 # At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from difftest._model.errors import IncompleteError, UsageError
+from difftest._data.errors import IncompleteError, UsageError
 
 _RUN_FILES = ("run.json", "results.jsonl", "findings.json")
 
@@ -28,7 +28,7 @@ def report(
     from difftest._report import junit as junit_xml
     from difftest._report.markdown import render_summary, render_table
     from difftest._report.summary import Summary
-    from difftest._run.stored import StoredRun
+    from difftest._store.stored_run import StoredRun
 
     run = StoredRun.open(folder)
     offered = [

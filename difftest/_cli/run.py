@@ -73,18 +73,18 @@ def run(
     Exits with 0 if nothing is new, 1 on a new difference, 2 on wrong usage, 3 if the run is incomplete.
     """
     given = flags.given({name: value for name, value in locals().items() if name not in ("resume", "failed")})
-    from difftest._model.errors import UsageError
+    from difftest._data.errors import UsageError
     from difftest._report import terminal
-    from difftest._run import again, options, pipeline
+    from difftest._run import options, pipeline, reruns
 
     if resume and failed:
         raise UsageError("--resume and --failed exclude each other")
     ending: pipeline.Ending | None
     with terminal.progress() as progress:
         if resume:
-            ending = again.resume(given, progress)
+            ending = reruns.resume(given, progress)
         elif failed:
-            ending = again.rerun_findings(given, progress)
+            ending = reruns.rerun_findings(given, progress)
         else:
             ending = pipeline.execute(options.resolve(given), progress)
     if ending is None:
@@ -116,10 +116,10 @@ def fuzz(
 ) -> None:
     """Search beyond the fixed samples, and save what is found as a call file."""
     given = flags.given({name: value for name, value in locals().items() if name != "minutes"})
+    from difftest._plan.fuzzing import Fuzzing
     from difftest._report import terminal
+    from difftest._report.bug_report import shown_path
     from difftest._run import options, pipeline
-    from difftest._run.fuzz import Fuzzing
-    from difftest._triage.bug_report import shown_path
 
     resolved = options.resolve({"modes": "eager", "checks": "output,grad", **given})
     with terminal.progress() as progress:
@@ -159,8 +159,8 @@ def record(
     """Store calls and outcomes in a portable folder, for `difftest run --against DIR` elsewhere."""
     given = flags.given(locals())
     from difftest._report import terminal
+    from difftest._report.bug_report import shown_path
     from difftest._run import record as recorder
-    from difftest._triage.bug_report import shown_path
 
     with terminal.progress() as progress:
         manifest = recorder.record(recorder.options_at_hand(given), progress)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from difftest._model.errors import IncompleteError, UsageError
+from difftest._data.errors import IncompleteError, UsageError
 
 # Not isolated, unlike a worker: the script may need the user's PYTHONPATH and site-packages.
 _START = """\
@@ -101,9 +101,9 @@ def _prepare(out: Path) -> None:
 
 def _random_ops() -> list[str]:
     """The ops that `difftest run` will not compare by value."""
-    from difftest._model.calls import Call
-    from difftest._model.op_names import op_names
-    from difftest._run.catalogue import Catalogue
+    from difftest._data.calls import Call
+    from difftest._data.op_names import op_names
+    from difftest._plan.catalogue import Catalogue
 
     catalogue = Catalogue()
     return [op for op in sorted(op_names()) if catalogue.case_of(Call("", op)).compare == "random"]

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from difftest._judge.known import Known
-from difftest._model.errors import IncompleteError
-from difftest._model.results import Result
+from difftest._compare.known import Known
+from difftest._data.errors import IncompleteError
+from difftest._data.results import Result
+from difftest._plan.selection import Plan, Unit
 from difftest._run.assess import Assessor
 from difftest._run.options import Options
 from difftest._run.pipeline import chosen_devices, rules_for
-from difftest._run.plan import Plan, Unit
 from difftest._run.reference import Reference
 from difftest._run.session import Session
 from difftest._triage.grouping import Grouping

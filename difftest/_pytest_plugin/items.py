@@ -11,16 +11,16 @@ from typing import Any
 
 import pytest
 
-from difftest._model.case import Case
-from difftest._model.errors import IncompleteError, UsageError
-from difftest._model.results import Result
+from difftest._data.case import Case
+from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.results import Result
+from difftest._plan.catalogue import cases_in, load_case_file, packages
+from difftest._plan.selection import Selection
 from difftest._pytest_plugin import RULES_PROPERTY
 from difftest._pytest_plugin.bench import Bench, Subject
+from difftest._report.bug_report import facts, title
 from difftest._run.assess import applies, checks_of
-from difftest._run.catalogue import cases_in, load_case_file, packages
 from difftest._run.options import resolve
-from difftest._run.plan import Selection
-from difftest._triage.bug_report import facts, title
 
 _BENCH = pytest.StashKey[Bench]()
 

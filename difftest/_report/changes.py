@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from difftest._model.results import FAILING, Result
+from difftest._data.results import FAILING, Result
 from difftest._report.summary import NOT_COMPARED, STATES
 from difftest._report.text import counted, one_line, some
-from difftest._run.stored import StoredRun
+from difftest._store.stored_run import StoredRun
 
 BROKE = "Broke"
 FIXED = "Fixed"

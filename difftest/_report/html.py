@@ -13,8 +13,8 @@ from typing import Any
 
 import jinja2
 
-from difftest._model.findings import Finding
-from difftest._model.results import VERDICTS
+from difftest._data.findings import Finding
+from difftest._data.results import VERDICTS
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
 from difftest._report.text import clipped, facts, printable
 

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from difftest._model.findings import Finding
-from difftest._model.results import FAILING
+from difftest._data.findings import Finding
+from difftest._data.results import FAILING
 from difftest._report.summary import STATES, Group, Summary, Target, gravest
 from difftest._report.text import clipped, one_line, printable
 

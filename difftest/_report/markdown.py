@@ -6,8 +6,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from difftest._model.findings import Finding
-from difftest._model.results import FAILING, KINDS
+from difftest._data.findings import Finding
+from difftest._data.results import FAILING, KINDS
 from difftest._report.summary import STATES, Summary, distinct_name, gravest
 from difftest._report.text import counted, one_line
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from difftest._model.errors import UsageError
-from difftest._model.results import Result
-from difftest._run.stored import StoredRun, read_manifest
+from difftest._data.errors import UsageError
+from difftest._data.results import Result
+from difftest._store.stored_run import StoredRun, read_manifest
 
 MAX_OPS = 20
 MAX_SITES = 3

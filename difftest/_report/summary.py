@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from difftest._model.findings import Finding
-from difftest._model.results import FAILING, Result
+from difftest._data.findings import Finding
+from difftest._data.results import FAILING, Result
 from difftest._report.text import one_line
-from difftest._run.stored import StoredRun
+from difftest._store.stored_run import StoredRun
 
 
 class State(NamedTuple):

@@ -13,12 +13,12 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from difftest._model.findings import Finding
-from difftest._model.results import Result
+from difftest._data.findings import Finding
+from difftest._data.results import Result
 from difftest._report import porting
+from difftest._report.bug_report import facts, shown_path, title
+from difftest._report.tally import Tally
 from difftest._run.pipeline import Ending, Progress
-from difftest._run.tally import Tally
-from difftest._triage.bug_report import facts, shown_path, title
 
 MAX_FINDINGS = 50
 MAX_KNOWN = 20

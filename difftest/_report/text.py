@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from difftest._model.findings import Finding
+from difftest._data.findings import Finding
 
 # Controls drive terminals, XML cannot hold them even escaped, and UTF-8 cannot hold a lone surrogate.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

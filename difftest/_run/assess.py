@@ -8,16 +8,16 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from difftest._judge.describe import describe, describe_call
-from difftest._judge.verdicts import Judgement, Side, judge, judge_capture
-from difftest._model.arrays import DTYPES, dtype_class, is_inexact, smallest_normal
-from difftest._model.calls import Call
-from difftest._model.outcomes import GRADIENT_CHECKS, Outcome
-from difftest._model.results import FAILING, Result
-from difftest._model.trees import arrays_in
+from difftest._compare.describe import describe, describe_call
+from difftest._compare.verdicts import Judgement, Side, judge, judge_capture
+from difftest._data.arrays import DTYPES, dtype_class, is_inexact, smallest_normal
+from difftest._data.calls import Call
+from difftest._data.outcomes import GRADIENT_CHECKS, Outcome
+from difftest._data.results import FAILING, Result
+from difftest._data.trees import arrays_in
+from difftest._plan.selection import Item, Unit
 from difftest._run.gather import Job, Source, jobs_of
 from difftest._run.options import Options
-from difftest._run.plan import Item, Unit
 from difftest._run.reference import Reference
 from difftest._workers.backends import Backend
 

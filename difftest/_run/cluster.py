@@ -8,14 +8,14 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from difftest._model.calls import Call
-from difftest._model.errors import IncompleteError, UsageError
-from difftest._model.findings import Finding
-from difftest._model.outcomes import Target
-from difftest._model.results import Result
+from difftest._data.calls import Call
+from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.findings import Finding
+from difftest._data.outcomes import Target
+from difftest._data.results import Result
+from difftest._plan.selection import Unit
 from difftest._run.executors import Deliver, Local, Work
 from difftest._run.options import Options
-from difftest._run.plan import Unit
 from difftest._triage.investigate import Dossier
 
 RESOURCES = {"gpu": "GPU", "ascend": "ASCEND"}

@@ -7,12 +7,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from difftest._model.calls import Call
-from difftest._model.findings import Finding
-from difftest._model.outcomes import Target
-from difftest._model.results import Result
+from difftest._data.calls import Call
+from difftest._data.findings import Finding
+from difftest._data.outcomes import Target
+from difftest._data.results import Result
+from difftest._plan.selection import Unit
 from difftest._run.options import Options
-from difftest._run.plan import Unit
 from difftest._run.recording import Recording
 from difftest._run.session import Session
 from difftest._triage.investigate import Dossier, investigate

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from difftest._judge.gradients import cotangents
-from difftest._judge.outputs import alike
-from difftest._model.arrays import Array, is_inexact
-from difftest._model.calls import Call, is_in_place, is_layer
-from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
-from difftest._model.trees import arrays_in
-from difftest._run.plan import Item
+from difftest._compare.gradients import cotangents
+from difftest._compare.outputs import alike
+from difftest._data.arrays import Array, is_inexact
+from difftest._data.calls import Call, is_in_place, is_layer
+from difftest._data.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
+from difftest._data.trees import arrays_in
+from difftest._plan.selection import Item
 from difftest._workers.backends import Backend
 from difftest._workers.pool import Lease, Pool
 

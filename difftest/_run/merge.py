@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from difftest._model.callfile import read_calls
-from difftest._model.errors import UsageError
-from difftest._run.again import FREE_OPTIONS
-from difftest._run.conclude import Conclusion
+from difftest._data.callfile import read_calls
+from difftest._data.errors import UsageError
+from difftest._report.bug_report import shown_path
+from difftest._run.conclusion import Conclusion
 from difftest._run.options import Options
 from difftest._run.pipeline import Ending
-from difftest._run.store import Store, check_replaceable, next_folder, writing
-from difftest._run.stored import StoredRun
-from difftest._triage.bug_report import shown_path
+from difftest._run.reruns import FREE_OPTIONS
+from difftest._store.run_writer import Store, check_replaceable, next_folder, writing
+from difftest._store.stored_run import StoredRun
 
 # Shards run on several machines, where the same files lie at other paths. The digest vouches for the inputs.
 _LOCAL_OPTIONS = (

@@ -9,12 +9,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from difftest._judge.known import line_of, parse_toml
-from difftest._model.arrays import DTYPES
-from difftest._model.errors import UsageError, choose, unknown
-from difftest._model.outcomes import CHECKS, DEVICES, MODES
-from difftest._run.capacity import jobs_at_hand
+from difftest._compare.known import line_of, parse_toml
+from difftest._data.arrays import DTYPES
+from difftest._data.errors import UsageError, choose, unknown
+from difftest._data.outcomes import CHECKS, DEVICES, MODES
 from difftest._workers.backends import adapter_class, canonical_name, entry_points
+from difftest._workers.capacity import jobs_at_hand
 
 MAX_JOBS = 512
 

@@ -10,21 +10,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from difftest._judge.known import Known, Rule, load_rules
-from difftest._model.case import Case
-from difftest._model.errors import UsageError
-from difftest._model.findings import Finding
-from difftest._model.outcomes import Target
-from difftest._model.results import Result
-from difftest._run.catalogue import shipped_rule_files
-from difftest._run.conclude import Conclusion
+from difftest._compare.known import Known, Rule, load_rules
+from difftest._data.case import Case
+from difftest._data.errors import UsageError
+from difftest._data.findings import Finding
+from difftest._data.outcomes import Target
+from difftest._data.results import Result
+from difftest._plan.catalogue import shipped_rule_files
+from difftest._plan.selection import Plan, Selection, group_of
+from difftest._report.tally import Tally
+from difftest._run.conclusion import Conclusion
 from difftest._run.executors import Executor, Local, Work
 from difftest._run.options import Options
-from difftest._run.plan import Plan, Selection, group_of
 from difftest._run.recording import Recording
-from difftest._run.store import Store, check_replaceable, next_folder
-from difftest._run.stored import FORMAT, StoredRun
-from difftest._run.tally import Tally
+from difftest._store.run_writer import Store, check_replaceable, next_folder
+from difftest._store.stored_run import FORMAT, StoredRun
 from difftest._workers.backends import entry_points
 
 INTERRUPTED = 130

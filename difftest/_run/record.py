@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from difftest._model.errors import IncompleteError, UsageError
+from difftest._data.errors import IncompleteError, UsageError
+from difftest._plan.selection import Selection, Unit
 from difftest._run import recording
 from difftest._run.executors import Local
 from difftest._run.options import Options, configured, resolve
 from difftest._run.pipeline import Progress, chosen_devices
-from difftest._run.plan import Selection, Unit
-from difftest._run.store import replace_file, writing
+from difftest._store.run_writer import replace_file, writing
 from difftest._workers.backends import find
 
 

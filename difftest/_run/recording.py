@@ -14,16 +14,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from difftest._model.callfile import decode_call, encode_call, read_lines
-from difftest._model.encoding import decode, encode
-from difftest._model.errors import UsageError
-from difftest._model.outcomes import Capture, Outcome
+from difftest._data.callfile import decode_call, encode_call, read_lines
+from difftest._data.encoding import decode, encode
+from difftest._data.errors import UsageError
+from difftest._data.outcomes import Capture, Outcome
+from difftest._plan.catalogue import Catalogue
+from difftest._plan.selection import Borrow, Item, Unit, group_of
 from difftest._run.assess import checks_of, jobs_for
-from difftest._run.catalogue import Catalogue
 from difftest._run.gather import Job, Source
 from difftest._run.options import Options
-from difftest._run.plan import Borrow, Item, Unit, group_of
-from difftest._run.stored import read_manifest
+from difftest._store.stored_run import read_manifest
 from difftest._workers import backends
 from difftest._workers.backends import Backend
 

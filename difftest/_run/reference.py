@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from difftest._judge.gradients import cotangents
-from difftest._judge.outputs import comparable
-from difftest._judge.referee import Evaluate, Referee, wide_dtype
-from difftest._model.arrays import Array, Values, is_inexact
-from difftest._model.calls import Call
-from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Task
-from difftest._model.trees import arrays_in, leaves, map_leaves
+from difftest._compare.gradients import cotangents
+from difftest._compare.outputs import comparable
+from difftest._compare.referee import Evaluate, Referee, wide_dtype
+from difftest._data.arrays import Array, Values, is_inexact
+from difftest._data.calls import Call
+from difftest._data.outcomes import GRADIENT_CHECKS, Outcome, Task
+from difftest._data.trees import arrays_in, leaves, map_leaves
+from difftest._plan.selection import Item
 from difftest._run.gather import Job, Workers, jobs_of
-from difftest._run.plan import Item
 
 if TYPE_CHECKING:
     from difftest._run.session import Session

@@ -14,15 +14,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from difftest._model.callfile import read_calls
-from difftest._model.calls import Call
-from difftest._model.errors import IncompleteError, UsageError
-from difftest._model.outcomes import Target
-from difftest._model.results import Result
+from difftest._data.callfile import read_calls
+from difftest._data.calls import Call
+from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.outcomes import Target
+from difftest._data.results import Result
+from difftest._plan.selection import Unit
 from difftest._run.assess import Assessor, checks_of
 from difftest._run.gather import Source, Workers
 from difftest._run.options import Options
-from difftest._run.plan import Unit
 from difftest._run.reference import Reference
 from difftest._workers import backends
 from difftest._workers.backends import Backend

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from difftest._model.arrays import Array, DType, Values, carrier
+from difftest._data.arrays import Array, DType, Values, carrier
 
 
 def literal(value: Any, names: Iterator[str], dtype_source: Callable[[str], str]) -> str:

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from difftest._model.arrays import Array
-from difftest._model.calls import is_in_place, is_layer
-from difftest._model.outcomes import GRADIENT_CHECKS, Task
-from difftest._model.trees import arrays_in, subscript
+from difftest._data.arrays import Array
+from difftest._data.calls import is_in_place, is_layer
+from difftest._data.outcomes import GRADIENT_CHECKS, Task
+from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import literal, tuple_of
 from difftest._source.spelling import input_names
 from difftest.adapter import Adapter, Gradient

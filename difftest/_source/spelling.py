@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from difftest._model.calls import is_layer
+from difftest._data.calls import is_layer
 from difftest._source.literals import literal
 
 if TYPE_CHECKING:
-    from difftest._model.outcomes import Task
+    from difftest._data.outcomes import Task
     from difftest.adapter import Adapter
 
 _BINARY = {

@@ -6,9 +6,9 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from difftest._model.findings import Finding
-from difftest._model.outcomes import MODES
-from difftest._model.results import KINDS, Result
+from difftest._data.findings import Finding
+from difftest._data.outcomes import MODES
+from difftest._data.results import KINDS, Result
 
 # Kinds whose cause the message or the types tell, whatever the input was.
 _INPUT_BLIND = (

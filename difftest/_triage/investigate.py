@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from difftest._judge.gradients import cotangents
-from difftest._judge.numbers import Discrepancy, ulps
-from difftest._judge.outputs import Mismatch
-from difftest._judge.verdicts import Judgement
-from difftest._model.arrays import FLOATS, Array
-from difftest._model.callfile import encode_call
-from difftest._model.calls import Call
-from difftest._model.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
-from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
-from difftest._model.trees import leaves
+from difftest._compare.gradients import cotangents
+from difftest._compare.numbers import Discrepancy, ulps
+from difftest._compare.outputs import Mismatch
+from difftest._compare.verdicts import Judgement
+from difftest._data.arrays import FLOATS, Array
+from difftest._data.callfile import encode_call
+from difftest._data.calls import Call
+from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
+from difftest._data.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
+from difftest._data.trees import leaves
+from difftest._plan.selection import Unit
 from difftest._run.assess import Assessor, applies, jobs_for
 from difftest._run.gather import Job, Source, jobs_of
-from difftest._run.plan import Unit
 from difftest._run.reference import Reference
 from difftest._run.session import Session
 from difftest._triage import reproducer

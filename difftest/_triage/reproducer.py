@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from difftest._judge.outputs import Mismatch
-from difftest._judge.verdicts import Judgement
-from difftest._model.arrays import Array, DType, Values
-from difftest._model.case import Case
-from difftest._model.outcomes import Target, Task
-from difftest._model.trees import subscript
+from difftest._compare.outputs import Mismatch
+from difftest._compare.verdicts import Judgement
+from difftest._data.arrays import Array, DType, Values
+from difftest._data.case import Case
+from difftest._data.outcomes import Target, Task
+from difftest._data.trees import subscript
 from difftest._source.literals import elements, literal, numpy_source, tensor_source
 from difftest._source.program import build
 from difftest._workers.backends import Backend

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from difftest._model.arrays import Array, is_inexact
-from difftest._model.calls import Call, is_layer
+from difftest._data.arrays import Array, is_inexact
+from difftest._data.calls import Call, is_layer
 
 T = TypeVar("T")
 _FEW = 4

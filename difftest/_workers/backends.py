@@ -14,7 +14,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from difftest._model.errors import IncompleteError, UsageError, choose
+from difftest._data.errors import IncompleteError, UsageError, choose
 from difftest._workers import environments
 from difftest._workers.client import Parent, WorkerLost
 from difftest.adapter import Adapter

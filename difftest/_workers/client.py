@@ -23,7 +23,7 @@ from typing import Any
 
 import psutil
 
-from difftest._model.errors import IncompleteError
+from difftest._data.errors import IncompleteError
 from difftest._workers.server import receive, send
 from difftest.adapter import Adapter
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from difftest._model.errors import IncompleteError
+from difftest._data.errors import IncompleteError
 from difftest.adapter import Environment
 
 # Written last, so a folder without it is an interrupted build and is never used.

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from difftest._model.arrays import DTYPES, Array, DType, array
-from difftest._model.outcomes import GRADIENT_CHECKS, Outcome, Task
+from difftest._data.arrays import DTYPES, Array, DType, array
+from difftest._data.outcomes import GRADIENT_CHECKS, Outcome, Task
 from difftest._source.literals import tensor_source
 from difftest._source.program import Program, build
 from difftest._source.spelling import Unsupported, express

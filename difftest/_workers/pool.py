@@ -7,7 +7,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from difftest._model.outcomes import Outcome, Target, Task
+from difftest._data.outcomes import Outcome, Target, Task
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.cores import own_core

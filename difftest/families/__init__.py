@@ -1,6 +1,6 @@
 """Families: the inputs that a case is tried on. Each is a list, so that `+` joins them."""
 
-from difftest._model.calls import Call, Dynamic, Vmap
+from difftest._data.calls import Call, Dynamic, Vmap
 from difftest.families._axes import along_axes
 from difftest.families._base import Context, Samples, sample
 from difftest.families._cases import binary, function, reduction, unary

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest._model.calls import Call, Dynamic, Vmap
+from difftest._data.calls import Call, Dynamic, Vmap
 
 
 @dataclass(frozen=True)

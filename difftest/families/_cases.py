@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from difftest._model.case import Case
+from difftest._data.case import Case
 from difftest.families._axes import along_axes
 from difftest.families._base import Samples
 from difftest.families._elementwise import elementwise

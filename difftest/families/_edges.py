@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from difftest._model.arrays import LAYOUTS, Array
-from difftest._model.calls import Call
+from difftest._data.arrays import LAYOUTS, Array
+from difftest._data.calls import Call
 from difftest.families._base import Context, Samples
 from difftest.families._values import ALL_DTYPES, EDGES, dtype_names, names, planted, recast
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from difftest._model.arrays import FLOATS, LAYOUTS, Array, array, epsilon
-from difftest._model.calls import Call
+from difftest._data.arrays import FLOATS, LAYOUTS, Array, array, epsilon
+from difftest._data.calls import Call
 from difftest.families._base import Context, Samples
 from difftest.families._edges import laid_out, leaving_out
 from difftest.families._values import (

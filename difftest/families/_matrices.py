@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from difftest._model.arrays import COMPLEXES, LAYOUTS, Array, Values, array, is_inexact
-from difftest._model.calls import Call
+from difftest._data.arrays import COMPLEXES, LAYOUTS, Array, Values, array, is_inexact
+from difftest._data.calls import Call
 from difftest.families._base import Context, Samples
 from difftest.families._edges import laid_out, leaving_out
 from difftest.families._values import ALL_DTYPES, Shape, draw, dtype_names, main_dtype, names

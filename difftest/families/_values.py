@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from difftest._model.arrays import COMPLEXES, DTYPES, FLOATS, Array, Values, array, carrier, is_inexact
-from difftest._model.errors import unknown
+from difftest._data.arrays import COMPLEXES, DTYPES, FLOATS, Array, Values, array, carrier, is_inexact
+from difftest._data.errors import unknown
 
 Domain = tuple[float, float]
 Shape = tuple[int, ...]

@@ -1,6 +1,6 @@
 import pytest
 
-from difftest._model.outcomes import Outcome
+from difftest._data.outcomes import Outcome
 from difftest_backends.ms import messages
 
 

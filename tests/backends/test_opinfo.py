@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest._model.callfile import decode_call
+from difftest._data.callfile import decode_call
 from difftest.families import Context
 from difftest_cases import fallback, sampling
 from difftest_cases._opinfo import FINITE, drawn, given, op
@@ -22,7 +22,7 @@ NAMES = [
 SCRIPT = """
 import json, sys, torch
 from difftest_backends.torch import opinfo
-from difftest._model.callfile import decode_call
+from difftest._data.callfile import decode_call
 names = sys.argv[1:]
 first = {name: opinfo.samples(name) for name in names}
 torch.rand(3)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from difftest._model.arrays import DType
-from difftest._model.callfile import read_calls
-from difftest._model.op_names import op_names
+from difftest._data.arrays import DType
+from difftest._data.callfile import read_calls
+from difftest._data.op_names import op_names
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from difftest._cli.diff import diff
 from difftest._cli.report import report
-from difftest._model.findings import Finding
-from difftest._model.results import Result
+from difftest._data.findings import Finding
+from difftest._data.results import Result
 
 
 @pytest.fixture

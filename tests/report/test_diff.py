@@ -2,7 +2,7 @@
 
 import pytest
 
-from difftest._model.errors import IncompleteError
+from difftest._data.errors import IncompleteError
 
 AGREE = {}
 REJECTED = {"rejected": True}

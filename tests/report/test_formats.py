@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from difftest._model.errors import UsageError
+from difftest._data.errors import UsageError
 from difftest._report.html import MAX_POINTS
 from difftest._report.markdown import MAX_SUMMARY
 from difftest._report.summary import distinct_name

@@ -1,8 +1,8 @@
 import json
 
-from difftest._model.results import Result
+from difftest._data.results import Result
 from difftest._report.porting import summary
-from difftest._run.stored import StoredRun
+from difftest._store.stored_run import StoredRun
 
 
 def result(op, verdict, count, *, backend="ms", check="output", code="y = f(x)", **fields):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from difftest._model.arrays import DTYPES, DType, array, carrier
+from difftest._data.arrays import DTYPES, DType, array, carrier
 from difftest._source.literals import literal, numpy_source, tensor_source
 from difftest._source.spelling import input_names
 

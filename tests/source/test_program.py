@@ -6,9 +6,9 @@ import pytest
 
 import difftest
 import difftest_backends
-from difftest._model.arrays import array
-from difftest._model.calls import Call
-from difftest._model.outcomes import Task
+from difftest._data.arrays import array
+from difftest._data.calls import Call
+from difftest._data.outcomes import Task
 from difftest._source.program import build
 from difftest._workers.backends import adapter_class, entry_points
 from difftest.adapter import Adapter
@@ -18,7 +18,7 @@ CORE, BACKENDS = Path(difftest.__file__).parent, Path(difftest_backends.__file__
 WORKER_SIDE = [
     *(CORE / name for name in ("__init__.py", "adapter.py", "_capture.py")),
     *(CORE / "_workers" / name for name in ("__init__.py", "bootstrap.py", "server.py", "execute.py")),
-    *CORE.glob("_model/*.py"),
+    *CORE.glob("_data/*.py"),
     *CORE.glob("_source/*.py"),
     *BACKENDS.rglob("*.py"),
 ]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from difftest._model.arrays import DType, array
-from difftest._model.calls import Call
-from difftest._model.op_names import op_names
-from difftest._model.outcomes import Task
+from difftest._data.arrays import DType, array
+from difftest._data.calls import Call
+from difftest._data.op_names import op_names
+from difftest._data.outcomes import Task
 from difftest._source.spelling import Unsupported, express
 from difftest.adapter import Adapter
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from difftest import Result, array
-from difftest._model.calls import Call
+from difftest._data.calls import Call
 from difftest._triage.grouping import Grouping
 from difftest._triage.shrink import fewest, shrink
 

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from difftest._model.errors import IncompleteError
+from difftest._data.errors import IncompleteError
 from difftest._workers import environments
 from difftest.adapter import Environment
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from difftest import array
-from difftest._model.calls import Call
-from difftest._model.outcomes import Target, Task
+from difftest._data.calls import Call
+from difftest._data.outcomes import Target, Task
 from difftest._workers import backends, pool
 
 PID = "x.size * __import__('os').getpid()"

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from difftest._model.arrays import DTYPES, Array, DType, array
-from difftest._model.callfile import encode_call
-from difftest._model.calls import Call
-from difftest._model.trees import map_arrays
+from difftest._data.arrays import DTYPES, Array, DType, array
+from difftest._data.callfile import encode_call
+from difftest._data.calls import Call
+from difftest._data.trees import map_arrays
 
 _PREFERRED = ("float32", "int64")
 _OTHERWISE = ("complex64", "float64", "bool", "int32", "uint8")

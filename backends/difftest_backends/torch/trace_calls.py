@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from difftest._model.arrays import DTYPES, Array, DType, array
-from difftest._model.calls import is_layer
-from difftest._model.encoding import MAX_ELEMENTS, MAX_RANK
-from difftest._model.op_names import op_names
+from difftest._data.arrays import DTYPES, Array, DType, array
+from difftest._data.calls import is_layer
+from difftest._data.encoding import MAX_ELEMENTS, MAX_RANK
+from difftest._data.op_names import op_names
 
 MAX_ITEMS = 10_000
 # They ask about a tensor, allocate or move one, or steer autograd. None has a result to compare.

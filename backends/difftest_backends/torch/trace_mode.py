@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import overrides
 
-from difftest._model.arrays import is_inexact
-from difftest._model.calls import Call
-from difftest._model.op_names import op_names
+from difftest._data.arrays import is_inexact
+from difftest._data.calls import Call
+from difftest._data.op_names import op_names
 from difftest_backends.torch import trace_calls, trace_sites
 from difftest_backends.torch.trace_calls import Unrecordable
 from difftest_backends.torch.trace_store import Store

@@ -8,9 +8,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from difftest._model.arrays import Array
-from difftest._model.callfile import encode_call
-from difftest._model.calls import Call
+from difftest._data.arrays import Array
+from difftest._data.callfile import encode_call
+from difftest._data.calls import Call
 
 MAX_INLINE = 64
 MAX_CALLS = 20_000

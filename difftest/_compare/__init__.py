@@ -1,0 +1,1 @@
+"""Comparisons of values. They are pure functions, which know nothing of backends or processes."""

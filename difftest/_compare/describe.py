@@ -1,0 +1,42 @@
+"""Calls and values as short text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from difftest._data.arrays import Array, DType
+from difftest._data.calls import Call
+from difftest._source.literals import elements
+
+_SHOWN = 8
+_LONGEST = 400
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Array):
+        name = " ".join(filter(None, (value.dtype, value.layout)))
+        if 0 < value.size <= _SHOWN:
+            return f"{name}({elements(value.values)})"
+        start = f": {elements(value.values.reshape(-1)[:4])[1:-1]}, ..." if value.size else ""
+        return f"{name}(shape {list(value.shape)}{start})"
+    if isinstance(value, (tuple, list)):
+        items = _clipped(", ".join(map(describe, value[:20])) + (", ..." if len(value) > 20 else ""))
+        return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
+    if isinstance(value, dict):
+        return "{" + _clipped(", ".join(f"{key!r}: {describe(item)}" for key, item in value.items())) + "}"
+    return value.name if isinstance(value, DType) else _clipped(repr(value))
+
+
+def describe_call(call: Call) -> str:
+    arguments = [
+        *map(describe, call.args),
+        *(f"{name}={describe(value)}" for name, value in call.kwargs.items()),
+    ]
+    text = f"{call.op}({', '.join(arguments)})"
+    if call.vmap:
+        return f"{text} with in_axes {call.vmap.in_axes}, out_axes {call.vmap.out_axes}"
+    return f"{text} compiled for shapes {call.dynamic.shapes}" if call.dynamic else text
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."

@@ -1,0 +1,248 @@
+"""Whether two arrays of numbers are the same, and if not, which is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from difftest._data.arrays import Values, carrier, epsilon, is_inexact, smallest_normal
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float  # these two are PyTorch's defaults for the dtype
+    atol: float
+    small: float  # the relative error past which a result inside `atol` is still suspect
+    gross: float  # the relative error past which a result is a wrong value, not an imprecise one
+
+
+_SINGLE, _DOUBLE = Tolerance(1.3e-6, 1e-5, 1e-4, 1e-2), Tolerance(1e-7, 1e-7, 1e-6, 1e-2)
+TOLERANCES = {
+    "bfloat16": Tolerance(1.6e-2, 1e-5, 6e-2, 2e-1),
+    "float16": Tolerance(1e-3, 1e-5, 1e-2, 1e-1),
+    "float32": _SINGLE,
+    "complex64": _SINGLE,
+    "float64": _DOUBLE,
+    "complex128": _DOUBLE,
+}
+# "About as close": up to this many times the reference's own error, or the effect of rounding the inputs.
+SLACK = 8
+# A chain of a few roundings is no bug, even where the default tolerance is a single ULP.
+ROUNDINGS = 4
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """The referee's view of one array."""
+
+    truth: Values
+    spread: Callable[[], Values]  # how far the truth moves when the inputs move by their last bit
+    source: str
+    finite_inputs: bool  # beyond them a formula gives one convention among several, not the truth
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    kind: str
+    wrong: Values  # a mask of the elements
+    expected: Values  # what a right answer is near to
+    allowed: Values | float  # and how near
+    tolerance: str
+    side: str = ""  # with a referee: "target", "reference" or "both"
+    ulps: float | None = None
+    referee: str = ""
+
+
+def coarsest(*dtypes: str) -> str | None:
+    return max(filter(is_inexact, dtypes), key=epsilon, default=None)
+
+
+def widen(values: Values) -> Values:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def compare_exactly(actual: Values, expected: Values, *, signed_zero: bool) -> list[Discrepancy]:
+    found = []
+    unequal = (actual != expected) & ~((actual != actual) & (expected != expected))
+    masks = {"value": unequal}
+    if actual.dtype.kind in "fc" and expected.dtype.kind in "fc":
+        finite = np.isfinite(actual) & np.isfinite(expected)
+        flushed = unequal & (actual == 0) & (np.abs(expected) < np.finfo(expected.dtype).tiny)
+        masks = {"value": unequal & finite & ~flushed, "nonfinite": unequal & ~finite, "subnormal": flushed}
+        if signed_zero:
+            masks["zero-sign"] = (
+                (actual == 0) & (expected == 0) & (np.signbit(actual.real) != np.signbit(expected.real))
+            )
+    for kind, wrong in masks.items():
+        if wrong.any():
+            found.append(Discrepancy(kind, wrong, expected, 0.0, "exact"))
+    return found
+
+
+def compare_floats(
+    actual: Values,
+    expected: Values,
+    dtype: str,
+    consult: Callable[[], Opinion | None],
+    *,
+    elementwise: bool = False,
+    unary: bool = False,
+) -> list[Discrepancy]:
+    """`consult` asks the referee, and is called only if the tolerance is missed."""
+    tolerance = TOLERANCES[dtype]
+    actual, expected = widen(actual), widen(expected)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    misplaced = ~finite & ~_same_nonfinite(actual, expected)
+    error, size = np.where(finite, np.abs(actual - expected), 0), np.where(finite, np.abs(expected), 0)
+    limit = tolerance.atol + tolerance.rtol * size
+    outside = error > limit
+    # The absolute tolerance would hide a small result that is wholly wrong.
+    small_limit = tolerance.small * size + ROUNDINGS * _spacing(np.zeros(()), dtype)
+    small = ~outside & (error > small_limit) if elementwise else np.zeros_like(outside)
+    if not (misplaced.any() or outside.any() or small.any()):
+        return []
+
+    text = f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}"
+    opinion = consult()
+    if opinion is not None and opinion.truth.shape != expected.shape:
+        opinion = None
+    found = []
+    if misplaced.any():
+        found.append(_misplaced(actual, expected, misplaced, dtype, opinion, np.maximum(limit, small_limit)))
+    limit = np.where(small, small_limit, limit)
+    if small.any():
+        text += f"; small results rtol {tolerance.small:g}"
+    suspect = outside | small
+    if not suspect.any():
+        return found
+    if opinion is None:
+        return found + _sorted_by_size(actual, expected, suspect, limit, dtype, text, elementwise)
+    # A function of one number has no cancellation to excuse it, once it is outside the tolerance.
+    excusable = small if unary else suspect
+    return found + _refereed(actual, expected, suspect, excusable, limit, dtype, text, opinion, elementwise)
+
+
+def _refereed(
+    actual: Values,
+    expected: Values,
+    suspect: Values,
+    excusable: Values,
+    limit: Values,
+    dtype: str,
+    text: str,
+    opinion: Opinion,
+    elementwise: bool,
+) -> list[Discrepancy]:
+    truth = widen(opinion.truth)
+    known = np.isfinite(truth)
+    off = np.where(known, np.abs(actual - truth), np.inf)
+    reference_off = np.where(known & np.isfinite(expected), np.abs(expected - truth), 0)
+    rounding = np.maximum(limit, ROUNDINGS * epsilon(dtype) * np.where(known, np.abs(truth), 0))
+
+    def allowance(noise: Values) -> Values:
+        # An element's own noise may be small by luck, so it also gets what is usual in its array.
+        usual = 0 if elementwise else np.quantile(noise, 0.75, method="lower")
+        return np.asarray(np.maximum(rounding, SLACK * np.maximum(noise, usual)))
+
+    allowed = allowance(reference_off)
+    # Where the truth is a sum that cancels to nothing, any rounding of the reference's would look gross.
+    floor = TOLERANCES[dtype].atol if elementwise else TOLERANCES[dtype].gross
+    reference_wrong = suspect & (reference_off > np.maximum(floor, _gross(truth, dtype, elementwise)))
+    if ((suspect & excusable & (off > allowed)) | reference_wrong).any():
+        spread = opinion.spread()
+        allowed = allowance(np.maximum(reference_off, np.where(excusable | (not elementwise), spread, 0)))
+        reference_wrong &= (reference_off > SLACK * np.maximum(off, spread)) & (
+            reference_off > allowance(spread)
+        )
+    target_wrong = suspect & (off > allowed)
+
+    if target_wrong.any():
+        centre = np.where(known | suspect, truth, expected)
+        side = "target" if known[target_wrong].all() else "both"
+        shown = _sorted_by_size(actual, centre, target_wrong, allowed, dtype, text, elementwise)
+        return [_with_opinion(each, side, actual, dtype, opinion) for each in shown]
+    if reference_wrong.any():
+        gross = np.maximum(limit, _gross(truth, dtype, elementwise))
+        return [
+            _with_opinion(
+                Discrepancy("value", reference_wrong, truth, gross, text),
+                "reference",
+                expected,
+                dtype,
+                opinion,
+            )
+        ]
+    return []
+
+
+def _gross(truth: Values, dtype: str, elementwise: bool) -> Values:
+    size = np.where(np.isfinite(truth), np.abs(truth), 0)
+    usual = 0 if elementwise else np.quantile(size, 0.5, method="lower")
+    return np.asarray(TOLERANCES[dtype].gross * np.maximum(size, usual))
+
+
+def _sorted_by_size(
+    actual: Values, centre: Values, wrong: Values, allowed: Values, dtype: str, text: str, elementwise: bool
+) -> list[Discrepancy]:
+    """One discrepancy for errors among the subnormal numbers, and one for the rest."""
+    error = np.abs(actual - centre)
+    subnormal = wrong & (error <= 2 * smallest_normal(dtype))
+    rest = wrong & ~subnormal
+    found = []
+    if rest.any():
+        gross = rest & ~(error <= _gross(centre, dtype, elementwise))
+        found.append(Discrepancy("value" if gross.any() else "precision", rest, centre, allowed, text))
+    if subnormal.any():
+        found.append(Discrepancy("subnormal", subnormal, centre, allowed, text))
+    return found
+
+
+def _misplaced(
+    actual: Values, expected: Values, wrong: Values, dtype: str, opinion: Opinion | None, limit: Values
+) -> Discrepancy:
+    side, centre = "", expected
+    if opinion is not None and opinion.finite_inputs:
+        # Rounded, since a true value may overflow the dtype.
+        held = (
+            carrier(dtype) if opinion.truth.dtype.kind != "c" or dtype.startswith("complex") else "complex128"
+        )
+        truth = widen(opinion.truth.astype(held))
+        reference_right, target_right = (
+            np.isclose(each, truth, TOLERANCES[dtype].gross, 0, equal_nan=True)[wrong].all()
+            for each in (expected, actual)
+        )
+        side = "target" if reference_right else "reference" if target_right else ""
+        centre = truth if side == "reference" else expected
+    allowed = np.maximum(limit, _gross(centre, dtype, elementwise=True))
+    return Discrepancy(
+        "nonfinite",
+        wrong,
+        centre,
+        allowed,
+        "by position",
+        side,
+        None,
+        opinion.source if opinion and side else "",
+    )
+
+
+def _with_opinion(found: Discrepancy, side: str, values: Values, dtype: str, opinion: Opinion) -> Discrepancy:
+    worst = float(np.max(ulps(values, found.expected, dtype)[found.wrong]))
+    fields: dict[str, Any] = {**vars(found), "side": side, "referee": opinion.source}
+    return Discrepancy(**{**fields, "ulps": worst if np.isfinite(worst) else None})
+
+
+def ulps(values: Values, truth: Values, dtype: str) -> Values:
+    return np.asarray(np.abs(widen(values) - truth) / _spacing(truth, dtype))
+
+
+def _spacing(values: Values, dtype: str) -> Values:
+    size = np.maximum(np.abs(values), smallest_normal(dtype))
+    return np.asarray(np.exp2(np.floor(np.log2(size))) * epsilon(dtype))
+
+
+def _same_nonfinite(actual: Values, expected: Values) -> Values:
+    return np.asarray((actual == expected) | (np.isnan(actual) & np.isnan(expected)))

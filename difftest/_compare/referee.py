@@ -1,0 +1,110 @@
+"""The referee: the same call in higher precision, and on inputs moved by a hair."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from difftest._compare.numbers import Opinion, widen
+from difftest._data.arrays import COMPLEXES, Array, DType, Values, epsilon, is_inexact
+from difftest._data.calls import Call
+from difftest._data.trees import map_leaves
+
+# For each call, the arrays to compare, or None where it could not be computed.
+Evaluate = Callable[[Sequence[Call]], Sequence[Sequence[Values | None] | None]]
+
+_SPREAD_DRAWS = 4
+_KINK_DRAWS = 16
+_KINK_STEP = 1e-9
+
+
+def wide_dtype(dtype: str) -> str:
+    return "complex128" if dtype in COMPLEXES else "float64"
+
+
+def in_double(call: Call, integers: bool = False) -> Call:
+    def widened(leaf: Any) -> Any:
+        if isinstance(leaf, Array) and (integers or is_inexact(leaf.dtype)):
+            return leaf.holding(leaf.values, wide_dtype(leaf.dtype))
+        return DType(wide_dtype(leaf.name)) if isinstance(leaf, DType) and is_inexact(leaf.name) else leaf
+
+    args, kwargs = map_leaves(widened, (call.args, call.kwargs))
+    dynamic = call.dynamic and replace(call.dynamic, then=map_leaves(widened, call.dynamic.then))
+    return replace(call, args=args, kwargs=kwargs, dynamic=dynamic)
+
+
+class Referee:
+    """Computes nothing until it is asked. `judges` are tried in turn, each with its name."""
+
+    def __init__(self, call: Call, judges: Sequence[tuple[str, Evaluate]], integers: bool = False) -> None:
+        self._call, self._judges, self._integers = call, judges, integers
+        self._moved: dict[tuple[float, bool], list[Sequence[Values | None] | None]] = {}
+
+    @cached_property
+    def _wide(self) -> Call:
+        return in_double(self._call, self._integers)
+
+    @cached_property
+    def _ruling(self) -> tuple[str, Evaluate, Sequence[Values | None]] | None:
+        for source, evaluate in self._judges:
+            if (truth := evaluate([self._wide])[0]) is not None:
+                return source, evaluate, truth
+        return None
+
+    def opinion(self, index: int, dtype: str) -> Opinion | None:
+        if self._ruling is None or index >= len(self._ruling[2]):
+            return None
+        source, _, truths = self._ruling
+        truth = truths[index]
+        if truth is None:
+            return None
+        finite = all(np.isfinite(each.values).all() for each in self._call.arrays)
+        return Opinion(truth, lambda: self._spread(index, truth, dtype), source, finite)
+
+    def _spread(self, index: int, truth: Values, dtype: str) -> Values:
+        moved = self._near(index, truth, epsilon(dtype), _SPREAD_DRAWS, relative=True)
+        shifts = np.abs(moved - widen(truth))
+        # The smaller of each opposite pair, so that a jump in the function excuses nothing.
+        smooth = np.fmin(shifts[0::2], shifts[1::2])
+        return np.asarray(np.where(np.isfinite(smooth), smooth, 0).max(axis=0))
+
+    def one_sided(self, index: int) -> tuple[Values, Values] | None:
+        """For a gradient: the least and the greatest that it is just beside the inputs."""
+        opinion = self.opinion(index, "float64")
+        if opinion is None or opinion.truth.dtype.kind == "c":
+            return None
+        moved = self._near(index, opinion.truth, _KINK_STEP, _KINK_DRAWS, relative=False)
+        return np.fmin.reduce(moved), np.fmax.reduce(moved)
+
+    def _near(self, index: int, truth: Values, step: float, draws: int, *, relative: bool) -> Values:
+        assert self._ruling
+        if (step, relative) not in self._moved:
+            rng = np.random.default_rng(0)
+            calls = [call for _ in range(draws) for call in self._opposite_moves(rng, step, relative)]
+            self._moved[step, relative] = list(self._ruling[1](calls))
+        found = [each[index] if each and index < len(each) else None for each in self._moved[step, relative]]
+        return np.stack(
+            [widen(each if each is not None and each.shape == truth.shape else truth) for each in found]
+        )
+
+    def _opposite_moves(self, rng: np.random.Generator, step: float, relative: bool) -> list[Call]:
+        arrays = self._wide.arrays
+        moves: list[Values | None] = []
+        for each in arrays:
+            direction = rng.uniform(0.5, 1, each.shape) * rng.choice([-1, 1], each.shape)
+            if is_inexact(each.dtype):
+                scale = each.values if relative else np.maximum(np.abs(each.values), 1)
+                moves.append(np.where(np.isfinite(each.values), step * direction * scale, 0))
+            else:
+                moves.append(None)
+        return [
+            self._wide.with_arrays(
+                each if move is None else each.holding(each.values + sign * move)
+                for each, move in zip(arrays, moves, strict=True)
+            )
+            for sign in (1, -1)
+        ]

@@ -1,0 +1,180 @@
+"""Call files: one call a line. They are data from a stranger, so nothing in them runs as code."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from difftest._data.arrays import Array
+from difftest._data.calls import Call, Dynamic, Vmap, is_layer
+from difftest._data.encoding import Spill, decode, encode, is_indices, is_name
+from difftest._data.errors import UsageError, unknown
+from difftest._data.trees import arrays_in
+
+MAX_LINE = 2**27
+_TEXT_FIELDS = ("edge", "case", "spelling")
+_FIELDS = ("id", "op", "args", "kwargs", "meta", "vmap", "dynamic", *_TEXT_FIELDS)
+_LAYER_KEYWORDS = {"init": (tuple, list), "options": (dict,), "state": (dict,), "training": (bool,)}
+
+
+def encode_call(call: Call, spill: Spill | None = None) -> dict[str, Any]:
+    line: dict[str, Any] = {"id": call.id, "op": call.op, "args": encode(list(call.args), spill)}
+    if call.kwargs:
+        line["kwargs"] = encode(call.kwargs, spill)["dict"]
+    line.update({name: getattr(call, name) for name in _TEXT_FIELDS if getattr(call, name)})
+    if call.meta is not None:
+        line["meta"] = call.meta
+    if call.vmap:
+        line["vmap"] = vars(call.vmap)
+    if call.dynamic:
+        then = encode([list(arrays) for arrays in call.dynamic.then], spill)
+        line["dynamic"] = {"shapes": call.dynamic.shapes, "then": then}
+    return line
+
+
+def write_calls(path: Path, calls: Iterable[Call]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(encode_call(call)) + "\n" for call in calls)
+
+
+def read_calls(path: Path, resolve: Callable[[Call], Call] = lambda call: call) -> Iterator[Call]:
+    """Streams the calls. What `resolve` refuses is reported with the file and line too."""
+    first_lines: dict[str, int] = {}
+    for number, line in read_lines(path):
+        try:
+            call = resolve(decode_call(line, path.parent, default_id=f"line-{number}"))
+            if first_lines.setdefault(call.id, number) != number:
+                raise UsageError(f"the id {call.id!r} is already used on line {first_lines[call.id]}")
+        except UsageError as error:
+            raise UsageError(f"{path}:{number}: {error}") from None
+        yield call
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """The JSON value on each line that is not blank, with the line's number."""
+    number = 0
+    try:
+        with path.open(encoding="utf-8") as file:
+            for number, text in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+                if len(text) > MAX_LINE:
+                    raise UsageError(f"a line has at most {MAX_LINE} characters")
+                # Files joined with `cat` have a byte order mark at the start of each.
+                if content := text.removeprefix("\ufeff").strip():
+                    yield number, json.loads(content, object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        number += error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg} at column {error.colno}"
+        if not error.doc.startswith("{") or error.doc == "{":
+            cause = f"it starts with {error.doc[:20]!r}; a call file has no comments, outer list or indenting"
+        raise UsageError(f"{path}:{number}: each line must be one JSON object: {cause}") from None
+    except RecursionError:
+        raise UsageError(f"{path}:{number}: the line is nested too deeply") from None
+    except (UsageError, ValueError) as error:
+        raise UsageError(f"{path}:{number}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise UsageError(f"the field {max(names, key=names.count)!r} is given twice")
+    return fields
+
+
+def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
+    if not isinstance(line, dict):
+        raise UsageError("a call is a JSON object with id, op and args")
+    for name in line.keys() - _FIELDS:
+        raise unknown("field", name, _FIELDS)
+    for name, kind in (("op", str), ("args", list)):
+        if not isinstance(line.get(name), kind):
+            raise UsageError(f"a call needs {name}, as a {'string' if kind is str else 'list'}")
+    sample, kwargs = line.get("id", default_id), line.get("kwargs")
+    if type(sample) not in (str, int) or sample == "" or not str(sample).isprintable():
+        raise UsageError("id is a string of printable characters")
+    if not isinstance(kwargs, (dict, type(None))):
+        raise UsageError("kwargs is an object of names and values")
+    if not all(isinstance(line.get(name, ""), str) for name in _TEXT_FIELDS):
+        raise UsageError(f"{', '.join(_TEXT_FIELDS)} are strings")
+    args, kwargs = tuple(decode(line["args"], folder)), decode({"dict": kwargs or {}}, folder)
+    _require_names(kwargs)
+    plain = Call(str(sample), line["op"].strip(), args, kwargs)
+    return Call(
+        plain.id,
+        plain.op,
+        args,
+        kwargs,
+        vmap=_decode_vmap(line["vmap"], plain.arrays) if "vmap" in line else None,
+        dynamic=_decode_dynamic(line["dynamic"], plain.arrays, folder) if "dynamic" in line else None,
+        meta=line.get("meta"),
+        **{name: line.get(name, "") for name in _TEXT_FIELDS},
+    )
+
+
+def _require_names(names: Iterable[str]) -> None:
+    for name in names:
+        if not is_name(name):
+            raise UsageError(f"{name!r} is not the name of an argument")
+
+
+def check_layer(call: Call) -> None:
+    """A layer's option and state names are written into source, so they must be plain names."""
+    if not is_layer(call.op):
+        return
+    for name, value in call.kwargs.items():
+        if name not in _LAYER_KEYWORDS:
+            raise unknown("layer keyword", name, _LAYER_KEYWORDS)
+        if not isinstance(value, _LAYER_KEYWORDS[name]):
+            raise UsageError(f"a layer's {name} is a {_LAYER_KEYWORDS[name][0].__name__}")
+    state = call.kwargs.get("state", {})
+    _require_names([*call.kwargs.get("options", {}), *(part for name in state for part in name.split("."))])
+    if not all(isinstance(value, Array) for value in state.values()):
+        raise UsageError("a layer's state holds arrays only")
+    if arrays_in([call.kwargs.get("init"), call.kwargs.get("options")]):
+        raise UsageError("a layer's arrays go in its state, not in init or options")
+
+
+def _decode_vmap(fields: Any, arrays: list[Array]) -> Vmap:
+    if not isinstance(fields, dict) or fields.keys() - {"in_axes", "out_axes"}:
+        raise UsageError("vmap is an object with in_axes and out_axes")
+    in_axes, out_axes = fields.get("in_axes", 0), fields.get("out_axes", 0)
+    in_axes = [in_axes] * len(arrays) if type(in_axes) is int else in_axes
+    if not is_indices(in_axes) or len(in_axes) != len(arrays):
+        raise UsageError(f"in_axes needs an axis or null for each of the call's {len(arrays)} arrays")
+    if type(out_axes) is not int and (not is_indices(out_axes) or None in out_axes):
+        raise UsageError("out_axes is an axis, or a list with an axis for each output")
+    mapped = [(each.shape, axis) for each, axis in zip(arrays, in_axes) if axis is not None]
+    in_range = all(-len(shape) <= axis < len(shape) for shape, axis in mapped)
+    sizes = {shape[axis] for shape, axis in mapped} if in_range else set()
+    if len(sizes) != 1 or 0 in sizes:
+        raise UsageError("in_axes must name axes that exist and share one size above 0")
+    return Vmap(tuple(in_axes), out_axes if isinstance(out_axes, int) else tuple(out_axes))
+
+
+def _decode_dynamic(fields: Any, arrays: list[Array], folder: Path) -> Dynamic:
+    if not isinstance(fields, dict) or fields.keys() - {"shapes", "then"}:
+        raise UsageError("dynamic is an object with shapes and then")
+    shapes, then = fields.get("shapes"), decode(fields.get("then", []), folder)
+    valid = isinstance(shapes, list) and all(shape is None or is_indices(shape) for shape in shapes)
+    if not valid or shapes is None or len(shapes) != len(arrays):
+        raise UsageError(f"shapes needs a shape or null for each of the call's {len(arrays)} arrays")
+    for each in [arrays, *then] if isinstance(then, list) else [None]:
+        if not isinstance(each, list) or len(each) != len(arrays) or not all(map(_fits, each, shapes)):
+            raise UsageError("the call's arrays, and each list of arrays in then, must fit shapes")
+    return Dynamic(
+        tuple(None if shape is None else tuple(shape) for shape in shapes), tuple(map(tuple, then))
+    )
+
+
+def _fits(value: Any, shape: list[int | None] | None) -> bool:
+    if not isinstance(value, Array) or shape is None:
+        return isinstance(value, Array)
+    return len(shape) == len(value.shape) and all(
+        want in (None, size) for want, size in zip(shape, value.shape)
+    )

@@ -1,0 +1,195 @@
+"""A case: one op's samples, its spellings on each backend, and how its results compare."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from difftest._data.calls import Call, is_layer
+from difftest._source.spelling import bind, signature
+
+if TYPE_CHECKING:
+    from difftest.families import Samples
+
+RULES = ("close", "elementwise", "equal", "exact", "random")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A spelling for only the calls that `when` accepts. It gets the call's arguments."""
+
+    text: str
+    when: Callable[..., object]
+
+
+@dataclass(frozen=True)
+class Raises:
+    """Declares that `backend` raises `type`, with `message` as its first line; `...` there is any text."""
+
+    backend: str
+    type: str
+    message: str
+    check: str = "output"
+    spelling: str | None = None
+    when: Callable[..., object] | None = None
+
+    def describes(self, error_type: str, message: str) -> bool:
+        pattern = ".*".join(map(re.escape, self.message.strip().split("...")))
+        first_line = next((line.strip() for line in message.splitlines() if line.strip("- ")), "")
+        # Graph mode puts the message in single quotes.
+        return error_type == self.type and bool(re.fullmatch(f"{pattern}|'{pattern}'", first_line))
+
+
+@dataclass(frozen=True)
+class Captures:
+    """What the `capture` check expects of `backend`, or of every backend, in place of the reference's stats."""
+
+    graphs: int = 1
+    breaks: int = 0
+    backend: str | None = None
+
+
+class Case:
+    """One op's declaration. Further keywords name a backend and give its spellings."""
+
+    def __init__(
+        self,
+        name: str,
+        samples: Samples | Sequence[Samples] = (),
+        *,
+        op: str | None = None,
+        params: str = "",
+        function: Callable[..., Any] | None = None,
+        compare: str = "close",
+        promise: Callable[..., Any] | None = None,
+        grad: bool | str = True,
+        ties: bool = False,
+        defaults: dict[str, Any] | None = None,
+        raises: Sequence[Raises] = (),
+        captures: Sequence[Captures] = (),
+        vmap: bool = False,
+        dynamic: bool = False,
+        quick: bool = True,
+        **spellings: str | Spelling | Sequence[str | Spelling] | None,
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z_][\w.]*(:[\w.]+)?", name):
+            raise ValueError(f"a case's name is like 'lerp' or 'max:dim', not {name!r}")
+        if compare not in RULES:
+            raise ValueError(f"compare is one of {', '.join(RULES)}, not {compare!r}")
+        self.name = name
+        self.label = name.partition(":")[0]
+        self.op = op or self.label
+        self.samples: tuple[Samples, ...] = (samples,) if callable(samples) else tuple(samples)
+        if not all(map(callable, self.samples)):
+            raise ValueError("samples come from difftest.families, such as sample(array([1, 2]))")
+        self.function, function_params = _function_source(function) if function else ("", "")
+        self.params = params or function_params
+        self.compare = compare
+        self.promise = promise
+        self.promise_source = textwrap.dedent(inspect.getsource(promise)) if promise else ""
+        self.grad = grad is not False and compare != "random"
+        self.through = grad if isinstance(grad, str) else ""
+        self.ties = ties
+        self.defaults = defaults or {}
+        self.raises = tuple(raises)
+        self.captures = tuple(captures)
+        self.vmap = vmap
+        self.dynamic = dynamic
+        self.quick = quick
+        self.spellings = {backend: _listed(backend, given) for backend, given in spellings.items()}
+        self.origin = _declaring_line()
+        self.family = ""  # the catalogue's module that holds it
+        signature(self.params)
+
+    def __repr__(self) -> str:
+        return f"Case({self.name!r})"
+
+    def spellings_of(self, backend: str, call: Call) -> list[str]:
+        """An empty spelling means the op's own name, and an empty list that the backend lacks the op."""
+        if backend not in self.spellings:
+            return [""]
+        given = self.spellings[backend]
+        texts = [
+            each.text if isinstance(each, Spelling) else each
+            for each in given
+            if not isinstance(each, Spelling) or _accepts(each.when, call)
+        ]
+        return texts if texts or not given else [""]
+
+    def declared_error(self, backend: str, spelling: str, check: str, call: Call) -> Raises | None:
+        for declared in self.raises:
+            in_scope = (declared.backend, declared.check) == (backend, check)
+            if in_scope and declared.spelling in (None, spelling) and _accepts(declared.when, call):
+                return declared
+        return None
+
+    def with_defaults(self, call: Call) -> Call | None:
+        """The call with PyTorch's defaults spelled out, if it omits any of `defaults`."""
+        if not self.defaults:
+            return None
+        layer = is_layer(call.op)
+        args, kwargs = (
+            (call.kwargs.get("init", ()), call.kwargs.get("options", {}))
+            if layer
+            else (call.args, call.kwargs)
+        )
+        try:
+            given = bind(self.params, args, kwargs) if self.params else kwargs
+        except TypeError:
+            return None
+        omitted = {name: value for name, value in self.defaults.items() if name not in given}
+        fuller = {**kwargs, **omitted}
+        return (
+            replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller) if omitted else None
+        )
+
+
+def _declaring_line() -> str:
+    """The nearest caller outside difftest: families make cases on their caller's behalf."""
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "difftest":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def _accepts(when: Callable[..., object] | None, call: Call) -> bool:
+    if when is None:
+        return True
+    try:
+        inspect.signature(when).bind(*call.args, **call.kwargs)
+    except TypeError:
+        return False
+    return bool(when(*call.args, **call.kwargs))
+
+
+def _listed(backend: str, given: Any) -> tuple[str | Spelling, ...]:
+    listed = () if given is None else tuple(given) if isinstance(given, (list, tuple)) else (given,)
+    for each in listed:
+        text = each.text if isinstance(each, Spelling) else each
+        if not isinstance(text, str):
+            raise ValueError(f"{backend}= is not an option of Case, and {each!r} is not a spelling")
+        try:
+            ast.parse(text, mode="eval")
+        except SyntaxError as error:
+            raise ValueError(f"the spelling {text!r} is not a Python expression: {error.msg}") from None
+    return listed
+
+
+def _function_source(function: Callable[..., Any]) -> tuple[str, str]:
+    """The function as `op`, and its parameters. A first parameter `torch` becomes the backend's module."""
+    node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    if not isinstance(node, ast.FunctionDef):
+        raise ValueError("a function case needs a def: MindSpore's graph parser rejects most lambdas")
+    if node.args.args and node.args.args[0].arg == "torch":
+        del node.args.args[0]
+    for argument in (*node.args.args, *node.args.kwonlyargs):
+        argument.annotation = None
+    if ast.get_docstring(node) is not None:
+        del node.body[0]
+    node.name, node.decorator_list, node.returns = "op", [], None
+    return ast.unparse(node), ast.unparse(node.args)

@@ -1,1 +1,0 @@
-"""Outcomes in, verdicts out."""

@@ -1,0 +1,157 @@
+"""The cases at hand: those of installed catalogues, and the user's."""
+
+from __future__ import annotations
+
+import fnmatch
+import importlib
+import pkgutil
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, cached_property
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from difftest._data.callfile import check_layer
+from difftest._data.calls import Call
+from difftest._data.case import Case
+from difftest._data.errors import UsageError, choose, read_text, unknown
+from difftest._data.op_names import op_names
+from difftest._workers.backends import entry_points
+
+
+@cache
+def packages() -> list[ModuleType]:
+    return [point.load() for point in metadata.entry_points(group="difftest.cases")]
+
+
+def shipped_rule_files() -> list[Path]:
+    return [
+        path for package in packages() for path in sorted(Path(package.__path__[0], "known").glob("*.toml"))
+    ]
+
+
+def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
+    found = [
+        each
+        for name, value in namespace.items()
+        if not name.startswith("_")
+        for each in (value if isinstance(value, (list, tuple)) else [value])
+        if isinstance(each, Case)
+    ]
+    return list(dict.fromkeys(found))
+
+
+@cache
+def shipped_cases() -> dict[str, Case]:
+    cases: dict[str, Case] = {}
+    for package in packages():
+        for module in pkgutil.iter_modules(package.__path__):
+            if not module.name.startswith("_"):
+                for case in cases_in(vars(importlib.import_module(f"{package.__name__}.{module.name}"))):
+                    case.family = case.family or module.name
+                    cases.setdefault(case.name, case)
+    return cases
+
+
+def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
+    read_text(path)
+    # Its own folder is importable, as for a script, and gains no __pycache__.
+    sys.path.insert(0, str(path.parent))
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        cases = cases_in(runpy.run_path(str(path), run_name=f"difftest_user_{path.stem}"))
+    except SyntaxError as error:
+        raise UsageError(f"{error.filename or path}:{error.lineno or 1}: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        raise UsageError(f"{path}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = writes_bytecode
+    if not cases and not may_be_empty:
+        raise UsageError(f"{path}:1: the file has no case; assign a Case to a name at its top level")
+    check_cases(cases)
+    return cases
+
+
+def check_cases(cases: Iterable[Case]) -> None:
+    seen: set[str] = set()
+    for case in cases:
+        for backend in {*case.spellings, *(each.backend for each in case.raises)} - entry_points().keys():
+            raise UsageError(f"{case.origin}: {unknown('backend or option', backend, entry_points())}")
+        if case.name in seen:
+            raise UsageError(f"{case.origin}: there is already a case named {case.name!r}")
+        if not case.samples:
+            raise UsageError(f"{case.origin}: the case {case.name!r} has no samples")
+        if case.op not in op_names() and not case.function and not case.spellings:
+            raise UsageError(f"{case.origin}: {unknown('op', case.op, op_names())}")
+        seen.add(case.name)
+
+
+class Catalogue:
+    """A user's case replaces a shipped one of the same name."""
+
+    def __init__(self, own: Iterable[Case] = ()) -> None:
+        self._own = {case.name: case for case in own}
+        self._made: dict[str, Case] = {}
+
+    @cached_property
+    def cases(self) -> dict[str, Case]:
+        return {**shipped_cases(), **self._own}
+
+    def select(self, pattern: str) -> list[Case]:
+        if set("*?[") & set(pattern):
+            matching = [
+                case
+                for name, case in self.cases.items()
+                if fnmatch.fnmatchcase(name, pattern.removeprefix("torch."))
+            ]
+            if not matching:
+                raise UsageError(f"no op matches {pattern!r}; `difftest list` shows the catalogue")
+            return matching
+        name = self._name(pattern)
+        return [case for case in self.cases.values() if name in (case.name, case.label)] or [
+            self._fallback(name)
+        ]
+
+    def resolve(self, call: Call) -> Call:
+        """Checks a call from a file, and puts its op's name in its proper form."""
+        if call.case:
+            case = self.cases[choose("case", call.case, self.cases)]
+            call = replace(call, op=case.op, case=case.name)
+        else:
+            name = self._name(call.op)
+            if name in self.cases and self.cases[name].op != name:
+                call = replace(call, op=self.cases[name].op, case=name)
+            elif name != call.op:
+                call = replace(call, op=name)
+        check_layer(call)
+        return call
+
+    def case_of(self, call: Call) -> Case:
+        return self.cases.get(call.case or call.op) or self._fallback(call.op)
+
+    def _name(self, given: str) -> str:
+        if given in self.cases or given in op_names():
+            return given
+        name = given.strip().removeprefix("torch.")
+        name = f"nn.functional.{name[2:]}" if name.startswith("F.") else name
+        return choose("op", name, self._names())
+
+    def _names(self) -> Iterator[str]:
+        yield from self.cases
+        yield from (case.label for case in self.cases.values())
+        yield from sorted(op_names())
+
+    def _fallback(self, op: str) -> Case:
+        if op not in self._made:
+            makers = [package.fallback for package in packages() if hasattr(package, "fallback")]
+            self._made[op] = makers[0](op) if makers else Case(op)
+        return self._made[op]

@@ -1,0 +1,97 @@
+"""A plan that goes on until its time is up: the families under new seeds, with their calls mutated."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._data.arrays import FLOATS, INTEGERS, Array, Values
+from difftest._data.calls import Call
+from difftest._data.case import Case
+from difftest._data.errors import UsageError
+from difftest._plan.selection import CASE_UNIT, Borrow, Item, Selection, Unit, chunks
+from difftest._run.assess import edge_of
+from difftest._run.options import Options
+
+_SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, np.pi, -np.pi / 2, np.inf, -np.inf, np.nan)
+_SIZES = (1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64)
+_MOST_ELEMENTS = 20_000
+
+
+class Fuzzing:
+    digest = "fuzz"
+
+    def __init__(self, options: Options, seconds: float) -> None:
+        self._selection = Selection(options)
+        if self._selection.files:
+            raise UsageError("fuzz takes ops, globs and case files, not call files")
+        self._seed, self._seconds = options.seed, seconds
+        self._rounds = 0
+        self.size = len(self._selection.cases)
+
+    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+        deadline = time.monotonic() + self._seconds
+        for number in itertools.count(1) if only is None else range(1, self._rounds + 1):
+            self._rounds = max(self._rounds, number)
+            for case in self._selection.cases:
+                group = f"{case.name}/{number}"
+                if only is None and number > 1 and time.monotonic() > deadline:
+                    return
+                if only is None or group in only:
+                    yield from chunks(group, self._items(case, number, borrow), CASE_UNIT)
+
+    def _items(self, case: Case, number: int, borrow: Borrow) -> Iterator[Item]:
+        rng = np.random.default_rng([self._seed, number, *case.name.encode()])
+        for item in self._selection.items_of(case, borrow, seed=int(rng.integers(2**62))):
+            call = item.call
+            if not (call.edge or call.vmap or call.dynamic):
+                call = _mutated(case, call, rng)
+                call = replace(call, edge=edge_of(call))
+            yield replace(item, call=replace(call, id=f"{call.id}-fuzz{number}"))
+
+
+def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
+    """Only an op that works element by element is defined on any values, so others keep theirs, in new shapes."""
+    pointwise = case.compare in ("elementwise", "equal", "exact") and case.promise is None
+    sizes = {size: int(rng.choice(_SIZES)) for each in call.arrays for size in each.shape if size > 1}
+    resized = [
+        each.holding(np.resize(each.values, [sizes.get(size, size) for size in each.shape]))
+        for each in call.arrays
+    ]
+    # An index or a matrix with a structure would not survive resizing.
+    if (
+        pointwise
+        and all(each.size <= _MOST_ELEMENTS for each in resized)
+        and len({each.dtype for each in resized}) == 1
+    ):
+        return call.with_arrays(each.holding(_values(each, rng)) for each in resized)
+    scale = 2.0 ** rng.integers(-6, 7)
+    return call.with_arrays(
+        each.holding(each.values * scale) if each.differentiable else each for each in call.arrays
+    )
+
+
+def _values(each: Array, rng: np.random.Generator) -> Values:
+    if each.dtype in INTEGERS and rng.random() < 0.5:
+        limits = np.iinfo(each.dtype)
+        return np.asarray(
+            rng.integers(limits.min, limits.max, each.shape, each.dtype, endpoint=True)
+            >> int(rng.integers(limits.bits - 1))
+        )
+    if each.dtype not in FLOATS:
+        return each.values
+    reach = 4 if each.dtype == "float16" else rng.choice([2, 8, 30])
+    values = [
+        rng.uniform(-1, 1, each.shape) * 10 ** rng.uniform(-1, 2),
+        rng.choice([-1, 1], each.shape) * 10 ** rng.uniform(-reach, reach, each.shape),
+        rng.integers(-12, 13, each.shape) / 2,
+        rng.integers(-3, 4, each.shape)
+        + rng.choice([-1, 1], each.shape) * 10 ** rng.uniform(-7, -1, each.shape),
+    ][rng.integers(4)]
+    return np.where(
+        rng.random(each.shape) < rng.choice([0, 0, 0.2]), rng.choice(_SPECIAL, each.shape), values
+    )

@@ -1,0 +1,52 @@
+"""Counts of a run's results, and the exit status that follows from them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from difftest._data.results import Result
+
+_KEPT = 10
+
+
+@dataclass
+class Tally:
+    cells: dict[str, dict[str, Counter[str]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(Counter))
+    )
+    totals: Counter[str] = field(default_factory=Counter)
+    errors: list[Result] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    uncompared: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # backend, verdict and message
+
+    captures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by op and backend
+
+    def add(self, result: Result) -> None:
+        verdict = "known" if result.known else result.verdict
+        self.cells[result.op][result.target][verdict] += 1
+        self.totals[verdict] += 1
+        if result.verdict == "error" and len(self.errors) < _KEPT:
+            self.errors.append(result)
+        if result.verdict in ("unsupported", "skipped") and len(self.uncompared) < 1000:
+            self.uncompared[result.backend, result.verdict, result.message[:110]] += 1
+        if result.check == "capture" and result.capture:
+            shown = self.captures.setdefault(result.op, {})
+            if result.failing or result.backend not in shown:
+                shown[result.backend] = result.capture
+        if result.note:
+            self.notes[f"{result.op} on {result.backend}, {result.check}: {result.note}"] = None
+
+    @property
+    def new(self) -> int:
+        return self.totals["differ"] + self.totals["crash"] + self.totals["timeout"]
+
+    @property
+    def compared(self) -> int:
+        return self.totals["agree"] + self.totals["known"] + self.new
+
+    def exit_code(self, problems: list[str]) -> int:
+        if problems or self.totals["error"] or not self.compared:
+            return 3
+        return 1 if self.new else 0

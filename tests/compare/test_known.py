@@ -1,0 +1,92 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from difftest import Result, UsageError
+from difftest._compare.known import Known, load_rules
+
+BACKENDS = {"ms@2.10.0": {"kind": "ms", "processor": "x86_64", "versions": {"mindspore": "2.10.0"}}}
+DIFFERS = Result(
+    "tanh",
+    "nan-0",
+    "ms@2.10.0",
+    "ops.tanh",
+    "cpu",
+    "eager",
+    "output",
+    "differ",
+    "dtype",
+    dtype="float32",
+    kinds=["dtype"],
+)
+AGREES = replace(DIFFERS, verdict="agree", kind=None, kinds=[])
+RULE = '[[known]]\nreason = "why"\nop = "tanh"\n'
+
+
+@pytest.fixture
+def known(tmp_path):
+    def load(text):
+        (tmp_path / "known.toml").write_bytes(text.encode())
+        return Known(load_rules([tmp_path / "known.toml"], ["ms", "torch"]), BACKENDS)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside"),
+    [
+        ('backend = "ms"', 'backend = "torch"'),
+        ('spelling = "ops.tanh"', 'spelling = "ops.Tanh()"'),
+        ('versions = { mindspore = ">=2.7" }', 'versions = { mindspore = "<2.10" }'),
+        ('device = "cpu"', 'device = "gpu"'),
+        ('mode = ["graph", "eager"]', 'mode = "graph"'),
+        ('processor = "x86_64"', 'processor = "aarch64"'),
+        ('dtype = " Float32 "', 'dtype = "float64"'),
+        ('check = "output"', 'check = "grad"'),
+        ('kind = "dtype"', 'kind = "value"'),
+        ('sample = "nan-*"', 'sample = "nan"'),
+    ],
+)
+def test_each_field_narrows_the_scope(known, inside, outside):
+    marked = known(RULE + inside).mark(DIFFERS)
+    assert (marked.known, marked.verdict, marked.reason) == (True, "differ", "why")
+    assert not known(RULE + outside).mark(DIFFERS).known
+
+
+def test_a_known_kind_hides_neither_another_kind_nor_a_crash(known):
+    rules = known(RULE + 'kind = "dtype"')
+    assert not rules.mark(replace(DIFFERS, kind="value", kinds=["value", "dtype"])).known
+    assert not known(RULE).mark(replace(AGREES, verdict="crash")).known
+
+
+def test_a_rule_is_stale_only_if_its_scope_ran_and_nothing_in_it_differed(known):
+    rules = known(RULE + 'sample = "nan-*"')
+    rules.mark(replace(AGREES, sample="plain"))
+    rules.mark(replace(AGREES, verdict="unsupported"))
+    assert not rules.stale()
+    rules.mark(AGREES)
+    assert [rule.reason for rule in rules.stale()] == ["why"]
+    rules.mark(DIFFERS)
+    assert not rules.stale()
+
+
+def test_a_file_saved_on_windows(known):
+    assert known("\ufeff" + RULE.replace("\n", "\r\n\r\n")).mark(DIFFERS).known
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (RULE + RULE + 'mode = "egaer"', ":7: unknown mode 'egaer'. Did you mean eager?"),
+        (RULE + 'bakend = "ms"', ":4: unknown field 'bakend'. Did you mean backend"),
+        (RULE + '\n[[known]]\nop = "sin"', ":5: a rule needs a reason"),
+        (RULE + "dtype = 3", ":4: dtype is a string"),
+        (RULE + 'versions = "2.7"', ":4: versions is a table"),
+        (RULE + "kind = value", ":4: Invalid value"),
+        ('\n[[rule]]\nop = "sin"', ":2: the file holds only rules"),
+    ],
+)
+def test_a_malformed_rule_gets_its_line_and_cause(known, text, message):
+    with pytest.raises(UsageError, match=re.escape("known.toml" + message)):
+        known(text)
