@@ -5,10 +5,12 @@ PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install -c constraints.txt -e '.[ms,torch,cluster,dev]'
-	.venv/bin/python -m compileall -q difftest backends cases
-	touch $@
+	@echo "Making a virtual environment in .venv"
+	@$(PYTHON) -m venv .venv
+	@echo "Installing difftest, MindSpore and PyTorch in it: several GB, and some minutes"
+	@.venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[ms,torch,cluster,dev]'
+	@.venv/bin/python -m compileall -q difftest backends cases
+	@touch $@
 
 run: setup
 	.venv/bin/difftest run lerp --backends ms,mindtorch,torch
@@ -20,3 +22,4 @@ lint: setup
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache

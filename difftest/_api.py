@@ -1,7 +1,5 @@
 """The Python API."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from dataclasses import dataclass
@@ -10,10 +8,12 @@ from typing import Any
 
 from difftest._data.case import Case
 from difftest._data.findings import Finding
+from difftest._data.manifests import INTERRUPTED
 from difftest._data.results import Result
 from difftest._plan.catalogue import check_cases
+from difftest._report.progress import Progress
 from difftest._run.options import resolve
-from difftest._run.pipeline import INTERRUPTED, Progress, execute
+from difftest._run.pipeline import execute
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,9 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     check_cases(cases)
     named = [each for each in selection if not isinstance(each, Case)]
     with tempfile.TemporaryDirectory() as scratch:
-        out = options.get("out")
-        ending = execute(
-            resolve({**options, "selection": named, "out": out or scratch}), Progress(), cases=cases
-        )
+        resolved = resolve({**options, "selection": named, "out": options.get("out") or scratch})
+        ending = execute(resolved, Progress(), cases=cases)
         if ending.exit_code == INTERRUPTED:
             raise KeyboardInterrupt
-        problems = ending.run.info["problems"]
-        return Run(
-            list(ending.run.results()),
-            ending.findings,
-            ending.exit_code,
-            problems,
-            ending.run.folder if out else None,
-        )
+        stored, folder = ending.run, ending.run.folder if options.get("out") else None
+        return Run(list(stored.results()), ending.findings, ending.exit_code, stored.info.problems, folder)

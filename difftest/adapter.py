@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from difftest._data.outcomes import Capture
-from difftest._source.spelling import Unsupported
+from difftest._data.errors import Unsupported
+from difftest._data.outcomes import Capture, Mode
 
 __all__ = ["Adapter", "Capture", "Environment", "Gradient", "Unsupported"]
 
@@ -40,7 +40,7 @@ class Gradient:
 class Adapter:
     # Distributions that the current interpreter needs to serve, with usable versions. The first names the version.
     requires: ClassVar[Mapping[str, str]] = {}
-    modes: ClassVar[tuple[str, ...]] = ("eager",)
+    modes: ClassVar[tuple[Mode, ...]] = ("eager",)
     checks: ClassVar[tuple[str, ...]] = ("output",)
     default: ClassVar[bool] = False  # runs when the user names no backend
     role: ClassVar[str] = ""  # "reference" when it is listed, or "referee" where a case has a spelling for it

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from difftest._data.findings import DEPENDENT, UNSTABLE
-from difftest._store.stored_run import StoredRun
+from difftest._store.run_reader import StoredRun
 
 PLUGIN = Path(__file__).parent / "planted"
 
@@ -93,7 +93,7 @@ class Run:
         options = ["--modes", "eager", "--no-known", "--jobs", "1", "--out", "run"]
         self.ended = self.python("-m", "difftest", "run", *arguments, *options)
         self.stored = StoredRun.open(folder / "run")
-        assert self.stored.info["state"] == "finished", self.ended.stderr
+        assert self.stored.info.state == "finished", self.ended.stderr
         self.results, self.findings = list(self.stored.results()), self.stored.findings()
 
     def python(self, *arguments):

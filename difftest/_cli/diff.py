@@ -15,7 +15,7 @@ def diff(
 ) -> None:
     """List what broke, what was fixed and what is no longer compared. Exits with 1 if something broke."""
     from difftest._report import changes
-    from difftest._store.stored_run import StoredRun
+    from difftest._store.run_reader import StoredRun
 
     before, after = StoredRun.open(old), StoredRun.open(new)
     found = changes.compare(before.results(), after.results())
@@ -26,5 +26,5 @@ def diff(
         raise typer.Exit(1)
     if not found.shared:
         raise IncompleteError("the runs share no result; run the same ops on backends of the same names")
-    if after.info.get("state", "finished") != "finished" or after.info.get("problems"):
+    if after.info.state != "finished" or after.info.problems:
         raise IncompleteError(f"the run in {new} is incomplete, so more may have broken")

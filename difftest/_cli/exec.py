@@ -1,7 +1,5 @@
 """`difftest exec`: a command in a backend's environment."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import signal

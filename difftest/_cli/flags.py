@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from difftest._checks import check_names
+
 
 def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
@@ -37,7 +39,7 @@ Modes = Annotated[
 ]
 Checks = Annotated[
     list[str] | None,
-    _option(_WHAT, "Of output, grad, backward, capture, vmap, dynamic. Default: all.", metavar="LIST"),
+    _option(_WHAT, f"Of {', '.join(check_names())}. Default: all.", metavar="LIST"),
 ]
 Dtypes = Annotated[list[str] | None, _option(_WHAT, "Such as float32,int64. Default: all.", metavar="LIST")]
 Reference = Annotated[

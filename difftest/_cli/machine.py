@@ -1,5 +1,6 @@
 """Commands about what is at hand: `list`, `doctor` and `env`."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -17,10 +18,9 @@ def list_cases(
     quick: Annotated[bool, typer.Option("--quick", help="Only the quick tier.")] = False,
 ) -> None:
     """Show the catalogue."""
-    from difftest._plan.selection import Selection
-    from difftest._run import options
+    from difftest._run import options, scope
 
-    cases = Selection(options.resolve({"selection": selection or (), "all": not selection})).cases
+    cases = scope.selection_for(options.resolve({"selection": selection or (), "all": not selection})).cases
     rows = {}
     for case in sorted(cases, key=lambda case: case.name, reverse=True):
         if case.quick or not quick:
@@ -46,37 +46,22 @@ def doctor(backends: flags.Backends = None, python: flags.Pythons = None) -> Non
         dict.fromkeys([*entry_points(), *options.configured().adapters, *options.configured().backends])
     )
     session = Session(options.resolve({"backends": everything, **given, "install": False, "modes": "eager"}))
-    wanted = dict(session.backends)
-    try:
-        session.start()
-    finally:
-        session.close()
-    for name, backend in wanted.items():
+    with contextlib.closing(session):
+        started = session.start()
+    for name, backend in session.fleet.backends.items():
         print(f"{name}\n  interpreter  {backend.python or 'none'}")
-        if name not in session.backends:
-            cause = next(each for each in session.problems if f" {name} did not start" in each).partition(
-                ": "
-            )[2]
-            print(f"  problem      {cause}")
-            print(
-                f"  to mend it   run `difftest env build {name}`, or name an interpreter with --python {name}=PATH"
-            )
+        if name not in started:
+            mend = f"run `difftest env build {name}`, or name an interpreter with --python {name}=PATH"
+            print(f"  problem      {session.fleet.failures[name]}\n  to mend it   {mend}")
             continue
-        absent = [device for device in DEVICES if device not in backend.devices]
-        print(
-            f"  versions     {', '.join(f'{package} {version}' for package, version in backend.versions.items())}"
-        )
-        print(
-            f"  devices      {', '.join(backend.devices)}"
-            + (f" (not found: {', '.join(absent)})" if absent else "")
-        )
-        print(
-            f"  modes        {', '.join(mode for mode in backend.adapter.modes if mode not in backend.missing_modes)}"
-        )
+        absent = ", ".join(device for device in DEVICES if device not in backend.info.devices)
+        modes = (mode for mode in backend.adapter.modes if mode not in backend.missing_modes)
+        print(f"  versions     {backend.info.version_text}")
+        print(f"  devices      {', '.join(backend.info.devices)}{absent and f' (not found: {absent})'}")
+        print(f"  modes        {', '.join(modes)}")
         for mode, cause in backend.missing_modes.items():
-            print(
-                f"  no {mode:9} {cause}; install that Python, then remove and build the environment with `difftest env`"
-            )
+            mend = "install that Python, then remove and build the environment with `difftest env`"
+            print(f"  no {mode:9} {cause}; {mend}")
     if backends and session.problems:
         raise typer.Exit(3)
 

@@ -28,7 +28,7 @@ def report(
     from difftest._report import junit as junit_xml
     from difftest._report.markdown import render_summary, render_table
     from difftest._report.summary import Summary
-    from difftest._store.stored_run import StoredRun
+    from difftest._store.run_reader import StoredRun
 
     run = StoredRun.open(folder)
     offered = [

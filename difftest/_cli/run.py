@@ -7,7 +7,7 @@ import typer
 
 from difftest._cli import flags
 
-_AGAIN = "Earlier runs"
+_EARLIER = "Earlier runs"
 
 
 def run(
@@ -51,20 +51,24 @@ def run(
     ] = None,
     baseline: Annotated[
         Path | None,
-        typer.Option(help="Fail only on what this run did not have.", metavar="DIR", rich_help_panel=_AGAIN),
+        typer.Option(
+            help="Fail only on what this run did not have.", metavar="DIR", rich_help_panel=_EARLIER
+        ),
     ] = None,
     against: Annotated[
         Path | None,
-        typer.Option(help="Replay and judge this recording.", metavar="DIR", rich_help_panel=_AGAIN),
+        typer.Option(help="Replay and judge this recording.", metavar="DIR", rich_help_panel=_EARLIER),
     ] = None,
     resume: Annotated[
         bool,
-        typer.Option("--resume", help="Continue the run in --out, or the latest.", rich_help_panel=_AGAIN),
+        typer.Option("--resume", help="Continue the run in --out, or the latest.", rich_help_panel=_EARLIER),
     ] = False,
     failed: Annotated[
         bool,
         typer.Option(
-            "--failed", help="Rerun the findings of the run in --out, or the latest.", rich_help_panel=_AGAIN
+            "--failed",
+            help="Rerun the findings of the run in --out, or the latest.",
+            rich_help_panel=_EARLIER,
         ),
     ] = False,
 ) -> None:
@@ -75,14 +79,15 @@ def run(
     given = flags.given({name: value for name, value in locals().items() if name not in ("resume", "failed")})
     from difftest._data.errors import UsageError
     from difftest._report import terminal
+    from difftest._report.progress import on_terminal
+    from difftest._report.tally import Ending
     from difftest._run import options, pipeline, reruns
 
     if resume and failed:
         raise UsageError("--resume and --failed exclude each other")
-    ending: pipeline.Ending | None
-    with terminal.progress() as progress:
+    with on_terminal() as progress:
         if resume:
-            ending = reruns.resume(given, progress)
+            ending: Ending | None = reruns.resume(given, progress)
         elif failed:
             ending = reruns.rerun_findings(given, progress)
         else:
@@ -118,12 +123,15 @@ def fuzz(
     given = flags.given({name: value for name, value in locals().items() if name != "minutes"})
     from difftest._plan.fuzzing import Fuzzing
     from difftest._report import terminal
-    from difftest._report.bug_report import shown_path
-    from difftest._run import options, pipeline
+    from difftest._report.progress import on_terminal
+    from difftest._report.text import shown_path
+    from difftest._run import options, pipeline, scope
 
     resolved = options.resolve({"modes": "eager", "checks": "output,grad", **given})
-    with terminal.progress() as progress:
-        ending = pipeline.execute(resolved, progress, plan=Fuzzing(resolved, minutes * 60))
+    with on_terminal() as progress:
+        ending = pipeline.execute(
+            resolved, progress, plan=Fuzzing(scope.selection_for(resolved), minutes * 60)
+        )
     terminal.show(ending)
     if ending.tally.new:
         print(f"The calls that differ are in {shown_path(ending.run.folder / 'found.jsonl')}")
@@ -158,22 +166,22 @@ def record(
 ) -> None:
     """Store calls and outcomes in a portable folder, for `difftest run --against DIR` elsewhere."""
     given = flags.given(locals())
-    from difftest._report import terminal
-    from difftest._report.bug_report import shown_path
-    from difftest._run import record as recorder
+    from difftest._report.progress import on_terminal
+    from difftest._report.text import shown_path
+    from difftest._run import make_recording
 
-    with terminal.progress() as progress:
-        manifest = recorder.record(recorder.options_at_hand(given), progress)
+    with on_terminal() as progress:
+        info = make_recording.record(make_recording.options_at_hand(given), progress)
     for line in (
-        *(f"Note: {note}" for note in manifest["notes"]),
-        *(f"Incomplete: {each}" for each in manifest["problems"]),
+        *(f"Note: {each}" for each in info.notes),
+        *(f"Incomplete: {each}" for each in info.problems),
     ):
         print(line)
-    print(f"Recorded {', '.join(manifest['backends'])}; nothing has been compared yet.")
+    print(f"Recorded {', '.join(info.backends)}; nothing has been compared yet.")
     print(
         f"Copy {shown_path(out)} to a machine with the reference, and run: difftest run --against {out.name}"
     )
-    raise typer.Exit(3 if manifest["problems"] else 0)
+    raise typer.Exit(3 if info.problems else 0)
 
 
 def merge(

@@ -1,7 +1,5 @@
 """Calls and values as short text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from difftest._data.arrays import Array, DType

@@ -1,7 +1,5 @@
 """Cotangents, and the comparison of gradients."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -14,13 +12,14 @@ from difftest._compare.referee import Referee
 from difftest._data.arrays import COMPLEXES, Array, Values, array, is_inexact
 from difftest._data.calls import Call, is_layer
 from difftest._data.case import Case
-from difftest._data.trees import Path, arrays_in, leaves, map_arrays
+from difftest._data.tasks import Cotangents, Form
+from difftest._data.trees import arrays_in, leaves, map_arrays
 
 
-def cotangents(case: Case, call: Call, output: Any, seed: int) -> tuple[tuple[Path, Array], ...]:
+def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
     """One for each floating output. They depend only on its place and shape, so every backend gets the same."""
     if is_layer(call.op) and any(each.constant for each in arrays_in(call.kwargs.get("state"))):
-        output = output[0]  # the rest are running statistics
+        output = output[0]  # The other outputs are running statistics.
     if case.through:
         try:
             shapes = eval(
@@ -44,7 +43,7 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> tuple[tuple[Pa
 
 @lru_cache(maxsize=256)
 def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Array:
-    # Eighths are exact in every dtype. None is 0 or 1, either of which would hide a wrong gradient.
+    # Eighths are exact in every dtype. No cotangent is 0 or 1, either of which would hide a wrong gradient.
     eighths = np.array([-14, -11, -9, -6, -3, 2, 3, 5, 7, 10, 13, 15]) / 8
     rng = np.random.default_rng([seed, index])
     values = rng.choice(eighths, shape)
@@ -54,37 +53,37 @@ def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Arr
 def compare_gradients(
     case: Case,
     call: Call,
-    actual: Any,
-    expected: Any,
+    gradients: Any,
+    references: Any,
     referee: Referee | None,
-    check: str,
+    form: Form,
     defined: Values | None,
 ) -> list[Mismatch]:
     """`defined` masks the elements of an elementwise op at which there is a gradient to speak of."""
-    if actual == expected:
-        return []
     inputs = [(index, each) for index, each in enumerate(call.arrays) if each.differentiable]
     found = []
-    for place, ((index, given), ours, theirs) in enumerate(zip(inputs, actual, expected, strict=True)):
+    for place, ((index, given), actual, expected) in enumerate(
+        zip(inputs, gradients, references, strict=True)
+    ):
         where, path = f"the gradient of input {index}", (place,)
-        if not isinstance(ours, Array) and check == "backward" and theirs is not None:
-            found.append(Mismatch("missing", f"{where} is None", "grads", path, theirs))
+        if not isinstance(actual, Array) and form == "backward" and expected is not None:
+            found.append(Mismatch("missing", f"{where} is None", "grads", path, expected))
             continue
         # An input that the output does not depend on gets None from one framework and zeros from another.
-        ours, theirs = (
+        actual, expected = (
             each if isinstance(each, Array) else given.holding(np.zeros(given.shape))
-            for each in (ours, theirs)
+            for each in (actual, expected)
         )
-        found += compare_types(ours, theirs, where, "grads", path)
-        if ours.shape != theirs.shape:
+        found += compare_types(actual, expected, where, "grads", path)
+        if actual.shape != expected.shape:
             continue
-        values = ours.values
+        values = actual.values
         if defined is not None:
-            values = np.where(_all_over_broadcast(defined, given.shape), values, theirs.values)
+            values = np.where(_all_over_broadcast(defined, given.shape), values, expected.values)
         for each in _discrepancies(
-            case, given, values, theirs, coarsest(ours.dtype, theirs.dtype), referee, place
+            case, given, values, expected, coarsest(actual.dtype, expected.dtype), referee, place
         ):
-            found.append(from_discrepancy(each, values, theirs.values, where, "grads", path))
+            found.append(from_discrepancy(each, values, expected.values, where, "grads", path))
     return found
 
 
@@ -92,42 +91,46 @@ def _discrepancies(
     case: Case,
     given: Array,
     values: Values,
-    theirs: Array,
+    expected: Array,
     dtype: str | None,
     referee: Referee | None,
     place: int,
 ) -> list[Discrepancy]:
     precision = dtype or "float64"
     found = compare_floats(
-        values, theirs.values, precision, lambda: referee.opinion(place, precision) if referee else None
+        values, expected.values, precision, lambda: referee.opinion(place, precision) if referee else None
     )
-    if found and case.ties and given.shape == theirs.shape:
+    if found and case.ties and given.shape == expected.shape:
         by_input = (
             each.reshape(-1)[np.lexsort((each.reshape(-1), given.values.reshape(-1)))]
-            for each in (values, theirs.values)
+            for each in (values, expected.values)
         )
         if not compare_floats(next(by_input), next(by_input), precision, lambda: None):
             return []
     return [
-        replace(each, kind="subgradient", expected=widen(theirs.values), side="", ulps=None)
+        replace(each, kind="subgradient", expected=widen(expected.values), side="", ulps=None)
         if each.kind in ("value", "precision")
         and each.side != "reference"
         and referee
-        and _at_kink(each, values, theirs.values, precision, referee, place)
+        and _at_kink(each, values, expected.values, precision, referee, place)
         else each
         for each in found
     ]
 
 
 def _at_kink(
-    found: Discrepancy, ours: Values, theirs: Values, dtype: str, referee: Referee, place: int
+    found: Discrepancy, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
 ) -> bool:
     """Whether each differing element is where the gradient jumps, and between the values on either side."""
-    if ours.dtype.kind == "c" or (sides := referee.one_sided(place)) is None or sides[0].shape != ours.shape:
+    if (
+        actual.dtype.kind == "c"
+        or (sides := referee.one_sided(place)) is None
+        or sides[0].shape != actual.shape
+    ):
         return False
-    low, high = np.fmin(sides[0], theirs), np.fmax(sides[1], theirs)
+    low, high = np.fmin(sides[0], expected), np.fmax(sides[1], expected)
     margin = TOLERANCES[dtype].atol + TOLERANCES[dtype].small * np.maximum(np.abs(low), np.abs(high))
-    between = (high - low > margin) & (low - margin <= ours) & (ours <= high + margin)
+    between = (high - low > margin) & (low - margin <= actual) & (actual <= high + margin)
     return bool(between[found.wrong].all())
 
 

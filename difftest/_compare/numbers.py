@@ -1,14 +1,13 @@
 """Whether two arrays of numbers are the same, and if not, which is wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from difftest._data.arrays import Values, carrier, epsilon, is_inexact, smallest_normal
+from difftest._data.results import Kind, Wrong
 
 
 @dataclass(frozen=True)
@@ -41,17 +40,17 @@ class Opinion:
     truth: Values
     spread: Callable[[], Values]  # how far the truth moves when the inputs move by their last bit
     source: str
-    finite_inputs: bool  # beyond them a formula gives one convention among several, not the truth
+    finite_inputs: bool  # for NaN or infinity, a formula gives one convention among several
 
 
 @dataclass(frozen=True)
 class Discrepancy:
-    kind: str
+    kind: Kind
     wrong: Values  # a mask of the elements
     expected: Values  # what a right answer is near to
     allowed: Values | float  # and how near
     tolerance: str
-    side: str = ""  # with a referee: "target", "reference" or "both"
+    side: Wrong | Literal[""] = ""  # who is wrong, if a referee has ruled
     ulps: float | None = None
     referee: str = ""
 
@@ -67,7 +66,7 @@ def widen(values: Values) -> Values:
 def compare_exactly(actual: Values, expected: Values, *, signed_zero: bool) -> list[Discrepancy]:
     found = []
     unequal = (actual != expected) & ~((actual != actual) & (expected != expected))
-    masks = {"value": unequal}
+    masks: dict[Kind, Values] = {"value": unequal}
     if actual.dtype.kind in "fc" and expected.dtype.kind in "fc":
         finite = np.isfinite(actual) & np.isfinite(expected)
         flushed = unequal & (actual == 0) & (np.abs(expected) < np.finfo(expected.dtype).tiny)
@@ -161,20 +160,13 @@ def _refereed(
 
     if target_wrong.any():
         centre = np.where(known | suspect, truth, expected)
-        side = "target" if known[target_wrong].all() else "both"
+        side: Wrong = "target" if known[target_wrong].all() else "both"
         shown = _sorted_by_size(actual, centre, target_wrong, allowed, dtype, text, elementwise)
         return [_with_opinion(each, side, actual, dtype, opinion) for each in shown]
     if reference_wrong.any():
         gross = np.maximum(limit, _gross(truth, dtype, elementwise))
-        return [
-            _with_opinion(
-                Discrepancy("value", reference_wrong, truth, gross, text),
-                "reference",
-                expected,
-                dtype,
-                opinion,
-            )
-        ]
+        found = Discrepancy("value", reference_wrong, truth, gross, text)
+        return [_with_opinion(found, "reference", expected, dtype, opinion)]
     return []
 
 
@@ -203,9 +195,10 @@ def _sorted_by_size(
 def _misplaced(
     actual: Values, expected: Values, wrong: Values, dtype: str, opinion: Opinion | None, limit: Values
 ) -> Discrepancy:
-    side, centre = "", expected
+    side: Wrong | Literal[""] = ""
+    centre = expected
     if opinion is not None and opinion.finite_inputs:
-        # Rounded, since a true value may overflow the dtype.
+        # The truth is rounded to the dtype, since a true value may overflow it.
         held = (
             carrier(dtype) if opinion.truth.dtype.kind != "c" or dtype.startswith("complex") else "complex128"
         )
@@ -217,22 +210,15 @@ def _misplaced(
         side = "target" if reference_right else "reference" if target_right else ""
         centre = truth if side == "reference" else expected
     allowed = np.maximum(limit, _gross(centre, dtype, elementwise=True))
-    return Discrepancy(
-        "nonfinite",
-        wrong,
-        centre,
-        allowed,
-        "by position",
-        side,
-        None,
-        opinion.source if opinion and side else "",
-    )
+    referee = opinion.source if opinion and side else ""
+    return Discrepancy("nonfinite", wrong, centre, allowed, "by position", side, referee=referee)
 
 
-def _with_opinion(found: Discrepancy, side: str, values: Values, dtype: str, opinion: Opinion) -> Discrepancy:
+def _with_opinion(
+    found: Discrepancy, side: Wrong, values: Values, dtype: str, opinion: Opinion
+) -> Discrepancy:
     worst = float(np.max(ulps(values, found.expected, dtype)[found.wrong]))
-    fields: dict[str, Any] = {**vars(found), "side": side, "referee": opinion.source}
-    return Discrepancy(**{**fields, "ulps": worst if np.isfinite(worst) else None})
+    return replace(found, side=side, referee=opinion.source, ulps=worst if np.isfinite(worst) else None)
 
 
 def ulps(values: Values, truth: Values, dtype: str) -> Values:

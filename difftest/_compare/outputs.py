@@ -1,11 +1,10 @@
 """Compares what two targets returned: structure, shapes, dtypes and values."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,8 +15,11 @@ from difftest._data.arrays import Array, Values, array, is_inexact
 from difftest._data.calls import Call, is_in_place
 from difftest._data.case import Case
 from difftest._data.outcomes import Outcome
+from difftest._data.results import Detail, Kind
 from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
+# What a mismatch is in. But for "input", it is the name of a variable in the reproducer.
+Subject = Literal["result", "promised", "grads", "input"]
 _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
@@ -25,17 +27,17 @@ _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "comple
 class Mismatch:
     """One way in which an outcome differs, with what a reproducer needs to assert it."""
 
-    kind: str
+    kind: Kind
     message: str
-    subject: str = ""  # "result", "promise", "grads" or "input"
+    subject: Subject = "result"
     path: Path = ()
     expected: Any = None
     discrepancy: Discrepancy | None = None
-    detail: dict[str, Any] = field(default_factory=dict)
+    detail: Detail = field(default_factory=Detail)
     about_default: bool = False  # it vanishes when PyTorch's default is spelled out
 
     @property
-    def reported_kind(self) -> str:
+    def reported_kind(self) -> Kind:
         return "default" if self.about_default else self.kind
 
 
@@ -48,7 +50,7 @@ def as_array(leaf: Any) -> Array | None:
 
 
 class BrokenReference(Exception):
-    """The reference's answer is no yardstick."""
+    """The reference's own answer is invalid, so nothing can be compared with it."""
 
 
 def promise_input(each: Array) -> Values:
@@ -80,31 +82,31 @@ def compare_outputs(
 ) -> list[Mismatch]:
     if actual == expected and _outline(actual) == _outline(expected):
         return []
-    got, wanted = list(leaves(actual)), list(leaves(expected))
+    actual_leaves, expected_leaves = list(leaves(actual)), list(leaves(expected))
     found = []
     if _outline(actual) != _outline(expected):
         message = f"returns {_outline(actual)}, not {_outline(expected)}"
         found.append(Mismatch("structure", message, "result", expected=expected))
-        if len(got) != len(wanted):
+        if len(actual_leaves) != len(expected_leaves):
             return found
     aligned = True
-    for index, ((path, ours), (_, theirs)) in enumerate(zip(got, wanted, strict=True)):
+    for index, ((path, given), (_, right)) in enumerate(zip(actual_leaves, expected_leaves, strict=True)):
         where = f"output{subscript(path)}"
-        left, right = as_array(ours), as_array(theirs)
-        if left is None or right is None:
-            if ours != theirs and type(ours) is type(theirs):
-                message = f"{where} is {describe(ours)}, not {describe(theirs)}"
-                found.append(Mismatch("value", message, "result", path, theirs))
+        output, reference = as_array(given), as_array(right)
+        if output is None or reference is None:
+            if given != right and type(given) is type(right):
+                message = f"{where} is {describe(given)}, not {describe(right)}"
+                found.append(Mismatch("value", message, "result", path, right))
             continue
-        if isinstance(ours, Array) and isinstance(theirs, Array):
-            found += compare_types(left, right, where, "result", path)
-        aligned &= left.shape == right.shape
-        if case.promise is None and case.compare != "random" and _squeezed(left) == _squeezed(right):
-            dtype = coarsest(left.dtype, right.dtype)
-            exact = case.compare in ("equal", "exact") and left.dtype == right.dtype
-            values = left.values.reshape(right.shape)
-            for each in _compare_values(case, call, values, right.values, dtype, exact, referee, index):
-                found.append(from_discrepancy(each, values, right.values, where, "result", path))
+        if isinstance(given, Array) and isinstance(right, Array):
+            found += compare_types(output, reference, where, "result", path)
+        aligned &= output.shape == reference.shape
+        if case.promise is None and case.compare != "random" and _squeezed(output) == _squeezed(reference):
+            exact = case.compare in ("equal", "exact") and output.dtype == reference.dtype
+            dtype = None if exact else coarsest(output.dtype, reference.dtype)
+            values = output.values.reshape(reference.shape)
+            for each in _compare_values(case, call, values, reference.values, dtype, referee, index):
+                found.append(from_discrepancy(each, values, reference.values, where, "result", path))
     if case.promise and aligned and _outline(actual) == _outline(expected):
         found += _compare_promises(case, call, actual, expected, referee)
     return found
@@ -116,13 +118,14 @@ def alike(case: Case | None, call: Call, actual: Any, expected: Any) -> bool:
         return not compare_outputs(case or _PLAIN, call, actual, expected, None)
 
 
-def compare_types(ours: Array, theirs: Array, where: str, subject: str, path: Path) -> list[Mismatch]:
+def compare_types(actual: Array, expected: Array, where: str, subject: Subject, path: Path) -> list[Mismatch]:
     found = []
-    if ours.shape != theirs.shape:
-        message = f"{where} has shape {list(ours.shape)}, not {list(theirs.shape)}"
-        found.append(Mismatch("shape", message, subject, path, theirs))
-    if ours.dtype != theirs.dtype:
-        found.append(Mismatch("dtype", f"{where} is {ours.dtype}, not {theirs.dtype}", subject, path, theirs))
+    if actual.shape != expected.shape:
+        message = f"{where} has shape {list(actual.shape)}, not {list(expected.shape)}"
+        found.append(Mismatch("shape", message, subject, path, expected))
+    if actual.dtype != expected.dtype:
+        message = f"{where} is {actual.dtype}, not {expected.dtype}"
+        found.append(Mismatch("dtype", message, subject, path, expected))
     return found
 
 
@@ -132,82 +135,70 @@ def _compare_values(
     actual: Values,
     expected: Values,
     dtype: str | None,
-    exact: bool,
     referee: Referee | None,
     index: int,
 ) -> list[Discrepancy]:
-    if dtype is None or exact:
+    """`dtype` chooses the tolerance, and None asks for equal values."""
+    if dtype is None:
         return compare_exactly(actual, expected, signed_zero=case.compare == "exact")
     elementwise = case.compare == "elementwise"
-    return compare_floats(
-        actual,
-        expected,
-        dtype,
-        lambda: referee.opinion(index, dtype) if referee else None,
-        elementwise=elementwise,
-        unary=elementwise and len(call.arrays) == 1 and not any(type(each) is float for each in call.args),
-    )
+    unary = elementwise and len(call.arrays) == 1 and not any(type(each) is float for each in call.args)
+    consult = partial(referee.opinion, index, dtype) if referee else lambda: None
+    return compare_floats(actual, expected, dtype, consult, elementwise=elementwise, unary=unary)
 
 
 def _compare_promises(
     case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
 ) -> list[Mismatch]:
     try:
-        wanted = comparable(case, call, expected)
+        promised = comparable(case, call, expected)
     except IndexError as error:
         # No index fits an empty input. Otherwise a promise that fails on both sides is itself at fault.
         if all(each.size for each in call.arrays):
             comparable(case, call, actual)
         raise BrokenReference(f"the reference's own outputs break the op's promise: {error}") from None
     try:
-        got = comparable(case, call, actual)
+        kept = comparable(case, call, actual)
     except (IndexError, ValueError, TypeError) as error:
-        return [Mismatch("value", f"the outputs break the op's promise: {error}", "promise", (0,))]
+        return [Mismatch("value", f"the outputs break the op's promise: {error}", "promised", (0,))]
     dtype = coarsest(*(each.dtype for each in arrays_in((actual, expected)))) or "float64"
     found = []
-    for index, (ours, theirs) in enumerate(zip(got, wanted, strict=False)):
-        assert ours is not None and theirs is not None
-        where = f"promise[{index}]"
-        if ours.shape != theirs.shape:
-            found.append(Mismatch("value", f"{where} has another shape", "promise", (index,), theirs.shape))
+    for index, (values, reference) in enumerate(zip(kept, promised, strict=False)):
+        assert values is not None and reference is not None
+        where, path = f"promise[{index}]", (index,)
+        if values.shape != reference.shape:
+            found.append(Mismatch("value", f"{where} has another shape", "promised", path, reference.shape))
             continue
-        inexact = dtype if theirs.dtype.kind in "fc" else None
+        inexact = reference.dtype.kind in "fc" and case.compare not in ("equal", "exact")
         for each in _compare_values(
-            case, call, ours, theirs, inexact, case.compare in ("equal", "exact"), referee, index
+            case, call, values, reference, dtype if inexact else None, referee, index
         ):
-            found.append(from_discrepancy(each, ours, theirs, where, "promise", (index,)))
+            found.append(from_discrepancy(each, values, reference, where, "promised", path))
     return found
 
 
 def compare_inputs(case: Case, call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
     """Whether both left their inputs in the same state."""
-    ours, theirs = dict(actual.changed), dict(expected.changed)
+    by_target, by_reference = dict(actual.changed), dict(expected.changed)
     found = []
-    for index in sorted(ours.keys() | theirs.keys()):
-        before = call.arrays[index]
-        left, right = ours.get(index, before), theirs.get(index, before)
+    for index in sorted(by_target.keys() | by_reference.keys()):
+        left, right = (changed.get(index, call.arrays[index]) for changed in (by_target, by_reference))
         returned_by_both = left.data in _bytes_of(actual.value) and right.data in _bytes_of(expected.value)
         if index == 0 and is_in_place(call.op) and (returned_by_both or case.compare == "random"):
-            continue  # the output check has judged these values
-        if index in theirs and alike(None, call, left, right):
+            continue  # These values are the outputs too, and have been compared as such.
+        if index in by_reference and alike(None, call, left, right):
             continue
-        how = (
-            "is changed"
-            if index not in theirs
-            else "is not changed"
-            if index not in ours
-            else "is changed otherwise"
-        )
-        message = f"input {index} {how}: {describe(left)}, not {describe(right)}"
+        how = "is changed otherwise" if index in by_target else "is not changed"
+        message = f"input {index} {how if index in by_reference else 'is changed'}: {describe(left)}, not {describe(right)}"
         found.append(Mismatch("mutation", message, "input", (index,), right))
     return found
 
 
 def from_discrepancy(
-    found: Discrepancy, actual: Values, reference: Values, where: str, subject: str, path: Path
+    found: Discrepancy, actual: Values, reference: Values, where: str, subject: Subject, path: Path
 ) -> Mismatch:
-    exact = found.tolerance == "exact" and actual.dtype.kind in "iub" and reference.dtype.kind in "iub"
-    if exact and found.wrong.sum() < 1000:
+    # Integers are subtracted exactly, since float64 would round a difference between two large ones to nothing.
+    if actual.dtype.kind in "iub" and reference.dtype.kind in "iub" and found.wrong.sum() < 1000:
         error = np.zeros(actual.shape)
         error[found.wrong] = np.abs(
             actual[found.wrong].astype(object) - reference[found.wrong].astype(object)
@@ -216,7 +207,7 @@ def from_discrepancy(
         error = np.nan_to_num(np.abs(widen(actual) - widen(reference)), nan=np.inf, posinf=np.inf)
     index = np.unravel_index(np.argmax(np.where(found.wrong, error, -1)), actual.shape)
     count, worst = int(found.wrong.sum()), float(error[index])
-    detail = {
+    detail: Detail = {
         "where": where,
         "path": list(path),
         "differing": count,

@@ -1,7 +1,5 @@
 """The referee: the same call in higher precision, and on inputs moved by a hair."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,6 +69,11 @@ class Array:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def digest(self) -> tuple[object, ...]:
+        """Stands for the array in a key, without its bytes."""
+        return self.dtype, self.shape, self.layout, self.constant, hashlib.sha256(self.data).digest()
 
     @property
     def differentiable(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -47,6 +48,17 @@ class Call:
     def arrays(self) -> list[Array]:
         return arrays_in((self.args, self.kwargs))
 
+    @cached_property
+    def digest(self) -> bytes:
+        """Changes with anything that changes the call's source or inputs. Its repr tells 1 from 1.0 and True."""
+        rounds = self.dynamic and (self.dynamic.shapes, self.dynamic.then)
+        content = (self.id, self.op, self.case, self.args, self.kwargs, self.vmap, rounds)
+        return hashlib.sha256(repr(map_arrays(lambda each: each.digest, content)).encode()).digest()
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.vmap and not self.dynamic
+
     @property
     def dtype(self) -> str:
         """The dtype that names the call: its first array's, unless that is a mask for the others."""
@@ -64,7 +76,7 @@ class Call:
 
     def parts(self) -> list[Call]:
         """The plain calls that it stands for: one for each member of a vmap's batch, or each dynamic round."""
-        plain = replace(self, vmap=None, dynamic=None) if self.vmap or self.dynamic else self
+        plain = self if self.is_plain else replace(self, vmap=None, dynamic=None)
         if self.dynamic:
             return [plain, *(plain.with_arrays(arrays) for arrays in self.dynamic.then)]
         if not self.vmap:

@@ -3,20 +3,43 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import inspect
+import math
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
+
+import numpy as np
 
 from difftest._data.calls import Call, is_layer
-from difftest._source.spelling import bind, signature
-
-if TYPE_CHECKING:
-    from difftest.families import Samples
 
 RULES = ("close", "elementwise", "equal", "exact", "random")
+# Given a backend, one of its databases and an op, this returns the calls there, or none if it is not installed.
+Borrow = Callable[[str, str, str], list[Call]]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a family knows while it makes a case's samples."""
+
+    name: str  # the case's
+    op: str
+    seed: int
+    thorough: bool
+    borrow: Borrow
+
+    def rng(self, *labels: object) -> np.random.Generator:
+        """Seeded by the run's seed, the case and the labels alone, so that nothing else changes a sample."""
+        digest = hashlib.sha256(repr((self.seed, self.name, *labels)).encode()).digest()
+        return np.random.default_rng(int.from_bytes(digest[:8], "little"))
+
+
+# A family of samples is a list of such functions.
+Samples = Callable[[Context], Iterable[Call]]
 
 
 @dataclass(frozen=True)
@@ -147,6 +170,17 @@ class Case:
         return (
             replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller) if omitted else None
         )
+
+
+@cache
+def signature(params: str) -> inspect.Signature:
+    # Evaluating is safe here, because `params` comes from a case file, which is code already.
+    return inspect.signature(eval(f"lambda {params}: None", {"inf": math.inf}))
+
+
+def bind(params: str, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a call gives, by name."""
+    return dict(signature(params).bind(*args, **kwargs).arguments)
 
 
 def _declaring_line() -> str:

@@ -1,4 +1,4 @@
-"""Errors that users see as one message, without a traceback."""
+"""The errors that difftest expects. Users see each as one message, without a traceback."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ class UsageError(Exception):
 
 class IncompleteError(Exception):
     """Something that the run needs is not to be had. The command exits with 3."""
+
+
+class Unsupported(Exception):
+    """The backend has no way to make this call."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from difftest._data.outcomes import Device, Mode
+from difftest._data.results import Detail, Kind, Verdict
+
 UNSTABLE = "unstable"
 DEPENDENT = "needs earlier calls"
 RECORDED = "recorded"  # its target is on another machine, so it was not run again
@@ -12,33 +15,28 @@ RECORDED = "recorded"  # its target is on another machine, so it was not run aga
 
 @dataclass
 class Finding:
-    """An entry of findings.json, which lists new findings first and the gravest of them first.
-
-    `detail` may hold: `call`, `expected` and `actual` as short text; `where`, the output or gradient
-    concerned; `differing` and `total`, counts of elements; `worst`, the largest error, and its `index`;
-    `tolerance` as text; and from the referee, `wrong` (target, reference or both), `ulps` and `referee`.
-    """
+    """An entry of findings.json, which lists new findings first and the gravest of them first."""
 
     id: str
     op: str
     backend: str
-    device: str
+    device: Device
     check: str
-    verdict: str
-    kind: str | None
+    verdict: Verdict
+    kind: Kind | None
     sample: str
-    mode: str
+    mode: Mode
     spelling: str
     dtype: str = ""
     edge: str = ""
-    kinds: list[str] = field(default_factory=list)
-    modes: list[str] = field(default_factory=list)
+    kinds: list[Kind] = field(default_factory=list)
+    modes: list[Mode] = field(default_factory=list)
     spellings: list[str] = field(default_factory=list)
     count: int = 1  # results
     known: bool = False
     reason: str = ""
     message: str = ""
-    detail: dict[str, Any] = field(default_factory=dict)
+    detail: Detail = field(default_factory=Detail)
     meta: Any = None
     # The rest is set for new findings only.
     label: str = ""

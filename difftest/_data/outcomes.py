@@ -1,32 +1,47 @@
-"""What a worker is asked to do, and what it answers."""
+"""Targets, and what they answer."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, get_args
 
 from difftest._data.arrays import Array
-from difftest._data.calls import Call
-from difftest._data.trees import Path
 
-DEVICES = ("cpu", "gpu", "ascend")
-MODES = ("eager", "graph", "lax", "pijit")
-CHECKS = ("output", "grad", "backward", "capture", "vmap", "dynamic")
-GRADIENT_CHECKS = ("grad", "backward")
+Device = Literal["cpu", "gpu", "ascend"]
+Mode = Literal["eager", "graph", "lax", "pijit"]
+Status = Literal["ok", "raised", "unsupported", "skipped", "crash", "timeout", "error"]
+DEVICES: tuple[Device, ...] = get_args(Device)
+MODES: tuple[Mode, ...] = get_args(Mode)
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """A backend on one device in one mode."""
 
     backend: str
-    device: str = "cpu"
-    mode: str = "eager"
+    device: Device = "cpu"
+    mode: Mode = "eager"
 
     def __str__(self) -> str:
-        return f"{self.backend}-{self.device}-{self.mode}"
+        return "-".join(self)
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A backend as it was found when it started."""
+
+    kind: str = ""  # the adapter's name, which cases and rules use
+    python: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    processor: str = ""
+    devices: dict[Device, int] = field(default_factory=dict)  # how many there are of each
+    modes: list[Mode] = field(default_factory=list)  # those that the run uses
+    recorded: bool = False  # it ran on another machine, and its outcomes come from a recording
+
+    @property
+    def version_text(self) -> str:
+        return ", ".join(f"{package} {version}" for package, version in self.versions.items())
 
 
 @dataclass(frozen=True)
@@ -50,24 +65,10 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class Task:
-    """One call, in one spelling, for one check."""
-
-    call: Call
-    check: str = "output"
-    spelling: str = ""  # empty: look the op up by name
-    params: str = ""
-    function: str = ""  # a function case's source
-    through: str = ""  # what to differentiate in place of the outputs
-    cotangents: tuple[tuple[Path, Array], ...] = ()
-    with_output: bool = False  # a gradient program that returns the output too, to save a compile
-
-
-@dataclass(frozen=True)
 class Outcome:
-    """`status` is ok, raised, unsupported, skipped, crash, timeout or error."""
+    """What a target did with one task."""
 
-    status: str
+    status: Status
     value: Any = None  # the outputs; for a gradient check, a gradient or None for each differentiable input
     message: str = ""
     error_type: str = ""
@@ -75,7 +76,7 @@ class Outcome:
     capture: Capture | None = None
     spelling: str = ""
     expression: str = ""  # the call as source, so that a reproducer needs no framework to be written
-    output: Any = None  # set by a task `with_output`
+    output: Any = None  # set by a step `with_output`
     returns_input: bool = False  # an output is one of the input tensors itself
 
     @property

@@ -1,14 +1,16 @@
-"""Verdicts."""
+"""A result: the verdict of one check of one call on one target."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypedDict, get_args
 
-VERDICTS = ("agree", "differ", "crash", "timeout", "unsupported", "skipped", "error")
-FAILING = ("differ", "crash", "timeout")
-# Gravest first.
-KINDS = (
+from difftest._data.outcomes import Device, Mode
+from difftest._data.records import from_fields
+
+Verdict = Literal["agree", "differ", "crash", "timeout", "unsupported", "skipped", "error"]
+# The ways in which two outcomes can differ, gravest first.
+Kind = Literal[
     "value",
     "nonfinite",
     "missing",
@@ -25,33 +27,57 @@ KINDS = (
     "subgradient",
     "subnormal",
     "zero-sign",
-)
+]
+Wrong = Literal["target", "reference", "both"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+FAILING: tuple[Verdict, ...] = ("differ", "crash", "timeout")
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Detail(TypedDict, total=False):
+    """The evidence for a failing result. Users read it as a dict."""
+
+    call: str  # the call, what the reference gave and what the target gave, as short text
+    expected: str
+    actual: str
+    size: int  # the number of elements in the call's inputs
+    where: str  # the output or gradient whose elements differ, in words and as a path
+    path: list[Any]
+    differing: int
+    total: int
+    worst: float | str  # the largest error, or "inf", and where it is
+    index: list[int]
+    tolerance: str
+    wrong: Wrong  # the rest is the referee's ruling
+    referee: str
+    truth: str
+    ulps: float
 
 
 @dataclass(frozen=True)
 class Result:
-    """The verdict of one check of one outcome against the reference's: a line of results.jsonl."""
+    """A line of results.jsonl."""
 
     op: str
     sample: str
     backend: str
     spelling: str
-    device: str
-    mode: str
+    device: Device
+    mode: Mode
     check: str
-    verdict: str
-    kind: str | None = None
+    verdict: Verdict
+    kind: Kind | None = None
     known: bool = False
     dtype: str = ""
     edge: str = ""
     unit: str = ""  # the part of the plan that it came from
-    kinds: list[str] = field(default_factory=list)
+    kinds: list[Kind] = field(default_factory=list)
     message: str = ""
     rejected: bool = False  # both sides raised, so no value was compared
     note: str = ""  # worth telling, though no difference
     reason: str = ""  # why the difference is known
     cause: str = ""  # what tells this difference from others of its op and kind
-    detail: dict[str, Any] = field(default_factory=dict)
+    detail: Detail = field(default_factory=Detail)
     capture: dict[str, Any] | None = None
     meta: Any = None
     finding: str = ""
@@ -67,6 +93,16 @@ class Result:
         return self.verdict in FAILING
 
     @property
+    def compared(self) -> bool:
+        """Whether what the two sides returned was compared."""
+        return self.verdict == "differ" or (self.verdict == "agree" and not self.rejected)
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether it says anything of the target: a comparison, a call that both sides reject, a crash or a hang."""
+        return self.compared or self.rejected or self.failing
+
+    @property
     def new(self) -> bool:
         return self.failing and not self.known
 
@@ -80,7 +116,7 @@ class Result:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Result:
-        return cls(**{name: value for name, value in row.items() if name in cls.__dataclass_fields__})
+        return from_fields(cls, row)
 
 
 _ALWAYS_WRITTEN = frozenset(

@@ -1,7 +1,5 @@
 """The cases at hand: those of installed catalogues, and the user's."""
 
-from __future__ import annotations
-
 import fnmatch
 import importlib
 import pkgutil

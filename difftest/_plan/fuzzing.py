@@ -1,7 +1,5 @@
 """A plan that goes on until its time is up: the families under new seeds, with their calls mutated."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Container, Iterator
@@ -11,11 +9,11 @@ import numpy as np
 
 from difftest._data.arrays import FLOATS, INTEGERS, Array, Values
 from difftest._data.calls import Call
-from difftest._data.case import Case
+from difftest._data.case import Borrow, Case
 from difftest._data.errors import UsageError
-from difftest._plan.selection import CASE_UNIT, Borrow, Item, Selection, Unit, chunks
-from difftest._run.assess import edge_of
-from difftest._run.options import Options
+from difftest._data.tasks import PlannedCall, Unit
+from difftest._plan.edges import edge_of
+from difftest._plan.selection import CASE_UNIT, Selection, chunks
 
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, np.pi, -np.pi / 2, np.inf, -np.inf, np.nan)
 _SIZES = (1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64)
@@ -24,12 +22,12 @@ _MOST_ELEMENTS = 20_000
 
 class Fuzzing:
     digest = "fuzz"
+    thinned = False
 
-    def __init__(self, options: Options, seconds: float) -> None:
-        self._selection = Selection(options)
-        if self._selection.files:
+    def __init__(self, selection: Selection, seconds: float) -> None:
+        if selection.files:
             raise UsageError("fuzz takes ops, globs and case files, not call files")
-        self._seed, self._seconds = options.seed, seconds
+        self._selection, self._seconds = selection, seconds
         self._rounds = 0
         self.size = len(self._selection.cases)
 
@@ -42,16 +40,16 @@ class Fuzzing:
                 if only is None and number > 1 and time.monotonic() > deadline:
                     return
                 if only is None or group in only:
-                    yield from chunks(group, self._items(case, number, borrow), CASE_UNIT)
+                    yield from chunks(group, self._calls(case, number, borrow), CASE_UNIT)
 
-    def _items(self, case: Case, number: int, borrow: Borrow) -> Iterator[Item]:
-        rng = np.random.default_rng([self._seed, number, *case.name.encode()])
-        for item in self._selection.items_of(case, borrow, seed=int(rng.integers(2**62))):
-            call = item.call
-            if not (call.edge or call.vmap or call.dynamic):
+    def _calls(self, case: Case, number: int, borrow: Borrow) -> Iterator[PlannedCall]:
+        rng = np.random.default_rng([self._selection.sampling.seed, number, *case.name.encode()])
+        for planned in self._selection.calls_of(case, borrow, seed=int(rng.integers(2**62))):
+            call = planned.call
+            if call.is_plain and not call.edge:
                 call = _mutated(case, call, rng)
                 call = replace(call, edge=edge_of(call))
-            yield replace(item, call=replace(call, id=f"{call.id}-fuzz{number}"))
+            yield replace(planned, call=replace(call, id=f"{call.id}-fuzz{number}"))
 
 
 def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:

@@ -1,25 +1,21 @@
 """The plan: the selected cases and call files, as units of calls. It is streamed, never held whole."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
+import os
 import traceback
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
 from difftest._data.callfile import read_calls
-from difftest._data.calls import Call, Dynamic, Vmap
-from difftest._data.case import Case
+from difftest._data.calls import Call
+from difftest._data.case import Borrow, Case, Context
 from difftest._data.errors import UsageError
+from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue, load_case_file
-from difftest._run.options import Options, is_file_name
-from difftest.families import Context
 
 FILE_UNIT = 50
 CASE_UNIT = 250
@@ -29,59 +25,64 @@ COMPILED_ORDINARY = 4
 COMPILED_EDGES = ("nan", "empty", "0-d", "scalar")
 _COMPILED_DTYPES = ("float16", "int64")
 
-Borrow = Callable[[str, str, str], list[Call]]
-
-
-@dataclass(frozen=True)
-class Item:
-    case: Case
-    call: Call
-    from_file: bool = False
-    compiled: bool = True  # whether the compiled modes take it
-    captured: bool = True  # whether the check `capture` takes it
-
-
-@dataclass(frozen=True)
-class Unit:
-    """Calls that run together, and in this order."""
-
-    id: str
-    items: tuple[Item, ...]
+# A check may need samples of its own. Given a case and its samples, this makes them.
+Derive = Callable[[Case, Sequence[Call], Context], Iterable[Call]]
 
 
 class Plan(Protocol):
     size: int  # about how many units there are
     digest: str  # changes when the inputs do
+    thinned: bool  # whether the compiled modes leave some samples out
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
-        """The same units each time. `only` holds the groups wanted: a unit's id up to its last #."""
+        """Yields the same units each time, or those in the groups that `only` names."""
         ...
 
 
-def group_of(unit_id: str) -> str:
-    return unit_id.rpartition("#")[0]
+@dataclass(frozen=True)
+class Sampling:
+    """Which of the selected calls a run makes."""
+
+    seed: int = 0
+    thorough: bool = False
+    dtypes: tuple[str, ...] = ()  # all of them, if it is empty
+    shard: tuple[int, int] = (0, 1)  # its index and the number of shards
+    derived: tuple[Derive, ...] = ()
+
+    def takes(self, call: Call) -> bool:
+        return not self.dtypes or (call.dtype or "float32") in self.dtypes
+
+
+def is_file_name(text: str) -> bool:
+    return text.lower().endswith((".py", ".jsonl", ".json", ".ndjson")) or os.sep in text
 
 
 class Selection:
-    """Reads every file once on creation, so that bad input is refused before a framework starts."""
+    """Reads every file once on creation, so that bad input is refused before a framework starts.
 
-    def __init__(self, options: Options, given: Iterable[Case] = ()) -> None:
-        self.options = options
-        paths = [Path(each) for each in dict.fromkeys(options.selection) if is_file_name(each)]
-        case_files = [path for path in paths if path.suffix.lower() == ".py"]
-        chosen = [*given, *(case for path in case_files for case in load_case_file(path))]
-        unselected = [case for path in options.cases for case in load_case_file(Path(path))]
+    `named` holds ops, globs, files and cases. The cases in `case_files` are loaded, but not selected.
+    """
+
+    def __init__(
+        self,
+        named: Sequence[str | Case],
+        sampling: Sampling,
+        case_files: Iterable[str] = (),
+        everything: bool = False,
+    ) -> None:
+        self.sampling = sampling
+        names = [each for each in dict.fromkeys(named) if isinstance(each, str)]
+        paths = [Path(each) for each in names if is_file_name(each)]
+        self.files = [path for path in paths if path.suffix.lower() != ".py"]
+        chosen = [each for each in named if isinstance(each, Case)]
+        chosen += [case for path in paths if path not in self.files for case in load_case_file(path)]
+        unselected = [case for path in case_files for case in load_case_file(Path(path))]
         self.catalogue = Catalogue([*unselected, *chosen])
-        chosen += [
-            case
-            for each in options.selection
-            if not is_file_name(each)
-            for case in self.catalogue.select(each)
-        ]
-        if options.all or not (chosen or paths):
-            chosen += [case for case in self.catalogue.cases.values() if options.all or case.quick]
+        chosen += [case for each in names if not is_file_name(each) for case in self.catalogue.select(each)]
+        if everything or not (chosen or paths):
+            chosen += [case for case in self.catalogue.cases.values() if everything or case.quick]
         self.cases = list({case.name: case for case in chosen}.values())
-        self.files = [path for path in paths if path not in case_files]
+        self.thinned = bool(self.cases) and not sampling.thorough
         self.size = len(self.cases)
         digest = hashlib.sha256(repr([case.name for case in self.cases]).encode())
         for path in self.files:
@@ -95,48 +96,42 @@ class Selection:
         self.digest = digest.hexdigest()[:16]
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
-        shard, shards = self.options.shard_numbers
+        shard, shards = self.sampling.shard
         # Whole cases keep their batches and findings together, but a few cases would leave shards empty.
         by_case = len(self.cases) >= 4 * shards
         for number, case in enumerate(self.cases):
             if (only is None or case.name in only) and (not by_case or number % shards == shard):
-                items = self.items_of(case, borrow, self.options.seed)
-                yield from chunks(
-                    case.name, items if by_case else items[(shard + number) % shards :: shards], CASE_UNIT
-                )
+                samples = self.calls_of(case, borrow, self.sampling.seed)
+                own = samples if by_case else samples[(shard + number) % shards :: shards]
+                yield from chunks(case.name, own, CASE_UNIT)
         for number, path in enumerate(self.files):
             group = f"{number}/{path.name}"
             if only is None or group in only:
                 calls = itertools.islice(read_calls(path, self.catalogue.resolve), shard, None, shards)
-                wanted = (call for call in calls if self._has_wanted_dtype(call))
-                yield from chunks(
-                    group, (Item(self.catalogue.case_of(call), call, True) for call in wanted), FILE_UNIT
-                )
+                taken = filter(self.sampling.takes, calls)
+                planned = (PlannedCall(self.catalogue.case_of(call), call, from_file=True) for call in taken)
+                yield from chunks(group, planned, FILE_UNIT)
 
-    def items_of(self, case: Case, borrow: Borrow, seed: int) -> list[Item]:
-        calls = samples_of(case, Context(case.name, case.op, seed, self.options.thorough, borrow))
-        wanted = [call for call in calls if self._has_wanted_dtype(call)]
-        plain = [call for call in wanted if not call.vmap and not call.dynamic]
-        compiled = [call.id for call in (plain if self.options.thorough else _thinned(plain))]
-        captured = compiled if self.options.thorough else compiled[:1]
+    def calls_of(self, case: Case, borrow: Borrow, seed: int) -> list[PlannedCall]:
+        thorough = self.sampling.thorough
+        samples = _samples(case, Context(case.name, case.op, seed, thorough, borrow), self.sampling.derived)
+        taken = list(filter(self.sampling.takes, samples))
+        plain = [call for call in taken if call.is_plain]
+        compiled = [call.id for call in (plain if thorough else _thinned(plain))]
+        captured = compiled if thorough else compiled[:1]
         return [
-            Item(
-                case, call, False, call.id in compiled or bool(call.vmap or call.dynamic), call.id in captured
-            )
-            for call in wanted
+            PlannedCall(case, call, False, call.id in compiled or not call.is_plain, call.id in captured)
+            for call in taken
         ]
 
-    def _has_wanted_dtype(self, call: Call) -> bool:
-        return self.options.wants("dtypes", call.dtype or "float32")
 
-
-def chunks(group: str, items: Iterable[Item], most: int) -> Iterator[Unit]:
+def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit]:
     numbers = itertools.count()
-    held: list[Item] = []
+    held: list[PlannedCall] = []
     elements = 0
-    for item in items:
-        held.append(item)
-        elements += item.call.size
+    for planned in calls:
+        held.append(planned)
+        elements += planned.call.size
         if len(held) == most or elements > UNIT_ELEMENTS:
             yield Unit(f"{group}#{next(numbers)}", tuple(held))
             held, elements = [], 0
@@ -144,24 +139,18 @@ def chunks(group: str, items: Iterable[Item], most: int) -> Iterator[Unit]:
         yield Unit(f"{group}#{next(numbers)}", tuple(held))
 
 
-def samples_of(case: Case, context: Context) -> list[Call]:
+def _samples(case: Case, context: Context, derived: Iterable[Derive]) -> list[Call]:
     try:
         calls = [call for family in case.samples for call in family(context)]
     except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
         raise UsageError(f"{case.origin}: the samples of {case.name} could not be made: {cause}") from None
-    ordinary = [call for call in calls if not (call.edge or call.vmap or call.dynamic)]
+    ordinary = [call for call in calls if call.is_plain and not call.edge]
     calls += [
         replace(twin, id=f"{call.id}-spelled-out") for call in ordinary if (twin := case.with_defaults(call))
     ]
-    seeds = [
-        call for call in ordinary if call.dtype == "float32" and all(each.size > 1 for each in call.arrays)
-    ]
-    if seeds and case.vmap and not any(call.vmap for call in calls):
-        calls += _mapped(seeds[0], context)
-    if seeds and case.dynamic and not any(call.dynamic for call in calls):
-        calls += _dynamic(seeds[0])
+    calls += [call for derive in derived for call in derive(case, calls, context)]
     variant = case.name.partition(":")[2]
     seen: Counter[str] = Counter()
     named = []
@@ -181,29 +170,3 @@ def _thinned(calls: list[Call]) -> list[Call]:
     for edge in COMPILED_EDGES:
         picks += [call for call in calls if call.edge == edge][:1]
     return picks or calls[:COMPILED_ORDINARY]
-
-
-def _mapped(call: Call, context: Context) -> Iterator[Call]:
-    """A batch of three, each member a shuffle of the call's own values, so that it stays in the op's domain."""
-    rng = context.rng("vmap")
-    for in_axis, out_axis in ((0, 0), (1, 0), (0, -1)):
-        batched = [
-            each.holding(np.stack([rng.permutation(each.values) for _ in range(3)], in_axis))
-            for each in call.arrays
-        ]
-        vmap = Vmap((in_axis,) * len(batched), out_axis)
-        yield replace(call.with_arrays(batched), id=f"vmap-{in_axis}-to-{out_axis}", vmap=vmap)
-
-
-def _dynamic(call: Call) -> Iterator[Call]:
-    """Every dimension grows alike, which keeps operands that match or broadcast doing so."""
-    then = tuple(
-        tuple(
-            each.holding(np.resize(each.values, [size + more * (size > 1) for size in each.shape]))
-            for each in call.arrays
-        )
-        for more in (1, 3)
-    )
-    dimensions = tuple((None,) * len(each.shape) for each in call.arrays)
-    yield replace(call, id="unknown-dimensions", dynamic=Dynamic(dimensions, then))
-    yield replace(call, id="unknown-rank", dynamic=Dynamic((None,) * len(call.arrays), then))

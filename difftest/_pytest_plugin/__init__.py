@@ -1,20 +1,19 @@
 """The pytest plugin. Every pytest run loads it, so the pipeline is imported only once a case file is met."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from difftest._checks import check_names
 from difftest._workers.shell import UPSTREAM_MARKS
 
 _VALUED = {
     "backends": "Backends to compare, separated by commas.",
     "devices": "Of cpu, gpu, ascend.",
     "modes": "Of eager, graph, lax, pijit.",
-    "checks": "Of output, grad, backward, capture, vmap, dynamic.",
+    "checks": f"Of {', '.join(check_names())}.",
     "dtypes": "Such as float32,int64.",
     "reference": "The backend that the others are compared with.",
     "seed": "Seeds the samples and cotangents.",

@@ -11,16 +11,18 @@ from typing import Any
 
 import pytest
 
+from difftest._checks.check import Check
+from difftest._checks.comparer import checks_for
 from difftest._data.case import Case
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.outcomes import Mode
 from difftest._data.results import Result
 from difftest._plan.catalogue import cases_in, load_case_file, packages
-from difftest._plan.selection import Selection
 from difftest._pytest_plugin import RULES_PROPERTY
 from difftest._pytest_plugin.bench import Bench, Subject
 from difftest._report.bug_report import facts, title
-from difftest._run.assess import applies, checks_of
 from difftest._run.options import resolve
+from difftest._run.scope import selection_for
 
 _BENCH = pytest.StashKey[Bench]()
 
@@ -31,7 +33,7 @@ def _bench(config: pytest.Config) -> Bench:
             config.stash[_BENCH] = Bench(resolve(_given(config)))
         except (UsageError, ValueError) as error:
             pytest.exit(f"difftest: {error}", returncode=pytest.ExitCode.USAGE_ERROR)
-        config.add_cleanup(config.stash[_BENCH].close)
+        config.add_cleanup(config.stash[_BENCH].session.close)
     return config.stash[_BENCH]
 
 
@@ -51,15 +53,18 @@ def _given(config: pytest.Config) -> dict[str, Any]:
 
 
 class CaseFile(pytest.File):
-    def collect(self) -> Iterator[Check]:
+    def collect(self) -> Iterator[CheckItem]:
         bench = _bench(self.config)
         options = replace(bench.options, all=False, selection=())
         try:
             if self.path.suffix == ".jsonl":
-                subjects = [Subject(self.path.stem, Selection(replace(options, selection=(str(self.path),))))]
+                subjects = [
+                    Subject(self.path.stem, selection_for(replace(options, selection=(str(self.path),))))
+                ]
             else:
                 subjects = [
-                    Subject(case.name, Selection(options, [case])) for case in self._cases(bench.options.all)
+                    Subject(case.name, selection_for(options, [case]))
+                    for case in self._cases(bench.options.all)
                 ]
             for subject in subjects:
                 yield from self._checks(bench, subject)
@@ -73,7 +78,7 @@ class CaseFile(pytest.File):
                 return [case for case in cases if everything or case.quick]
         return load_case_file(self.path, may_be_empty=not self.session.isinitpath(self.path))
 
-    def _checks(self, bench: Bench, subject: Subject) -> Iterator[Check]:
+    def _checks(self, bench: Bench, subject: Subject) -> Iterator[CheckItem]:
         borrowed = []
 
         def note_borrowing(*request: str) -> list[Any]:
@@ -81,22 +86,23 @@ class CaseFile(pytest.File):
             borrowed.append(request)
             return []
 
-        items = [item for unit in subject.plan.units(note_borrowing) for item in unit.items]
-        for name, backend in bench.backends.items():
+        calls = [planned for unit in subject.plan.units(note_borrowing) for planned in unit.calls]
+        for name, backend in bench.session.fleet.backends.items():
             for mode in bench.session.modes_of(backend):
-                for check in checks_of(bench.options, backend, mode):
-                    possible = borrowed and check not in ("vmap", "dynamic")
-                    if possible or any(applies(item, mode, check) for item in items):
-                        label = f"{subject.name}[{name}-{mode}-{check}]"
-                        yield Check.from_parent(
+                for check in checks_for(backend.adapter, mode, bench.options.checks):
+                    if (borrowed and check.takes_plain_calls) or any(
+                        check.takes(each, mode) for each in calls
+                    ):
+                        label = f"{subject.name}[{name}-{mode}-{check.name}]"
+                        yield CheckItem.from_parent(
                             self, name=label, subject=subject, backend=name, mode=mode, check=check
                         )
 
 
-class Check(pytest.Item):
+class CheckItem(pytest.Item):
     """Fails on a new difference, is an xfail on a known one, and is skipped if nothing was compared."""
 
-    def __init__(self, *, subject: Subject, backend: str, mode: str, check: str, **keywords: Any) -> None:
+    def __init__(self, *, subject: Subject, backend: str, mode: Mode, check: Check, **keywords: Any) -> None:
         super().__init__(**keywords)
         self.subject, self.backend, self.mode, self.check = subject, backend, mode, check
 
@@ -106,18 +112,14 @@ class Check(pytest.Item):
         siblings = [
             item.check
             for item in self.session.items
-            if isinstance(item, Check)
+            if isinstance(item, CheckItem)
             and (item.subject, item.backend, item.mode) == (self.subject, self.backend, self.mode)
         ]
         try:
-            results = [
-                each
-                for each in bench.results(self.subject, self.backend, self.mode, siblings)
-                if each.check == self.check
-            ]
+            results = bench.results(self.subject, self.backend, self.mode, siblings)
         except IncompleteError as error:
             raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
-        results, rules = bench.marked(results)
+        results, rules = bench.marked([each for each in results if each.check == self.check.name])
         if rules["tested"] or rules["used"]:
             self.user_properties.append((RULES_PROPERTY, rules))
         self._conclude(bench, results)
@@ -142,7 +144,7 @@ class Check(pytest.Item):
             pytest.fail("\n".join(paragraphs), pytrace=False)
         if reasons := dict.fromkeys(each.reason for each in results if each.known):
             pytest.xfail(" | ".join(reasons))
-        if not any(each.verdict == "agree" for each in results):
+        if not any(each.conclusive for each in results):
             causes = Counter(f"{each.verdict}: {each.message}" for each in results)
             pytest.skip(causes.most_common(1)[0][0] if causes else "nothing to compare")
 

@@ -1,7 +1,5 @@
 """What changed from one run to another."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from difftest._data.results import FAILING, Result
-from difftest._report.summary import NOT_COMPARED, STATES
+from difftest._report.summary import STATES, state_of
 from difftest._report.text import counted, one_line, some
-from difftest._store.stored_run import StoredRun
+from difftest._store.run_reader import StoredRun
 
 BROKE = "Broke"
 FIXED = "Fixed"
@@ -26,10 +24,7 @@ class _Seen(NamedTuple):
     verdict: str  # or "rejected", or "not run"
     kinds: tuple[str, ...] = ()
     known: bool = False
-
-    @property
-    def compared(self) -> bool:
-        return self.verdict not in (*NOT_COMPARED, "not run")
+    conclusive: bool = False
 
     def __str__(self) -> str:
         label = STATES[self.verdict].label if self.verdict in STATES else self.verdict
@@ -78,7 +73,7 @@ class Changes:
 
 
 def compare(old: Iterable[Result], new: Iterable[Result]) -> Changes:
-    # Interned, since a full sweep has hundreds of thousands of keys made of a few thousand names.
+    # The names are interned, since a full sweep has hundreds of thousands of keys made of a few thousand names.
     before = {tuple(map(sys.intern, result.key)): _seen(result) for result in old}
     changes = Changes()
     for result in new:
@@ -92,15 +87,15 @@ def compare(old: Iterable[Result], new: Iterable[Result]) -> Changes:
 
 def _seen(result: Result) -> _Seen:
     if not result.failing:
-        return _Seen("rejected" if result.verdict == "agree" and result.rejected else result.verdict)
+        return _Seen(state_of(result), conclusive=result.conclusive)
     kinds = result.kinds or ([result.kind] if result.kind else [])
-    return _Seen(result.verdict, tuple(kinds) if result.verdict == "differ" else (), result.known)
+    return _Seen(result.verdict, tuple(kinds) if result.verdict == "differ" else (), result.known, True)
 
 
 def _classify(old: _Seen, new: _Seen) -> str | None:
-    if not new.compared:
-        return LOST if old.compared else None
-    if not old.compared:
+    if not new.conclusive:
+        return LOST if old.conclusive else None
+    if not old.conclusive:
         return GAINED if new.verdict not in FAILING else KNOWN if new.known else BROKE
     if old.verdict not in FAILING:
         if new.verdict in FAILING:
@@ -117,22 +112,17 @@ def _classify(old: _Seen, new: _Seen) -> str | None:
 
 def context(old: StoredRun, new: StoredRun) -> Iterator[str]:
     """What else is not the same in the two runs, and may explain a change."""
-    backends = [run.info.get("backends", {}) for run in (old, new)]
-    for name in backends[0]:
-        if name in backends[1]:
-            before, after = (each[name].get("versions", {}) for each in backends)
-            for package in before:
-                if package in after and before[package] != after[package]:
-                    yield one_line(f"{name}: {package} {before[package]} -> {after[package]}")
-    seeds = [run.info.get("options", {}).get("seed") for run in (old, new)]
-    if seeds[0] != seeds[1]:
-        yield one_line(
-            f"The seeds differ ({seeds[0]}, {seeds[1]}), so samples of one name may hold other values."
-        )
-    references = [run.info.get("reference") for run in (old, new)]
-    if references[0] != references[1]:
-        yield one_line(f"The references differ ({references[0]}, {references[1]}).")
-    if old.info.get("state", "finished") != "finished":
+    before, after = old.info, new.info
+    for name in filter(after.backends.get, before.backends):
+        for package, version in before.backends[name].versions.items():
+            if (now := after.backends[name].versions.get(package, version)) != version:
+                yield one_line(f"{name}: {package} {version} -> {now}")
+    if before.options.seed != after.options.seed:
+        seeds = f"{before.options.seed}, {after.options.seed}"
+        yield one_line(f"The seeds differ ({seeds}), so samples of one name may hold other values.")
+    if before.reference != after.reference:
+        yield one_line(f"The references differ ({before.reference}, {after.reference}).")
+    if before.state != "finished":
         yield "The old run did not finish, so some results have nothing to be compared with."
 
 

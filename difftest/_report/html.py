@@ -1,7 +1,5 @@
 """The report as one HTML page. The page's script draws the matrix and the findings from embedded data."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import math

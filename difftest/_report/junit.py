@@ -1,29 +1,25 @@
 """JUnit XML: a suite for each target, with a test for each op and check."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from difftest._data.findings import Finding
+from difftest._data.outcomes import Target
 from difftest._data.results import FAILING
-from difftest._report.summary import STATES, Group, Summary, Target, gravest
+from difftest._report.summary import STATES, Group, Summary, gravest
 from difftest._report.text import clipped, one_line, printable
 
 _LEFT_OUT = ("unsupported", "skipped")
-_TAGS = {
-    **dict.fromkeys(FAILING, "failure"),
-    "error": "error",
-    **dict.fromkeys(("known", *_LEFT_OUT), "skipped"),
-}
+_TAGS: dict[str, str] = dict.fromkeys(FAILING, "failure")
+_TAGS |= {"error": "error", "known": "skipped", "unsupported": "skipped", "skipped": "skipped"}
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 _FINDINGS_SHOWN = 10
 
 
 def render(summary: Summary) -> str:
     root = Element("testsuites", name="difftest")
-    if isinstance(seconds := summary.run.info.get("seconds"), (int, float)):
+    if isinstance(seconds := summary.run.info.seconds, (int, float)):
         root.set("time", f"{seconds:.3f}")
     findings: dict[tuple[str, Target, str], list[Finding]] = defaultdict(list)
     for finding in summary.new_findings:
@@ -37,7 +33,7 @@ def render(summary: Summary) -> str:
         op, target, check = key
         group = summary.groups[key]
         states = group.states()
-        # Tests of their own, so that one that passes never covers a result that did not agree.
+        # These get tests of their own, so that one that passes never covers a result that did not agree.
         known = Counter({state: states.pop(state) for state in ["known"] if state in states})
         left_out = Counter({state: states.pop(state) for state in _LEFT_OUT if state in states})
         for suffix, part in (("", states), (" known", known), (" not compared", left_out)):

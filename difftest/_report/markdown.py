@@ -1,7 +1,5 @@
 """Markdown: a summary for CI, and a compatibility table for documentation."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -56,12 +54,12 @@ def _backends(summary: Summary) -> list[str]:
     for backend, counts in summary.backends.items():
         numbers = [len(summary.compared[backend]), *(counts[state] for state in states)]
         lines.append(_row([_name(backend), *(f"{number:,}" for number in numbers)]))
-    versions = {name: summary.versions(name) for name in summary.run.info.get("backends", ())}
+    versions = {name: summary.versions(name) for name in summary.run.info.backends}
     return [*lines, "", *(f"- {_name(name)}: {code(text)}" for name, text in versions.items() if text), ""]
 
 
 def _opening(summary: Summary) -> list[str]:
-    reference = summary.run.info.get("reference")
+    reference = summary.run.info.reference
     against = f", against {code(reference)}" if reference else ""
     return [
         f"{counted(summary.totals.total(), 'result')} on {counted(len(summary.targets), 'target')}{against}.",
@@ -73,12 +71,12 @@ def _opening(summary: Summary) -> list[str]:
 
 def render_summary(summary: Summary) -> str:
     info, new = summary.run.info, summary.new_findings
-    stale = [f"{rule.get('origin')}: {rule.get('reason')}" for rule in info.get("stale", ())]
+    stale = [f"{rule.origin}: {rule.reason}" for rule in info.stale]
     lines = [
         f"## difftest: {summary.headline}",
         "",
         *_opening(summary),
-        *_listed("Notes:", info.get("notes", ())),
+        *_listed("Notes:", info.notes),
         *_listed("Rules for known differences that no longer show:", stale),
     ]
     if known := len(summary.findings) - len(new):

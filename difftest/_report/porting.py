@@ -10,7 +10,8 @@ from typing import Any
 
 from difftest._data.errors import UsageError
 from difftest._data.results import Result
-from difftest._store.stored_run import StoredRun, read_manifest
+from difftest._report.text import blanked
+from difftest._store.run_reader import StoredRun, read_manifest
 
 MAX_OPS = 20
 MAX_SITES = 3
@@ -50,7 +51,7 @@ class Tally:
             sources.setdefault((entry["op"], entry["reason"]), entry["source"])
         for (op, reason), count in counts.most_common():
             lines.append(f"  not recorded: {op} ({_calls(count)}, {sources[op, reason]}): {reason}")
-        return [_printable(line) for line in lines]
+        return [blanked(line).replace("\n", " ") for line in lines]
 
 
 def tally_path(calls: Path) -> Path:
@@ -67,20 +68,19 @@ def summary(run: StoredRun) -> list[str]:
     if not gravest:
         return []
     lines = ["Will the model port?"]
-    for name in run.info.get("options", {}).get("selection", []):
+    for name in run.info.options.selection:
         # The tally is optional: the call file may have been copied here without it.
         if str(name).endswith(".jsonl") and tally_path(Path(name)).is_file():
             try:
                 lines += Tally.read(tally_path(Path(name))).lines()
             except UsageError as error:
                 lines.append(str(error))
-    reference = str(run.info.get("reference", "")).rsplit("-", 2)[0]
     for backend in sorted(gravest):
         results = list(gravest[backend].values())
         # The reference has results of its own only in its other modes, or where it crashed.
-        if backend != reference or any(result.failing for result in results):
+        if backend != run.info.options.reference or any(result.failing for result in results):
             lines += ["", *_backend_lines(backend, results)]
-    return [_printable(line) for line in lines]
+    return [blanked(line).replace("\n", " ") for line in lines]
 
 
 def _is_traced(meta: Any) -> bool:
@@ -94,7 +94,7 @@ def _standing(result: Result) -> str:
     if result.verdict == "unsupported":
         return "missing"
     # The model's own call did not raise, so a call that both sides reject was not replayed as it ran.
-    return "agree" if result.verdict == "agree" and not result.rejected else "not compared"
+    return "agree" if result.compared else "not compared"
 
 
 def _gravity(result: Result) -> tuple[int, bool]:
@@ -149,15 +149,10 @@ def _site_lines(results: list[Result]) -> list[str]:
     return lines + ([f"      and {len(sites) - MAX_SITES} more"] if len(sites) > MAX_SITES else [])
 
 
-def _share(part: int, whole: int) -> str:
-    # Rounded down, so that 100% means every call.
-    return f"{1000 * part // max(whole, 1) / 10:g}%"
-
-
 def _calls(count: int) -> str:
     return f"{count} call{'' if count == 1 else 's'}"
 
 
-def _printable(line: str) -> str:
-    """A call file's text must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in line)
+def _share(part: int, whole: int) -> str:
+    # The share is rounded down, so that 100% means every call.
+    return f"{1000 * part // max(whole, 1) / 10:g}%"

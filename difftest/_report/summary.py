@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from difftest._data.findings import Finding
+from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import FAILING, Result
-from difftest._report.text import one_line
-from difftest._store.stored_run import StoredRun
+from difftest._report.text import counted, one_line
+from difftest._store.run_reader import StoredRun
 
 
 class State(NamedTuple):
@@ -62,20 +63,11 @@ def distinct_name(op: str) -> str:
 def state_of(result: Result) -> str:
     if result.failing:
         return "known" if result.known else result.verdict
-    return "rejected" if result.verdict == "agree" and result.rejected else result.verdict
+    return "rejected" if result.rejected else result.verdict
 
 
 def gravest(states: Iterable[str]) -> str:
     return min(states, key=list(STATES).index)
-
-
-class Target(NamedTuple):
-    backend: str
-    device: str
-    mode: str
-
-    def __str__(self) -> str:
-        return "-".join(self)
 
 
 class Example(NamedTuple):
@@ -107,6 +99,7 @@ class Summary:
     backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # states
     compared: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # distinct ops
     dtypes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by finding
+    conclusive: int = 0
 
     @classmethod
     def of(cls, run: StoredRun) -> Summary:
@@ -114,7 +107,7 @@ class Summary:
         for result in run.results():
             summary._add(result)
         # Results arrive in any order, and a report should not depend on it.
-        order = {name: index for index, name in enumerate(run.info.get("backends", ()))}
+        order = {name: index for index, name in enumerate(run.info.backends)}
         names = sorted(summary.backends, key=lambda name: (order.get(name, len(order)), name))
         summary.backends = {name: summary.backends[name] for name in names}
         return summary
@@ -124,7 +117,8 @@ class Summary:
         group = self.groups[result.op, Target(result.backend, result.device, result.mode), result.check]
         group.counts[result.dtype, result.verdict, state] += 1
         self.backends[result.backend][state] += 1
-        if state == "agree" or result.verdict == "differ":
+        self.conclusive += result.conclusive
+        if result.compared:
             self.compared[result.backend].add(distinct_name(result.op))
         if result.verdict == "agree":
             return
@@ -144,7 +138,7 @@ class Summary:
 
     @property
     def targets(self) -> list[Target]:
-        planned = {name: index for index, name in enumerate(self.run.info.get("targets", ()))}
+        planned = {name: index for index, name in enumerate(self.run.info.targets)}
         backends = list(self.backends)
         return sorted(
             {target for _, target, _ in self.groups},
@@ -167,13 +161,13 @@ class Summary:
     @property
     def problems(self) -> list[str]:
         """Why the run is incomplete, if it is."""
-        totals, state = self.totals, self.run.info.get("state", "finished")
-        problems = [one_line(line, 500) for line in self.run.info.get("problems", ())]
+        totals, state = self.totals, self.run.info.state
+        problems = [one_line(line, 500) for line in self.run.info.problems]
         if state != "finished":
             problems.insert(0, f"The run has not finished ({one_line(state)}), so results are missing.")
         if totals["error"] and not problems:
             problems.append(f"Results with the verdict error, which were not compared: {totals['error']:,}.")
-        if all(state in NOT_COMPARED for state in totals) and not problems:
+        if not self.conclusive and not problems:
             problems.append("Nothing was compared.")
         return problems
 
@@ -182,10 +176,8 @@ class Summary:
         new = len(self.new_findings)
         if new or self.new_results:
             # A run that was cut short has results but no findings yet.
-            count, noun = (new, "new finding") if new else (self.new_results, "new failing result")
-            return f"{count:,} {noun}{'' if count == 1 else 's'}"
+            return counted(new, "new finding") if new else counted(self.new_results, "new failing result")
         return "The run is incomplete" if self.problems else "Nothing new found"
 
     def versions(self, backend: str) -> str:
-        described: dict[str, Any] = self.run.info.get("backends", {}).get(backend, {})
-        return ", ".join(f"{name} {version}" for name, version in described.get("versions", {}).items())
+        return self.run.info.backends.get(backend, BackendInfo()).version_text

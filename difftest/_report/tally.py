@@ -1,12 +1,12 @@
 """Counts of a run's results, and the exit status that follows from them."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from difftest._data.findings import Finding
 from difftest._data.results import Result
+from difftest._store.run_reader import StoredRun
 
 _KEPT = 10
 
@@ -20,13 +20,16 @@ class Tally:
     errors: list[Result] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
     uncompared: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # backend, verdict and message
-
     captures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by op and backend
+    new: int = 0
+    conclusive: int = 0
 
     def add(self, result: Result) -> None:
         verdict = "known" if result.known else result.verdict
         self.cells[result.op][result.target][verdict] += 1
         self.totals[verdict] += 1
+        self.new += result.new
+        self.conclusive += result.conclusive
         if result.verdict == "error" and len(self.errors) < _KEPT:
             self.errors.append(result)
         if result.verdict in ("unsupported", "skipped") and len(self.uncompared) < 1000:
@@ -38,15 +41,17 @@ class Tally:
         if result.note:
             self.notes[f"{result.op} on {result.backend}, {result.check}: {result.note}"] = None
 
-    @property
-    def new(self) -> int:
-        return self.totals["differ"] + self.totals["crash"] + self.totals["timeout"]
-
-    @property
-    def compared(self) -> int:
-        return self.totals["agree"] + self.totals["known"] + self.new
-
     def exit_code(self, problems: list[str]) -> int:
-        if problems or self.totals["error"] or not self.compared:
+        if problems or self.totals["error"] or not self.conclusive:
             return 3
         return 1 if self.new else 0
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A run that has ended, with what its summary needs."""
+
+    run: StoredRun
+    tally: Tally
+    findings: list[Finding]
+    exit_code: int

@@ -1,24 +1,18 @@
-"""A run in the terminal: live progress, then a table and each difference once. Plain text when piped."""
+"""A run in the terminal: a table, then each difference once. It is plain text when piped."""
 
-from __future__ import annotations
-
-import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
 from difftest._data.findings import Finding
-from difftest._data.results import Result
 from difftest._report import porting
-from difftest._report.bug_report import facts, shown_path, title
-from difftest._report.tally import Tally
-from difftest._run.pipeline import Ending, Progress
+from difftest._report.bug_report import facts, title
+from difftest._report.tally import Ending, Tally
+from difftest._report.text import blanked, shown_path
 
 MAX_FINDINGS = 50
 MAX_KNOWN = 20
@@ -42,70 +36,17 @@ def console() -> Console:
     return made
 
 
-class _LiveProgress(Progress):
-    """Starts with its first stage, so that it does not draw over an environment's build."""
-
-    def __init__(self, errors: Console) -> None:
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}"),
-            BarColumn(20),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-        )
-        self.bar = Bar(
-            *columns, TextColumn("{task.fields[now]}", markup=False), console=errors, transient=True
-        )
-        self.task = self.bar.add_task("", now="")
-        self.total = self.done = self.new = self.results = 0
-
-    def stage(self, name: str, total: int) -> None:
-        self.total, self.done = total, 0
-        self.bar.reset(self.task, total=total, description=name, now="")
-        self.bar.start()
-
-    def advance(self, what: str, results: Iterable[Result] = ()) -> None:
-        for result in results:
-            self.results += 1
-            self.new += result.new
-        self.done += 1
-        counts = f"{self.results} results, {self.new} new differences; " if self.results else ""
-        self.bar.update(
-            self.task, completed=self.done, total=max(self.total, self.done), now=counts + _printable(what)
-        )
-
-
-@contextlib.contextmanager
-def progress() -> Iterator[Progress]:
-    errors = Console(stderr=True)
-    if not errors.is_terminal:
-        yield Progress()
-        return
-    live = _LiveProgress(errors)
-    try:
-        yield live
-    finally:
-        live.bar.stop()
-
-
 def show(ending: Ending) -> None:
     out, info, tally = console(), ending.run.info, ending.tally
 
     def say(text: str = "", style: str = "") -> None:
-        out.print(Text(_printable(text), style))
+        out.print(Text(blanked(text), style))
 
-    for name, backend in info["backends"].items():
-        versions = ", ".join(f"{package} {version}" for package, version in backend["versions"].items())
-        role = (
-            " (the reference)"
-            if name == info["options"]["reference"]
-            else " (recorded)"
-            if backend.get("recorded")
-            else ""
-        )
-        say(f"{name}{role}: {versions}", "dim")
+    for name, backend in info.backends.items():
+        role = " (the reference)" if name == info.options.reference else " (recorded)" * backend.recorded
+        say(f"{name}{role}: {backend.version_text}", "dim")
     if tally.totals:
-        out.print(_table(tally, info["targets"]), soft_wrap=False)
+        out.print(_table(tally, info.targets), soft_wrap=False)
     new = [finding for finding in ending.findings if not finding.known]
     for number, finding in enumerate(new[:MAX_FINDINGS], 1):
         say(
@@ -118,7 +59,7 @@ def show(ending: Ending) -> None:
         if finding.command:
             rows.append(("rerun", finding.command))
         for name, text in rows:
-            out.print(Text.assemble((f"   {name:12} ", "dim"), _printable(text)))
+            out.print(Text.assemble((f"   {name:12} ", "dim"), blanked(text)))
         say()
     if len(new) > MAX_FINDINGS:
         say(
@@ -191,39 +132,30 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
         yield "Not compared, commonest causes first:", "bold"
     for (backend, verdict, message), count in tally.uncompared.most_common(5):
         yield f"  {backend}, {count} {verdict}: {message}", "dim"
-    for rule in info["stale"]:
-        yield (
-            f"Stale rule, whose scope ran and no longer differs: {shown_path(rule['origin'])}: {rule['reason']}",
-            "yellow",
-        )
-    for note in (*tally.notes, *info["notes"]):
+    for rule in info.stale:
+        where = shown_path(rule.origin)
+        yield f"Stale rule, whose scope ran and no longer differs: {where}: {rule.reason}", "yellow"
+    for note in (*tally.notes, *info.notes):
         yield f"Note: {note}", ""
     for result in tally.errors:
-        last_line = result.message.strip().splitlines()[-1:]
-        yield (
-            f"Error, of difftest's or the case's own, in {result.op} ({result.sample}) on {result.target}: {''.join(last_line)}",
-            "magenta",
-        )
-    for problem in info["problems"]:
+        where = f"{result.op} ({result.sample}) on {result.target}"
+        last_line = result.message.strip().rpartition("\n")[2]
+        yield f"Error, of difftest's or the case's own, in {where}: {last_line}", "magenta"
+    for problem in info.problems:
         yield f"Incomplete: {problem}", "bold magenta"
 
 
 def _closing_line(ending: Ending, new: int) -> Text:
     tally, folder = ending.tally, shown_path(ending.run.folder)
     counts = ", ".join(f"{tally.totals[verdict]} {verdict}" for verdict in _STYLES if tally.totals[verdict])
-    if ending.run.info["state"] == "interrupted":
+    if ending.run.info.state == "interrupted":
         outcome = f"Interrupted; go on with `difftest run --resume --out {folder}`"
-    elif not tally.compared:
+    elif not tally.conclusive:
         outcome = "Nothing was compared"
     else:
         outcome = f"{new} new finding{'s' * (new != 1)}" if new else "Nothing new"
     style = {0: "bold green", 1: "bold red"}.get(ending.exit_code, "bold magenta")
     return Text.assemble(
         (f"\n{outcome}. ", style),
-        f"{counts or 'No results'}; {ending.run.info['seconds']} s; saved in {folder}",
+        f"{counts or 'No results'}; {ending.run.info.seconds} s; saved in {folder}",
     )
-
-
-def _printable(text: str) -> str:
-    """A call file's or a framework's text must not steer the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)

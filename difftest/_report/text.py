@@ -1,9 +1,8 @@
 """Wording that the reports share."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from difftest._data.findings import Finding
 
@@ -15,6 +14,16 @@ _BLAMED = {"target": "the target is wrong", "reference": "the reference is wrong
 def printable(text: object) -> str:
     """The text with each control character but tab and newline written as Python would escape it."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def blanked(text: str) -> str:
+    """The text with a space for each control character, so that a file or a framework cannot steer the terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)
+
+
+def shown_path(path: Path | str) -> str:
+    absolute = Path(path).absolute()
+    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
 
 
 def clipped(text: object, limit: int) -> str:

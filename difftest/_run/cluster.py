@@ -1,72 +1,71 @@
 """The same work on a Dask cluster. Each Dask worker starts backends of its own and keeps them for the run."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from difftest._data.calls import Call
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.findings import Finding
-from difftest._data.outcomes import Target
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo, Device, Target
 from difftest._data.results import Result
-from difftest._plan.selection import Unit
-from difftest._run.executors import Deliver, Local, Work
-from difftest._run.options import Options
+from difftest._data.tasks import Unit
+from difftest._run.executors import Deliver
+from difftest._run.session import Session, Work
 from difftest._triage.investigate import Dossier
 
-RESOURCES = {"gpu": "GPU", "ascend": "ASCEND"}
+RESOURCES: dict[Device, str] = {"gpu": "GPU", "ascend": "ASCEND"}
 _CONNECT_SECONDS = 15
 _WORKER_SECONDS = 300
 
-_locals: dict[str, tuple[Local, dict[str, dict[str, Any]]]] = {}
-_locals_lock = threading.Lock()
+# On a Dask worker, each run's session and the backends that it started.
+_sessions: dict[str, tuple[Session, dict[str, BackendInfo]]] = {}
+_sessions_lock = threading.Lock()
 
 
-def _local(run: str, options: Options) -> tuple[Local, dict[str, dict[str, Any]]]:
-    with _locals_lock:
-        if run not in _locals:
-            local = Local(options)
-            _locals[run] = local, local.start()
-        return _locals[run]
+def _session(run: str, options: Options) -> tuple[Session, dict[str, BackendInfo]]:
+    with _sessions_lock:
+        if run not in _sessions:
+            session = Session(options)
+            _sessions[run] = session, session.start()
+        return _sessions[run]
 
 
-def _describe(run: str, options: Options) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    local, described = _local(run, options)
-    return described, local.problems
+def _describe(run: str, options: Options) -> tuple[dict[str, BackendInfo], list[str]]:
+    session, described = _session(run, options)
+    return described, session.problems
 
 
 def _assess(run: str, options: Options, work: Work) -> list[tuple[str, Target, list[Result]]]:
-    local, described = _local(run, options)
+    session, described = _session(run, options)
     if work.backend not in described or options.reference not in described:
-        raise IncompleteError(f"on one of the cluster's workers, {'; '.join(local.problems)}")
-    if work.device not in described[work.backend]["devices"]:
+        raise IncompleteError(f"on one of the cluster's workers, {'; '.join(session.problems)}")
+    if work.device not in described[work.backend].devices:
         raise IncompleteError(
             f"a worker declares {RESOURCES[work.device]}, but {work.backend} finds none there"
         )
-    parts = []
-    local.assess_one(work, lambda *part: parts.append(part))
-    return parts
+    return [(work.unit.id, *part) for part in session.results(work)]
 
 
 def _investigate(run: str, options: Options, unit: Unit, finding: Finding) -> Dossier:
-    return _local(run, options)[0].investigate_one(unit, finding)
+    return _session(run, options)[0].dossier(unit, finding)
 
 
 def _borrow(run: str, options: Options, *request: str) -> tuple[list[Call], list[str]]:
-    local = _local(run, options)[0]
-    return local.borrow(*request), local.notes
+    session = _session(run, options)[0]
+    return session.borrow(*request), session.notes
 
 
 def _close(run: str) -> None:
-    if run in _locals:
-        _locals.pop(run)[0].close()
+    if run in _sessions:
+        _sessions.pop(run)[0].close()
 
 
-def resources_for(device: str) -> dict[str, int] | None:
+def resources_for(device: Device) -> dict[str, int] | None:
     return {RESOURCES[device]: 1} if device in RESOURCES else None
 
 
@@ -83,7 +82,7 @@ class Cluster:
         self._run = uuid.uuid4().hex
         self._client: Any = None
 
-    def start(self) -> dict[str, dict[str, Any]]:
+    def start(self) -> dict[str, BackendInfo]:
         try:
             self._client = self._dask.Client(
                 self.options.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -92,23 +91,26 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise IncompleteError(f"no Dask cluster at {self.options.scheduler}: {error}") from None
         declared = {name for worker in self._workers().values() for name in worker["resources"]}
-        devices = ["cpu", *(device for device, resource in RESOURCES.items() if resource in declared)]
-        described: dict[str, dict[str, Any]] = {}
+        devices: list[Device] = [
+            "cpu",
+            *(device for device, resource in RESOURCES.items() if resource in declared),
+        ]
+        described: dict[str, BackendInfo] = {}
         for device in devices:
             backends, problems = self._submit(_describe, device=device).result()
             self.problems += problems
             for name, backend in backends.items():
-                entry = described.setdefault(name, {**backend, "devices": {}})
+                entry = described.setdefault(name, replace(backend, devices={}))
                 # An accelerator counts only if Dask can send work to it.
-                if device in backend["devices"]:
-                    entry["devices"][device] = backend["devices"][device]
+                if device in backend.devices:
+                    entry.devices[device] = backend.devices[device]
         return described
 
     def _workers(self) -> dict[str, Any]:
         workers: dict[str, Any] = self._client.scheduler_info(n_workers=-1)["workers"]
         return workers
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any, device: str = "cpu") -> Any:
+    def _submit(self, function: Callable[..., Any], *arguments: Any, device: Device = "cpu") -> Any:
         return self._client.submit(
             function, self._run, self.options, *arguments, resources=resources_for(device), pure=False
         )

@@ -1,7 +1,5 @@
 """The end of a run: its results grouped into findings, and the new ones investigated."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,19 +10,19 @@ from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.findings import Finding
 from difftest._data.results import Result
-from difftest._plan.selection import Unit
+from difftest._data.tasks import Unit
 from difftest._report import bug_report
 from difftest._report.tally import Tally
-from difftest._run.options import Options
-from difftest._store.run_writer import Store, replace_file
-from difftest._store.stored_run import StoredRun
+from difftest._run.rerun_command import rerun_command
+from difftest._store.run_reader import StoredRun
+from difftest._store.run_writer import RunWriter, replace_file
 from difftest._triage.grouping import Grouping, rank
 from difftest._triage.investigate import Dossier
 
 
 class Conclusion:
-    def __init__(self, store: Store, run: StoredRun) -> None:
-        self.store, self.run = store, run
+    def __init__(self, writer: RunWriter, run: StoredRun) -> None:
+        self.writer, self.run = writer, run
         self.tally, self._grouping = Tally(), Grouping()
         for result in run.results():
             self.tally.add(result)
@@ -43,47 +41,37 @@ class Conclusion:
         return ((unit, finding) for unit in units for finding in self.new_by_unit.get(unit.id, ()))
 
     def note_uninvestigated(self, unit: Unit, finding: Finding) -> None:
-        self._found[finding.id] = [item.call for item in unit.items if item.call.id == finding.sample][:1]
+        self._found[finding.id] = [each.call for each in unit.calls if each.call.id == finding.sample][:1]
 
-    def file(self, dossier: Dossier, options: Options) -> None:
-        finding, files = dossier.finding, dict(dossier.files)
+    def file(self, dossier: Dossier) -> None:
+        finding, files, info = dossier.finding, dict(dossier.files), self.run.info
         subfolder = f"findings/{finding.id}"
-        if finding.backend in options.backends:
-            case_files = [
-                *options.cases,
-                *(each for each in options.selection if each.lower().endswith(".py")),
-            ]
-            command = bug_report.rerun_command(
-                finding, self.store.folder / subfolder / "call.jsonl", options, case_files
-            )
-            finding = replace(finding, command=command)
+        finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
         if "repro.py" in files:
             finding = replace(finding, repro=f"{subfolder}/repro.py", report=f"{subfolder}/report.md")
             text = bug_report.markdown(
-                finding, files["repro.py"].decode(), self.run.info["backends"], options.reference
+                finding, files["repro.py"].decode(), info.backends, info.options.reference
             )
             files["report.md"] = text.encode()
-        self.store.write_files(subfolder, files)
+        self.writer.write_files(subfolder, files)
         self.findings[finding.id] = finding
         self._found[finding.id] = dossier.calls
 
     def adopt(self, finding: Finding, calls: list[Call]) -> None:
         """Takes over what another run learnt of one of these findings."""
-        ours = self.findings[finding.id]
+        merged = self.findings[finding.id]
         self.findings[finding.id] = replace(
-            finding, count=ours.count, modes=ours.modes, spellings=ours.spellings
+            finding, count=merged.count, modes=merged.modes, spellings=merged.spellings
         )
         self._found[finding.id] = calls
 
     def write(self) -> list[Finding]:
         ranked = sorted(self.findings.values(), key=rank)
         if ranked:
-            self.store.rewrite(map(self._annotated, self.run.results()))
-        self.store.write_json("findings.json", [asdict(finding) for finding in ranked])
+            self.writer.rewrite(map(self._annotated, self.run.results()))
+        self.writer.write_json("findings.json", [asdict(finding) for finding in ranked])
         calls = [call for finding in ranked for call in self._found.get(finding.id, ())]
-        replace_file(
-            self.store.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls))
-        )
+        replace_file(self.run.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls)))
         return ranked
 
     def _annotated(self, result: Result) -> Result:

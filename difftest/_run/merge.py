@@ -1,24 +1,20 @@
 """Joins the shards of a run."""
 
-from __future__ import annotations
-
 import contextlib
-import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from difftest._data.callfile import read_calls
 from difftest._data.errors import UsageError
-from difftest._report.bug_report import shown_path
+from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
-from difftest._run.options import Options
-from difftest._run.pipeline import Ending
+from difftest._run.rerun_command import rerun_command
 from difftest._run.reruns import FREE_OPTIONS
-from difftest._store.run_writer import Store, check_replaceable, next_folder, writing
-from difftest._store.stored_run import StoredRun
+from difftest._store.run_reader import StoredRun
+from difftest._store.run_writer import RunWriter, check_replaceable, writing
 
 # Shards run on several machines, where the same files lie at other paths. The digest vouches for the inputs.
 _LOCAL_OPTIONS = (
@@ -31,58 +27,55 @@ _LOCAL_OPTIONS = (
     "baseline",
     "against",
 )
+T = TypeVar("T")
 
 
 def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
     runs = [StoredRun.open(folder) for folder in folders]
-    problems = _check(runs)
+    problems, shards = _check(runs), [run.info for run in runs]
     if out:
         if any(out.resolve() == run.folder.resolve() for run in runs):
             raise UsageError(f"merging into {out} would overwrite one of the shards; choose another --out")
-        check_replaceable(out, "run.json")
-    used = {origin for run in runs for origin in run.info.get("used_rules", ())}
-    info: dict[str, Any] = {
-        **runs[0].info,
-        "options": {**runs[0].info["options"], "shard": ""},
-        "digest": "merged",
-        "state": "finished",
-        "targets": list(dict.fromkeys(target for run in runs for target in run.info["targets"])),
-        "notes": list(dict.fromkeys(note for run in runs for note in run.info["notes"])),
-        "problems": list(
-            dict.fromkeys([*problems, *(each for run in runs for each in run.info["problems"])])
-        ),
-        "stale": list(
-            {
-                rule["origin"]: rule
-                for run in runs
-                for rule in run.info["stale"]
-                if rule["origin"] not in used
-            }.values()
-        ),
-        "used_rules": sorted(used),
-        "seconds": round(sum(run.info.get("seconds", 0) for run in runs), 1),
-    }
-    with contextlib.closing(Store(out.absolute() if out else next_folder())) as store:
-        store.start(info)
-        store.rewrite(result for run in runs for result in run.results())
-        merged = StoredRun(store.folder, info)
-        conclusion = Conclusion(store, merged)
+        check_replaceable(out)
+    used = _joined(each.used_rules for each in shards)
+    info = replace(
+        shards[0],
+        options=replace(shards[0].options, shard=""),
+        digest="merged",
+        state="finished",
+        targets=_joined(each.targets for each in shards),
+        notes=_joined(each.notes for each in shards),
+        problems=_joined([problems, *(each.problems for each in shards)]),
+        stale=[rule for rule in _joined(each.stale for each in shards) if rule.origin not in used],
+        used_rules=sorted(used),
+        seconds=round(sum(each.seconds or 0 for each in shards), 1),
+    )
+    with contextlib.closing(RunWriter(out)) as writer:
+        writer.start(info)
+        writer.rewrite(result for run in runs for result in run.results())
+        conclusion = Conclusion(writer, StoredRun(writer.folder, info))
         for run in runs:
             _adopt_findings(run, conclusion)
         findings = conclusion.write()
-        info["exit"] = conclusion.tally.exit_code(info["problems"])
-        store.write_info(info)
-    return Ending(merged, conclusion.tally, findings)
+        info.exit = conclusion.tally.exit_code(info.problems)
+        writer.write_info(info)
+    return Ending(conclusion.run, conclusion.tally, findings, info.exit)
+
+
+def _joined(lists: Iterable[list[T]]) -> list[T]:
+    return list(dict.fromkeys(each for items in lists for each in items))
 
 
 def _check(runs: Sequence[StoredRun]) -> list[str]:
     """Refuses what does not belong together, and returns what is missing."""
 
     def identity(run: StoredRun) -> dict[str, Any]:
-        options = {name: value for name, value in run.info["options"].items() if name not in _LOCAL_OPTIONS}
-        versions = {name: backend["versions"] for name, backend in run.info["backends"].items()}
-        count = Options.from_json(run.info["options"]).shard_numbers[1]
-        return {**options, "inputs": run.info["digest"], "versions": versions, "number of shards": count}
+        options = {
+            name: value for name, value in vars(run.info.options).items() if name not in _LOCAL_OPTIONS
+        }
+        versions = {name: backend.versions for name, backend in run.info.backends.items()}
+        count = run.info.options.shard_numbers[1]
+        return {**options, "inputs": run.info.digest, "versions": versions, "number of shards": count}
 
     seen: dict[int, Path] = {}
     for run in runs:
@@ -91,14 +84,14 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
                 raise UsageError(
                     f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in {name}"
                 )
-        index = Options.from_json(run.info["options"]).shard_numbers[0] + 1
+        index = run.info.options.shard_numbers[0] + 1
         if index in seen:
             raise UsageError(f"{run.folder} and {seen[index]} are both shard {index}")
         seen[index] = run.folder
     count = identity(runs[0])["number of shards"]
     missing = [f"shard {index}/{count} is missing" for index in range(1, count + 1) if index not in seen]
     return missing + [
-        f"the shard in {run.folder} did not finish" for run in runs if run.info["state"] != "finished"
+        f"the shard in {run.folder} did not finish" for run in runs if run.info.state != "finished"
     ]
 
 
@@ -106,19 +99,15 @@ def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
     found = run.folder / "found.jsonl"
     calls = list(read_calls(found)) if found.exists() else []
     for finding in run.findings():
-        ours = conclusion.findings.get(finding.id)
+        merged = conclusion.findings.get(finding.id)
         # The shard that holds the result which stands for the finding has the right reproducer.
-        if ours is None or ours.known or (ours.sample, ours.mode) != (finding.sample, finding.mode):
+        if merged is None or merged.known or (merged.sample, merged.mode) != (finding.sample, finding.mode):
             continue
-        subfolder = Path("findings", finding.id)
+        subfolder, folder = Path("findings", finding.id), conclusion.run.folder
         if (run.folder / subfolder).is_dir():
-            with writing(conclusion.store.folder):
-                shutil.copytree(
-                    run.folder / subfolder, conclusion.store.folder / subfolder, dirs_exist_ok=True
-                )
-        new_file = shown_path(conclusion.store.folder / subfolder / "call.jsonl")
-        _, _, flags = finding.command.partition(" --backends ")
-        command = f"difftest run {shlex.quote(new_file)} --backends {flags}" if flags else ""
+            with writing(folder):
+                shutil.copytree(run.folder / subfolder, folder / subfolder, dirs_exist_ok=True)
+        command = finding.command and rerun_command(finding, folder, run.info.options)
         own = [
             call
             for call in calls

@@ -1,106 +1,44 @@
 """A run's options, from the user, the configuration and the defaults, in that order."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from difftest._compare.known import line_of, parse_toml
+from difftest._checks import check_names
 from difftest._data.arrays import DTYPES
 from difftest._data.errors import UsageError, choose, unknown
-from difftest._data.outcomes import CHECKS, DEVICES, MODES
+from difftest._data.options import Options
+from difftest._data.outcomes import DEVICES, MODES
+from difftest._plan.selection import is_file_name
+from difftest._store.toml_files import line_of, parse_toml
 from difftest._workers.backends import adapter_class, canonical_name, entry_points
 from difftest._workers.capacity import jobs_at_hand
 
 MAX_JOBS = 512
-
-
-@dataclass(frozen=True)
-class Options:
-    """An empty list of devices, modes, checks or dtypes means all that apply."""
-
-    selection: tuple[str, ...] = ()
-    all: bool = False
-    backends: tuple[str, ...] = ()
-    devices: tuple[str, ...] = ()
-    modes: tuple[str, ...] = ()
-    checks: tuple[str, ...] = ()
-    dtypes: tuple[str, ...] = ()
-    reference: str = ""
-    self_check: bool = True  # whether the reference's other modes and devices are targets too
-    seed: int = 0
-    thorough: bool = False
-    known: bool = True
-    known_files: tuple[str, ...] = ()
-    cases: tuple[str, ...] = ()  # case files that are loaded, not selected
-    baseline: str = ""
-    against: str = ""
-    shard: str = ""
-    python: dict[str, str] = field(default_factory=dict)
-    adapters: dict[str, str] = field(default_factory=dict)  # of the backends that the configuration names
-    install: bool = True
-    inductor: bool = False
-    tuned: bool = True
-    batch: bool = True
-    triage: bool = True
-    shrink_seconds: float = 2.0
-    timeout: float = 20.0
-    jobs: int = 0
-    scheduler: str = ""
-    verbose: bool = False
-    out: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Options:
-        names = cls.__dataclass_fields__
-        values: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in stored.items()
-            if name in names
-        }
-        return cls(**values)
-
-    @property
-    def shard_numbers(self) -> tuple[int, int]:
-        """From zero, and the count."""
-        index, _, count = (self.shard or "1/1").partition("/")
-        return int(index) - 1, int(count)
-
-    def wants(self, field_name: str, value: str) -> bool:
-        chosen = getattr(self, field_name)
-        return not chosen or value in chosen
-
-
 _DEFAULTS = Options()
-_CHOICES = {"devices": DEVICES, "modes": MODES, "checks": CHECKS, "dtypes": DTYPES}
+_CHOICES = {"devices": DEVICES, "modes": MODES, "checks": check_names(), "dtypes": DTYPES}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_RANGES = {
+    "seed": (0, 2**63),
+    "jobs": (1, MAX_JOBS),
+    "timeout": (0.001, 86_400),
+    "shrink_seconds": (0, 86_400),
+}
 _PATHS = ("known_files", "cases", "baseline", "against", "out")
 
 
 def resolve(given: Mapping[str, Any], base: Options | None = None) -> Options:
     """`given` holds None for what the user left out. `base` is an earlier run's options, or else the configuration's."""
     options = base or configured()
-    merged = {}
-    for name, value in given.items():
-        if value is not None:
-            merged[name] = _converted(name, value, Path.cwd())
+    merged = {name: _converted(name, value, Path.cwd()) for name, value in given.items() if value is not None}
     for name in ("python", "adapters"):
         merged[name] = {**getattr(options, name), **merged.get(name, {})}
     merged["known_files"] = tuple(dict.fromkeys([*options.known_files, *merged.get("known_files", ())]))
-    if (
-        base
-        and "backends" in merged
-        and "reference" not in merged
-        and base.reference not in merged["backends"]
-    ):
-        merged["reference"] = ""
+    if base and "backends" in merged and base.reference not in merged["backends"]:
+        merged.setdefault("reference", "")
     return _with_backends(replace(options, **merged))
 
 
@@ -138,11 +76,7 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
     if isinstance(default, tuple):
         return _listed(name, value, folder)
     if isinstance(default, dict):
-        pairs = (
-            value
-            if isinstance(value, Mapping)
-            else dict(_pair(each) for each in _listed(name, value, folder))
-        )
+        pairs = value if isinstance(value, Mapping) else dict(map(_pair, _listed(name, value, folder)))
         # A bare name is looked for on PATH.
         return {
             key: _path(each, folder) if name == "python" and os.sep in str(each) else str(each)
@@ -156,14 +90,8 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
 
 
 def _check_range(name: str, value: Any) -> None:
-    limits = {
-        "seed": (0, 2**63),
-        "jobs": (1, MAX_JOBS),
-        "timeout": (0.001, 86_400),
-        "shrink_seconds": (0, 86_400),
-    }
-    if name in limits and not limits[name][0] <= value <= limits[name][1]:
-        raise UsageError(f"{name} must be from {limits[name][0]} to {limits[name][1]}, not {value}")
+    if name in _RANGES and not _RANGES[name][0] <= value <= _RANGES[name][1]:
+        raise UsageError(f"{name} must be from {_RANGES[name][0]} to {_RANGES[name][1]}, not {value}")
     if name == "shard" and value:
         parts = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", value)
         if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
@@ -187,10 +115,6 @@ def _listed(name: str, value: Any, folder: Path) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys(choose(name[:-1], each, _CHOICES[name]) if name in _CHOICES else each for each in names)
     )
-
-
-def is_file_name(text: str) -> bool:
-    return text.lower().endswith((".py", ".jsonl", ".json", ".ndjson")) or os.sep in text
 
 
 def _path(text: str, folder: Path) -> str:

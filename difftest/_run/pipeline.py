@@ -1,74 +1,35 @@
-"""A run from start to end: cases, calls, plan, workers, outcomes, judge, results, findings."""
+"""A run from start to end: plan, compare, store, triage."""
 
-from __future__ import annotations
-
-import contextlib
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from difftest._compare.known import Known, Rule, load_rules
 from difftest._data.case import Case
 from difftest._data.errors import UsageError
-from difftest._data.findings import Finding
-from difftest._data.outcomes import Target
+from difftest._data.manifests import INTERRUPTED, RunInfo, StaleRule
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
-from difftest._plan.catalogue import shipped_rule_files
-from difftest._plan.selection import Plan, Selection, group_of
-from difftest._report.tally import Tally
+from difftest._data.tasks import group_of
+from difftest._plan.selection import Plan
+from difftest._report.progress import Progress
+from difftest._report.tally import Ending
+from difftest._run.cluster import Cluster
 from difftest._run.conclusion import Conclusion
-from difftest._run.executors import Executor, Local, Work
-from difftest._run.options import Options
-from difftest._run.recording import Recording
-from difftest._store.run_writer import Store, check_replaceable, next_folder
-from difftest._store.stored_run import FORMAT, StoredRun
-from difftest._workers.backends import entry_points
+from difftest._run.executors import Executor, Local
+from difftest._run.recorded_plan import RecordedPlan
+from difftest._run.scope import chosen_devices, rules_for, selection_for
+from difftest._run.session import Work
+from difftest._store.rules import Rule
+from difftest._store.run_reader import StoredRun
+from difftest._store.run_writer import RunWriter, check_replaceable
+from difftest._triage.known import Failure, Known, failures_in
 
-INTERRUPTED = 130
 _THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
-
-
-class Progress:
-    """Told how the run goes. This one shows nothing."""
-
-    def stage(self, name: str, total: int) -> None: ...
-
-    def advance(self, what: str, results: Iterable[Result] = ()) -> None: ...
-
-
-@dataclass(frozen=True)
-class Ending:
-    run: StoredRun
-    tally: Tally
-    findings: list[Finding]
-
-    @property
-    def exit_code(self) -> int:
-        return int(self.run.info["exit"])
-
-
-def rules_for(options: Options) -> list[Rule]:
-    paths = [*shipped_rule_files(), *map(Path, options.known_files)] if options.known else []
-    return load_rules(paths, [*entry_points(), *options.adapters])
-
-
-def chosen_devices(
-    options: Options, described: Mapping[str, Mapping[str, Any]], problems: list[str]
-) -> dict[str, list[str]]:
-    """A device that was asked for is a problem where a backend lacks it, unless the reference alone does."""
-    for device in options.devices:
-        lacking = [name for name, each in described.items() if device not in each["devices"]]
-        if lacking and (lacking != [options.reference] or len(described) == 1):
-            problems.append(
-                f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`"
-            )
-    return {
-        name: [device for device in each["devices"] if options.wants("devices", device)]
-        for name, each in described.items()
-    }
+_Places = dict[tuple[str, Device], list[Mode]]  # the modes to run on each backend and device
 
 
 def execute(
@@ -82,50 +43,29 @@ def execute(
     """Bad input is refused before a call runs, an environment is built or a file is written."""
     recording = None
     if options.against and plan is None:
-        plan = recording = _recording_for(options, cases)
+        selection = selection_for(options, cases)
+        if selection.files or options.scheduler:
+            raise UsageError(
+                "--against replays the recording's calls here, so it takes no call file and no --scheduler"
+            )
+        plan = recording = RecordedPlan(options, selection)
         # The cotangents were drawn from the recording's seed.
-        options = replace(
-            options, seed=recording.recorded.seed, checks=options.checks or recording.recorded.checks
-        )
-    with contextlib.closing(_executor_for(options, recording)) as executor:
-        plan = plan or Selection(options, cases)
-        if resumed and resumed.info.get("digest") != plan.digest:
+        recorded = recording.info.options
+        options = replace(options, seed=recorded.seed, checks=options.checks or recorded.checks)
+    executor: Executor = Cluster(options) if options.scheduler else Local(options, recording)
+    with closing(executor):
+        plan = plan or selection_for(options, cases)
+        if resumed and resumed.info.digest != plan.digest:
             raise UsageError(
                 f"the inputs of the run in {resumed.folder} have changed, so it cannot be resumed"
             )
         rules = rules_for(options)
-        baseline = _failures_in(Path(options.baseline)) if options.baseline else set()
-        if options.out and not resumed:
-            check_replaceable(Path(options.out), "run.json", options.selection)
-        with contextlib.closing(Store(Path(options.out) if options.out else next_folder())) as store:
-            return _Run(options, plan, rules, baseline, executor, store, progress).carry_out(resumed)
-
-
-def _recording_for(options: Options, cases: Iterable[Case]) -> Recording:
-    selection = Selection(options, cases)
-    if selection.files or options.scheduler:
-        raise UsageError(
-            "--against replays the recording's own calls here, so it takes no call file and no --scheduler"
-        )
-    names = {case.name for case in selection.cases} if options.selection else None
-    return Recording(options, selection.catalogue, names)
-
-
-def _executor_for(options: Options, recording: Recording | None) -> Executor:
-    if options.scheduler:
-        from difftest._run.cluster import Cluster
-
-        return Cluster(options)
-    return Local(options, recording)
-
-
-def _failures_in(folder: Path) -> set[tuple[str, ...]]:
-    return {
-        (*result.key, kind)
-        for result in StoredRun.open(folder).results()
-        if result.failing
-        for kind in result.kinds or [result.verdict]
-    }
+        baseline = failures_in(StoredRun.open(Path(options.baseline)).results() if options.baseline else ())
+        out = Path(options.out) if options.out else None
+        if out and not resumed:
+            check_replaceable(out, options.selection)
+        with closing(RunWriter(out)) as writer:
+            return _Run(options, plan, rules, baseline, executor, writer, progress).carry_out(resumed)
 
 
 @dataclass
@@ -133,131 +73,95 @@ class _Run:
     options: Options
     plan: Plan
     rules: list[Rule]
-    baseline: set[tuple[str, ...]]
+    baseline: frozenset[Failure]
     executor: Executor
-    store: Store
+    writer: RunWriter
     progress: Progress
 
     def carry_out(self, resumed: StoredRun | None) -> Ending:
         started, options = time.monotonic(), self.options
-        info: dict[str, Any] = {
-            "format": FORMAT,
-            "options": options.to_json(),
-            "digest": self.plan.digest,
-            "reference": str(Target(options.reference)),
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "state": "running",
-            "backends": resumed.info["backends"] if resumed else {},
-            "targets": [],
-            "notes": self.executor.notes,
-            "problems": self.executor.problems,
-            "stale": [],
-        }
-        run = StoredRun(self.store.folder, info)
-        done = self.store.resume(resumed) if resumed else set()
+        info = RunInfo(
+            options=options,
+            digest=self.plan.digest,
+            reference=str(Target(options.reference)),
+            state="running",
+        )
+        info.started = datetime.now(UTC).isoformat(timespec="seconds")
+        info.notes, info.problems = self.executor.notes, self.executor.problems
+        run = StoredRun(self.writer.folder, info)
+        done = self.writer.resume(resumed) if resumed else set()
         if not resumed:
-            self.store.start(info)
-        described = self.executor.start()
-        self._require_same_versions(info["backends"], described)
-        devices = chosen_devices(options, described, info["problems"])
-        places = [
-            (name, device, tuple(described[name]["modes"])) for name in described for device in devices[name]
-        ]
-        info["backends"] = described
-        info["targets"] = [
-            str(Target(name, device, mode)) for name, device, modes in places for mode in modes
-        ]
-        if (
-            not options.thorough
-            and getattr(self.plan, "cases", None)
-            and any(set(modes) - {"eager"} for _, _, modes in places)
-        ):
-            info["notes"].append(_THINNED)
-        self.store.write_info(info)
-
-        known = Known(self.rules, described)
+            self.writer.start(info)
+        places = self._start_backends(info, resumed.info.backends if resumed else {})
+        known = Known(self.rules, info.backends, self.baseline)
         for result in run.results() if done else ():
             known.mark(result)
         conclusion = None
         try:
-            if options.reference in described:
-                self._assess(self._with_reference(places), done, known)
-            conclusion = Conclusion(self.store, run)
+            if options.reference in info.backends and places:
+                self._assess(places, done, known)
+            conclusion = Conclusion(self.writer, run)
             self._investigate(conclusion)
-            info["state"] = "finished"
+            info.state, info.stale = (
+                "finished",
+                [StaleRule(rule.origin, rule.reason) for rule in known.stale()],
+            )
         except KeyboardInterrupt:
-            info["state"] = "interrupted"
+            info.state = "interrupted"
         finally:
-            self.store.stop_adding()
+            self.writer.stop_adding()
             self.executor.close()
-        conclusion = conclusion or Conclusion(self.store, run)
+        conclusion = conclusion or Conclusion(self.writer, run)
         findings = conclusion.write()
-        info["stale"] = [
-            {"origin": rule.origin, "reason": rule.reason}
-            for rule in known.stale()
-            if info["state"] == "finished"
-        ]
-        info["used_rules"] = sorted(known.used)
-        info["seconds"] = round(time.monotonic() - started, 1)
-        info["exit"] = (
-            conclusion.tally.exit_code(info["problems"]) if info["state"] == "finished" else INTERRUPTED
-        )
-        self.store.write_info(info)
-        return Ending(run, conclusion.tally, findings)
+        info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
+        info.exit = conclusion.tally.exit_code(info.problems) if info.state == "finished" else INTERRUPTED
+        self.writer.write_info(info)
+        return Ending(run, conclusion.tally, findings, info.exit)
 
-    def _require_same_versions(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-        for name in before.keys() & now.keys():
-            if before[name]["versions"] != now[name]["versions"]:
+    def _start_backends(self, info: RunInfo, before: Mapping[str, BackendInfo]) -> _Places:
+        info.backends = described = self.executor.start()
+        for name in before.keys() & described.keys():
+            if before[name].versions != described[name].versions:
                 raise UsageError(f"{name} has changed since the run began, so it cannot be resumed")
+        devices = chosen_devices(self.options, described, info.problems)
+        places = {(name, device): each.modes for name, each in described.items() for device in devices[name]}
+        info.targets = [str(Target(*place, mode)) for place, modes in places.items() for mode in modes]
+        if self.plan.thinned and any(set(modes) - {"eager"} for modes in places.values()):
+            info.notes.append(_THINNED)
+        self.writer.write_info(info)
+        return places
 
-    def _with_reference(
-        self, places: list[tuple[str, str, tuple[str, ...]]]
-    ) -> list[tuple[str, str, tuple[str, ...]]]:
-        """The reference's own crashes are results, whichever modes and devices were chosen."""
-        home = (self.options.reference, "cpu")
-        own = next((modes for name, device, modes in places if (name, device) == home), ())
-        others = [place for place in places if place[:2] != home]
-        return [(*home, tuple(dict.fromkeys(("eager", *own)))), *others] if places else []
+    def _assess(self, places: _Places, done: set[tuple[str, str]], known: Known) -> None:
+        # The reference runs first, and always in eager mode on the CPU, since its own crashes are results too.
+        home: tuple[str, Device] = (self.options.reference, "cpu")
+        places = {home: [], **places}
+        places[home] = ["eager", *(mode for mode in places[home] if mode != "eager")]
 
-    def _assess(
-        self, places: list[tuple[str, str, tuple[str, ...]]], done: set[tuple[str, str]], known: Known
-    ) -> None:
         def works() -> Iterator[Work]:
             for unit in self.plan.units(self.executor.borrow):
-                for name, device, modes in places:
+                for place, modes in places.items():
                     if left := tuple(
-                        mode for mode in modes if (unit.id, str(Target(name, device, mode))) not in done
+                        mode for mode in modes if (unit.id, str(Target(*place, mode))) not in done
                     ):
-                        yield Work(unit, name, device, left)
+                        yield Work(unit, *place, left)
 
         def deliver(unit: str, target: Target, results: list[Result]) -> None:
-            marked = [self._against_baseline(known.mark(result)) for result in results]
-            self.store.add(unit, str(target), marked)
+            marked = [known.mark(result) for result in results]
+            self.writer.add(unit, str(target), marked)
             self.progress.advance(f"{group_of(unit)} on {target}", marked)
 
-        self.progress.stage(
-            "Comparing", self.plan.size * sum(len(modes) for _, _, modes in places) - len(done)
-        )
+        self.progress.stage("Comparing", self.plan.size * sum(map(len, places.values())) - len(done))
         self.executor.assess(works(), deliver)
-
-    def _against_baseline(self, result: Result) -> Result:
-        if result.new and all(
-            (*result.key, kind) in self.baseline for kind in result.kinds or [result.verdict]
-        ):
-            return replace(result, known=True, reason="it is in the baseline")
-        return result
 
     def _investigate(self, conclusion: Conclusion) -> None:
         if not conclusion.new_by_unit:
             return
-        units = self.plan.units(
-            self.executor.borrow, only={group_of(unit) for unit in conclusion.new_by_unit}
-        )
+        units = self.plan.units(self.executor.borrow, only=set(map(group_of, conclusion.new_by_unit)))
         if not self.options.triage:
             for unit, finding in conclusion.subjects(units):
                 conclusion.note_uninvestigated(unit, finding)
             return
         self.progress.stage("Confirming and shrinking", sum(map(len, conclusion.new_by_unit.values())))
         for dossier in self.executor.investigate(conclusion.subjects(units)):
-            conclusion.file(dossier, self.options)
+            conclusion.file(dossier)
             self.progress.advance(dossier.finding.op)

@@ -1,7 +1,5 @@
 """Runs that start from an earlier one."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -10,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from difftest._data.errors import UsageError
-from difftest._run.options import Options, resolve
-from difftest._run.pipeline import Ending, Progress, execute
+from difftest._data.options import Options
+from difftest._report.progress import Progress
+from difftest._report.tally import Ending
+from difftest._run.options import resolve
+from difftest._run.pipeline import execute
 from difftest._store import run_writer
-from difftest._store.stored_run import StoredRun
+from difftest._store.run_reader import StoredRun
 
 # These change no verdict, so they may differ when a run is resumed.
 FREE_OPTIONS = (
@@ -31,7 +32,7 @@ FREE_OPTIONS = (
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
     run = StoredRun.open(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
-    return run, Options.from_json(run.info["options"])
+    return run, run.info.options
 
 
 def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
@@ -40,7 +41,7 @@ def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
     if not (folder / "run.json").exists() and given.keys() & {"selection", "all"}:
         return execute(resolve(given), progress)
     run, before = _earlier(given)
-    if run.info.get("digest") in ("fuzz", "merged"):
+    if run.info.digest in ("fuzz", "merged"):
         raise UsageError(f"{run.folder} was not made by `difftest run`, so it cannot be resumed")
     options = replace(resolve(given, before), out=str(run.folder))
     for name, value in vars(before).items():
@@ -54,15 +55,14 @@ def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
 def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | None:
     run, before = _earlier(given)
     found = run.folder / "found.jsonl"
-    if not found.exists() or run.info["state"] != "finished":
+    if not found.exists() or run.info.state != "finished":
         raise UsageError(f"the run in {run.folder} did not finish; continue it with --resume")
     if before.against:
         raise UsageError("a recording's findings cannot be rerun here; record again on its machine")
     if not found.stat().st_size:
         return None
-    case_files = [each for each in before.selection if each.lower().endswith(".py")]
-    base = replace(before, all=False, shard="", out="", cases=(*before.cases, *case_files))
-    # A copy, since --out may be the very folder that holds the findings.
+    base = replace(before, all=False, shard="", out="", cases=before.case_files)
+    # The findings are copied, since --out may be the very folder that holds them.
     with tempfile.TemporaryDirectory() as folder:
         return execute(
             resolve({**given, "all": False, "selection": shutil.copy(found, folder)}, base), progress

@@ -1,194 +1,144 @@
-"""A run's backends, started side by side, and the work that is done with them."""
+"""Wires a run's backends to runners, comparers and triage."""
 
-from __future__ import annotations
-
-import contextlib
-import hashlib
-import inspect
-import json
-import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
+from collections.abc import Container, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
 
-from difftest._data.callfile import read_calls
-from difftest._data.calls import Call
-from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.outcomes import Target
+from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
+from difftest._checks.sides import Reference, Side
+from difftest._data.findings import Finding
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
-from difftest._plan.selection import Unit
-from difftest._run.assess import Assessor, checks_of
-from difftest._run.gather import Source, Workers
-from difftest._run.options import Options
-from difftest._run.reference import Reference
+from difftest._data.tasks import Unit
+from difftest._execute.runner import Runner, Shared
+from difftest._execute.stack import runners_for
+from difftest._run.recorded_plan import RecordedPlan
+from difftest._triage.investigate import Dossier, Setup, investigate
 from difftest._workers import backends
 from difftest._workers.backends import Backend
-from difftest._workers.client import Worker, WorkerLost
-from difftest._workers.environments import cache_folder
-from difftest._workers.pool import Pool
+from difftest._workers.databases import Databases
+from difftest._workers.fleet import Fleet
+from difftest._workers.pool import LONGER_LIMIT
 
-_DATABASE_LIMIT = 600
+
+@dataclass(frozen=True)
+class Work:
+    """A unit on one backend and device. Its modes go together, since batching learns from eager mode."""
+
+    unit: Unit
+    backend: str
+    device: Device
+    modes: tuple[Mode, ...]
 
 
 class Session:
-    """Holds processes, so close it. `problems` make the run incomplete; `notes` are only told."""
+    """It holds processes, so close it. `problems` make the run incomplete, and `notes` are only told."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.backends = {name: self._find(name) for name in options.backends}
-        self.reference = self.backends[options.reference]
-        self.problems: list[str] = []
-        self.notes: list[str] = []
-        self.referee_kind = next(
-            (name for name in backends.entry_points() if backends.adapter_class(name).role == "referee"), None
+    def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
+        self.options, self.recording = options, recording
+        self.fleet = Fleet(
+            options.backends,
+            self._find,
+            timeout=options.timeout,
+            tuned=options.tuned,
+            verbose=options.verbose,
         )
-        self._started: dict[str, Backend] = {}
-        self._helpers: dict[tuple[str, str | None], Backend | None] = {}
+        databases = Databases(self.fleet)
+        self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()
-        self._lenders: dict[str, Worker] = {}
-        self._lock, self._helper_lock = threading.Lock(), threading.Lock()
-        self._closed = False
-        self.pool = Pool(self._started, options.timeout)
+        self._lock = threading.Lock()
 
-    def _find(self, name: str, python: str | None = None) -> Backend:
+    def _find(self, name: str, python: str | None) -> Backend:
         pythons = {name: python} if python else self.options.python
         return backends.find(name, pythons, self.options.adapters, {"inductor": self.options.inductor})
 
-    def launch_installed(self) -> None:
-        """Lets the imports begin while the input is checked. A download, and any failure, wait for `start`."""
-        for backend in self.backends.values():
-            with contextlib.suppress(IncompleteError):
-                self._launch(backend, install=False)
-
-    def start(self) -> None:
-        """A backend that does not start is a problem, and leaves `backends`."""
-        failures: dict[str, IncompleteError] = {}
-
-        def attempt(step: Callable[[Backend], None], backend: Backend) -> None:
-            try:
-                if backend.name not in failures:
-                    step(backend)
-            except IncompleteError as error:
-                failures[backend.name] = error
-
-        for backend in self.backends.values():
-            attempt(partial(self._launch, install=self.options.install), backend)
-        with ThreadPoolExecutor(len(self.backends)) as threads:
-            try:
-                list(threads.map(partial(attempt, Backend.await_ready), self.backends.values()))
-            except BaseException:
-                self.close()
-                raise
-        for name, error in failures.items():
-            self.problems.append(f"the backend {name} did not start: {error}")
-            del self.backends[name]
-
-    def _launch(self, backend: Backend, install: bool) -> None:
-        if self._closed:
-            raise IncompleteError("the run has ended")
-        if backend.parent is None:
-            self._started[backend.name] = backend
-            backend.launch(install=install, tuned=self.options.tuned, verbose=self.options.verbose)
+    def start(self) -> dict[str, BackendInfo]:
+        """Describes the backends that started. Each of the others is a problem."""
+        self.fleet.start(install=self.options.install)
+        failures = self.fleet.failures
+        self.problems += [f"the backend {name} did not start: {error}" for name, error in failures.items()]
+        started = (each for each in self.fleet.backends.values() if each.name not in failures)
+        described = {each.name: replace(each.info, modes=self.modes_of(each)) for each in started}
+        return {**(self.recording.backends if self.recording else {}), **described}
 
     def close(self) -> None:
-        self._closed = True
-        for backend in list(self._started.values()):
-            backend.close()
+        self.fleet.close()
 
-    def modes_of(self, backend: Backend) -> list[str]:
-        if backend is self.reference and not self.options.self_check:
+    def modes_of(self, backend: Backend) -> list[Mode]:
+        if backend.name == self.options.reference and not self.options.self_check:
             return []
         return [mode for mode in backend.adapter.modes if self.options.wants("modes", mode)]
 
-    def helper(self, kind: str, python: str | None = None) -> Backend | None:
-        """A backend that the run was not asked to compare, started on first use if it is installed."""
-        with self._helper_lock:
-            if (kind, python) not in self._helpers:
-                listed = (
-                    each
-                    for each in self.backends.values()
-                    if each.kind == kind and each.parent and python in (None, each.python)
-                )
-                self._helpers[kind, python] = next(listed, None) or self._start_helper(kind, python)
-            return self._helpers[kind, python]
+    def side(
+        self,
+        backend: Backend,
+        device: Device,
+        fresh: Container[Mode] = (),
+        *,
+        batch: bool = False,
+        eager: Runner | None = None,
+    ) -> Side:
+        alike = batch_is_like_eager if batch else None
+        runners = runners_for(self.fleet.pool, backend.name, device, fresh=fresh, alike=alike, eager=eager)
+        return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
-    def _start_helper(self, kind: str, python: str | None) -> Backend | None:
-        backend = self._find(kind, python)
-        backend.name = f"{kind} (helper {len(self._helpers)})"
-        try:
-            self._launch(backend, install=False)
-            backend.await_ready()
-        except IncompleteError:
-            return None
-        return backend
-
-    def workers(self, backend: Backend, device: str, *, batch: bool, fresh: Sequence[str] = ()) -> Workers:
-        return Workers(self.pool, backend, device, self.options.seed, batch=batch, fresh=fresh)
-
-    def source(self, backend: Backend, device: str) -> Source:
+    def side_for_unit(self, name: str, device: Device, eager: Runner | None = None) -> Side:
         # A new fork for each unit keeps one op's damage from the next. On an accelerator it would cost seconds.
-        return self.workers(
-            backend, device, batch=self.options.batch, fresh=["eager"] if device == "cpu" else []
-        )
+        fresh: list[Mode] = ["eager"] if device == "cpu" else []
+        return self.side(self.fleet.backends[name], device, fresh, batch=self.options.batch, eager=eager)
 
-    def results(
-        self, unit: Unit, source: Source, modes: Sequence[str]
-    ) -> Iterator[tuple[Target, list[Result]]]:
-        assessor = Assessor(source, self._reference_for(unit))
-        try:
-            for mode in modes:
-                checks = checks_of(self.options, source.backend, mode)
-                yield Target(source.backend.name, source.device, mode), assessor.results(unit, mode, checks)
-        finally:
-            source.close()
+    def reference(self, fresh: Container[Mode] = ()) -> Reference:
+        def shared(backend: Backend) -> Side:
+            side = self.side(backend, "cpu", fresh)
+            return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
 
-    def _reference_for(self, unit: Unit) -> Reference:
+        def formulas() -> Side | None:
+            return shared(backend) if kind and (backend := self.fleet.helper(kind)) else None
+
+        kind = backends.with_role("referee")
+        return Reference(shared(self.fleet.backends[self.options.reference]), kind, formulas)
+
+    def comparer(self, unit: Unit, name: str, device: Device, reference: Reference) -> Comparer:
+        if self.recording and name in self.recording.backends:
+            return Comparer(self.recording.side(unit, name, device), reference)
+        # The reference has run the unit in eager mode already, so its own compiled modes take those outcomes.
+        eager = reference.side.runners["eager"] if (name, device) == (reference.side.name, "cpu") else None
+        return Comparer(self.side_for_unit(name, device, eager), reference)
+
+    def results(self, work: Work) -> Iterator[tuple[Target, list[Result]]]:
         with self._lock:
-            if unit.id not in self._references:
-                self._references[unit.id] = Reference(self)
+            # Units are handed out in order, so only the latest few can still be in use.
+            if work.unit.id not in self._references:
+                self._references[work.unit.id] = self.reference()
                 if len(self._references) > self.options.jobs + 1:
                     self._references.popitem(last=False)
-            return self._references[unit.id]
+            reference = self._references[work.unit.id]
+        with closing(self.comparer(work.unit, work.backend, work.device, reference)) as comparer:
+            for mode in work.modes:
+                chosen = checks_for(comparer.side.adapter, mode, self.options.checks)
+                yield Target(work.backend, work.device, mode), comparer.results(work.unit, mode, chosen)
 
-    def borrow(self, kind: str, source: str, name: str) -> list[Call]:
-        """Calls from a backend's own database, cached by the framework's version."""
-        backend = self.helper(kind)
-        if backend is None:
-            self._note(f"{kind} is not installed, so its {source} samples are left out")
-            return []
-        path = _database_folder(backend, source) / f"{name}.jsonl"
-        try:
-            if not path.exists():
-                self._fetch(backend, source, name, path)
-            return list(read_calls(path))
-        except (IncompleteError, UsageError, WorkerLost, OSError) as error:
-            cause = error.message if isinstance(error, WorkerLost) else error
-            self._note(f"some {source} samples of {kind} are left out, and the rest were run: {cause}")
-            return []
+    def dossier(self, unit: Unit, finding: Finding) -> Dossier:
+        backend, device, mode = self.fleet.backends.get(finding.backend), finding.device, finding.mode
+        is_reference = Target(finding.backend, device, mode) == Target(self.options.reference)
 
-    def _fetch(self, backend: Backend, source: str, name: str, path: Path) -> None:
-        assert backend.parent
-        if backend.name not in self._lenders or not self._lenders[backend.name].alive:
-            self._lenders[backend.name] = backend.parent.fork()
-        lines = self._lenders[backend.name].ask("samples", source, name, limit=_DATABASE_LIMIT)
-        if isinstance(lines, str):
-            raise IncompleteError(lines)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}.{os.getpid()}")
-        draft.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
-        draft.replace(path)
+        def comparer(fresh: bool) -> Comparer:
+            reference = self.reference([mode] if fresh and is_reference else [])
+            if backend is None:
+                return self.comparer(unit, finding.backend, device, reference)
+            return Comparer(self.side(backend, device, [mode] if fresh else []), reference)
 
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        def native() -> Comparer | None:
+            if (
+                backend
+                and backend.adapter.native
+                and (below := self.fleet.helper(backend.adapter.native, backend.python))
+            ):
+                return Comparer(self.side(below, device), self.reference())
+            return None
 
-
-def _database_folder(backend: Backend, source: str) -> Path:
-    # The adapter's code is in the name too, since it decides what is taken.
-    folder = Path(inspect.getfile(type(backend.adapter))).parent
-    code = b"".join(path.read_bytes() for path in sorted(folder.glob(f"{source}*.py")))
-    version = next(iter(backend.versions.values()))
-    return cache_folder() / source / f"{backend.kind}-{version}-{hashlib.sha256(code).hexdigest()[:8]}"
+        limits = self.options.shrink_seconds, self.options.timeout * LONGER_LIMIT
+        return investigate(unit, finding, Setup(comparer, native, *limits))

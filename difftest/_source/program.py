@@ -1,4 +1,4 @@
-"""Tasks as a program. A worker runs it, and a reproducer is the same text.
+"""Steps as a program. A worker runs it, and a reproducer is the same text.
 
 A program follows the backend's preamble. It finds its tensors under the names in `Program.inputs`,
 defines the function `f`, and leaves its outputs in `result`, its gradients in `grads`, or both.
@@ -13,7 +13,7 @@ from itertools import islice
 
 from difftest._data.arrays import Array
 from difftest._data.calls import is_in_place, is_layer
-from difftest._data.outcomes import GRADIENT_CHECKS, Task
+from difftest._data.tasks import Step
 from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import literal, tuple_of
 from difftest._source.spelling import input_names
@@ -26,10 +26,10 @@ class Program:
     inputs: dict[str, Array]
 
 
-def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
-    """Several tasks share one function, whose result then has an entry for each."""
-    first = tasks[0]
-    inputs = dict(zip(input_names(), (each for task in tasks for each in task.call.arrays)))
+def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
+    """Several steps share one function, whose result then has an entry for each."""
+    first = steps[0]
+    inputs = dict(zip(input_names(), (each for step in steps for each in step.call.arrays)))
     # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
     lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
     state: dict[str, str] = {}
@@ -41,19 +41,17 @@ def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, m
         arguments = literal(list(first.call.args), input_names(), adapter.dtype_source)
         expressions = [f"layer({arguments[1:-1]})"]
     params = [name for name in inputs if name not in state.values()]
-    lines.append(_define(tasks, expressions, params))
+    lines.append(_define(steps, expressions, params))
 
-    if first.check in GRADIENT_CHECKS:
+    if first.form != "output":
         cotangents = {
             f"w{index}": cotangent
-            for index, (_, cotangent) in enumerate(pair for task in tasks for pair in task.cotangents)
+            for index, (_, cotangent) in enumerate(pair for step in steps for pair in step.cotangents)
         }
         wrt = [name for name in params if inputs[name].differentiable]
         weights = [attribute for attribute, name in state.items() if inputs[name].differentiable]
         gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output)
-        lines.append(
-            adapter.backward(gradient) if first.check == "backward" else adapter.grad(gradient, mode)
-        )
+        lines.append(adapter.backward(gradient) if first.form == "backward" else adapter.grad(gradient, mode))
         if weights:
             lines.append(_in_given_shapes([*wrt, *(state[attribute] for attribute in weights)], dtype))
         inputs.update(cotangents)
@@ -76,39 +74,39 @@ def build(tasks: Sequence[Task], expressions: Sequence[str], adapter: Adapter, m
     return Program("\n".join(line for line in lines if line) + "\n", inputs)
 
 
-def _layer_state(task: Task, adapter: Adapter, constructor: str, inputs: dict[str, Array]) -> dict[str, str]:
+def _layer_state(step: Step, adapter: Adapter, constructor: str, inputs: dict[str, Array]) -> dict[str, str]:
     """The name of the tensor that goes into each of the layer's attributes."""
-    state = task.call.kwargs.get("state", {})
-    names = list(inputs)[len(arrays_in(task.call.args)) :]
+    state = step.call.kwargs.get("state", {})
+    names = list(inputs)[len(arrays_in(step.call.args)) :]
     return {adapter.layer_attribute(constructor, key): name for key, name in zip(state, names)}
 
 
 def _in_given_shapes(names: list[str], dtype: str) -> str:
     """A backend may keep a weight, and so its gradient, in a shape of its own."""
-    # Through NumPy: on MindSpore 2.5 a view of a graph's output can read as zeros or as another dtype.
+    # The gradient is reshaped in NumPy, because on MindSpore 2.5 a view of a graph's output can be misread.
     kept = "'bfloat16'" if dtype == "bfloat16" else "to_numpy(g).dtype.name"
     gradient = f"g if g is None or g.shape == x.shape else tensor(to_numpy(g).reshape(x.shape), {kept})"
     return f"grads = [{gradient} for g, x in zip(grads, [{', '.join(names)}])]"
 
 
-def _define(tasks: Sequence[Task], expressions: Sequence[str], params: list[str]) -> str:
-    differentiated = tasks[0].check in GRADIENT_CHECKS
+def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]) -> str:
+    differentiated = steps[0].form != "output"
     body, returned = [], []
-    for index, (task, expression) in enumerate(zip(tasks, expressions)):
+    for index, (step, expression) in enumerate(zip(steps, expressions)):
         *statements, value = _statements(expression)
-        if differentiated and is_in_place(task.call.op):
+        if differentiated and is_in_place(step.call.op):
             body.append("x0 = x0 * 1")  # autograd refuses to change a leaf; in-place calls are never batched
         body += statements
-        paths = [path for path, _ in task.cotangents]
-        if not differentiated or (paths == [()] and not task.through):
+        paths = [path for path, _ in step.cotangents]
+        if not differentiated or (paths == [()] and not step.through):
             returned.append(value)
-        elif task.through:
-            body += [f"y = {value}", f"y{index} = {task.through}"]
+        elif step.through:
+            body += [f"y = {value}", f"y{index} = {step.through}"]
             returned += [f"y{index}{subscript(path)}" for path in paths]
         else:
             body.append(f"y{index} = {value}")
             returned += [f"y{index}{subscript(path)}" for path in paths]
-    body.append(f"return {tuple_of(returned) if differentiated or len(tasks) > 1 else returned[0]}")
+    body.append(f"return {tuple_of(returned) if differentiated or len(steps) > 1 else returned[0]}")
     return "\n    ".join([f"def f({', '.join(params)}):", *body])
 
 

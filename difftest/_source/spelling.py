@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from difftest._data.calls import is_layer
+from difftest._data.case import bind, signature
+from difftest._data.errors import Unsupported
+from difftest._data.tasks import Step
 from difftest._source.literals import literal
-
-if TYPE_CHECKING:
-    from difftest._data.outcomes import Task
-    from difftest.adapter import Adapter
+from difftest.adapter import Adapter
 
 _BINARY = {
     "add": "+",
@@ -47,31 +45,16 @@ _OPERATORS = {
 }
 
 
-class Unsupported(Exception):
-    """The backend has no way to make this call."""
-
-
-@cache
-def signature(params: str) -> inspect.Signature:
-    # `params` comes from a case file, which is code already.
-    return inspect.signature(eval(f"lambda {params}: None", {"inf": math.inf}))
-
-
-def bind(params: str, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that the call gives, by name."""
-    return dict(signature(params).bind(*args, **kwargs).arguments)
-
-
 def input_names(start: int = 0) -> Iterator[str]:
     return (f"x{index}" for index in itertools.count(start))
 
 
-def express(task: Task, adapter: Adapter, namespace: dict[str, Any], start: int = 0) -> tuple[str, str]:
+def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int = 0) -> tuple[str, str]:
     """The spelling used, and the expression. Statements may precede it, joined by semicolons.
 
     For a layer the expression constructs it. `namespace` holds what the backend's preamble defines.
     """
-    call, names = task.call, input_names(start)
+    call, names = step.call, input_names(start)
 
     def source(value: Any) -> str:
         return literal(value, names, adapter.dtype_source)
@@ -82,9 +65,9 @@ def express(task: Task, adapter: Adapter, namespace: dict[str, Any], start: int 
     else:
         args = [source(value) for value in call.args]
         kwargs = {name: source(value) for name, value in call.kwargs.items()}
-    spelling = task.spelling or _by_name(task, adapter, namespace)
+    spelling = step.spelling or _by_name(step, adapter, namespace)
     if not _is_callable_name(spelling):
-        return spelling, _fill(spelling, task.params, args, kwargs, source)
+        return spelling, _fill(spelling, step.params, args, kwargs, source)
     if spelling.startswith("Tensor.__"):
         return spelling, _operator(spelling[9:-2], args, kwargs)
     if spelling == "op":
@@ -100,15 +83,15 @@ def express(task: Task, adapter: Adapter, namespace: dict[str, Any], start: int 
     return spelling, _invocation(spelling, args, kwargs)
 
 
-def _by_name(task: Task, adapter: Adapter, namespace: dict[str, Any]) -> str:
-    if task.function:
+def _by_name(step: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
+    if step.function:
         if not adapter.torch_module:
             raise Unsupported("the function is written in PyTorch's spelling")
         return "op"
-    for name in adapter.names(task.call.op):
+    for name in adapter.names(step.call.op):
         if name.startswith("Tensor.__") or _look_up(name, namespace) is not None:
             return name
-    raise Unsupported(f"there is no {task.call.op}")
+    raise Unsupported(f"there is no {step.call.op}")
 
 
 def _look_up(spelling: str, namespace: dict[str, Any]) -> Any:

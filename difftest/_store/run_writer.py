@@ -1,7 +1,5 @@
 """Writing a run's folder, so that a run killed at any moment can be resumed."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -14,8 +12,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.manifests import RunInfo, manifest_to_json
 from difftest._data.results import Result
-from difftest._store.stored_run import StoredRun
+from difftest._store.run_reader import StoredRun
 
 RUNS = Path("difftest-runs")
 _OWN = ("results.jsonl", "progress.jsonl", "findings.json", "found.jsonl", "report.html", "findings")
@@ -28,7 +27,7 @@ def latest() -> Path:
     return (RUNS / "latest").resolve()
 
 
-def next_folder() -> Path:
+def _next_folder() -> Path:
     with writing(RUNS):
         RUNS.mkdir(exist_ok=True)
         number = max((int(path.name) for path in RUNS.iterdir() if path.name.isdecimal()), default=0)
@@ -66,11 +65,11 @@ def as_lines(results: Iterable[Result]) -> Iterator[str]:
     return (json.dumps(result.to_json()) + "\n" for result in results)
 
 
-def check_replaceable(folder: Path, manifest: str, inputs: Iterable[str] = ()) -> None:
+def check_replaceable(folder: Path, inputs: Iterable[str] = ()) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out names a folder, and {folder} is a file")
     clashes = [name for name in _OWN if (folder / name).exists()]
-    if clashes and not (folder / manifest).exists():
+    if clashes and not (folder / "run.json").exists():
         raise UsageError(
             f"{folder} is not difftest's, and its {clashes[0]} would be overwritten; choose another --out"
         )
@@ -79,11 +78,11 @@ def check_replaceable(folder: Path, manifest: str, inputs: Iterable[str] = ()) -
             raise UsageError(f"this run would overwrite its own input {path}; choose another --out")
 
 
-class Store:
+class RunWriter:
     """A part is one target's results for one unit. progress.jsonl lists the parts that are whole."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder = folder.absolute() if folder else _next_folder()
         self._mutex = threading.Lock()
         self._open = True
         with writing(folder):
@@ -94,9 +93,9 @@ class Store:
             except Timeout:
                 raise UsageError(f"another run is writing to {folder}") from None
 
-    def start(self, info: dict[str, Any]) -> None:
+    def start(self, info: RunInfo) -> None:
         with writing(self.folder):
-            # Emptied first: if the run is killed here, no old part may pass for the new run's.
+            # The list of parts goes first, so that if the run is killed here, no old part passes for a new one.
             (self.folder / "progress.jsonl").unlink(missing_ok=True)
             self.write_info(info)
             shutil.rmtree(self.folder / "findings", ignore_errors=True)
@@ -126,15 +125,15 @@ class Store:
                 file.write(json.dumps([unit, target]) + "\n")
 
     def stop_adding(self) -> None:
-        """Before workers are ended, so that their deaths are not stored as crashes."""
+        """Call this before workers are ended, so that their deaths are not stored as crashes."""
         with self._mutex:
             self._open = False
 
     def rewrite(self, results: Iterable[Result]) -> None:
         replace_file(self.folder / "results.jsonl", as_lines(results))
 
-    def write_info(self, info: dict[str, Any]) -> None:
-        self.write_json("run.json", info)
+    def write_info(self, info: RunInfo) -> None:
+        self.write_json("run.json", manifest_to_json(info))
 
     def write_json(self, name: str, value: Any) -> None:
         replace_file(self.folder / name, [json.dumps(value, indent=1), "\n"])

@@ -1,28 +1,16 @@
 """Results with one cause make one finding."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from difftest._data.findings import Finding
 from difftest._data.outcomes import MODES
+from difftest._data.records import from_fields
 from difftest._data.results import KINDS, Result
 
-# Kinds whose cause the message or the types tell, whatever the input was.
-_INPUT_BLIND = (
-    "raises",
-    "accepts",
-    "message",
-    "dtype",
-    "structure",
-    "capture",
-    "default",
-    "missing",
-    "zero-sign",
-    "subnormal",
-)
+# For these kinds the message or the types tell the cause, whatever the input was.
+_INPUT_BLIND = set(KINDS) - {"value", "nonfinite", "mutation", "shape", "precision", "subgradient"}
 _CONVENTIONS = KINDS[KINDS.index("structure") :]
 Key = tuple[str, ...]
 
@@ -51,7 +39,7 @@ class Grouping:
         self._groups.setdefault(_key(result), Group(result)).add(result, 1, [result.mode], [result.spelling])
 
     def id_of(self, result: Result) -> str:
-        """Valid once every result has been added."""
+        """The id of the result's finding. It is valid only once every result has been added."""
         key = self._home(_key(result))
         slug = "".join(each if each.isalnum() else "_" for each in result.op.rpartition(".")[2]).strip("_")
         return f"{slug}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
@@ -67,22 +55,14 @@ class Grouping:
         return sorted(pairs, key=lambda pair: rank(pair[0]))
 
     def _home(self, key: Key) -> Key:
-        # What goes wrong on ordinary inputs goes wrong on edge inputs too. Never the other way round.
+        # An edge input joins the finding of ordinary inputs, if there is one, since their fault would show there too.
         ordinary = (*key[:-1], "")
         return ordinary if ordinary in self._groups else key
 
     def _finding(self, group: Group) -> Finding:
-        shared = {
-            name: value for name, value in vars(group.best).items() if name in Finding.__dataclass_fields__
-        }
+        own = {"id": self.id_of(group.best), "count": group.count, "spellings": sorted(group.spellings)}
         modes = [mode for mode in MODES if mode in group.modes]
-        own = {
-            "id": self.id_of(group.best),
-            "count": group.count,
-            "modes": modes,
-            "spellings": sorted(group.spellings),
-        }
-        return Finding(**{**shared, **own, "label": "", "repro": ""})
+        return from_fields(Finding, {**vars(group.best), **own, "modes": modes, "label": "", "repro": ""})
 
 
 def rank(finding: Finding) -> tuple[object, ...]:
@@ -97,26 +77,11 @@ def _key(result: Result) -> Key:
     edge = "" if result.kind in _INPUT_BLIND else result.edge
     what = result.kind or result.verdict
     side = "reference" if result.detail.get("wrong") == "reference" else ""
-    return (
-        result.op,
-        result.backend,
-        result.device,
-        result.check,
-        what,
-        result.cause,
-        side,
-        result.reason,
-        edge,
-    )
+    place = (result.op, result.backend, result.device, result.check)
+    return (*place, what, result.cause, side, result.reason, edge)
 
 
 def _plainness(result: Result) -> tuple[object, ...]:
-    size = result.detail.get("size", 0)
-    return (
-        bool(result.edge),
-        MODES.index(result.mode),
-        result.dtype != "float32",
-        size,
-        result.sample,
-        result.spelling,
-    )
+    """The least of a finding's results by this key stands for it."""
+    unusual = (bool(result.edge), MODES.index(result.mode), result.dtype != "float32")
+    return (*unusual, result.detail.get("size", 0), result.sample, result.spelling)

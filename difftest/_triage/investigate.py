@@ -1,32 +1,29 @@
 """Shrinks a new finding, confirms it in a fresh worker, and writes its reproducer."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from difftest._compare.gradients import cotangents
+from difftest._checks import checks
+from difftest._checks.builtin import output
+from difftest._checks.comparer import Comparer, Comparison, gist, tasks_in
+from difftest._checks.judgement import Judgement
+from difftest._checks.sides import Answer
 from difftest._compare.numbers import Discrepancy, ulps
-from difftest._compare.outputs import Mismatch
-from difftest._compare.verdicts import Judgement
+from difftest._compare.outputs import Mismatch, Subject
 from difftest._data.arrays import FLOATS, Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
-from difftest._data.outcomes import GRADIENT_CHECKS, Outcome, Target, Task
+from difftest._data.outcomes import Outcome, Target
+from difftest._data.tasks import Task, Unit
 from difftest._data.trees import leaves
-from difftest._plan.selection import Unit
-from difftest._run.assess import Assessor, applies, jobs_for
-from difftest._run.gather import Job, Source, jobs_of
-from difftest._run.reference import Reference
-from difftest._run.session import Session
 from difftest._triage import reproducer
 from difftest._triage.shrink import fewest, shrink
-from difftest._workers.backends import Backend
-from difftest._workers.pool import LONGER_LIMIT
 
 _REPEATS = 3
 _HISTORY_SECONDS = 20
@@ -34,217 +31,207 @@ _PLOT_POINTS = 240
 
 
 @dataclass(frozen=True)
-class Dossier:
-    finding: Finding
-    files: dict[str, bytes]
-    calls: list[Call]  # as the run made them: those that it needs, then its own
+class Setup:
+    """What an investigation needs from the run."""
+
+    comparer: Callable[[bool], Comparer]  # makes one for the finding's target, with fresh workers if asked
+    native: Callable[[], Comparer | None]  # makes one for the backend that the target is a layer on
+    shrink_seconds: float
+    hang_seconds: float  # how long a reproducer waits for a call that hangs
 
 
 @dataclass(frozen=True)
-class _Trial:
-    job: Job
-    judgement: Judgement | None
-    outcome: Outcome
-    assessor: Assessor
+class Dossier:
+    finding: Finding
+    files: dict[str, bytes]
+    calls: list[Call]  # as the run made them: those that the finding needs, then its own
 
 
-def investigate(session: Session, unit: Unit, finding: Finding, recorded: Source | None = None) -> Dossier:
-    return _Investigation(session, unit, finding, recorded).run()
+@dataclass(frozen=True)
+class _Trial(Comparison):
+    earlier: Sequence[Answer] = ()  # what ran before it in the same worker
+
+
+def investigate(unit: Unit, finding: Finding, setup: Setup) -> Dossier:
+    return _Investigation(unit, finding, setup).run()
 
 
 class _Investigation:
-    def __init__(self, session: Session, unit: Unit, finding: Finding, recorded: Source | None) -> None:
-        self.session, self.finding, self.recorded = session, finding, recorded
-        self.backend = recorded.backend if recorded else session.backends[finding.backend]
-        self.mode, self.check = finding.mode, finding.check
-        position = next(index for index, item in enumerate(unit.items) if item.call.id == finding.sample)
-        jobs = jobs_of(unit.items[position], self.backend.kind)
-        self.job = next((job for job in jobs if job.spelling == finding.spelling), jobs[0])
+    def __init__(self, unit: Unit, finding: Finding, setup: Setup) -> None:
+        self.finding, self.setup = finding, setup
+        self.mode, self.check = finding.mode, checks()[finding.check]
+        comparer = setup.comparer(False)
+        self.side, self.reference = comparer.side, comparer.reference
+        position = next(index for index, each in enumerate(unit.calls) if each.call.id == finding.sample)
+        spellings = self.side.tasks_of(unit.calls[position])
+        self.task = next((each for each in spellings if each.spelling == finding.spelling), spellings[0])
         before, after = (
-            jobs_for(replace(unit, items=items), self.backend, self.mode, "output")
-            for items in (unit.items[:position], unit.items[position + 1 :])
+            tasks_in(calls, self.side, self.mode, output.CHECK)
+            for calls in (unit.calls[:position], unit.calls[position + 1 :])
         )
-        self.earlier = before + jobs[: jobs.index(self.job)]
-        self.history_checks = ["output"]
-        if self.check in GRADIENT_CHECKS:
-            # All of a unit's outputs are computed before its first gradient.
-            self.earlier += after
-            self.history_checks.append(self.check)
+        # All of a unit's outputs are computed before the first task that builds on one.
+        self.earlier = (
+            before + spellings[: spellings.index(self.task)] + (after if self.check.builds_on else [])
+        )
+        self.earlier_checks = [self.check.builds_on, self.check] if self.check.builds_on else [output.CHECK]
 
     def run(self) -> Dossier:
-        finding = self.finding
-        history: list[Job] = []
-        if self.recorded:
-            shown, label = self._trial(self.job), RECORDED
+        finding, history = self.finding, list[Task]()
+        if self.side.info.recorded:
+            shown, label = self._trial(self.task), RECORDED
         elif finding.verdict == "timeout":
-            shown, label = self._as_reported(), ""  # already run again, under the longer limit
+            shown, label = self._as_reported(), ""
         else:
             shown, label, history = self._confirmed()
-        if self._same(shown) and shown.judgement:
-            detail = shown.assessor.evidence(shown.job, self.check, shown.judgement, shown.outcome)
-            finding = replace(finding, detail=detail, message=shown.judgement.message)
-            if not self.recorded and finding.verdict != "timeout":
+        judgement = shown.judgement if self._same(shown) else self._recalled()
+        if judgement and self._same(shown):
+            finding = replace(finding, detail=shown.detail, message=judgement.message)
+            if not self.side.info.recorded and finding.verdict != "timeout":
                 finding = replace(finding, blame=self._blame(shown), plot=self._plot(shown))
-        else:
-            shown = replace(shown, judgement=self._recalled(shown))
-        files = self._reproducer(shown, history, finding) if shown.judgement else {}
-        lines = [json.dumps(encode_call(self._filed(job))) + "\n" for job in (*history, shown.job)]
+        files = self._reproducer(shown, judgement, finding) if judgement else {}
+        lines = [json.dumps(encode_call(self._filed(task))) + "\n" for task in (*history, shown.target.task)]
         files["call.jsonl"] = "".join(lines).encode()
         return Dossier(
-            replace(finding, label=label), files, [self._filed(job) for job in (*history, self.job)]
+            replace(finding, label=label), files, [self._filed(task) for task in (*history, self.task)]
         )
 
-    def _recalled(self, shown: _Trial) -> Judgement | None:
-        """For a finding that did not come again: the judgement that its script is to watch for."""
-        finding = self.finding
-        if finding.kind is None or finding.kind in ("raises", "accepts"):
-            return Judgement(
-                finding.verdict, finding.message, [Mismatch(finding.kind, "")] if finding.kind else []
-            )
-        [expected] = shown.assessor.reference.outcomes(self.check, [self.job.item])
-        path = tuple(finding.detail.get("path", ()))
-        wanted = dict(leaves(expected.value)).get(path)
-        if not isinstance(wanted, Array) or not finding.detail.get("where", "").startswith(
-            ("output", "the gradient")
-        ):
-            return None
-        wrong = np.zeros(wanted.shape, bool)
-        wrong[tuple(finding.detail["index"])] = True
-        worst = float(finding.detail["worst"])
-        found = Discrepancy(finding.kind, wrong, wanted.values, worst / 2 if np.isfinite(worst) else 0.0, "")
-        subject = "grads" if self.check in GRADIENT_CHECKS else "result"
-        return Judgement("differ", finding.message, [Mismatch(finding.kind, "", subject, path, None, found)])
-
-    def _filed(self, job: Job) -> Call:
-        first = jobs_of(replace(job.item, from_file=False), self.backend.kind)[0]
-        return (
-            replace(job.item.call, spelling=job.spelling or "")
-            if job.spelling != first.spelling
-            else job.item.call
-        )
-
-    def _confirmed(self) -> tuple[_Trial, str, list[Job]]:
+    def _confirmed(self) -> tuple[_Trial, str, list[Task]]:
+        """The trial to show, the finding's label, and the earlier calls that it needs."""
         # A crash ends its worker, so every further try would only cost a fork.
         tries = 1 if self.finding.verdict == "crash" else _REPEATS if self.mode == "eager" else 0
-        warm = [self._trial(self.job) for _ in range(tries)]
+        warm = [self._trial(self.task) for _ in range(tries)]
         if all(map(self._same, warm)):
+            worst, seconds = self.finding.detail.get("index", ()), self.setup.shrink_seconds
             small = shrink(
-                self.job.item.call,
-                self.finding.detail.get("index", ()),
-                lambda call: self._same(self._trial(self.job.with_call(call))),
-                self.session.options.shrink_seconds,
+                self.task.call,
+                worst,
+                lambda call: self._same(self._trial(self.task.with_call(call))),
+                seconds,
             )
-            if self._same(trial := self._trial(self.job.with_call(small), fresh=True)):
+            if self._same(trial := self._trial(self.task.with_call(small), fresh=True)):
                 return trial, "", []
-        alone = [self._trial(self.job, fresh=True) for _ in range(_REPEATS)]
+        alone = [self._trial(self.task, fresh=True) for _ in range(_REPEATS)]
         seen = [trial for trial in (*alone, *warm) if self._same(trial)]
         if any(map(self._same, alone)):
             return seen[0], "" if all(map(self._same, alone)) else UNSTABLE, []
-        if self.earlier and all(
-            self._same(self._trial(self.job, fresh=True, history=self.earlier)) for _ in range(2)
-        ):
-            history = fewest(
-                self.earlier,
-                lambda jobs: self._same(self._trial(self.job, fresh=True, history=jobs)),
-                _HISTORY_SECONDS,
-            )
-            if self._same(trial := self._trial(self.job, fresh=True, history=history)):
+
+        def fails_after(history: Sequence[Task]) -> bool:
+            return self._same(self._trial(self.task, fresh=True, history=history))
+
+        if self.earlier and fails_after(self.earlier) and fails_after(self.earlier):
+            history = fewest(self.earlier, fails_after, _HISTORY_SECONDS)
+            if self._same(trial := self._trial(self.task, fresh=True, history=history)):
                 return trial, DEPENDENT, history
         return (seen or alone)[0], UNSTABLE, []
 
-    def _trial(
-        self, job: Job, *, fresh: bool = False, history: Sequence[Job] = (), backend: Backend | None = None
-    ) -> _Trial:
-        backend = backend or self.backend
-        own = backend is self.session.reference and (self.finding.device, self.mode) == ("cpu", "eager")
-        reference = Reference(self.session, fresh=fresh and own)
-        workers = self.session.workers(backend, self.finding.device, batch=False, fresh=[self.mode] * fresh)
-        assessor = Assessor(self.recorded or workers, reference)
-        try:
-            for check in self.history_checks:
-                workers.outcomes(
-                    self.mode, check, [each for each in history if applies(each.item, self.mode, check)]
-                )
-            [(judgement, outcome)] = assessor.judged(self.mode, self.check, [job])
-        finally:
-            workers.close()
-        return _Trial(job, judgement, outcome, assessor)
+    def _trial(self, task: Task, *, fresh: bool = False, history: Sequence[Task] = ()) -> _Trial:
+        with closing(self.setup.comparer(fresh)) as comparer:
+            earlier: list[Answer] = []
+            for check in self.earlier_checks:
+                taken = [each for each in history if check.takes(each.planned, self.mode)]
+                earlier += check.answers(comparer.side, self.mode, taken)
+            return _Trial(**vars(comparer.compare(self.check, self.mode, [task])[0]), earlier=earlier)
 
     def _as_reported(self) -> _Trial:
-        workers = self.session.workers(self.backend, self.finding.device, batch=False)
-        try:
-            spelling, expression = workers.lease(self.mode).spell(self.job.task(self.check))
-        finally:
-            workers.close()
+        """A call that hung is not tried again, since the run has given it a second try with a longer limit."""
+        with closing(self.side):
+            [prepared] = self.check.tasks(self.side, self.mode, [self.task])
+            task = prepared if isinstance(prepared, Task) else self.task
+            spelling, expression = self.side.runners[self.mode].spell(task)
         outcome = Outcome("timeout", message=self.finding.message, spelling=spelling, expression=expression)
         return _Trial(
-            self.job,
-            Judgement("timeout", outcome.message),
-            outcome,
-            Assessor(workers, Reference(self.session)),
+            self.check, self.side.answer(task, outcome), self._expected, Judgement("timeout", outcome.message)
         )
 
+    @cached_property
+    def _expected(self) -> Answer:
+        return self.check.expected(self.reference, [self.task.planned])[0]
+
     def _same(self, trial: _Trial) -> bool:
+        """Whether the trial failed as the finding did."""
         judgement, finding = trial.judgement, self.finding
         if judgement is None or (judgement.verdict, judgement.kind) != (finding.verdict, finding.kind):
             return False
         if finding.kind in ("raises", "accepts"):
-            return Assessor.gist(judgement.message) == Assessor.gist(finding.message)
+            return gist(judgement.message) == gist(finding.message)
+        planned = trial.target.task.planned
         if (
             finding.verdict == "crash"
-            and trial.job is not self.job
-            and self.backend is not self.session.reference
+            and planned.call is not self.task.call
+            and self.side.name != self.reference.side.name
         ):
-            # A smaller call that is invalid would be another bug.
-            was_invalid = finding.detail.get("expected", "").startswith("raises")
-            return was_invalid or trial.assessor.reference.outcomes("output", [trial.job.item])[0].ok
+            # If the call was valid and a smaller one is not, the smaller one crashes through another bug.
+            return self._expected.outcome.status == "raised" or self.reference.outputs([planned])[0].ok
         return not judgement.mismatches or judgement.mismatches[0].detail.get("wrong") == finding.detail.get(
             "wrong"
         )
 
+    def _recalled(self) -> Judgement | None:
+        """For a finding that did not come again, this rebuilds the judgement that its script is to watch for."""
+        finding, detail = self.finding, self.finding.detail
+        if finding.kind is None or finding.kind in ("raises", "accepts"):
+            return Judgement(
+                finding.verdict, finding.message, [Mismatch(finding.kind, "")] if finding.kind else []
+            )
+        subject: Subject = "result" if self.check.form == "output" else "grads"
+        path = tuple(detail.get("path", ()))
+        expected = dict(leaves(self._expected.outcome.value)).get(path)
+        if (
+            not isinstance(expected, Array)
+            or "index" not in detail
+            or (subject == "result" and self.task.case.promise)
+        ):
+            return None
+        wrong, worst = np.zeros(expected.shape, bool), float(detail["worst"])
+        wrong[tuple(detail["index"])] = True
+        found = Discrepancy(
+            finding.kind, wrong, expected.values, worst / 2 if np.isfinite(worst) else 0.0, ""
+        )
+        return Judgement("differ", finding.message, [Mismatch(finding.kind, "", subject, path, None, found)])
+
+    def _filed(self, task: Task) -> Call:
+        """The call for a call file, which names its spelling unless that is the first."""
+        first = self.side.tasks_of(replace(task.planned, from_file=False))[0]
+        return (
+            task.call if task.spelling == first.spelling else replace(task.call, spelling=task.spelling or "")
+        )
+
     def _blame(self, shown: _Trial) -> str:
-        kind = self.backend.adapter.native
-        if not kind or self.check not in ("output", "grad"):
-            return ""
-        native = self.session.helper(kind, self.backend.python)
+        """For a backend that is a layer on another, this says which of the two is at fault."""
+        native = self.setup.native() if self.check.asks_native else None
         if native is None:
             return ""
-        trial = self._trial(jobs_of(shown.job.item, kind)[0], backend=native)
-        under = (
-            f"{trial.outcome.spelling or 'the native op'} on {' '.join(next(iter(native.versions.items())))}"
+        with closing(native):
+            [trial] = native.compare(
+                self.check, self.mode, native.side.tasks_of(shown.target.task.planned)[:1]
+            )
+        framework = " ".join(next(iter(native.side.info.versions.items())))
+        under = f"{trial.target.outcome.spelling or 'the native op'} on {framework}"
+        verdict, kinds = (
+            (trial.judgement.verdict, trial.judgement.kinds) if trial.judgement else ("agree", [])
         )
-        assert trial.judgement
-        verdict = trial.judgement.verdict
-        if verdict == self.finding.verdict and (
-            self.finding.kind is None or self.finding.kind in trial.judgement.kinds
-        ):
+        if verdict == self.finding.verdict and self.finding.kind in (None, *kinds):
             return f"kernel: {under} fails in the same way"
-        if verdict == "agree" or (verdict == "differ" and trial.judgement.kinds == ["dtype"]):
+        if verdict == "agree" or kinds == ["dtype"]:
             return f"adapter: {under} does not have this fault"
         return f"undecided: the verdict on {under} is {verdict}"
 
     def _plot(self, shown: _Trial) -> list[list[float]]:
         """The error of an inexact unary op, over a range around the inputs that showed it."""
-        item = self.job.item
-        unary = (
-            item.case.compare == "elementwise" and len(item.call.arrays) == 1 and item.call.dtype in FLOATS
-        )
-        if not unary or self.check != "output" or self.finding.kind not in ("precision", "value"):
+        call = self.task.call
+        unary = self.task.case.compare == "elementwise" and len(call.arrays) == 1 and call.dtype in FLOATS
+        if not unary or self.check is not output.CHECK or self.finding.kind not in ("precision", "value"):
             return []
-        small = shown.job.item.call.arrays[0]
+        small = shown.target.task.call.arrays[0]
         centre = float(np.nan_to_num(small.values.reshape(-1)[0]))
         with np.errstate(all="ignore"):
-            inputs = (
-                np.sort(centre * np.geomspace(1 / 8, 8, _PLOT_POINTS))
-                if centre
-                else np.linspace(-1, 1, _PLOT_POINTS)
-            )
-            sweep = small.holding(inputs)
-            trial = self._trial(self.job.with_call(item.call.with_arrays([sweep])))
-            value = trial.outcome.value
+            around = np.sort(centre * np.geomspace(1 / 8, 8, _PLOT_POINTS))
+            sweep = small.holding(around if centre else np.linspace(-1, 1, _PLOT_POINTS))
+            task = self.task.with_call(call.with_arrays([sweep]))
+            value = self._trial(task).target.outcome.value
             if not isinstance(value, Array) or value.shape != sweep.shape or value.dtype not in FLOATS:
                 return []
-            opinion = trial.assessor.reference.referee(trial.job.item, "output").opinion(0, value.dtype)
+            opinion = output.CHECK.referee(self.reference, task.planned).opinion(0, value.dtype)
             if opinion is None or opinion.truth.shape != sweep.shape:
                 return []
             errors = ulps(value.values, opinion.truth, value.dtype)
@@ -253,41 +240,14 @@ class _Investigation:
             [float(f"{x:.6g}"), float(f"{error:.3g}")] for x, error in points if np.isfinite([x, error]).all()
         ]
 
-    def _reproducer(self, shown: _Trial, history: Sequence[Job], finding: Finding) -> dict[str, bytes]:
-        assert shown.judgement
-        backend, target = self.backend, Target(self.backend.name, finding.device, self.mode)
-        job, outcome, reference = shown.job, shown.outcome, shown.assessor.reference
-        if finding.detail.get("wrong") == "reference" and self.check not in ("vmap", "dynamic"):
-            backend, target = reference.backend, Target(reference.backend.name)
-            job, [outcome] = reference.job(job.item), reference.outcomes(self.check, [job.item])
-        steps = [
-            (self._task(each, check, shown), done.expression)
-            for check in self.history_checks
-            for each in history
-            if applies(each.item, self.mode, check)
-            for done in shown.assessor.source.outcomes(self.mode, check, [each])
-            if done.expression
-        ]
-        if not outcome.expression:
+    def _reproducer(self, shown: _Trial, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
+        side, mode = self.side, self.mode
+        answers = [*(each for each in shown.earlier if each.outcome.expression), shown.target]
+        if finding.detail.get("wrong") == "reference" and self.check.reference_mode:
+            side, mode, answers = self.reference.side, self.check.reference_mode, [shown.expected]
+        if not answers[-1].outcome.expression:
             return {}
-        steps.append((self._task(job, self.check, shown, own=backend is self.backend), outcome.expression))
         what = f"{finding.verdict} ({finding.kind})" if finding.kind else finding.verdict
-        headline = f"{finding.op} on {target}, check {self.check}: {what}. {finding.message}"
-        limit = self.session.options.timeout * LONGER_LIMIT
-        return reproducer.write(backend, target, job.item.case, steps, shown.judgement, headline[:300], limit)
-
-    def _task(self, job: Job, check: str, shown: _Trial, own: bool = True) -> Task:
-        task = job.task(check)
-        if check not in GRADIENT_CHECKS:
-            return task
-        source = shown.assessor.source
-        [forward] = (
-            source.outcomes(self.mode, "output", [job])
-            if own
-            else shown.assessor.reference.outcomes("output", [job.item])
-        )
-        source.close()
-        return replace(
-            task,
-            cotangents=cotangents(job.item.case, job.item.call, forward.value, self.session.options.seed),
-        )
+        place = f"{finding.op} on {Target(side.name, side.device, mode)}, check {finding.check}"
+        headline = f"{place}: {what}. {finding.message}"[:300]
+        return reproducer.write(side, mode, self.check, answers, judgement, headline, self.setup.hang_seconds)

@@ -1,7 +1,5 @@
 """Makes a failing call smaller and plainer, for as long as it fails in the same way."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

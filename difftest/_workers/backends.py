@@ -1,7 +1,5 @@
 """Finding a backend's adapter and interpreter, and starting it."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys
@@ -15,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from difftest._data.errors import IncompleteError, UsageError, choose
+from difftest._data.outcomes import BackendInfo
 from difftest._workers import environments
 from difftest._workers.client import Parent, WorkerLost
 from difftest.adapter import Adapter
@@ -32,6 +31,11 @@ def adapter_class(name: str) -> type[Adapter]:
     return found
 
 
+@cache
+def with_role(role: str) -> str | None:
+    return next((name for name in entry_points() if adapter_class(name).role == role), None)
+
+
 @dataclass(eq=False)
 class Backend:
     """`name` is the user's, such as `ms@2.7.0`; `kind` is the adapter's, which cases and rules use."""
@@ -41,9 +45,7 @@ class Backend:
     adapter: Adapter
     version: str | None = None
     python: str | None = None
-    versions: dict[str, str] = field(default_factory=dict)
-    processor: str = ""
-    devices: dict[str, int] = field(default_factory=dict)
+    info: BackendInfo = field(default_factory=BackendInfo)  # filled in when the backend has started
     missing_modes: dict[str, str] = field(default_factory=dict)
     parent: Parent | None = None
 
@@ -78,29 +80,20 @@ class Backend:
     def await_ready(self) -> None:
         assert self.parent
         greeting = self.parent.greeting()
-        self.versions, self.processor = greeting["versions"], greeting["processor"]
         self.missing_modes = greeting["missing"]
-        self.adapter.settings = {**self.adapter.settings, "versions": self.versions}
+        self.adapter.settings = {**self.adapter.settings, "versions": greeting["versions"]}
         worker = self.parent.fork()
         try:
-            self.devices = worker.ask("devices", limit=_DETECTION_LIMIT)
+            devices = worker.ask("devices", limit=_DETECTION_LIMIT)
         except WorkerLost as lost:
             raise IncompleteError(f"while looking for devices: {lost.message}") from None
         finally:
             worker.close()
+        self.info = BackendInfo(self.kind, self.python, greeting["versions"], greeting["processor"], devices)
 
     def close(self) -> None:
         if self.parent:
             self.parent.close()
-
-    def describe(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "python": self.python,
-            "versions": self.versions,
-            "processor": self.processor,
-            "devices": self.devices,
-        }
 
     def _installed_here(self) -> bool:
         requires = dict(self.adapter.requires)
@@ -108,8 +101,8 @@ class Backend:
             requires[next(iter(requires))] = f"=={self.version}"
         try:
             return all(
-                SpecifierSet(wanted).contains(metadata.version(name), prereleases=True)
-                for name, wanted in requires.items()
+                SpecifierSet(specifier).contains(metadata.version(name), prereleases=True)
+                for name, specifier in requires.items()
             )
         except metadata.PackageNotFoundError:
             return False
@@ -139,6 +132,6 @@ def find(
         located = shutil.which(os.path.expanduser(python))
         if located is None:
             raise UsageError(f"the interpreter for {name}, {python}, is not an executable file")
-        # Not resolved: a virtual environment's python is a link, and is the environment only under that name.
+        # Links are not resolved, since a virtual environment's python is that environment only under its own name.
         python = os.path.abspath(located)
     return Backend(name, kind, adapter_class(kind)(settings), version or None, python)

@@ -1,7 +1,5 @@
 """How many jobs the machine has room for."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

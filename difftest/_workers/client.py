@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
@@ -33,7 +33,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 @dataclass
 class WorkerLost(Exception):
-    status: str  # "crash" or "timeout"
+    status: Literal["crash", "timeout"]
     message: str
 
 
@@ -57,13 +57,13 @@ class Parent:
         self.scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
         self._lock = threading.Lock()
         self._serial = itertools.count()
-        ours, theirs = socket.socketpair()
+        host_end, child_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         setup = {
             "adapter": f"{type(adapter).__module__}:{type(adapter).__qualname__}",
             "packages": package_folders(adapter),
             "settings": dict(adapter.settings),
-            "control": theirs.fileno(),
+            "control": child_end.fileno(),
             "lifeline": lifeline,
             "scratch": str(self.scratch),
         }
@@ -71,7 +71,7 @@ class Parent:
         isolation = "-P" if python == sys.executable else "-I"
         environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES if tuned else (), "1")}
         environment["TMPDIR"] = str(self.scratch)
-        with theirs, (self.scratch / "parent.log").open("wb") as log:
+        with child_end, (self.scratch / "parent.log").open("wb") as log:
             self.process = subprocess.Popen(
                 [python, isolation, str(Path(__file__).with_name("bootstrap.py")), json.dumps(setup)],
                 cwd=self.scratch,
@@ -79,11 +79,11 @@ class Parent:
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else log,
                 stderr=subprocess.STDOUT,
-                pass_fds=(theirs.fileno(), lifeline),
+                pass_fds=(child_end.fileno(), lifeline),
                 start_new_session=True,
             )
         os.close(lifeline)
-        self._control = Connection(ours.detach())
+        self._control = Connection(host_end.detach())
 
     def greeting(self) -> dict[str, Any]:
         try:
@@ -100,16 +100,16 @@ class Parent:
     def fork(self, device: str = "cpu", mode: str = "eager", check: str = "output", index: int = 0) -> Worker:
         log = None if self.verbose else self.scratch / f"worker-{next(self._serial)}.log"
         role = {"device": device, "mode": mode, "check": check, "index": index, "tuned": self.tuned}
-        ours, theirs = socket.socketpair()
-        with ours, theirs, self._talking():
+        host_end, child_end = socket.socketpair()
+        with host_end, child_end, self._talking():
             send(self._control, ("fork", {**role, "log": log and str(log)}))
             with socket.socket(fileno=os.dup(self._control.fileno())) as carrier:
-                sendfds(carrier, [theirs.fileno()])
-            return Worker(self, receive(self._control), Connection(ours.detach()), log, index)
+                sendfds(carrier, [child_end.fileno()])
+            return Worker(self, receive(self._control), Connection(host_end.detach()), log, index)
 
     def reap(self, pid: int) -> int:
         with self._talking():
-            # Not yet waited for, so the id cannot have passed to another process.
+            # The worker has not been waited for, so its id cannot have passed to another process.
             os.kill(pid, signal.SIGKILL)
             send(self._control, ("wait", pid))
             return int(receive(self._control))
@@ -141,11 +141,11 @@ class Worker:
     ) -> None:
         self.parent, self.pid, self.index = parent, pid, index
         self._connection, self._log = connection, log
-        self.tasks_done = 0
+        self.steps_done = 0
         self.alive = True
 
     def pause(self) -> None:
-        """Until the next request. MindSpore's threads spin while it is idle, and would take the others' cores."""
+        """Stops the worker until the next request: MindSpore's idle threads spin, and would take the others' cores."""
         self._signal(signal.SIGSTOP)
 
     def _signal(self, number: int) -> None:
@@ -176,7 +176,7 @@ class Worker:
         return reply
 
     def memory(self) -> int:
-        """How far it has grown past its parent."""
+        """How many bytes the worker has grown past its parent."""
         try:
             own, parents = (
                 psutil.Process(pid).memory_info().rss for pid in (self.pid, self.parent.process.pid)

@@ -4,8 +4,6 @@ A new MindSpore process has a thread that spins for half a second, which is as l
 live. On its own worker's core it only yields; left free, it slows the other workers.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading

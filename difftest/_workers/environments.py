@@ -1,7 +1,5 @@
 """Environments that difftest builds with uv, in the user's cache folder."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import json
@@ -18,7 +16,7 @@ from platformdirs import user_cache_path
 from difftest._data.errors import IncompleteError
 from difftest.adapter import Environment
 
-# Written last, so a folder without it is an interrupted build and is never used.
+# It is written last, so a folder without it is an interrupted build and is never used.
 _MARKER = "difftest-environment.json"
 
 
@@ -47,18 +45,17 @@ def build(environment: Environment) -> Path:
     with lock(environment.name) as held:
         if python := python_of(environment):
             return python
+        packages = ", ".join(environment.requirements)
         say(f"Building the {environment.name} environment, once, in {folder}")
-        say(f"It downloads {', '.join(environment.requirements)} and what they need: {environment.size}.")
         _delete(folder)
         version = _create(folder, environment.pythons, held)
         python = folder / "bin" / "python"
+        say(f"Installing {packages} and what they need: {environment.size}.")
         if uv(
             ["pip", "install", "--python", str(python), "--compile-bytecode", *environment.requirements], held
         ):
             _delete(folder)
-            raise IncompleteError(
-                f"could not install {', '.join(environment.requirements)}; uv says why above"
-            )
+            raise IncompleteError(f"could not install {packages}; uv says why above")
         partial = folder / f"{_MARKER}.partial"
         partial.write_text(json.dumps({"requirements": environment.requirements, "python": version}))
         partial.rename(folder / _MARKER)
@@ -94,9 +91,7 @@ def lock(name: str) -> Iterator[int]:
 def _create(folder: Path, pythons: tuple[str, ...], held: int) -> str:
     for version in pythons:
         # pyenv's shims answer only for an active version.
-        if not uv(
-            ["venv", "--quiet", "--no-project", "--python", version, str(folder)], held, PYENV_VERSION=version
-        ):
+        if not uv(["venv", "--no-project", "--python", version, str(folder)], held, PYENV_VERSION=version):
             return version
         say(f"Python {version} is not to be had here.")
     raise IncompleteError(f"it needs Python {' or '.join(pythons)}; install one")
@@ -105,8 +100,8 @@ def _create(folder: Path, pythons: tuple[str, ...], held: int) -> str:
 def uv(arguments: list[str], held: int, **variables: str) -> int:
     from uv import find_uv_bin
 
-    # Run from the cache, so that the settings of a project in the user's folder do not apply.
-    command, environment = [find_uv_bin(), *arguments], {**os.environ, **variables}
+    # It runs in the cache, so that the settings of the user's project do not apply. Quiet, it still shows errors.
+    command, environment = [find_uv_bin(), "--quiet", *arguments], {**os.environ, **variables}
     return subprocess.run(command, cwd=cache_folder(), env=environment, stdout=2, pass_fds=[held]).returncode
 
 

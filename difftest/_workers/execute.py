@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from difftest._data.arrays import DTYPES, Array, DType, array
-from difftest._data.outcomes import GRADIENT_CHECKS, Outcome, Task
+from difftest._data.errors import Unsupported
+from difftest._data.outcomes import Outcome
+from difftest._data.tasks import Step
 from difftest._source.literals import tensor_source
 from difftest._source.program import Program, build
-from difftest._source.spelling import Unsupported, express
+from difftest._source.spelling import express
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
@@ -45,41 +47,40 @@ class Executor:
         except Exception as error:
             yield f"{type(error).__name__}: {error}"
 
-    def each(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
-        """A reply for each task as it ends, so that the first one missing names the call that crashed."""
-        for task in tasks:
-            yield self._run([task])[0]
+    def each(self, steps: Sequence[Step]) -> Iterator[Outcome]:
+        """A reply for each step as it ends, so that the first one missing names the call that crashed."""
+        for step in steps:
+            yield self._run([step])[0]
 
-    def together(self, tasks: Sequence[Task]) -> Iterator[list[Outcome]]:
-        yield self._run(tasks)
+    def together(self, steps: Sequence[Step]) -> Iterator[list[Outcome]]:
+        yield self._run(steps)
 
-    def _run(self, tasks: Sequence[Task]) -> list[Outcome]:
+    def _run(self, steps: Sequence[Step]) -> list[Outcome]:
         spelled: list[tuple[str, str]] = []
         try:
             self._prepare()
             if self.role["log"]:
-                os.ftruncate(2, 0)  # so that a crash is described by its own last words
-            spelled = [express(task, self.adapter, self.namespace) for task in tasks]
-            # An outcome keeps the expression that it would have alone; the program numbers its inputs on.
-            starts = itertools.accumulate((len(task.call.arrays) for task in tasks), initial=0)
-            expressions = [
-                express(task, self.adapter, self.namespace, start)[1] if start else alone
-                for task, start, (_, alone) in zip(tasks, starts, spelled)
-            ]
-            outcomes = self._execute(tasks, build(tasks, expressions, self.adapter, self.mode))
+                os.ftruncate(
+                    2, 0
+                )  # The log is emptied, so that a crash is reported with its own output only.
+            # The inputs of a program's steps are numbered in one series.
+            starts = itertools.accumulate((len(step.call.arrays) for step in steps), initial=0)
+            spelled = [express(step, self.adapter, self.namespace, at) for step, at in zip(steps, starts)]
+            program = build(steps, [expression for _, expression in spelled], self.adapter, self.mode)
+            outcomes = self._execute(steps, program)
         except Unsupported as cause:
-            outcomes = [Outcome("unsupported", message=str(cause))] * len(tasks)
+            outcomes = [Outcome("unsupported", message=str(cause))] * len(steps)
         except Exception:
-            outcomes = [Outcome("error", message=traceback.format_exc(limit=-3))] * len(tasks)
+            outcomes = [Outcome("error", message=traceback.format_exc(limit=-3))] * len(steps)
         return [
             replace(outcome, spelling=spelling, expression=expression)
-            for outcome, (spelling, expression) in zip(outcomes, spelled or [("", "")] * len(tasks))
+            for outcome, (spelling, expression) in zip(outcomes, spelled or [("", "")] * len(steps))
         ]
 
-    def spell(self, task: Task) -> Iterator[tuple[str, str]]:
-        """For a call that killed its worker, and so never said how it was spelled."""
+    def spell(self, step: Step) -> Iterator[tuple[str, str]]:
+        """The spelling and expression of a call that killed its worker, and so never reported them."""
         self._prepare()
-        yield express(task, self.adapter, self.namespace)
+        yield express(step, self.adapter, self.namespace)
 
     def _prepare(self) -> None:
         if self.namespace:
@@ -106,25 +107,25 @@ class Executor:
             sys.modules[module.__name__] = module
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
-    def _execute(self, tasks: Sequence[Task], program: Program) -> list[Outcome]:
-        module, check = self._module(), tasks[0].check
+    def _execute(self, steps: Sequence[Step], program: Program) -> list[Outcome]:
+        module, form = self._module(), steps[0].form
         scope = vars(module)
         for name, given in program.inputs.items():
             try:
                 scope[name] = self._tensor(given)
             except Exception as error:
                 raise Unsupported(f"cannot make a {given.dtype} tensor: {self._message(error)}") from None
-        tensors = [scope[f"x{index}"] for index in range(sum(len(task.call.arrays) for task in tasks))]
+        tensors = [scope[f"x{index}"] for index in range(sum(len(step.call.arrays) for step in steps))]
         compiled = self.mode != "eager"
+        # MindSpore parses a function to differentiate or vectorise it, even in eager mode.
+        transformed = form != "output" or not steps[0].call.is_plain or bool(steps[0].function)
         if compiled:
             self.adapter.reset(self.mode)
         try:
-            self._exec(
-                program.source, module, as_file=compiled or check != "output" or bool(tasks[0].function)
-            )
+            self._exec(program.source, module, as_file=compiled or transformed)
             # Errors can surface late, so everything is read inside the try.
             result, grads = self._read(scope.get("result")), self._read(scope.get("grads"))
-            watched = check == "output" or tasks[0].with_output
+            watched = form == "output" or steps[0].with_output
             after = [self._read(tensor) for tensor in tensors] if watched else []
         except Unsupported:
             raise
@@ -135,25 +136,24 @@ class Executor:
                     raise
                 if isinstance(error, AttributeError) and str(error).startswith("module "):
                     raise Unsupported(str(error)) from None
-            return [Outcome("raised", message=self._message(error), error_type=type(error).__name__)] * len(
-                tasks
-            )
+            raised = Outcome("raised", message=self._message(error), error_type=type(error).__name__)
+            return [raised] * len(steps)
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
         returns_input = _is_among(scope.get("result"), tensors)
         outcomes = []
         remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
-        for index, task in enumerate(tasks):
+        for index, step in enumerate(steps):
             changed = tuple(
                 (position, now)
-                for position, (before, now) in enumerate(zip(task.call.arrays, remaining_inputs))
+                for position, (before, now) in enumerate(zip(step.call.arrays, remaining_inputs))
                 if not _same(before, now)
             )
-            if check in GRADIENT_CHECKS:
-                count = sum(each.differentiable for each in task.call.arrays)
+            if form != "output":
+                count = sum(each.differentiable for each in step.call.arrays)
                 value: Any = tuple(itertools.islice(remaining_grads, count))
             else:
-                value = result[index] if len(tasks) > 1 else result
-            output = result[index] if task.with_output else None
+                value = result[index] if len(steps) > 1 else result
+            output = result[index] if step.with_output else None
             outcomes.append(
                 Outcome(
                     "ok", value, changed=changed, capture=capture, output=output, returns_input=returns_input
@@ -167,7 +167,7 @@ class Executor:
     def _tensor(self, value: Array) -> Any:
         if value.dtype in self.adapter.missing_dtypes:
             raise Unsupported("the backend lacks the dtype")
-        # Copied, since a framework may share memory with the array that it is given.
+        # The values are copied, since a framework may share memory with the array that it is given.
         values = value.values.copy()
         if value.layout:
             return eval(

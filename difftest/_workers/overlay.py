@@ -1,7 +1,5 @@
 """What `difftest exec` lays over an environment. It lives in the cache; the environment stays as built."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,4 +1,4 @@
-"""Runs tasks on targets, and outlives their crashes and hangs."""
+"""Runs steps on targets, and outlives their crashes and hangs."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from difftest._data.outcomes import Outcome, Target, Task
+from difftest._data.outcomes import Outcome, Target
+from difftest._data.tasks import Step
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.cores import own_core
 
 LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang
 MAX_GROWTH = 2**30
-MAX_TASKS = {"eager": 20_000, "compiled": 1_000}
+MAX_STEPS = {"eager": 20_000, "compiled": 1_000}
 _SPELLING_LIMIT = 60
 
 _Role = tuple[Target, str]
@@ -32,7 +33,7 @@ class Pool:
     @contextlib.contextmanager
     def lease(self, target: Target, *, fresh: bool = False) -> Iterator[Lease]:
         """A `fresh` lease has workers that have run nothing, and that no one uses afterwards."""
-        count = self.backends[target.backend].devices.get(target.device, 1)
+        count = self.backends[target.backend].info.devices.get(target.device, 1)
         with self._lock:
             index = min(range(count), key=lambda each: self._in_use[target.device, each])
             self._in_use[target.device, index] += 1
@@ -56,8 +57,8 @@ class Pool:
         return parent.fork(target.device, target.mode, check, index)
 
     def give_back(self, role: _Role, worker: Worker) -> None:
-        most = MAX_TASKS["eager" if role[0].mode == "eager" else "compiled"]
-        if worker.tasks_done >= most or worker.memory() > MAX_GROWTH:
+        most = MAX_STEPS["eager" if role[0].mode == "eager" else "compiled"]
+        if worker.steps_done >= most or worker.memory() > MAX_GROWTH:
             worker.close()
             return
         with self._lock:
@@ -74,37 +75,37 @@ class Lease:
         self._workers: dict[_Role, Worker] = {}
         self._spoilt = False
 
-    def each(self, tasks: Sequence[Task]) -> list[Outcome]:
-        """Runs the tasks, all of one check, one by one. A crash or a hang costs only its own task."""
+    def each(self, steps: Sequence[Step]) -> list[Outcome]:
+        """Runs the steps, all of one form, one by one. A crash or a hang costs only its own step."""
         outcomes: list[Outcome] = []
-        while len(outcomes) < len(tasks):
-            worker, remaining = self._worker(tasks[0]), tasks[len(outcomes) :]
+        while len(outcomes) < len(steps):
+            worker, remaining = self._worker(steps[0]), steps[len(outcomes) :]
             confined = self.target.mode == "eager" and self.target.device == "cpu" and worker.parent.tuned
             with own_core(worker.pid) if confined else contextlib.nullcontext():
                 worker.request("each", remaining)
-                for task in remaining:
+                for step in remaining:
                     try:
                         outcomes.append(self._screened(worker, worker.reply(self.pool.timeout)))
                     except WorkerLost as lost:
-                        outcomes.append(self._after_loss(task, lost))
+                        outcomes.append(self._after_loss(step, lost))
                     if not worker.alive:
                         break
                 worker.pause()
         return outcomes
 
-    def together(self, tasks: Sequence[Task]) -> list[Outcome]:
-        """Runs the tasks as one program, and they all share its fate."""
-        worker = self._worker(tasks[0])
+    def together(self, steps: Sequence[Step]) -> list[Outcome]:
+        """Runs the steps as one program, and they all share its fate."""
+        worker = self._worker(steps[0])
         try:
-            outcomes = worker.ask("together", tasks, limit=self.pool.timeout * (1 + len(tasks) / 25))
+            outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
         except WorkerLost as lost:
-            return [Outcome(lost.status, message=lost.message)] * len(tasks)
+            return [Outcome(lost.status, message=lost.message)] * len(steps)
         return [self._screened(worker, outcome) for outcome in outcomes]
 
-    def spell(self, task: Task) -> tuple[str, str]:
-        """The task's spelling and expression, without running it."""
+    def spell(self, step: Step) -> tuple[str, str]:
+        """The step's spelling and expression, without running it."""
         try:
-            spelling, expression = self._worker(task).ask("spell", task, limit=_SPELLING_LIMIT)
+            spelling, expression = self._worker(step).ask("spell", step, limit=_SPELLING_LIMIT)
         except WorkerLost:
             return "", ""
         return spelling, expression
@@ -116,15 +117,15 @@ class Lease:
             elif worker.alive:
                 self.pool.give_back(role, worker)
 
-    def _worker(self, task: Task, fresh: bool = False) -> Worker:
+    def _worker(self, step: Step, fresh: bool = False) -> Worker:
         # `backward` switches the whole process to another way of executing.
-        role = (self.target, "backward" if task.check == "backward" else "output")
+        role = (self.target, "backward" if step.form == "backward" else "output")
         if role not in self._workers or not self._workers[role].alive:
             self._workers[role] = self.pool.take(role, self.index, self.fresh or fresh)
         return self._workers[role]
 
     def _screened(self, worker: Worker, outcome: Outcome) -> Outcome:
-        worker.tasks_done += 1
+        worker.steps_done += 1
         if self.target.mode == "pijit" and outcome.status in ("ok", "raised"):
             # Past a break or an error, PI-JIT compiles the library's own functions, and later ops get that code.
             self._spoilt |= outcome.capture is None or not outcome.capture.whole
@@ -132,16 +133,16 @@ class Lease:
             worker.close()
         return outcome
 
-    def _after_loss(self, task: Task, lost: WorkerLost) -> Outcome:
-        if lost.status == "timeout" and task.call.op not in self.hung:
-            worker = self._worker(task, fresh=True)
+    def _after_loss(self, step: Step, lost: WorkerLost) -> Outcome:
+        if lost.status == "timeout" and step.call.op not in self.hung:
+            worker = self._worker(step, fresh=True)
             try:
                 return self._screened(
-                    worker, worker.ask("each", [task], limit=self.pool.timeout * LONGER_LIMIT)
+                    worker, worker.ask("each", [step], limit=self.pool.timeout * LONGER_LIMIT)
                 )
-            except WorkerLost as again:
-                lost = again
+            except WorkerLost as second_loss:
+                lost = second_loss
         if lost.status == "timeout":
-            self.hung.add(task.call.op)
-        spelling, expression = self.spell(task)
+            self.hung.add(step.call.op)
+        spelling, expression = self.spell(step)
         return Outcome(lost.status, message=lost.message, spelling=spelling, expression=expression)

@@ -1,8 +1,9 @@
 """Families: the inputs that a case is tried on. Each is a list, so that `+` joins them."""
 
 from difftest._data.calls import Call, Dynamic, Vmap
+from difftest._data.case import Context, Samples
 from difftest.families._axes import along_axes
-from difftest.families._base import Context, Samples, sample
+from difftest.families._base import sample
 from difftest.families._cases import binary, function, reduction, unary
 from difftest.families._edges import edges, with_arguments
 from difftest.families._elementwise import broadcasting, elementwise, tensors, with_scalar

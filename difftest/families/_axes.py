@@ -1,7 +1,5 @@
 """The family for ops that work along an axis: reductions, scans, sorts and softmax."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from difftest._data.arrays import LAYOUTS, Array, array
 from difftest._data.calls import Call
-from difftest.families._base import Context, Samples
+from difftest._data.case import Context, Samples
 from difftest.families._edges import laid_out, leaving_out
 from difftest.families._values import (
     ALL_DTYPES,

@@ -1,13 +1,10 @@
 """Cases in one line. Keywords that these functions do not name go to `Case`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from difftest._data.case import Case
+from difftest._data.case import Case, Samples
 from difftest.families._axes import along_axes
-from difftest.families._base import Samples
 from difftest.families._elementwise import elementwise
 from difftest.families._values import ALL_DTYPES, REALS, Domain
 

@@ -1,7 +1,5 @@
 """Families made from other families."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from difftest._data.arrays import LAYOUTS, Array
 from difftest._data.calls import Call
-from difftest.families._base import Context, Samples
+from difftest._data.case import Context, Samples
 from difftest.families._values import ALL_DTYPES, EDGES, dtype_names, names, planted, recast
 
 _PLANTED = {"nan": [np.nan], "inf": [np.inf, -np.inf], "zero": [0.0, -0.0]}

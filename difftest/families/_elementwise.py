@@ -1,7 +1,5 @@
 """Families for ops that work element by element."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +10,7 @@ import numpy as np
 
 from difftest._data.arrays import FLOATS, LAYOUTS, Array, array, epsilon
 from difftest._data.calls import Call
-from difftest.families._base import Context, Samples
+from difftest._data.case import Context, Samples
 from difftest.families._edges import laid_out, leaving_out
 from difftest.families._values import (
     ALL_DTYPES,

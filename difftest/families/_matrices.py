@@ -1,7 +1,5 @@
 """The family for linear algebra."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from difftest._data.arrays import COMPLEXES, LAYOUTS, Array, Values, array, is_inexact
 from difftest._data.calls import Call
-from difftest.families._base import Context, Samples
+from difftest._data.case import Context, Samples
 from difftest.families._edges import laid_out, leaving_out
 from difftest.families._values import ALL_DTYPES, Shape, draw, dtype_names, main_dtype, names
 

@@ -1,7 +1,5 @@
 """The numbers that samples are made of."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from difftest._plan.selection import Selection
-from difftest._run.options import Options
+from difftest._data.options import Options
+from difftest._run.scope import selection_for
 
 
 def items(*selection, **options):
-    plan = Selection(Options(selection=selection, **options))
-    return [item for unit in plan.units(lambda *request: []) for item in unit.items]
+    plan = selection_for(Options(selection=selection, **options))
+    return [item for unit in plan.units(lambda *request: []) for item in unit.calls]
 
 
 def calls(*selection, **options):

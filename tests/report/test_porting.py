@@ -1,8 +1,10 @@
 import json
 
+from difftest._data.manifests import RunInfo
+from difftest._data.options import Options
 from difftest._data.results import Result
 from difftest._report.porting import summary
-from difftest._store.stored_run import StoredRun
+from difftest._store.run_reader import StoredRun
 
 
 def result(op, verdict, count, *, backend="ms", check="output", code="y = f(x)", **fields):
@@ -12,7 +14,7 @@ def result(op, verdict, count, *, backend="ms", check="output", code="y = f(x)",
 
 def lines_for(folder, *results):
     (folder / "results.jsonl").write_text("".join(json.dumps(each.to_json()) + "\n" for each in results))
-    info = {"options": {"selection": [str(folder / "calls.jsonl")]}, "reference": "torch-cpu-eager"}
+    info = RunInfo(options=Options(selection=(str(folder / "calls.jsonl"),), reference="torch"))
     return summary(StoredRun(folder, info))
 
 

@@ -1,8 +1,9 @@
 import pytest
 
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo
 from difftest._run.cluster import resources_for
-from difftest._run.options import Options
-from difftest._run.pipeline import chosen_devices
+from difftest._run.scope import chosen_devices
 
 
 @pytest.mark.parametrize(
@@ -11,7 +12,10 @@ from difftest._run.pipeline import chosen_devices
 )
 def test_only_the_reference_may_lack_a_requested_device(ms, torch, incomplete):
     problems = []
-    described = {"ms": {"devices": ms}, "torch": {"devices": torch}}
+    described = {
+        "ms": BackendInfo(devices=dict.fromkeys(ms, 1)),
+        "torch": BackendInfo(devices=dict.fromkeys(torch, 1)),
+    }
     chosen = chosen_devices(Options(devices=("gpu",), reference="torch"), described, problems)
     assert bool(problems) == incomplete
     assert chosen == {"ms": ms[1:], "torch": torch[1:]}

@@ -8,7 +8,7 @@ import difftest
 import difftest_backends
 from difftest._data.arrays import array
 from difftest._data.calls import Call
-from difftest._data.outcomes import Task
+from difftest._data.tasks import Step
 from difftest._source.program import build
 from difftest._workers.backends import adapter_class, entry_points
 from difftest.adapter import Adapter
@@ -24,8 +24,8 @@ WORKER_SIDE = [
 ]
 
 
-def task(op, *args, **options):
-    return Task(Call("a", op, args), **options)
+def step(op, *args, **options):
+    return Step(Call("a", op, args), **options)
 
 
 def result_of(program):
@@ -35,22 +35,22 @@ def result_of(program):
 
 
 def test_each_tensor_is_an_argument_so_that_none_is_constant_folded():
-    program = build([task("cat", (X, Y))], ["cat((x0, x1))"], Adapter(), "eager")
+    program = build([step("cat", (X, Y))], ["cat((x0, x1))"], Adapter(), "eager")
     assert program.source == "def f(x0, x1):\n    return cat((x0, x1))\nrun = f\nresult = run(x0, x1)\n"
     assert program.inputs == {"x0": X, "x1": Y}
 
 
-def test_a_batch_has_a_result_for_each_task():
-    tasks = [task("add", X, Y), task("Tensor.__imul__", Y, 2)]
-    assert result_of(build(tasks, ["x0 + x1", "x2 *= 2; x2"], Adapter(), "eager")) == [[11, 22], [20, 40]]
+def test_a_batch_has_a_result_for_each_step():
+    steps = [step("add", X, Y), step("Tensor.__imul__", Y, 2)]
+    assert result_of(build(steps, ["x0 + x1", "x2 *= 2; x2"], Adapter(), "eager")) == [[11, 22], [20, 40]]
 
 
 def test_a_semicolon_in_a_string_is_not_a_statements_end():
-    assert result_of(build([task("len", X)], ["x0 * len('a; b')"], Adapter(), "eager")) == [4, 8]
+    assert result_of(build([step("len", X)], ["x0 * len('a; b')"], Adapter(), "eager")) == [4, 8]
 
 
 def test_a_gradient_leaves_out_integers_and_constants():
-    given = task("f", X, array([1], "int64"), array([1], constant=True), check="grad", cotangents=(((), Y),))
+    given = step("f", X, array([1], "int64"), array([1], constant=True), form="grad", cotangents=(((), Y),))
     program = build([given], ["x0"], adapter_class("torch")(), "eager")
     assert "x0.requires_grad_()" in program.source
     assert program.source.count("requires_grad_") == 1
@@ -62,7 +62,7 @@ def test_every_mode_gives_a_program_that_python_3_9_parses(name):
     adapter = adapter_class(name)()
     for mode in adapter.modes:
         for check in {"output", "grad"} & set(adapter.checks):
-            given = task("neg", X, check=check, cotangents=(((), Y),) if check == "grad" else ())
+            given = step("neg", X, form=check, cotangents=(((), Y),) if check == "grad" else ())
             source = (
                 adapter.preamble("cpu", mode, check) + "\n" + build([given], ["-x0"], adapter, mode).source
             )

@@ -3,9 +3,10 @@ import pytest
 
 from difftest._data.arrays import DType, array
 from difftest._data.calls import Call
+from difftest._data.errors import Unsupported
 from difftest._data.op_names import op_names
-from difftest._data.outcomes import Task
-from difftest._source.spelling import Unsupported, express
+from difftest._data.tasks import Step
+from difftest._source.spelling import express
 from difftest.adapter import Adapter
 
 X = array([1, 2])
@@ -21,7 +22,7 @@ class OnNumPy(Adapter):
 
 
 def source(op, *args, spelling="", params="", **kwargs):
-    task = Task(Call("a", op, args, kwargs), spelling=spelling, params=params)
+    task = Step(Call("a", op, args, kwargs), spelling=spelling, params=params)
     return express(task, OnNumPy(), {"np": np, "Tensor": np.ndarray})[1]
 
 

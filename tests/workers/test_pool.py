@@ -5,7 +5,8 @@ import pytest
 
 from difftest import array
 from difftest._data.calls import Call
-from difftest._data.outcomes import Target, Task
+from difftest._data.outcomes import Target
+from difftest._data.tasks import Step
 from difftest._workers import backends, pool
 
 PID = "x.size * __import__('os').getpid()"
@@ -22,7 +23,7 @@ def numpy():
 
 def served_by(workers, spelling):
     with workers.lease(Target("numpy")) as lease:
-        [outcome] = lease.each([Task(Call("a", "abs", (array([1]),)), spelling=spelling, params="x")])
+        [outcome] = lease.each([Step(Call("a", "abs", (array([1]),)), spelling=spelling, params="x")])
     assert outcome.ok, outcome
     return outcome.value
 
@@ -35,14 +36,14 @@ def test_a_worker_is_kept_until_it_has_grown(numpy, monkeypatch):
 
 
 def test_a_worker_is_kept_until_it_has_done_its_share(numpy, monkeypatch):
-    monkeypatch.setitem(pool.MAX_TASKS, "eager", 2)
+    monkeypatch.setitem(pool.MAX_STEPS, "eager", 2)
     workers = pool.Pool({"numpy": numpy}, timeout=60)
     first, second, third = (served_by(workers, PID) for _ in range(3))
     assert first == second != third
 
 
 def test_accelerators_are_shared_out_across_backends(numpy):
-    with_two = replace(numpy, devices={"gpu": 2})
+    with_two = replace(numpy, info=replace(numpy.info, devices={"gpu": 2}))
     workers = pool.Pool({"a": with_two, "b": with_two}, timeout=60)
     with workers.lease(Target("a", "gpu")) as first:
         with workers.lease(Target("b", "gpu")) as second:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import ClassVar
 
-from difftest.adapter import Environment, Gradient
+from difftest.adapter import Environment
 from difftest_backends.mindtorch import bridge
 from difftest_backends.ms import layers
 from difftest_backends.ms.runtime import NIGHTLY_ENVIRONMENT, OnMindSpore
-from difftest_backends.torch.adapter import backward_source
+from difftest_backends.torch_like import TorchLike
 
 _IMPORTS = "import mindtorch.torch as torch; from mindtorch.torch import Tensor\n"
 _CONVERSIONS = """\
@@ -28,7 +27,7 @@ class TestNet(torch.nn.Module):
 """
 
 
-class MindTorch(OnMindSpore):
+class MindTorch(TorchLike, OnMindSpore):
     requires: ClassVar[dict[str, str]] = {"mindtorch": "==0.4.0", "mindspore-dev": "<2.6.0.dev0"}
     checks = (*OnMindSpore.checks, "backward")
     default = True
@@ -46,21 +45,12 @@ class MindTorch(OnMindSpore):
         backward = _BACKWARD if check == "backward" else ""
         return "import mindspore as ms; " + _IMPORTS + self.context(device, mode) + _CONVERSIONS + backward
 
-    def names(self, op: str) -> Sequence[str]:
-        return [op if op.startswith("Tensor.") else f"torch.{op}"]
-
-    def dtype_source(self, dtype: str) -> str:
-        return f"torch.{dtype}"
-
     def net(self, function: str) -> str:
         return "TestNet()"
 
     def compile(self, function: str, mode: str) -> str:
         definition = _TEST_NET.format(function=function) if mode in ("graph", "lax") else ""
         return definition + super().compile(function, mode)
-
-    def backward(self, gradient: Gradient) -> str:
-        return backward_source(gradient)
 
     def placeholder(self, shape: tuple[int | None, ...] | None, dtype: str) -> str:
         return f"torch.cast_to_adapter_tensor({super().placeholder(shape, dtype)})"

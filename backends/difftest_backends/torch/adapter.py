@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from difftest.adapter import Adapter, Capture, Environment, Gradient, Unsupported
+from difftest.adapter import Capture, Environment, Gradient, Unsupported
+from difftest_backends.torch_like import TorchLike
 
 _CONVERSIONS = """\
 tensor = lambda values, dtype: torch.tensor(values).to(getattr(torch, dtype))
@@ -28,30 +28,7 @@ _FOR_COMPILING = (
 )
 
 
-def backward_source(gradient: Gradient) -> str:
-    """`Tensor.backward()` as PyTorch's users write it, which mindtorch must run too."""
-    terms = " + ".join(f"(y[{index}] * {name}).sum()" for index, name in enumerate(gradient.cotangents))
-    finish = (
-        f"y[0].backward({gradient.cotangents[0]})"
-        if len(gradient.cotangents) == 1
-        else f"({terms}).backward()"
-    )
-    lines = [
-        "def differentiate():",
-        *(
-            [f"    {' = '.join(f'{name}.requires_grad' for name in gradient.wrt)} = True"]
-            if gradient.wrt
-            else []
-        ),
-        f"    y = f({', '.join(gradient.inputs)})",
-        f"    {finish}",
-        f"    return [{', '.join(f'{name}.grad' for name in [*gradient.wrt, *gradient.weights])}]",
-        "grads = differentiate()",
-    ]
-    return "\n".join(lines)
-
-
-class Torch(Adapter):
+class Torch(TorchLike):
     requires: ClassVar[dict[str, str]] = {"torch": ">=2.6"}
     modes = ("eager", "graph", "pijit")
     checks = ("output", "grad", "backward", "capture", "vmap", "dynamic")
@@ -90,12 +67,6 @@ class Torch(Adapter):
             "import torch\nfrom torch import Tensor\n" + (_ON_GPU if device == "gpu" else "") + _CONVERSIONS
         )
 
-    def names(self, op: str) -> Sequence[str]:
-        return [op if op.startswith("Tensor.") else f"torch.{op}"]
-
-    def dtype_source(self, dtype: str) -> str:
-        return f"torch.{dtype}"
-
     def compile(self, function: str, mode: str, dynamic: bool = False) -> str:
         if mode == "eager":
             return f"run = {function}"
@@ -111,9 +82,6 @@ class Torch(Adapter):
             f"pairs = [(out, w) for out, w in zip(y, [{', '.join(gradient.cotangents)}]) if out.requires_grad]\n"
             "grads = torch.autograd.grad([out for out, _ in pairs], leaves, [w for _, w in pairs], allow_unused=True)"
         )
-
-    def backward(self, gradient: Gradient) -> str:
-        return backward_source(gradient)
 
     def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
         return f"mapped = torch.vmap(f, {in_axes!r}, {out_axes!r})"

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from difftest import Captures, Case, Raises, array
+from difftest._checks import checks
+from difftest._checks.sides import Answer
 from difftest._compare.gradients import cotangents
-from difftest._compare.verdicts import Side, judge, judge_capture
 from difftest._data.calls import Call
 from difftest._data.outcomes import Capture, Outcome
+from difftest._data.tasks import PlannedCall, Task
 
 X = array([1, 2])
 CALL = Call("a", "abs", (X,))
@@ -17,17 +19,19 @@ NO_KERNEL = Outcome("raised", message="no kernel here", error_type="RuntimeError
 CRASH = Outcome("crash", message="killed by SIGFPE")
 
 
-def side(outcome, forward=None):
-    return Side("ms", ["no kernel"], outcome, forward)
+def judge(case, call, check, actual, expected, forward=None):
+    task = Task(PlannedCall(case, call), "")
+    answers = (Answer("ms", ["no kernel"], task, outcome, forward) for outcome in (actual, expected))
+    return checks()[check].judge(*answers, None)
 
 
-def verdict(ours, theirs, case=None):
-    judgement = judge(case or Case("abs"), CALL, "output", side(ours), side(theirs), None)
+def verdict(actual, expected, case=None):
+    judgement = judge(case or Case("abs"), CALL, "output", actual, expected)
     return judgement.verdict, *judgement.kinds
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "wanted"),
+    ("actual", "expected", "right"),
     [
         (OK, OK, ("agree",)),
         (REJECTS, REJECTS, ("agree",)),
@@ -47,8 +51,8 @@ def verdict(ours, theirs, case=None):
         (Outcome("ok", 1), Outcome("ok", True), ("differ", "structure")),
     ],
 )
-def test_verdicts_in_their_order(ours, theirs, wanted):
-    assert verdict(ours, theirs) == wanted
+def test_verdicts_in_their_order(actual, expected, right):
+    assert verdict(actual, expected) == right
 
 
 def test_a_declared_error_is_judged_by_type_and_text():
@@ -57,7 +61,7 @@ def test_a_declared_error_is_judged_by_type_and_text():
     assert verdict(replace(NO_KERNEL, message="'no kernel here'\n\n----\nstack"), OK, case) == ("agree",)
     assert verdict(replace(NO_KERNEL, message="out of memory"), REJECTS, case) == ("differ", "message")
     assert verdict(replace(NO_KERNEL, error_type="TypeError"), OK, case) == ("differ", "message")
-    working = judge(case, CALL, "output", side(OK), side(OK), None)
+    working = judge(case, CALL, "output", OK, OK)
     assert working.verdict == "agree"
     assert "no longer raises" in working.note
 
@@ -74,8 +78,8 @@ def test_a_gradient_is_compared_only_where_it_is_defined():
     forward = Outcome("ok", array([np.nan, 0.69]))
 
     def of(gradient, compare):
-        ours, theirs = (side(Outcome("ok", (array(each),)), forward) for each in (gradient, [-1, 0.5]))
-        return judge(Case("log", compare=compare), call, "grad", ours, theirs, None).verdict
+        actual, expected = (Outcome("ok", (array(each),)) for each in (gradient, [-1, 0.5]))
+        return judge(Case("log", compare=compare), call, "grad", actual, expected, forward).verdict
 
     assert of([np.nan, 0.5], "elementwise") == "agree"
     assert of([np.nan, 0.7], "elementwise") == "differ"
@@ -94,7 +98,7 @@ def test_cotangents_are_seeded_alike_in_every_dtype_and_are_not_ones():
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "expectation", "wanted"),
+    ("actual", "expected", "expectation", "right"),
     [
         ((1, 0), (1, 0), None, "agree"),
         ((2, 1), (1, 0), None, "differ"),
@@ -104,20 +108,20 @@ def test_cotangents_are_seeded_alike_in_every_dtype_and_are_not_ones():
         ((1, 0), (1, 0), Captures(2, 1), "differ"),
     ],
 )
-def test_capture(ours, theirs, expectation, wanted):
+def test_capture(actual, expected, expectation, right):
     case = Case("abs", captures=[expectation] if expectation else [])
-    target, reference = (side(replace(OK, capture=Capture("state", *each))) for each in (ours, theirs))
-    assert judge_capture(case, target, reference).verdict == wanted
+    target, reference = (replace(OK, capture=Capture("state", *each)) for each in (actual, expected))
+    assert judge(case, CALL, "capture", target, reference).verdict == right
 
 
 @pytest.mark.parametrize(
-    ("values", "ours", "theirs", "wanted"),
+    ("values", "actual", "expected", "right"),
     [([], 0, 1, "skipped"), ([1, 2], 1, 7, "skipped"), ([1, 2], 7, 1, "differ"), ([1, 2], 7, 8, "error")],
 )
-def test_an_index_out_of_range_counts_against_the_side_that_gave_it(values, ours, theirs, wanted):
+def test_an_index_out_of_range_counts_against_the_side_that_gave_it(values, actual, expected, right):
     def promise(out, x):
         return x[out]
 
-    sides = (side(Outcome("ok", array([index], "int64"))) for index in (ours, theirs))
+    sides = (Outcome("ok", array([index], "int64")) for index in (actual, expected))
     call = Call("a", "argmax", (array(values),))
-    assert judge(Case("argmax", promise=promise), call, "output", *sides, None).verdict == wanted
+    assert judge(Case("argmax", promise=promise), call, "output", *sides).verdict == right

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from typing import Any
 
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
+from difftest._data.manifests import RUN_FORMAT, RunInfo, manifest_from_json
+from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS, Result
-
-FORMAT = 1
 
 
 def read_json(path: Path) -> Any:
@@ -36,6 +37,15 @@ def read_manifest(path: Path, what: str, newest: int) -> dict[str, Any]:
     return manifest
 
 
+@contextlib.contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Reports JSON that lacks the fields or the types of its record."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UsageError(f"{path}: the file is damaged: {error!r}") from None
+
+
 def _checked(result: Result) -> Result:
     if result.verdict not in VERDICTS or not all(type(part) is str for part in result.key):
         raise ValueError(result)
@@ -44,20 +54,14 @@ def _checked(result: Result) -> Result:
 
 @dataclass(frozen=True)
 class StoredRun:
-    """`info` is run.json.
-
-    It holds `format`, `options`, `backends` (by name: `kind`, `python`, `versions`, `processor`, `devices`),
-    `reference` and `targets` (such as "ms-cpu-eager"), `started`, `state` (running, interrupted or
-    finished), `notes` and `problems` (lines for the user; a problem makes the run incomplete), `stale`
-    (rules, each with `origin` and `reason`) and, once finished, `seconds` and `exit`.
-    """
-
     folder: Path
-    info: dict[str, Any]
+    info: RunInfo
 
     @classmethod
     def open(cls, folder: Path) -> StoredRun:
-        return cls(folder, read_manifest(folder / "run.json", "run", FORMAT))
+        stored = read_manifest(folder / "run.json", "run", RUN_FORMAT)
+        with refusing_damage(folder / "run.json"):
+            return cls(folder, manifest_from_json(RunInfo, {"options": {}, "backends": {}, **stored}))
 
     def results(self) -> Iterator[Result]:
         """Streams the results, which may be hundreds of thousands."""
@@ -71,14 +75,10 @@ class StoredRun:
                         yield _checked(Result.from_json(json.loads(line)))
                 except (ValueError, TypeError, AttributeError):
                     # A killed run may have been cut in the middle of its last line.
-                    if line.endswith(b"\n") or self.info.get("state") == "finished":
+                    if line.endswith(b"\n") or self.info.state == "finished":
                         raise UsageError(f"{path}:{number}: this line is not a result") from None
 
     def findings(self) -> list[Finding]:
         path = self.folder / "findings.json"
-        fields = Finding.__dataclass_fields__
-        try:
-            entries = read_json(path) if path.exists() else []
-            return [Finding(**{name: entry[name] for name in entry if name in fields}) for entry in entries]
-        except TypeError:
-            raise UsageError(f"{path}: the file is damaged: it does not list findings") from None
+        with refusing_damage(path):
+            return [from_fields(Finding, entry) for entry in read_json(path)] if path.exists() else []

@@ -4,9 +4,12 @@ from dataclasses import replace
 import pytest
 
 from difftest import Result, UsageError
-from difftest._compare.known import Known, load_rules
+from difftest._checks import check_names
+from difftest._data.outcomes import BackendInfo
+from difftest._store.rules import load_rules
+from difftest._triage.known import Known
 
-BACKENDS = {"ms@2.10.0": {"kind": "ms", "processor": "x86_64", "versions": {"mindspore": "2.10.0"}}}
+BACKENDS = {"ms@2.10.0": BackendInfo("ms", processor="x86_64", versions={"mindspore": "2.10.0"})}
 DIFFERS = Result(
     "tanh",
     "nan-0",
@@ -28,7 +31,7 @@ RULE = '[[known]]\nreason = "why"\nop = "tanh"\n'
 def known(tmp_path):
     def load(text):
         (tmp_path / "known.toml").write_bytes(text.encode())
-        return Known(load_rules([tmp_path / "known.toml"], ["ms", "torch"]), BACKENDS)
+        return Known(load_rules([tmp_path / "known.toml"], ["ms", "torch"], check_names()), BACKENDS)
 
     return load
 

@@ -1,0 +1,30 @@
+"""What every backend with PyTorch's API shares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from difftest.adapter import Adapter, Gradient
+
+
+class TorchLike(Adapter):
+    """Its preamble binds the framework to `torch`, and its tensor class to `Tensor`."""
+
+    def names(self, op: str) -> Sequence[str]:
+        return [op if op.startswith("Tensor.") else f"torch.{op}"]
+
+    def dtype_source(self, dtype: str) -> str:
+        return f"torch.{dtype}"
+
+    def backward(self, gradient: Gradient) -> str:
+        """`Tensor.backward()` as PyTorch's users write it."""
+        cotangents = gradient.cotangents
+        terms = " + ".join(f"(y[{index}] * {name}).sum()" for index, name in enumerate(cotangents))
+        flags = "".join(f"{name}.requires_grad = " for name in gradient.wrt)
+        body = [
+            *([f"{flags}True"] if flags else []),
+            f"y = f({', '.join(gradient.inputs)})",
+            f"y[0].backward({cotangents[0]})" if len(cotangents) == 1 else f"({terms}).backward()",
+            f"return [{', '.join(f'{name}.grad' for name in [*gradient.wrt, *gradient.weights])}]",
+        ]
+        return "\n    ".join(["def differentiate():", *body]) + "\ngrads = differentiate()"

@@ -1,0 +1,138 @@
+"""A mismatch as source: lines for a reproducer, which fail for as long as the mismatch lasts."""
+
+import ast
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from difftest._compare.outputs import Mismatch
+from difftest._data.arrays import Array, DType, Values
+from difftest._data.tasks import Task
+from difftest._data.trees import subscript
+from difftest._source.literals import elements, literal, numpy_source
+from difftest.adapter import Adapter
+
+MAX_INLINE = 4096  # elements; larger arrays go in a file beside the script
+DATA_FILE = "arrays.npz"
+
+
+@dataclass
+class Script:
+    """A reproducer that is being written for a task."""
+
+    adapter: Adapter
+    task: Task
+    large_arrays: dict[str, Any] = field(default_factory=dict)  # what belongs in the data file
+
+    def array(self, values: Values) -> str:
+        """Source for a NumPy array."""
+        if values.size <= MAX_INLINE:
+            return numpy_source(Array(values.dtype.name, values.shape, values.tobytes()))
+        name = f"a{len(self.large_arrays)}"
+        self.large_arrays[name] = values
+        return f"np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))[{name!r}]"
+
+
+def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
+    expected = mismatch.expected
+    if mismatch.kind == "structure":
+        outline = (
+            "lambda v: [outline(i) for i in v] if isinstance(v, (tuple, list)) "
+            "else 'tensor' if hasattr(v, 'shape') else type(v).__name__"
+        )
+        return [f"outline = {outline}", f"assert outline(result) == {_outline(expected)!r}, outline(result)"]
+    if mismatch.subject == "input":
+        values = script.array(expected.values)
+        return [
+            f"np.testing.assert_allclose(to_numpy(x{mismatch.path[0]}), {values}, rtol=1e-4, strict=True)"
+        ]
+    lines = _promise(script) if mismatch.subject == "promised" else []
+    actual = f"{mismatch.subject}{subscript(mismatch.path)}"
+    if mismatch.kind == "missing":
+        return [f"assert {actual} is not None, 'the gradient is None'"]
+    if mismatch.kind == "shape":
+        return [f"assert tuple({actual}.shape) == {expected.shape}, {actual}.shape"]
+    if mismatch.kind == "dtype":
+        return [
+            f"assert str({actual}.dtype).rpartition('.')[2].lower() == {expected.dtype!r}, {actual}.dtype"
+        ]
+    found = mismatch.discrepancy
+    if found is None and mismatch.subject == "promised":
+        # If there is no shape to expect, it is the promise itself that raises.
+        return (
+            [*lines, f"assert np.shape({actual}) == {expected}, np.shape({actual})"]
+            if expected is not None
+            else lines
+        )
+    if found is None and isinstance(expected, DType):
+        return [f"assert str({actual}).rpartition('.')[2].lower() == {expected.name!r}, {actual}"]
+    if found is None:
+        return [f"assert {actual} == {expected!r}, {actual}"]
+    if mismatch.subject != "promised":
+        absent = "0" if mismatch.subject == "grads" else actual
+        actual = f"to_numpy({actual}) if hasattr({actual}, 'dtype') else {absent}"
+    # Only the elements that differ are asserted: the rest may be free, or another finding's.
+    where = np.flatnonzero(found.wrong)[:8]
+    picks = "" if len(where) == found.wrong.size else f"[{where.tolist()}]"
+    expected_values = found.expected.reshape(-1)[where]
+    lines += [f"actual = np.ravel({actual}){picks}", f"expected = {script.array(expected_values)}"]
+    if mismatch.kind == "zero-sign":
+        return [
+            *lines,
+            "assert (np.signbit(actual.real) == np.signbit(expected.real)).all(), f'{actual} != {expected}'",
+        ]
+    allowed = np.broadcast_to(found.allowed, found.wrong.shape).reshape(-1)[where]
+    if not allowed.any():
+        return [*lines, "assert np.array_equal(actual, expected, equal_nan=True), f'{actual} != {expected}'"]
+    atol = elements(np.array([_rounded_down(each) for each in allowed.tolist()]))
+    return [
+        *lines,
+        f"assert np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True).all(), "
+        "f'{actual} != {expected}'",
+    ]
+
+
+def _promise(script: Script) -> list[str]:
+    """Lines that apply the case's promise to `result`, and leave what it returns in `promised`."""
+    task = script.task
+    definition = ast.parse(task.case.promise_source).body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    definition.returns, definition.name = None, "promise"
+    definition.body = definition.body[1:] if ast.get_docstring(definition) else definition.body
+    invocations = []
+    for index, call in enumerate(task.call.parts()):
+        arrays = iter([f"wide({script.array(each.values)})" for each in call.arrays])
+        arguments = [literal(each, arrays, repr) for each in call.args]
+        arguments += [f"{name}={literal(each, arrays, repr)}" for name, each in call.kwargs.items()]
+        out = f"read(result[{index}])" if task.call.dynamic else "read(result)"
+        if task.call.vmap:
+            axes = task.call.vmap.out_axes
+            axis = axes if isinstance(axes, int) else f"{axes}[i]"
+            several = f"[each.take({index}, {axis}) for i, each in enumerate(y)]"
+            out = f"(lambda y: {several} if isinstance(y, list) else y.take({index}, {axes}))({out})"
+        invocations.append(f"promise({out}, {', '.join(arguments)})")
+    return [
+        ast.unparse(definition),
+        "wide = lambda a: a.astype({'f': float, 'c': complex}.get(a.dtype.kind, a.dtype))",
+        "read = lambda y: [read(each) for each in y] if isinstance(y, (tuple, list)) "
+        "else wide(to_numpy(y)) if hasattr(y, 'dtype') else y",
+        f"promised = [each for p in [{', '.join(invocations)}] for each in (p if isinstance(p, (tuple, list)) else [p])]",
+    ]
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_outline(item) for item in value]
+    return "tensor" if isinstance(value, Array) else type(value).__name__
+
+
+def _rounded_down(value: float) -> float:
+    if not 0 < value < math.inf:
+        return 0.0
+    rounded = float(f"{value:.2g}")
+    return rounded if rounded <= value else float(f"{value * 0.95:.2g}")

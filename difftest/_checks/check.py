@@ -1,0 +1,145 @@
+"""What a check is. The defaults here run a call on both sides and settle errors, so a check need only `compare`."""
+
+import traceback
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._checks.assertions import Script, assertion_of
+from difftest._checks.judgement import Judgement, judged
+from difftest._checks.sides import Answer, Reference, Side
+from difftest._compare.describe import describe
+from difftest._compare.outputs import BrokenReference, Mismatch
+from difftest._compare.referee import Referee
+from difftest._data.calls import Call
+from difftest._data.case import Case, Context, Raises
+from difftest._data.outcomes import MODES, Mode, Outcome
+from difftest._data.tasks import Form, PlannedCall, Task
+from difftest.adapter import Adapter
+
+
+class Check:
+    name: str
+    order = 100  # checks run from the lowest number up
+    modes: tuple[Mode, ...] = MODES
+    form: Form = "output"
+    batchable = False
+    # The mode in which the reference runs the same task. It is None if the reference computes another way.
+    reference_mode: Mode | None = "eager"
+    builds_on: "Check | None" = None  # a check whose outcomes this one's tasks are made from
+    takes_plain_calls = True
+    judges_values = True
+    asks_native = False  # whether triage repeats it on the backend below a layered one, to place the blame
+
+    # Which calls it takes
+
+    def offered_by(self, adapter: Adapter) -> bool:
+        return self.name in adapter.checks
+
+    def samples(self, case: Case, calls: Sequence[Call], context: Context) -> Iterable[Call]:
+        """Calls that it adds to a case's own samples."""
+        return ()
+
+    def applies(self, planned: PlannedCall) -> bool:
+        return planned.call.is_plain
+
+    def takes(self, planned: PlannedCall, mode: Mode) -> bool:
+        return (mode == "eager" or planned.compiled) and self.applies(planned)
+
+    def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
+        """The tasks that are left once the reference has shown which have anything to compare."""
+        return list(tasks)
+
+    # What it runs
+
+    def tasks(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Task | Outcome]:
+        """For each call, the task to run, or its outcome where there is nothing to run."""
+        return [replace(each, check=self.name, form=self.form, batchable=self.batchable) for each in calls]
+
+    def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
+        tasks = self.tasks(side, mode, calls)
+        answers = iter(side.answers(mode, [each for each in tasks if isinstance(each, Task)]))
+        return [
+            side.answer(call, each) if isinstance(each, Outcome) else next(answers)
+            for call, each in zip(calls, tasks, strict=True)
+        ]
+
+    def expected(self, reference: Reference, calls: Sequence[PlannedCall]) -> list[Answer]:
+        side, tasks = reference.side, [reference.task(planned) for planned in calls]
+        if self.offered_by(side.adapter):
+            return self.answers(side, self.reference_mode or "eager", tasks)
+        lacking = Outcome("unsupported", message=f"{side.name} has no check {self.name}")
+        return [side.answer(task, lacking) for task in tasks]
+
+    def referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
+        """What to ask for the true values, where the two sides are not within the tolerance."""
+        return None
+
+    # How it judges
+
+    def judge(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
+        """A declared error is judged first, then both sides rejecting, then lack of support, then values."""
+        outcome, declared = target.outcome, self._declared_error(target)
+        if outcome.status != "ok" and outcome.status != "raised":
+            return Judgement(outcome.status, outcome.message)
+        if declared and not outcome.ok:
+            if declared.describes(outcome.error_type, outcome.message):
+                return Judgement("agree", outcome.error, rejected=True)
+            message = f"raises {outcome.error}, not the declared {declared.type}: {declared.message}"
+            return judged(Mismatch("message", message, expected=declared))
+        try:
+            with np.errstate(all="ignore"):
+                judgement = self._judge_errors(target, expected) or self.compare(target, expected, referee)
+        except BrokenReference as cause:
+            return Judgement("skipped", str(cause))
+        except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError):
+            # The case's promise is the likeliest to have raised. It costs this result, and the run goes on.
+            return Judgement("error", traceback.format_exc(limit=-3))
+        if judgement.verdict == "agree" and outcome.capture and not outcome.capture.graphs:
+            judgement = Judgement(
+                "unsupported", f"nothing was compiled, so it ran as Python: {outcome.capture}"
+            )
+        return (
+            replace(judgement, note=f"it no longer raises the declared {declared.type}")
+            if declared
+            else judgement
+        )
+
+    def judge_alone(self, answer: Answer) -> Judgement | None:
+        """The reference is compared with nothing, so it has a result only if it broke or an error is declared."""
+        broke = answer.outcome.status in ("crash", "timeout", "error")
+        return self.judge(answer, answer, None) if broke or self._declared_error(answer) else None
+
+    def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
+        """Judges two answers of which neither is an error."""
+        raise NotImplementedError
+
+    def _declared_error(self, answer: Answer) -> Raises | None:
+        return answer.task.case.declared_error(
+            answer.backend, answer.outcome.spelling, self.name, answer.task.call
+        )
+
+    def _judge_errors(self, target: Answer, expected: Answer) -> Judgement | None:
+        # A reference that raises for a gradient has not rejected the call. It only has no gradient to offer.
+        rejected = expected.outcome.status == "raised" and self.form == "output"
+        error, status = expected.outcome.error, expected.outcome.status
+        if not target.outcome.ok and rejected:
+            return Judgement("agree", target.outcome.error, rejected=True)
+        if target.lacks_support:
+            return Judgement("unsupported", target.outcome.error)
+        if rejected and not expected.lacks_support:
+            return judged(Mismatch("accepts", f"accepts a call that the reference rejects: {error}"))
+        if status != "ok":
+            message = f"the reference gave nothing to compare with ({status}): {error}"
+            return Judgement("error" if status == "error" else "skipped", message)
+        return None if target.outcome.ok else judged(Mismatch("raises", target.outcome.error))
+
+    # How it is shown
+
+    def describe(self, outcome: Outcome) -> str:
+        return describe(outcome.value)
+
+    def assertion(self, mismatch: Mismatch, script: Script) -> list[str]:
+        """The lines that follow the program in a reproducer, and fail for as long as the mismatch lasts."""
+        return assertion_of(mismatch, script)

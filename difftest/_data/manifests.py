@@ -1,0 +1,71 @@
+"""What run.json and recording.json hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, TypeVar
+
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo
+from difftest._data.records import from_fields
+
+RUN_FORMAT = 1
+RECORDING_FORMAT = 1
+INTERRUPTED = 130  # the exit status of a run that was stopped
+
+_Manifest = TypeVar("_Manifest", "RunInfo", "RecordingInfo")
+
+
+@dataclass(frozen=True)
+class StaleRule:
+    """A known difference whose scope ran, and no longer differs."""
+
+    origin: str
+    reason: str
+
+
+@dataclass
+class RunInfo:
+    format: int = RUN_FORMAT
+    options: Options = field(default_factory=Options)
+    digest: str = ""  # of the run's inputs; "fuzz" or "merged" for a run that cannot be resumed
+    reference: str = ""  # this and `targets` are written like "ms-cpu-eager"
+    started: str = ""
+    state: Literal["running", "interrupted", "finished"] = "finished"
+    backends: dict[str, BackendInfo] = field(default_factory=dict)
+    targets: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # each makes the run incomplete
+    stale: list[StaleRule] = field(default_factory=list)
+    used_rules: list[str] = field(default_factory=list)
+    seconds: float | None = None  # this and the exit status are set when the run ends
+    exit: int | None = None
+
+
+@dataclass
+class RecordingInfo:
+    format: int
+    options: Options
+    backends: dict[str, BackendInfo]
+    units: list[str]
+    parts: dict[str, str]  # the checksum of each file
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(manifest).items() if value is not None}
+    for backend in fields["backends"].values():
+        if not backend["recorded"]:
+            del backend["recorded"]
+    return fields
+
+
+def manifest_from_json(record: type[_Manifest], stored: Mapping[str, Any]) -> _Manifest:
+    stale = [from_fields(StaleRule, each) for each in stored.get("stale", ())]
+    return replace(
+        from_fields(record, {**stored, "stale": stale}),
+        options=Options.from_json(stored["options"]),
+        backends={name: from_fields(BackendInfo, each) for name, each in stored["backends"].items()},
+    )

@@ -1,0 +1,102 @@
+"""The work of a run: units of planned calls, the tasks that checks make of them, and the steps that workers run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from difftest._data.arrays import Array
+from difftest._data.calls import Call
+from difftest._data.case import Case
+from difftest._data.outcomes import Outcome
+from difftest._data.trees import Path
+
+# What a program computes: the call's outputs, or its gradients by the functional API or by `Tensor.backward()`.
+Form = Literal["output", "grad", "backward"]
+Cotangents = tuple[tuple[Path, Array], ...]
+# A recording's outcomes for one unit, backend and device, by mode, check, sample and spelling.
+Tape = dict[tuple[object, ...], Outcome]
+
+
+@dataclass(frozen=True)
+class PlannedCall:
+    case: Case
+    call: Call
+    from_file: bool = False
+    compiled: bool = True  # whether the compiled modes take it
+    captured: bool = True  # whether the check `capture` takes it
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Calls that run together, and in this order. Its id is its group, a # and a number."""
+
+    id: str
+    calls: tuple[PlannedCall, ...]
+
+
+def group_of(unit_id: str) -> str:
+    """The case or the file that a unit is part of."""
+    return unit_id.rpartition("#")[0]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A task as a worker gets it. It has no `Case`, whose code another interpreter may be unable to load."""
+
+    call: Call
+    form: Form = "output"
+    spelling: str = ""  # if it is empty, the op is looked up by its name
+    params: str = ""
+    function: str = ""  # a function case's source
+    through: str = ""  # what to differentiate in place of the outputs
+    cotangents: Cotangents = ()
+    with_output: bool = False  # a gradient program returns the output too, which saves a compilation
+
+
+@dataclass(frozen=True)
+class Task:
+    """One call, in one spelling, as one check needs it run. By default it asks for the call's outputs."""
+
+    planned: PlannedCall
+    spelling: str | None  # None where the case declares that the backend lacks the op
+    check: str = "output"
+    form: Form = "output"
+    cotangents: Cotangents = ()
+    batchable: bool = True  # whether it may share a compilation with other tasks
+
+    @property
+    def case(self) -> Case:
+        return self.planned.case
+
+    @property
+    def call(self) -> Call:
+        return self.planned.call
+
+    @cached_property
+    def digest(self) -> tuple[object, ...]:
+        cotangents = tuple((path, each.digest) for path, each in self.cotangents)
+        return self.call.digest, self.spelling, self.check, self.form, cotangents
+
+    @property
+    def step(self) -> Step:
+        case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
+        spelling = self.spelling or ""
+        return Step(call, self.form, spelling, case.params, case.function, case.through, self.cotangents)
+
+    @property
+    def forward(self) -> Task:
+        """The task that only asks for the same call's outputs."""
+        return Task(self.planned, self.spelling)
+
+    def with_call(self, call: Call) -> Task:
+        return self if call is self.call else replace(self, planned=replace(self.planned, call=call))
+
+
+def tasks_of(planned: PlannedCall, backend: str) -> list[Task]:
+    """A case's sample runs in each spelling. A call from a file runs in the one that it names, or the first."""
+    spellings, named = planned.case.spellings_of(backend, planned.call), planned.call.spelling
+    if planned.from_file:
+        spellings = [named] if named and named in spellings else spellings[:1]
+    return [Task(planned, each) for each in spellings] or [Task(planned, None)]

@@ -1,0 +1,1 @@
+"""Runners, which turn tasks into outcomes and never judge them."""

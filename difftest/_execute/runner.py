@@ -1,0 +1,91 @@
+"""What a runner is, and the runners that wrap another without knowing of processes."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+from difftest._data.outcomes import Mode, Outcome
+from difftest._data.tasks import Tape, Task
+
+
+class Runner:
+    """Runs tasks on one target. This base class passes each request on to the runner that it wraps."""
+
+    def __init__(self, inner: "Runner") -> None:
+        self.inner = inner
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """An outcome for each task, in order. The tasks of one request have one form."""
+        return self.inner.run(tasks)
+
+    def expect(self, tasks: Iterable[Task]) -> None:
+        """A hint that these gradient tasks and their outputs will be asked for. Only batching reads it."""
+        self.inner.expect(tasks)
+
+    def spell(self, task: Task) -> tuple[str, str]:
+        """The task's spelling and expression, without running it."""
+        return self.inner.spell(task)
+
+    def close(self) -> None:
+        """Gives the runner's workers back. It takes others if it is used again."""
+        self.inner.close()
+
+
+class Remembering(Runner):
+    """Runs each task once."""
+
+    def __init__(self, inner: Runner) -> None:
+        super().__init__(inner)
+        self._outcomes: dict[object, Outcome] = {}
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        if pending := {task.digest: task for task in tasks if task.digest not in self._outcomes}:
+            self._outcomes.update(zip(pending, self.inner.run(list(pending.values())), strict=True))
+        return [self._outcomes[task.digest] for task in tasks]
+
+
+class Shared(Runner):
+    """Serves several threads in turn. No thread owns it, so it gives its workers back after each request."""
+
+    def __init__(self, inner: Runner) -> None:
+        super().__init__(inner)
+        self._lock = threading.Lock()
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        with self._lock:
+            try:
+                return self.inner.run(tasks)
+            finally:
+                self.inner.close()
+
+
+class Recorder(Runner):
+    """Puts each outcome on a tape."""
+
+    def __init__(self, inner: Runner, mode: Mode, tape: Tape) -> None:
+        super().__init__(inner)
+        self._mode, self._tape = mode, tape
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        outcomes = self.inner.run(tasks)
+        self._tape.update(zip((_place(self._mode, task) for task in tasks), outcomes, strict=True))
+        return outcomes
+
+
+class Replayer(Runner):
+    """Answers from a tape. Its target is on another machine, so there is no runner for it to wrap."""
+
+    def __init__(self, mode: Mode, tape: Tape) -> None:
+        self._mode, self._tape = mode, tape
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        absent = Outcome("skipped", message="it is not in the recording")
+        return [self._tape.get(_place(self._mode, task), absent) for task in tasks]
+
+    def expect(self, tasks: Iterable[Task]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def _place(mode: Mode, task: Task) -> tuple[object, ...]:
+    # A recording holds its own calls and seed, so within one unit a sample's id stands for its content.
+    return mode, task.check, task.call.id, task.spelling

@@ -1,0 +1,34 @@
+"""Puts the runners of one backend and device together."""
+
+from collections.abc import Container
+
+from difftest._data.outcomes import MODES, Device, Mode, Target
+from difftest._execute.batching import Alike, Batching
+from difftest._execute.on_workers import Compiling, OnWorkers
+from difftest._execute.runner import Remembering, Runner
+from difftest._workers.pool import Pool
+
+
+def runners_for(
+    pool: Pool,
+    backend: str,
+    device: Device,
+    *,
+    fresh: Container[Mode],
+    alike: Alike | None,
+    eager: Runner | None,
+) -> dict[Mode, Runner]:
+    """A runner for each mode. Tasks are batched if `alike` is given.
+
+    Compiled modes look at what eager mode does. They ask `eager`, if it is given, since that has the answers already.
+    """
+    workers: dict[str, OnWorkers] = {
+        mode: OnWorkers(pool, Target(backend, device, mode), fresh=mode in fresh) for mode in MODES
+    }
+    runners: dict[Mode, Runner] = {mode: Remembering(workers[mode]) for mode in MODES}
+    eager, started = eager or runners["eager"], pool.backends[backend]
+    for mode in MODES:
+        if mode != "eager" and mode not in started.missing_modes:
+            alone = Compiling(workers[mode], eager, workers.get(started.adapter.lenient_modes.get(mode, "")))
+            runners[mode] = Remembering(Batching(alone, workers[mode], eager, alike) if alike else alone)
+    return runners

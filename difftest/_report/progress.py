@@ -1,0 +1,58 @@
+"""How a run is going, as a bar on the terminal."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+
+from difftest._data.results import Result
+from difftest._report.text import blanked
+
+
+class Progress:
+    """It is told how the run goes. This base class shows nothing."""
+
+    def stage(self, name: str, total: int) -> None: ...
+
+    def advance(self, what: str, results: Iterable[Result] = ()) -> None: ...
+
+
+class _LiveProgress(Progress):
+    """Starts with its first stage, so that it does not draw over an environment's build."""
+
+    def __init__(self, errors: Console) -> None:
+        stage, now = TextColumn("{task.description}"), TextColumn("{task.fields[now]}", markup=False)
+        columns = SpinnerColumn(), stage, BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), now
+        self.bar = Bar(*columns, console=errors, transient=True)
+        self.task = self.bar.add_task("", now="")
+        self.total = self.done = self.new = self.results = 0
+
+    def stage(self, name: str, total: int) -> None:
+        self.total, self.done = total, 0
+        self.bar.reset(self.task, total=total, description=name, now="")
+        self.bar.start()
+
+    def advance(self, what: str, results: Iterable[Result] = ()) -> None:
+        for result in results:
+            self.results += 1
+            self.new += result.new
+        self.done += 1
+        counts = f"{self.results} results, {self.new} new differences; " if self.results else ""
+        self.bar.update(
+            self.task, completed=self.done, total=max(self.total, self.done), now=counts + blanked(what)
+        )
+
+
+@contextlib.contextmanager
+def on_terminal() -> Iterator[Progress]:
+    errors = Console(stderr=True)
+    if not errors.is_terminal:
+        yield Progress()
+        return
+    live = _LiveProgress(errors)
+    try:
+        yield live
+    finally:
+        live.bar.stop()

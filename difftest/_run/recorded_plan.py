@@ -1,0 +1,59 @@
+"""The plan of a run `--against` a recording: the recording's own calls, and its backends as sides."""
+
+import json
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from difftest._checks.sides import Side
+from difftest._data.case import Borrow
+from difftest._data.options import Options
+from difftest._data.outcomes import MODES, BackendInfo, Device
+from difftest._data.tasks import Unit, group_of
+from difftest._execute.runner import Replayer
+from difftest._plan.selection import Selection
+from difftest._store.recordings import RecordingReader, checksum_of
+from difftest._workers import backends
+
+
+class RecordedPlan:
+    thinned = False
+
+    def __init__(self, options: Options, selection: Selection) -> None:
+        self._reader, self._selection = RecordingReader(Path(options.against)), selection
+        self._selected = {case.name for case in selection.cases} if options.selection else None
+        self.info = self._reader.info
+        self.size = len(self.info.units)
+        self.digest = checksum_of(json.dumps(self.info.parts).encode())[:16]
+        # A recorded backend gets a suffix if one of the same name runs here.
+        self._recorded_names = {
+            name + "@recorded" * (name in options.backends): name for name in self.info.backends
+        }
+        self.backends: dict[str, BackendInfo] = {}
+        for name, recorded_name in self._recorded_names.items():
+            info = self.info.backends[recorded_name]
+            modes = [mode for mode in info.modes if options.wants("modes", mode)]
+            self.backends[name] = replace(info, recorded=True, modes=modes)
+        self._adapters = {
+            name: backends.find(
+                info.kind, settings={"versions": info.versions, "inductor": self.info.options.inductor}
+            ).adapter
+            for name, info in self.backends.items()
+        }
+
+    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+        catalogue, sampling = self._selection.catalogue, self._selection.sampling
+        shard, shards = sampling.shard
+        for number, unit in list(enumerate(self.info.units))[shard::shards]:
+            if only is None or group_of(unit) in only:
+                calls = self._reader.calls(number, catalogue.resolve, catalogue.case_of)
+                selected = (
+                    each for each in calls if self._selected is None or each.case.name in self._selected
+                )
+                if taken := tuple(each for each in selected if sampling.takes(each.call)):
+                    yield Unit(unit, taken)
+
+    def side(self, unit: Unit, name: str, device: Device) -> Side:
+        tape = self._reader.tape(self.info.units.index(unit.id), self._recorded_names[name], device)
+        runners = {mode: Replayer(mode, tape) for mode in MODES}
+        return Side(name, self.backends[name], self._adapters[name], device, runners, self.info.options.seed)

@@ -1,0 +1,40 @@
+"""What a run's options select: its calls, its devices and its rules."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from difftest._checks import check_names, checks
+from difftest._data.case import Case
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo, Device
+from difftest._plan.catalogue import shipped_rule_files
+from difftest._plan.selection import Sampling, Selection
+from difftest._store.rules import Rule, load_rules
+from difftest._workers.backends import entry_points
+
+
+def selection_for(options: Options, cases: Iterable[Case] = ()) -> Selection:
+    derived = tuple(check.samples for check in checks().values())
+    sampling = Sampling(options.seed, options.thorough, options.dtypes, options.shard_numbers, derived)
+    return Selection([*cases, *options.selection], sampling, options.cases, options.all)
+
+
+def rules_for(options: Options) -> list[Rule]:
+    paths = [*shipped_rule_files(), *map(Path, options.known_files)] if options.known else []
+    return load_rules(paths, [*entry_points(), *options.adapters], check_names())
+
+
+def chosen_devices(
+    options: Options, described: Mapping[str, BackendInfo], problems: list[str]
+) -> dict[str, list[Device]]:
+    """A device that was asked for is a problem where a backend lacks it, unless the reference alone does."""
+    for device in options.devices:
+        lacking = [name for name, each in described.items() if device not in each.devices]
+        if lacking and (lacking != [options.reference] or len(described) == 1):
+            problems.append(
+                f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`"
+            )
+    return {
+        name: [device for device in each.devices if options.wants("devices", device)]
+        for name, each in described.items()
+    }

@@ -1,0 +1,123 @@
+"""A recording's folder: calls and outcomes from one machine, to be judged on another.
+
+recording.json is written last and holds each part's checksum. A part is one unit's calls, or one
+backend's outcomes for them, as JSON lines. Nothing in a recording runs as code.
+"""
+
+import ast
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from difftest._data.callfile import decode_call, encode_call, read_lines
+from difftest._data.calls import Call
+from difftest._data.case import Case
+from difftest._data.encoding import decode, encode
+from difftest._data.errors import UsageError
+from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo, manifest_from_json, manifest_to_json
+from difftest._data.outcomes import Capture, Device, Outcome
+from difftest._data.tasks import PlannedCall, Tape, Unit
+from difftest._store.run_reader import read_manifest, refusing_damage
+from difftest._store.run_writer import replace_file, writing
+
+_MANIFEST = "recording.json"
+_SUBFOLDERS = ("calls", "outcomes")
+_FLAGS = ("from_file", "compiled", "captured")
+
+
+class RecordingWriter:
+    def __init__(self, folder: Path) -> None:
+        """Refuses a folder that holds something else. Nothing is changed until `start`."""
+        self.folder = folder
+        unfinished = {path.name for path in folder.glob("*")} <= set(_SUBFOLDERS)
+        if folder.is_file() or not (unfinished or (folder / _MANIFEST).exists()):
+            raise UsageError(f"{folder} exists and is not a recording; choose another --out")
+
+    def start(self) -> None:
+        with writing(self.folder):
+            (self.folder / _MANIFEST).unlink(missing_ok=True)
+            for name in _SUBFOLDERS:
+                shutil.rmtree(self.folder / name, ignore_errors=True)
+                (self.folder / name).mkdir(parents=True)
+
+    def write_unit(self, number: int, unit: Unit, tapes: Mapping[tuple[str, Device], Tape]) -> dict[str, str]:
+        """`tapes` has the outcomes of each backend and device. Returns the checksums of the files written."""
+        calls = (
+            {"call": encode_call(each.call), **{name: getattr(each, name) for name in _FLAGS}}
+            for each in unit.calls
+        )
+        parts: dict[str, Iterable[object]] = {f"calls/{number}.jsonl": calls}
+        for (backend, device), tape in tapes.items():
+            parts[f"outcomes/{number}-{backend}-{device}.jsonl"] = map(_encode_outcome, tape, tape.values())
+        contents = {
+            name: "".join(json.dumps(line) + "\n" for line in lines).encode() for name, lines in parts.items()
+        }
+        with writing(self.folder):
+            for name, content in contents.items():
+                (self.folder / name).write_bytes(content)
+        return {name: checksum_of(content) for name, content in contents.items()}
+
+    def finish(self, info: RecordingInfo) -> None:
+        replace_file(self.folder / _MANIFEST, [json.dumps(manifest_to_json(info), indent=1), "\n"])
+
+
+class RecordingReader:
+    def __init__(self, folder: Path) -> None:
+        """Refuses a recording that is not whole."""
+        self.folder = folder
+        if not (folder / _MANIFEST).exists() and (folder / "calls").is_dir():
+            cause = f"it has no {_MANIFEST}, so the recording or its copying did not finish"
+            raise UsageError(f"{folder} is truncated: {cause}")
+        stored = read_manifest(folder / _MANIFEST, "recording", RECORDING_FORMAT)
+        with refusing_damage(folder / _MANIFEST):
+            self.info = manifest_from_json(RecordingInfo, stored)
+            for name, checksum in self.info.parts.items():
+                path = folder / name
+                if not path.resolve().is_relative_to(folder.resolve()) or not path.is_file():
+                    raise UsageError(f"{folder} is truncated: {name} is missing; copy the recording again")
+                if checksum_of(path.read_bytes()) != checksum:
+                    raise UsageError(f"{path} is truncated or damaged; copy the recording again")
+
+    def calls(
+        self, number: int, resolve: Callable[[Call], Call], case_of: Callable[[Call], Case]
+    ) -> Iterator[PlannedCall]:
+        path = self.folder / f"calls/{number}.jsonl"
+        for line_number, line in read_lines(path):
+            try:
+                call = resolve(decode_call(line["call"], self.folder))
+            except UsageError as error:
+                hint = "If the case is your own, name its file with --cases."
+                raise UsageError(f"{path}:{line_number}: {error} {hint}") from None
+            yield PlannedCall(case_of(call), call, *(line[name] for name in _FLAGS))
+
+    def tape(self, number: int, backend: str, device: str) -> Tape:
+        path, tape = self.folder / f"outcomes/{number}-{backend}-{device}.jsonl", {}
+        for line_number, line in read_lines(path):
+            try:
+                tape[tuple(line["key"])] = _decode_outcome(line, self.folder)
+            except (KeyError, TypeError, SyntaxError, UsageError) as error:
+                raise UsageError(f"{path}:{line_number}: this line is not an outcome: {error}") from None
+        return tape
+
+
+def checksum_of(content: bytes) -> str:
+    # A copy through Windows or git may have changed the line ends.
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _encode_outcome(key: object, outcome: Outcome) -> dict[str, Any]:
+    fields = {"key": key, **vars(outcome), "value": encode(outcome.value), "changed": encode(outcome.changed)}
+    fields["capture"] = outcome.capture and asdict(outcome.capture)
+    del fields["output"], fields["returns_input"]  # Only batching reads these two.
+    return {name: value for name, value in fields.items() if value not in (None, "")}
+
+
+def _decode_outcome(line: dict[str, Any], folder: Path) -> Outcome:
+    fields = {name: value for name, value in line.items() if name != "key"}
+    fields |= {"value": decode(line.get("value"), folder), "changed": decode(line["changed"], folder)}
+    ast.parse(line.get("expression", ""))
+    return Outcome(**{**fields, "capture": Capture(**line["capture"]) if "capture" in line else None})

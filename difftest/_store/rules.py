@@ -1,0 +1,107 @@
+"""Rules for known differences: one rule for each cause, with a reason and a scope."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from difftest._data.arrays import DTYPES
+from difftest._data.errors import UsageError, choose, unknown
+from difftest._data.outcomes import DEVICES, MODES, BackendInfo
+from difftest._data.results import FAILING, KINDS, Result
+from difftest._store.toml_files import line_of, parse_toml
+
+_CHOICES = {"device": DEVICES, "mode": MODES, "dtype": DTYPES, "kind": KINDS, "verdict": FAILING}
+# These fields say where a rule applies. The others say what the difference looks like.
+_PLACE = ("op", "backend", "spelling", "device", "mode", "processor", "dtype", "check", "sample", "edge")
+_FIELDS = ("reason", "versions", "kind", "verdict", "message", *_PLACE)
+
+
+@dataclass(frozen=True)
+class Rule:
+    reason: str
+    scope: dict[str, re.Pattern[str]]
+    versions: dict[str, SpecifierSet]
+    origin: str
+
+    def allows(self, field: str, value: str) -> bool:
+        return field not in self.scope or bool(self.scope[field].fullmatch(value))
+
+    def applies_to(self, backend: str, info: BackendInfo) -> bool:
+        versions = info.versions
+        return (
+            (self.allows("backend", backend) or self.allows("backend", info.kind))
+            and self.allows("processor", info.processor)
+            and all(
+                name in versions and specifier.contains(versions[name], prereleases=True)
+                for name, specifier in self.versions.items()
+            )
+        )
+
+    def reaches(self, result: Result) -> bool:
+        fields = ("spelling", "device", "mode", "dtype", "check", "sample", "edge")
+        return all(self.allows(field, getattr(result, field)) for field in fields)
+
+    def explains(self, result: Result, kind: str | None) -> bool:
+        same_kind = kind is None or self.allows("kind", kind)
+        return same_kind and self.allows("verdict", result.verdict) and self.allows("message", result.message)
+
+
+def load_rules(paths: Iterable[Path], backends: Sequence[str], checks: Sequence[str]) -> list[Rule]:
+    choices = {**_CHOICES, "backend": backends, "check": checks}
+    return [rule for path in paths for rule in _read(path, choices)]
+
+
+def _read(path: Path, choices: Mapping[str, Sequence[str]]) -> list[Rule]:
+    document, lines = parse_toml(path)
+    entries = document.get("known", [])
+    if (
+        document.keys() - {"known"}
+        or not isinstance(entries, list)
+        or not all(isinstance(each, dict) for each in entries)
+    ):
+        line = line_of(r"\s*(?!\[\[\s*known\s*\]\])\[", lines)
+        raise UsageError(f"{path}:{line}: the file holds only rules, each under a line [[known]]")
+    rules, start = [], 0
+    for entry in entries:
+        start = line_of(r"\s*\[\[\s*known\s*\]\]", lines, start + 1)
+        fields: dict[str, Any] = {}
+        for name, value in entry.items():
+            try:
+                fields[name] = _field(name, value, choices.get(name, ()))
+            except UsageError as error:
+                line = line_of(rf"\s*{re.escape(name)}\b", lines, start)
+                raise UsageError(f"{path}:{line}: {error}") from None
+        for name in {"reason", "op"} - fields.keys():
+            raise UsageError(f"{path}:{start}: a rule needs {'a reason' if name == 'reason' else 'an op'}")
+        fields.setdefault("verdict", re.compile("differ"))
+        rules.append(Rule(fields.pop("reason"), fields, fields.pop("versions", {}), f"{path}:{start}"))
+    return rules
+
+
+def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
+    if name not in _FIELDS:
+        raise unknown("field", name, _FIELDS)
+    if name == "reason":
+        if not isinstance(value, str) or not value.strip():
+            raise UsageError("reason says why the difference is there, as text")
+        return " ".join(value.split())
+    if name == "versions":
+        try:
+            return {package.strip().lower(): SpecifierSet(specifier) for package, specifier in value.items()}
+        except (AttributeError, TypeError, InvalidSpecifier):
+            raise UsageError(
+                'versions is a table of specifiers, such as { mindspore = ">=2.7,<2.11" }'
+            ) from None
+    patterns = value if isinstance(value, list) else [value]
+    if not patterns or not all(isinstance(each, str) for each in patterns):
+        raise UsageError(f"{name} is a string or a list of strings")
+    checked = [
+        choose(name, each, choices) if choices and not set("*@") & set(each) else each.strip()
+        for each in patterns
+    ]
+    expression = "|".join(".*".join(map(re.escape, each.split("*"))) for each in checked)
+    return re.compile(expression, re.DOTALL | re.IGNORECASE)

@@ -1,0 +1,60 @@
+"""Tells known differences from new ones, by the rules and by a baseline."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+
+from difftest._data.outcomes import BackendInfo
+from difftest._data.results import Result
+from difftest._store.rules import Rule
+
+Failure = tuple[str, ...]  # a result's key, then one of its kinds, or its verdict if it has none
+
+
+def failures_in(results: Iterable[Result]) -> frozenset[Failure]:
+    failing = (each for each in results if each.failing)
+    return frozenset((*each.key, kind) for each in failing for kind in each.kinds or (each.verdict,))
+
+
+class Known:
+    """Marks results as known, and remembers which rules were put to the test."""
+
+    def __init__(
+        self,
+        rules: list[Rule],
+        backends: Mapping[str, BackendInfo],
+        baseline: frozenset[Failure] = frozenset(),
+    ) -> None:
+        self.rules, self._baseline = rules, baseline
+        self.tested: set[str] = set()
+        self.used: set[str] = set()
+
+        @cache
+        def candidates(op: str, backend: str) -> list[Rule]:
+            return [
+                each
+                for each in rules
+                if each.allows("op", op) and each.applies_to(backend, backends[backend])
+            ]
+
+        self._candidates = candidates
+
+    def mark(self, result: Result) -> Result:
+        if not result.failing and not result.compared:
+            return result
+        reaching = [rule for rule in self._candidates(result.op, result.backend) if rule.reaches(result)]
+        if not result.failing:
+            # A rule for one message says nothing of the calls that never gave it.
+            self.tested.update(rule.origin for rule in reaching if "message" not in rule.scope)
+            return result
+        kinds: list[str | None] = [*result.kinds] or [None]
+        explaining = [[rule for rule in reaching if rule.explains(result, kind)] for kind in kinds]
+        self.used.update(rule.origin for rules in explaining for rule in rules)
+        # Every kind must be known, so that a known wrong dtype cannot hide a new wrong value.
+        if all(explaining):
+            return replace(result, known=True, reason=explaining[0][0].reason)
+        in_baseline = failures_in([result]) <= self._baseline
+        return replace(result, known=True, reason="it is in the baseline") if in_baseline else result
+
+    def stale(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.origin in self.tested - self.used]
