@@ -17,18 +17,14 @@ if TYPE_CHECKING:
     from difftest._data.errors import UsageError
     from difftest._data.results import Result
 
+# The module of each public name. It is imported when the name is first used.
 _HOMES = {
-    "Captures": "_data.case",
-    "Case": "_data.case",
-    "DType": "_data.arrays",
-    "Raises": "_data.case",
+    **dict.fromkeys(("Captures", "Case", "Raises", "Spelling"), "_data.case"),
+    **dict.fromkeys(("DType", "array"), "_data.arrays"),
+    **dict.fromkeys(("Run", "run"), "_api"),
     "Result": "_data.results",
-    "Run": "_api",
-    "Spelling": "_data.case",
     "UsageError": "_data.errors",
-    "array": "_data.arrays",
     "assert_executed_by_graph_mode": "_capture",
-    "run": "_api",
 }
 __all__ = [
     "Captures",

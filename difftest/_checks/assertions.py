@@ -16,6 +16,7 @@ from difftest.adapter import Adapter
 
 MAX_INLINE = 4096  # elements; larger arrays go in a file beside the script
 DATA_FILE = "arrays.npz"
+_UNEQUAL = "f'{actual} != {expected}'"
 
 
 @dataclass
@@ -61,11 +62,8 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     found = mismatch.discrepancy
     if found is None and mismatch.subject == "promised":
         # If there is no shape to expect, it is the promise itself that raises.
-        return (
-            [*lines, f"assert np.shape({actual}) == {expected}, np.shape({actual})"]
-            if expected is not None
-            else lines
-        )
+        shape = f"assert np.shape({actual}) == {expected}, np.shape({actual})"
+        return lines if expected is None else [*lines, shape]
     if found is None and isinstance(expected, DType):
         return [f"assert str({actual}).rpartition('.')[2].lower() == {expected.name!r}, {actual}"]
     if found is None:
@@ -79,19 +77,13 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     expected_values = found.expected.reshape(-1)[where]
     lines += [f"actual = np.ravel({actual}){picks}", f"expected = {script.array(expected_values)}"]
     if mismatch.kind == "zero-sign":
-        return [
-            *lines,
-            "assert (np.signbit(actual.real) == np.signbit(expected.real)).all(), f'{actual} != {expected}'",
-        ]
+        return [*lines, f"assert (np.signbit(actual.real) == np.signbit(expected.real)).all(), {_UNEQUAL}"]
     allowed = np.broadcast_to(found.allowed, found.wrong.shape).reshape(-1)[where]
     if not allowed.any():
-        return [*lines, "assert np.array_equal(actual, expected, equal_nan=True), f'{actual} != {expected}'"]
+        return [*lines, f"assert np.array_equal(actual, expected, equal_nan=True), {_UNEQUAL}"]
     atol = elements(np.array([_rounded_down(each) for each in allowed.tolist()]))
-    return [
-        *lines,
-        f"assert np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True).all(), "
-        "f'{actual} != {expected}'",
-    ]
+    close = f"np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True)"
+    return [*lines, f"assert {close}.all(), {_UNEQUAL}"]
 
 
 def _promise(script: Script) -> list[str]:

@@ -100,11 +100,8 @@ class Check:
             judgement = Judgement(
                 "unsupported", f"nothing was compiled, so it ran as Python: {outcome.capture}"
             )
-        return (
-            replace(judgement, note=f"it no longer raises the declared {declared.type}")
-            if declared
-            else judgement
-        )
+        note = f"it no longer raises the declared {declared.type}" if declared else ""
+        return replace(judgement, note=note) if note else judgement
 
     def judge_alone(self, answer: Answer) -> Judgement | None:
         """The reference is compared with nothing, so it has a result only if it broke or an error is declared."""

@@ -17,6 +17,7 @@ from difftest._data.arrays import DTYPES, dtype_class
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.results import FAILING, Detail, Result
 from difftest._data.tasks import PlannedCall, Task, Unit
+from difftest._execute.runner import Runner
 from difftest._plan.edges import edge_of
 from difftest.adapter import Adapter
 
@@ -28,21 +29,19 @@ _NUMBERS_AND_DTYPES = re.compile(
 @dataclass(frozen=True)
 class Comparison:
     check: Check
+    task: Task  # as it was asked for; an answer has the task that the check made of it
     target: Answer
     expected: Answer  # the same answer as `target`, where the target is the reference itself
     judgement: Judgement | None  # None where that leaves nothing to say
 
     @property
     def detail(self) -> Detail:
-        call = self.target.task.call
+        call = self.task.call
         detail = Detail(call=describe_call(call), size=call.size, actual=self._shown(self.target.outcome))
         if self.expected is not self.target:
             detail["expected"] = self._shown(self.expected.outcome)
-        return (
-            detail | self.judgement.mismatches[0].detail
-            if self.judgement and self.judgement.mismatches
-            else detail
-        )
+        mismatches = self.judgement.mismatches if self.judgement else []
+        return detail | mismatches[0].detail if mismatches else detail
 
     def _shown(self, outcome: Outcome) -> str:
         if outcome.ok:
@@ -53,34 +52,22 @@ class Comparison:
 class Comparer:
     def __init__(self, side: Side, reference: Reference) -> None:
         self.side, self.reference = side, reference
+        self._is_home = side.name == reference.side.name and side.device == "cpu"
 
     def close(self) -> None:
         self.side.close()
 
     def results(self, unit: Unit, mode: Mode, chosen: Sequence[Check]) -> list[Result]:
-        tasks = {
-            check: check.worthwhile(self.reference, tasks_in(unit.calls, self.side, mode, check))
-            for check in chosen
-        }
-        _announce(self.side, mode, tasks)
-        return [
-            self._result(unit, mode, comparison, comparison.judgement)
-            for check in chosen
-            for comparison in self.compare(check, mode, tasks[check])
-            if comparison.judgement
-        ]
+        taken = {check: tasks_in(unit.calls, self.side, mode, check) for check in chosen}
+        tasks = {check: check.worthwhile(self.reference, own) for check, own in taken.items()}
+        _announce(self.side.runners[mode], tasks, self.reference.side if self._is_home else self.side)
+        comparisons = (each for check in chosen for each in self.compare(check, mode, tasks[check]))
+        return [self._result(unit, mode, each, each.judgement) for each in comparisons if each.judgement]
 
     def compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> list[Comparison]:
         return [self._blaming_defaults(each, mode) for each in self._compare(check, mode, tasks)]
 
-    def is_reference(self, check: Check, mode: Mode) -> bool:
-        return (self.side.name, self.side.device, mode) == (
-            self.reference.side.name,
-            "cpu",
-            check.reference_mode,
-        )
-
-    def referee(self, check: Check, planned: PlannedCall) -> Referee | None:
+    def _referee(self, check: Check, planned: PlannedCall) -> Referee | None:
         # Checks that make their referee by the same method share it, and with it what it has computed.
         key, referees = (type(check).referee, planned.call.digest), self.reference.referees
         if key not in referees and (referee := check.referee(self.reference, planned)):
@@ -89,30 +76,25 @@ class Comparer:
 
     def _compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> Iterator[Comparison]:
         references = check.expected(self.reference, [task.planned for task in tasks])
-        if self.is_reference(check, mode):
-            yield from (Comparison(check, each, each, check.judge_alone(each)) for each in references)
-            return
-        for target, expected in zip(check.answers(self.side, mode, tasks), references, strict=True):
-            unequal = target.outcome.ok and target.outcome.value != expected.outcome.value
-            referee = self.referee(check, target.task.planned) if unequal else None
-            yield Comparison(check, target, expected, check.judge(target, expected, referee))
+        is_reference = self._is_home and mode == check.reference_mode
+        targets = references if is_reference else check.answers(self.side, mode, tasks)
+        for task, target, expected in zip(tasks, targets, references, strict=True):
+            unequal = (
+                target.outcome.ok and not is_reference and target.outcome.value != expected.outcome.value
+            )
+            referee = self._referee(check, task.planned) if unequal else None
+            judgement = check.judge_alone(target) if is_reference else check.judge(target, expected, referee)
+            yield Comparison(check, task, target, expected, judgement)
 
     def _blaming_defaults(self, comparison: Comparison, mode: Mode) -> Comparison:
         """Marks the mismatches that vanish when the call spells out PyTorch's defaults."""
-        check, task, first = comparison.check, comparison.target.task, comparison.judgement
-        if not (
-            first
-            and first.verdict == "differ"
-            and check.judges_values
-            and (twin := _with_defaults(self.side, task))
-        ):
+        check, task, first = comparison.check, comparison.task, comparison.judgement
+        if not first or first.verdict != "differ" or not check.judges_values:
             return comparison
-        second = next(self._compare(check, mode, [twin])).judgement
-        if (
-            not second
-            or second.verdict not in ("agree", "differ")
-            or {first.kind, "raises"} & set(second.kinds)
-        ):
+        twin = _with_defaults(self.side, task)
+        second = next(self._compare(check, mode, [twin])).judgement if twin else None
+        compared = second is not None and second.verdict in ("agree", "differ")
+        if not second or not compared or {first.kind, "raises"} & set(second.kinds):
             return comparison
         marked = [replace(each, about_default=each.kind not in second.kinds) for each in first.mismatches]
         marked.sort(key=lambda each: each.about_default)
@@ -121,7 +103,7 @@ class Comparer:
         return replace(comparison, judgement=replace(first, mismatches=marked, message=message))
 
     def _result(self, unit: Unit, mode: Mode, comparison: Comparison, judgement: Judgement) -> Result:
-        task, outcome = comparison.target.task, comparison.target.outcome
+        task, outcome = comparison.task, comparison.target.outcome
         result = Result(
             op=task.case.label,
             sample=task.call.id,
@@ -136,9 +118,7 @@ class Comparer:
             edge=task.call.edge,
             unit=unit.id,
             kinds=judgement.kinds,
-            message=judgement.message
-            if judgement.verdict in (*FAILING, "error")
-            else judgement.message[:200],
+            message=judgement.message[: None if judgement.verdict in (*FAILING, "error") else 200],
             rejected=judgement.rejected,
             note=judgement.note,
             capture=asdict(outcome.capture) if outcome.capture and mode == "pijit" else None,
@@ -147,7 +127,7 @@ class Comparer:
         if not result.failing:
             return result
         edge = task.call.edge or (edge_of(task.call) if task.planned.from_file else "")
-        cause = self._cause(comparison.check, mode, task.forward, judgement)
+        cause = self._cause(comparison.check, mode, task, judgement)
         return replace(result, edge=edge, cause=cause, detail=comparison.detail)
 
     def _cause(self, check: Check, mode: Mode, task: Task, judgement: Judgement) -> str:
@@ -178,7 +158,7 @@ def run_unjudged(side: Side, unit: Unit, mode: Mode, names: Sequence[str]) -> No
     """Runs whatever a `Comparer` may ask of this side, for a recording. No reference is here to say what matters."""
     chosen = checks_for(side.adapter, mode, names and [output.CHECK.name, *names])
     tasks = {check: tasks_in(unit.calls, side, mode, check) for check in chosen}
-    _announce(side, mode, tasks)
+    _announce(side.runners[mode], tasks, side)
     for check, own in tasks.items():
         check.answers(side, mode, [*own, *filter(None, (_with_defaults(side, task) for task in own))])
 
@@ -194,15 +174,15 @@ def gist(message: str) -> str:
     return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:160]
 
 
-def _announce(side: Side, mode: Mode, tasks: dict[Check, list[Task]]) -> None:
-    """Tells the runner of the tasks that build on other tasks, so that it can compile them together."""
+def _announce(runner: Runner, tasks: dict[Check, list[Task]], side: Side) -> None:
+    """Tells the runner of the tasks that build on other tasks, as `side` makes them in eager mode."""
 
     def upcoming(check: Check) -> Iterator[Task]:
         yield from (each for each in check.tasks(side, "eager", tasks[check]) if isinstance(each, Task))
 
     for check in tasks:
         if check.batchable and check.builds_on in tasks:
-            side.runners[mode].expect(upcoming(check))
+            runner.expect(upcoming(check))
 
 
 def _with_defaults(side: Side, task: Task) -> Task | None:

@@ -28,7 +28,7 @@ def exec(
     from difftest._workers import backends, overlay
 
     options = resolve({"install": False if no_install else None})
-    wanted = [overlay.requirement(package) for package in packages or []]
+    requirements = [overlay.requirement(package) for package in packages or []]
     name = backends.canonical_name(backend, options.adapters)
     pythons = dict(options.python)
     if python is not None:
@@ -40,7 +40,7 @@ def exec(
     chosen = backends.find(name, pythons, options.adapters)
     try:
         interpreter = chosen.provide(install=options.install)
-        variables = overlay.variables(chosen.adapter, interpreter, wanted, install=options.install)
+        variables = overlay.variables(chosen.adapter, interpreter, requirements, install=options.install)
     except IncompleteError as error:
         raise IncompleteError(f"{name}: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Options that several commands share. None means that the user left one out."""
+"""The options of `run`, most of which other commands share. None means that the user left one out."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,74 +7,64 @@ from typer import Argument, Option
 
 from difftest._checks import check_names
 
+_WHAT, _HOW, _KNOWN, _EARLIER = "What to compare", "How to run", "What counts as new", "Earlier runs"
+_BACKENDS = "Of ms, mindtorch, torch, mint, numpy, or a version such as ms@2.7.0. Default: the first three."
+_OPS, _QUICK_TIER = "[OP | GLOB | FILE.py | FILE.jsonl]...", "Default: the quick tier of the catalogue."
+Names = list[str] | None
 
-def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
+
+def _value(panel: str, metavar: str, help: str, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-_WHAT, _HOW, _KNOWN = "What to compare", "How to run", "What counts as new"
+def _switch(panel: str, name: str, help: str, *more_names: str) -> Any:
+    return Option(name, *more_names, help=help, rich_help_panel=panel, show_default=False)
 
-Selection = Annotated[
-    list[str] | None,
-    Argument(
-        metavar="[OP | GLOB | FILE.py | FILE.jsonl]...",
-        help="Default: the quick tier of the catalogue.",
-        show_default=False,
-    ),
-]
-All = Annotated[bool | None, _option(_WHAT, "Every op in the catalogue.", "--all")]
-Backends = Annotated[
-    list[str] | None,
-    _option(
-        _WHAT,
-        "Of ms, mindtorch, torch, mint, numpy, or a version such as ms@2.7.0. Default: the first three.",
-        metavar="LIST",
-    ),
-]
-Devices = Annotated[
-    list[str] | None, _option(_WHAT, "Of cpu, gpu, ascend. Default: all present.", metavar="LIST")
-]
-Modes = Annotated[
-    list[str] | None, _option(_WHAT, "Of eager, graph, lax, pijit. Default: all.", metavar="LIST")
-]
-Checks = Annotated[
-    list[str] | None,
-    _option(_WHAT, f"Of {', '.join(check_names())}. Default: all.", metavar="LIST"),
-]
-Dtypes = Annotated[list[str] | None, _option(_WHAT, "Such as float32,int64. Default: all.", metavar="LIST")]
+
+Selection = Annotated[Names, Argument(metavar=_OPS, help=_QUICK_TIER, show_default=False)]
+All = Annotated[bool | None, _switch(_WHAT, "--all", "Every op in the catalogue.")]
+Backends = Annotated[Names, _value(_WHAT, "LIST", _BACKENDS)]
+Devices = Annotated[Names, _value(_WHAT, "LIST", "Of cpu, gpu, ascend. Default: all present.")]
+Modes = Annotated[Names, _value(_WHAT, "LIST", "Of eager, graph, lax, pijit. Default: all.")]
+Checks = Annotated[Names, _value(_WHAT, "LIST", f"Of {', '.join(check_names())}. Default: all.")]
+Dtypes = Annotated[Names, _value(_WHAT, "LIST", "Such as float32,int64. Default: all.")]
 Reference = Annotated[
-    str | None, _option(_WHAT, "Default: torch if listed, else the first backend.", metavar="BACKEND")
+    str | None, _value(_WHAT, "BACKEND", "Default: torch if listed, else the first backend.")
 ]
 NoSelfCheck = Annotated[
-    bool, _option(_WHAT, "Do not test the reference's own other modes and devices.", "--no-self-check")
+    bool, _switch(_WHAT, "--no-self-check", "Do not test the reference's own other modes and devices.")
 ]
-Seed = Annotated[int | None, _option(_WHAT, "Seeds the samples and cotangents. Default: 0.", metavar="N")]
-Thorough = Annotated[bool | None, _option(_WHAT, "Every sample in the compiled modes too.", "--thorough")]
+Seed = Annotated[int | None, _value(_WHAT, "N", "Seeds the samples and cotangents. Default: 0.")]
+Thorough = Annotated[bool | None, _switch(_WHAT, "--thorough", "Every sample in the compiled modes too.")]
 Cases = Annotated[
-    list[Path] | None, _option(_WHAT, "Load a case file without selecting its cases.", metavar="FILE.py")
+    list[Path] | None, _value(_WHAT, "FILE.py", "Load a case file without selecting its cases.")
 ]
-Shard = Annotated[
-    str | None, _option(_WHAT, "Run part I of N; `difftest merge` joins the parts.", metavar="I/N")
-]
+Shard = Annotated[str | None, _value(_WHAT, "I/N", "Run part I of N; `difftest merge` joins the parts.")]
 
-NoKnown = Annotated[bool, _option(_KNOWN, "Report known differences as new.", "--no-known")]
-KnownFiles = Annotated[
-    list[Path] | None, _option(_KNOWN, "More known differences.", "--known", metavar="FILE.toml")
-]
+NoKnown = Annotated[bool, _switch(_KNOWN, "--no-known", "Report known differences as new.")]
+KnownFiles = Annotated[list[Path] | None, _value(_KNOWN, "FILE.toml", "More known differences.", "--known")]
 
-Out = Annotated[
-    Path | None, _option(_HOW, "The run's folder. Default: a new one in difftest-runs/.", metavar="DIR")
-]
-Jobs = Annotated[int | None, _option(_HOW, "Default: as many as the cores and memory allow.", metavar="N")]
-Timeout = Annotated[float | None, _option(_HOW, "For one call. Default: 20.", metavar="SECONDS")]
-Pythons = Annotated[list[str] | None, _option(_HOW, "A backend's interpreter.", metavar="BACKEND=PATH")]
-NoInstall = Annotated[bool, _option(_HOW, "Never build an environment.", "--no-install")]
-Inductor = Annotated[bool | None, _option(_HOW, "Compile torch with Inductor, not aot_eager.", "--inductor")]
+Out = Annotated[Path | None, _value(_HOW, "DIR", "The run's folder. Default: a new one in difftest-runs/.")]
+Jobs = Annotated[int | None, _value(_HOW, "N", "Default: as many as the cores and memory allow.")]
+Timeout = Annotated[float | None, _value(_HOW, "SECONDS", "For one call. Default: 20.")]
+Pythons = Annotated[Names, _value(_HOW, "BACKEND=PATH", "A backend's interpreter.")]
+NoInstall = Annotated[bool, _switch(_HOW, "--no-install", "Never build an environment.")]
+Inductor = Annotated[bool | None, _switch(_HOW, "--inductor", "Compile torch with Inductor, not aot_eager.")]
 FrameworkThreads = Annotated[
-    bool, _option(_HOW, "Keep the frameworks' own threading.", "--framework-threads")
+    bool, _switch(_HOW, "--framework-threads", "Keep the frameworks' own threading.")
 ]
-NoBatch = Annotated[bool, _option(_HOW, "Compile each call alone.", "--no-batch")]
-Verbose = Annotated[bool | None, _option(_HOW, "Show the frameworks' logs.", "--verbose", "-v")]
+NoBatch = Annotated[bool, _switch(_HOW, "--no-batch", "Compile each call alone.")]
+Verbose = Annotated[bool | None, _switch(_HOW, "--verbose", "Show the frameworks' logs.", "-v")]
+NoTriage = Annotated[bool, _switch(_HOW, "--no-triage", "Do not confirm, shrink or write reproducers.")]
+ShrinkSeconds = Annotated[float | None, _value(_HOW, "SECONDS", "For each finding. Default: 2.")]
+Scheduler = Annotated[str | None, _value(_HOW, "ADDRESS", "Run on this Dask cluster.")]
+
+Baseline = Annotated[Path | None, _value(_EARLIER, "DIR", "Fail only on what this run did not have.")]
+Against = Annotated[Path | None, _value(_EARLIER, "DIR", "Replay and judge this recording.")]
+Resume = Annotated[bool, _switch(_EARLIER, "--resume", "Continue the run in --out, or the latest.")]
+Failed = Annotated[
+    bool, _switch(_EARLIER, "--failed", "Rerun the findings of the run in --out, or the latest.")
+]
 
 # Each flag that switches an option off, and that option.
 _NEGATIONS = {
@@ -89,9 +79,6 @@ _NEGATIONS = {
 
 def given(arguments: dict[str, Any]) -> dict[str, Any]:
     """A command's arguments as options."""
-    plain = {
-        name: value
-        for name, value in arguments.items()
-        if name not in _NEGATIONS and value not in (None, [], ())
-    }
+    present = {name: value for name, value in arguments.items() if value not in (None, [], ())}
+    plain = {name: value for name, value in present.items() if name not in _NEGATIONS}
     return plain | {option: False for flag, option in _NEGATIONS.items() if arguments.get(flag)}

@@ -13,7 +13,7 @@ env = typer.Typer(help="List, build and remove the environments that difftest ma
 
 def list_cases(
     selection: Annotated[
-        list[str] | None, typer.Argument(metavar="[OP | GLOB | FILE.py]...", show_default=False)
+        flags.Names, typer.Argument(metavar="[OP | GLOB | FILE.py]...", show_default=False)
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Only the quick tier.")] = False,
 ) -> None:
@@ -24,11 +24,8 @@ def list_cases(
     rows = {}
     for case in sorted(cases, key=lambda case: case.name, reverse=True):
         if case.quick or not quick:
-            rows[case.label] = (
-                case.family or Path(case.origin.rpartition(":")[0]).stem,
-                case.compare,
-                "quick" if case.quick else "",
-            )
+            family = case.family or Path(case.origin.rpartition(":")[0]).stem
+            rows[case.label] = family, case.compare, "quick" if case.quick else ""
     width = max(map(len, ["op", *rows]))
     for label, (family, compare, tier) in [("op", ("family", "compared as", "tier")), *sorted(rows.items())]:
         print(f"{label:{width}}  {family:16}{compare:13}{tier}".rstrip())
@@ -42,9 +39,8 @@ def doctor(backends: flags.Backends = None, python: flags.Pythons = None) -> Non
     from difftest._run.session import Session
     from difftest._workers.backends import entry_points
 
-    everything = list(
-        dict.fromkeys([*entry_points(), *options.configured().adapters, *options.configured().backends])
-    )
+    configured = options.configured()
+    everything = [*entry_points(), *configured.adapters, *configured.backends]
     session = Session(options.resolve({"backends": everything, **given, "install": False, "modes": "eager"}))
     with contextlib.closing(session):
         started = session.start()
@@ -119,8 +115,7 @@ def remove(
             backend = find(name)
             environment = backend.adapter.environment(backend.version)
             name = environment.name if environment else name
-        name = choose(
-            "environment", name, [path.name for path in environments.folder_of("").glob("*") if path.is_dir()]
-        )
+        folders = [path.name for path in environments.folder_of("").glob("*") if path.is_dir()]
+        name = choose("environment", name, folders)
         environments.remove(name)
         print(f"Removed {name}")

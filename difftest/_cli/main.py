@@ -30,8 +30,8 @@ app.command()(machine.doctor)
 app.add_typer(machine.env, name="env")
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(given: bool) -> None:
+    if given:
         from importlib.metadata import version
 
         print(f"difftest {version('ms-difftest')}")
@@ -53,7 +53,7 @@ def _stop_on_signals() -> None:
 
     def stop(number: int, frame: object) -> None:
         nonlocal last
-        # Supervisors and impatient fingers send a second at once, which would break the saving of results.
+        # Supervisors and users often send a second signal at once, which would break the saving of results.
         if time.monotonic() - last > _GRACE_SECONDS:
             last = time.monotonic()
             raise KeyboardInterrupt

@@ -31,16 +31,12 @@ def report(
     from difftest._store.run_reader import StoredRun
 
     run = StoredRun.open(folder)
-    offered = [
-        (out or folder / "report.html", html.render),
-        (junit, junit_xml.render),
-        (markdown, render_summary),
-        (table, render_table),
-    ]
-    wanted = [(path, render) for path, render in offered if path is not None]
-    _check_destinations(folder, [path for path, _ in wanted])
+    paths = (out or folder / "report.html", junit, markdown, table)
+    offered = zip(paths, (html.render, junit_xml.render, render_summary, render_table), strict=True)
+    requested = [(path, render) for path, render in offered if path is not None]
+    _check_destinations(folder, [path for path, _ in requested])
     summary = Summary.of(run)
-    for path, render in wanted:
+    for path, render in requested:
         _write(path, render(summary))
         typer.echo(f"Wrote {path}")
 

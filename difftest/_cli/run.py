@@ -7,7 +7,7 @@ import typer
 
 from difftest._cli import flags
 
-_EARLIER = "Earlier runs"
+_RECORDING = Path("difftest-recording")
 
 
 def run(
@@ -35,42 +35,13 @@ def run(
     framework_threads: flags.FrameworkThreads = False,
     no_batch: flags.NoBatch = False,
     verbose: flags.Verbose = None,
-    no_triage: Annotated[
-        bool,
-        typer.Option(
-            "--no-triage", help="Do not confirm, shrink or write reproducers.", rich_help_panel="How to run"
-        ),
-    ] = False,
-    shrink_seconds: Annotated[
-        float | None,
-        typer.Option(help="For each finding. Default: 2.", metavar="SECONDS", rich_help_panel="How to run"),
-    ] = None,
-    scheduler: Annotated[
-        str | None,
-        typer.Option(help="Run on this Dask cluster.", metavar="ADDRESS", rich_help_panel="How to run"),
-    ] = None,
-    baseline: Annotated[
-        Path | None,
-        typer.Option(
-            help="Fail only on what this run did not have.", metavar="DIR", rich_help_panel=_EARLIER
-        ),
-    ] = None,
-    against: Annotated[
-        Path | None,
-        typer.Option(help="Replay and judge this recording.", metavar="DIR", rich_help_panel=_EARLIER),
-    ] = None,
-    resume: Annotated[
-        bool,
-        typer.Option("--resume", help="Continue the run in --out, or the latest.", rich_help_panel=_EARLIER),
-    ] = False,
-    failed: Annotated[
-        bool,
-        typer.Option(
-            "--failed",
-            help="Rerun the findings of the run in --out, or the latest.",
-            rich_help_panel=_EARLIER,
-        ),
-    ] = False,
+    no_triage: flags.NoTriage = False,
+    shrink_seconds: flags.ShrinkSeconds = None,
+    scheduler: flags.Scheduler = None,
+    baseline: flags.Baseline = None,
+    against: flags.Against = None,
+    resume: flags.Resume = False,
+    failed: flags.Failed = False,
 ) -> None:
     """Compare ops across backends.
 
@@ -140,12 +111,10 @@ def fuzz(
 
 def record(
     selection: flags.Selection = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The recording's folder.")] = Path(
-        "difftest-recording"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The recording's folder.")] = _RECORDING,
     all: flags.All = None,
     backends: Annotated[
-        list[str] | None, typer.Option(metavar="LIST", help="Default: those that are installed.")
+        flags.Names, typer.Option(metavar="LIST", help="Default: those that are installed.")
     ] = None,
     devices: flags.Devices = None,
     modes: flags.Modes = None,
@@ -172,10 +141,7 @@ def record(
 
     with on_terminal() as progress:
         info = make_recording.record(make_recording.options_at_hand(given), progress)
-    for line in (
-        *(f"Note: {each}" for each in info.notes),
-        *(f"Incomplete: {each}" for each in info.problems),
-    ):
+    for line in [f"Note: {each}" for each in info.notes] + [f"Incomplete: {each}" for each in info.problems]:
         print(line)
     print(f"Recorded {', '.join(info.backends)}; nothing has been compared yet.")
     print(

@@ -14,7 +14,7 @@ import typer
 
 from difftest._data.errors import IncompleteError, UsageError
 
-# Not isolated, unlike a worker: the script may need the user's PYTHONPATH and site-packages.
+# The interpreter is not isolated as a worker's is, because the script may need the user's PYTHONPATH and site-packages.
 _START = """\
 import importlib, json, runpy, sys
 setup = json.loads(sys.argv[1])

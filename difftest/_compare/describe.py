@@ -26,10 +26,8 @@ def describe(value: Any) -> str:
 
 
 def describe_call(call: Call) -> str:
-    arguments = [
-        *map(describe, call.args),
-        *(f"{name}={describe(value)}" for name, value in call.kwargs.items()),
-    ]
+    keywords = [f"{name}={describe(value)}" for name, value in call.kwargs.items()]
+    arguments = [*map(describe, call.args), *keywords]
     text = f"{call.op}({', '.join(arguments)})"
     if call.vmap:
         return f"{text} with in_axes {call.vmap.in_axes}, out_axes {call.vmap.out_axes}"

@@ -1,7 +1,7 @@
 """Cotangents, and the comparison of gradients."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,8 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
         output = output[0]  # The other outputs are running statistics.
     if case.through:
         try:
-            shapes = eval(
-                case.through, {"y": map_arrays(lambda each: np.ones(each.shape, each.values.dtype), output)}
-            )
+            ones = map_arrays(lambda each: np.ones(each.shape, each.values.dtype), output)
+            shapes = eval(case.through, {"y": ones})
         except (ValueError, IndexError, TypeError):
             return ()
         precision = coarsest(*(each.dtype for each in arrays_in(output)))
@@ -70,63 +69,43 @@ def compare_gradients(
             found.append(Mismatch("missing", f"{where} is None", "grads", path, expected))
             continue
         # An input that the output does not depend on gets None from one framework and zeros from another.
-        actual, expected = (
-            each if isinstance(each, Array) else given.holding(np.zeros(given.shape))
-            for each in (actual, expected)
-        )
+        zeros = given.holding(np.zeros(given.shape))
+        actual, expected = (each if isinstance(each, Array) else zeros for each in (actual, expected))
         found += compare_types(actual, expected, where, "grads", path)
         if actual.shape != expected.shape:
             continue
         values = actual.values
         if defined is not None:
             values = np.where(_all_over_broadcast(defined, given.shape), values, expected.values)
-        for each in _discrepancies(
-            case, given, values, expected, coarsest(actual.dtype, expected.dtype), referee, place
-        ):
+        dtype = coarsest(actual.dtype, expected.dtype) or "float64"
+        consult = partial(referee.opinion, place, dtype) if referee else lambda: None
+        discrepancies = compare_floats(values, expected.values, dtype, consult)
+        if discrepancies and case.ties and _alike_among_ties(given, values, expected.values, dtype):
+            continue
+        for each in discrepancies:
+            if referee and _at_kink(each, values, expected.values, dtype, referee, place):
+                each = replace(each, kind="subgradient", expected=widen(expected.values), side="", ulps=None)
             found.append(from_discrepancy(each, values, expected.values, where, "grads", path))
     return found
 
 
-def _discrepancies(
-    case: Case,
-    given: Array,
-    values: Values,
-    expected: Array,
-    dtype: str | None,
-    referee: Referee | None,
-    place: int,
-) -> list[Discrepancy]:
-    precision = dtype or "float64"
-    found = compare_floats(
-        values, expected.values, precision, lambda: referee.opinion(place, precision) if referee else None
+def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str) -> bool:
+    """Whether the gradients differ only in which of several equal input elements gets which."""
+    if given.shape != expected.shape:
+        return False
+    first, second = (
+        each.ravel()[np.lexsort((each.ravel(), given.values.ravel()))] for each in (actual, expected)
     )
-    if found and case.ties and given.shape == expected.shape:
-        by_input = (
-            each.reshape(-1)[np.lexsort((each.reshape(-1), given.values.reshape(-1)))]
-            for each in (values, expected.values)
-        )
-        if not compare_floats(next(by_input), next(by_input), precision, lambda: None):
-            return []
-    return [
-        replace(each, kind="subgradient", expected=widen(expected.values), side="", ulps=None)
-        if each.kind in ("value", "precision")
-        and each.side != "reference"
-        and referee
-        and _at_kink(each, values, expected.values, precision, referee, place)
-        else each
-        for each in found
-    ]
+    return not compare_floats(first, second, dtype, lambda: None)
 
 
 def _at_kink(
     found: Discrepancy, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
 ) -> bool:
     """Whether each differing element is where the gradient jumps, and between the values on either side."""
-    if (
-        actual.dtype.kind == "c"
-        or (sides := referee.one_sided(place)) is None
-        or sides[0].shape != actual.shape
-    ):
+    if found.kind not in ("value", "precision") or found.side == "reference" or actual.dtype.kind == "c":
+        return False
+    if (sides := referee.one_sided(place)) is None or sides[0].shape != actual.shape:
         return False
     low, high = np.fmin(sides[0], expected), np.fmax(sides[1], expected)
     margin = TOLERANCES[dtype].atol + TOLERANCES[dtype].small * np.maximum(np.abs(low), np.abs(high))
@@ -152,6 +131,5 @@ def where_defined(call: Call, output: Any) -> Values | None:
 
 def _all_over_broadcast(mask: Values, shape: tuple[int, ...]) -> Values:
     mask = np.asarray(mask.all(axis=tuple(range(max(mask.ndim - len(shape), 0)))))
-    return np.asarray(
-        mask.all(axis=tuple(axis for axis in range(mask.ndim) if shape[axis - mask.ndim] == 1), keepdims=True)
-    )
+    stretched = tuple(axis for axis in range(mask.ndim) if shape[axis - mask.ndim] == 1)
+    return np.asarray(mask.all(axis=stretched, keepdims=True))

@@ -27,7 +27,7 @@ TOLERANCES = {
     "float64": _DOUBLE,
     "complex128": _DOUBLE,
 }
-# "About as close": up to this many times the reference's own error, or the effect of rounding the inputs.
+# A target may be off by this many times the reference's own error, or the effect of rounding the inputs.
 SLACK = 8
 # A chain of a few roundings is no bug, even where the default tolerance is a single ULP.
 ROUNDINGS = 4

@@ -18,7 +18,7 @@ from difftest._data.outcomes import Outcome
 from difftest._data.results import Detail, Kind
 from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
-# What a mismatch is in. But for "input", it is the name of a variable in the reproducer.
+# A mismatch is in one of these. All but "input" are also the names of variables in the reproducer.
 Subject = Literal["result", "promised", "grads", "input"]
 _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
@@ -216,10 +216,8 @@ def from_discrepancy(
         "index": [int(each) for each in index],
         "tolerance": found.tolerance,
     }
-    message = (
-        f"{count} of {actual.size} elements of {where} differ; the worst, at {detail['index']}, "
-        f"is {actual[index]!s}, not {reference[index]!s}"
-    )
+    worst_element = f"the worst, at {detail['index']}, is {actual[index]!s}, not {reference[index]!s}"
+    message = f"{count} of {actual.size} elements of {where} differ; {worst_element}"
     if found.side:
         detail |= {"wrong": found.side, "referee": found.referee, "truth": str(found.expected[index])}
     if found.ulps is not None:
@@ -230,11 +228,8 @@ def from_discrepancy(
 def _outline(value: Any) -> str:
     if isinstance(value, tuple):
         parts = [_outline(item) for item in value]
-        return (
-            f"({', '.join(parts)})"
-            if len(parts) < 5 or len(set(parts)) > 1
-            else f"({len(parts)} of {parts[0]})"
-        )
+        many_alike = len(parts) >= 5 and len(set(parts)) == 1
+        return f"({len(parts)} of {parts[0]})" if many_alike else f"({', '.join(parts)})"
     return "tensor" if isinstance(value, Array) else "None" if value is None else type(value).__name__
 
 

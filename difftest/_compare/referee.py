@@ -66,7 +66,7 @@ class Referee:
     def _spread(self, index: int, truth: Values, dtype: str) -> Values:
         moved = self._near(index, truth, epsilon(dtype), _SPREAD_DRAWS, relative=True)
         shifts = np.abs(moved - widen(truth))
-        # The smaller of each opposite pair, so that a jump in the function excuses nothing.
+        # The smaller shift of each opposite pair counts, so that a jump in the function excuses nothing.
         smooth = np.fmin(shifts[0::2], shifts[1::2])
         return np.asarray(np.where(np.isfinite(smooth), smooth, 0).max(axis=0))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,16 +106,10 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     args, kwargs = tuple(decode(line["args"], folder)), decode({"dict": kwargs or {}}, folder)
     _require_names(kwargs)
     plain = Call(str(sample), line["op"].strip(), args, kwargs)
-    return Call(
-        plain.id,
-        plain.op,
-        args,
-        kwargs,
-        vmap=_decode_vmap(line["vmap"], plain.arrays) if "vmap" in line else None,
-        dynamic=_decode_dynamic(line["dynamic"], plain.arrays, folder) if "dynamic" in line else None,
-        meta=line.get("meta"),
-        **{name: line.get(name, "") for name in _TEXT_FIELDS},
-    )
+    vmap = _decode_vmap(line["vmap"], plain.arrays) if "vmap" in line else None
+    dynamic = _decode_dynamic(line["dynamic"], plain.arrays, folder) if "dynamic" in line else None
+    texts = {name: line.get(name, "") for name in _TEXT_FIELDS}
+    return replace(plain, vmap=vmap, dynamic=dynamic, meta=line.get("meta"), **texts)
 
 
 def _require_names(names: Iterable[str]) -> None:

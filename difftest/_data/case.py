@@ -156,20 +156,16 @@ class Case:
         if not self.defaults:
             return None
         layer = is_layer(call.op)
-        args, kwargs = (
-            (call.kwargs.get("init", ()), call.kwargs.get("options", {}))
-            if layer
-            else (call.args, call.kwargs)
-        )
+        args = call.kwargs.get("init", ()) if layer else call.args
+        kwargs = call.kwargs.get("options", {}) if layer else call.kwargs
         try:
             given = bind(self.params, args, kwargs) if self.params else kwargs
         except TypeError:
             return None
         omitted = {name: value for name, value in self.defaults.items() if name not in given}
         fuller = {**kwargs, **omitted}
-        return (
-            replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller) if omitted else None
-        )
+        twin = replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller)
+        return twin if omitted else None
 
 
 @cache

@@ -17,14 +17,7 @@ from difftest._data.errors import UsageError, choose, unknown
 MAX_DEPTH = 32
 MAX_RANK = 32
 MAX_ELEMENTS = 2**26
-_NONFINITE = {
-    "nan": math.nan,
-    "inf": math.inf,
-    "+inf": math.inf,
-    "-inf": -math.inf,
-    "infinity": math.inf,
-    "-infinity": -math.inf,
-}
+_NONFINITE = ("nan", "inf", "+inf", "-inf", "infinity", "-infinity")
 _TAGS = ("tuple", "slice", "ellipsis", "float", "complex", "type", "dict")
 _ARRAY_FIELDS = ("dtype", "shape", "data", "file", "offset", "layout", "constant")
 
@@ -181,7 +174,7 @@ def _real(item: Any) -> float:
     if type(item) is float or (type(item) is int and item.bit_length() < 1024):
         return float(item)
     if isinstance(item, str) and item.strip().lower() in _NONFINITE:
-        return _NONFINITE[item.strip().lower()]
+        return float(item)
     raise UsageError(f'{_brief(item)} is not a number, "nan", "inf" or "-inf"')
 
 

@@ -13,10 +13,9 @@ def runners_for(
     pool: Pool,
     backend: str,
     device: Device,
-    *,
     fresh: Container[Mode],
-    alike: Alike | None,
-    eager: Runner | None,
+    alike: Alike | None = None,
+    eager: Runner | None = None,
 ) -> dict[Mode, Runner]:
     """A runner for each mode. Tasks are batched if `alike` is given.
 

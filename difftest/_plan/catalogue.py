@@ -34,14 +34,9 @@ def shipped_rule_files() -> list[Path]:
 
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
-    found = [
-        each
-        for name, value in namespace.items()
-        if not name.startswith("_")
-        for each in (value if isinstance(value, (list, tuple)) else [value])
-        if isinstance(each, Case)
-    ]
-    return list(dict.fromkeys(found))
+    public = [value for name, value in namespace.items() if not name.startswith("_")]
+    found = [each for value in public for each in (value if isinstance(value, (list, tuple)) else [value])]
+    return list(dict.fromkeys(each for each in found if isinstance(each, Case)))
 
 
 @cache
@@ -58,7 +53,7 @@ def shipped_cases() -> dict[str, Case]:
 
 def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
     read_text(path)
-    # Its own folder is importable, as for a script, and gains no __pycache__.
+    # The file's own folder is importable, as for a script, and gains no __pycache__.
     sys.path.insert(0, str(path.parent))
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
@@ -107,17 +102,14 @@ class Catalogue:
     def select(self, pattern: str) -> list[Case]:
         if set("*?[") & set(pattern):
             matching = [
-                case
-                for name, case in self.cases.items()
-                if fnmatch.fnmatchcase(name, pattern.removeprefix("torch."))
+                self.cases[name] for name in fnmatch.filter(self.cases, pattern.removeprefix("torch."))
             ]
             if not matching:
                 raise UsageError(f"no op matches {pattern!r}; `difftest list` shows the catalogue")
             return matching
         name = self._name(pattern)
-        return [case for case in self.cases.values() if name in (case.name, case.label)] or [
-            self._fallback(name)
-        ]
+        named = [case for case in self.cases.values() if name in (case.name, case.label)]
+        return named or [self._fallback(name)]
 
     def resolve(self, call: Call) -> Call:
         """Checks a call from a file, and puts its op's name in its proper form."""

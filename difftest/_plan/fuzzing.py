@@ -53,7 +53,7 @@ class Fuzzing:
 
 
 def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
-    """Only an op that works element by element is defined on any values, so others keep theirs, in new shapes."""
+    """Only an op that works element by element is defined on any values, so the others' inputs are only scaled."""
     pointwise = case.compare in ("elementwise", "equal", "exact") and case.promise is None
     sizes = {size: int(rng.choice(_SIZES)) for each in call.arrays for size in each.shape if size > 1}
     resized = [
@@ -61,11 +61,8 @@ def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
         for each in call.arrays
     ]
     # An index or a matrix with a structure would not survive resizing.
-    if (
-        pointwise
-        and all(each.size <= _MOST_ELEMENTS for each in resized)
-        and len({each.dtype for each in resized}) == 1
-    ):
+    small = all(each.size <= _MOST_ELEMENTS for each in resized)
+    if pointwise and small and len({each.dtype for each in resized}) == 1:
         return call.with_arrays(each.holding(_values(each, rng)) for each in resized)
     scale = 2.0 ** rng.integers(-6, 7)
     return call.with_arrays(
@@ -76,10 +73,8 @@ def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
 def _values(each: Array, rng: np.random.Generator) -> Values:
     if each.dtype in INTEGERS and rng.random() < 0.5:
         limits = np.iinfo(each.dtype)
-        return np.asarray(
-            rng.integers(limits.min, limits.max, each.shape, each.dtype, endpoint=True)
-            >> int(rng.integers(limits.bits - 1))
-        )
+        anywhere = rng.integers(limits.min, limits.max, each.shape, each.dtype, endpoint=True)
+        return np.asarray(anywhere >> int(rng.integers(limits.bits - 1)))
     if each.dtype not in FLOATS:
         return each.values
     reach = 4 if each.dtype == "float16" else rng.choice([2, 8, 30])

@@ -64,11 +64,7 @@ class Selection:
     """
 
     def __init__(
-        self,
-        named: Sequence[str | Case],
-        sampling: Sampling,
-        case_files: Iterable[str] = (),
-        everything: bool = False,
+        self, named: Sequence[str | Case], sampling: Sampling, case_files: Iterable[str], everything: bool
     ) -> None:
         self.sampling = sampling
         names = [each for each in dict.fromkeys(named) if isinstance(each, str)]

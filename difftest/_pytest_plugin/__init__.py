@@ -34,18 +34,13 @@ RULES_PROPERTY = "difftest_rules"
 
 def _add_options(parser: pytest.Parser, prefix: str) -> None:
     group = parser.getgroup("difftest")
-    taken = {
-        name
-        for each in (parser._anonymous, *parser._groups)
-        for option in each.options
-        for name in option.names()
-    }
+    options = (option for each in (parser._anonymous, *parser._groups) for option in each.options)
+    taken = {name for option in options for name in option.names()}
     for name, help in {**_VALUED, **_SWITCHES}.items():
         if f"--{prefix}{name}" not in taken:
             action = "append" if name in _VALUED else "store_true"
-            group.addoption(
-                f"--{prefix}{name}", dest=f"difftest_{name.replace('-', '_')}", action=action, help=help
-            )
+            dest = f"difftest_{name.replace('-', '_')}"
+            group.addoption(f"--{prefix}{name}", dest=dest, action=action, help=help)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -92,7 +87,5 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
                     tested.update(value["tested"])
                     used.update(value["used"])
     for origin in sorted(tested.keys() - used):
-        terminalreporter.write_line(
-            f"difftest: stale rule, whose scope ran and no longer differs: {origin}: {tested[origin]}",
-            yellow=True,
-        )
+        line = f"difftest: stale rule, whose scope ran and no longer differs: {origin}: {tested[origin]}"
+        terminalreporter.write_line(line, yellow=True)

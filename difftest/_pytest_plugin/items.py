@@ -41,10 +41,8 @@ def _given(config: pytest.Config) -> dict[str, Any]:
     def option(name: str) -> Any:
         return config.getoption(f"difftest_{name}") or None
 
-    given = {
-        name: option(name)
-        for name in ("backends", "devices", "modes", "checks", "dtypes", "python", "all", "thorough")
-    }
+    as_they_are = ("backends", "devices", "modes", "checks", "dtypes", "python", "all", "thorough")
+    given = {name: option(name) for name in as_they_are}
     for name, convert in (("reference", str), ("seed", int), ("timeout", float)):
         given[name] = convert(option(name)[-1]) if option(name) else None
     for flag, name in (("no_known", "known"), ("no_install", "install"), ("framework_threads", "tuned")):
@@ -62,10 +60,8 @@ class CaseFile(pytest.File):
                     Subject(self.path.stem, selection_for(replace(options, selection=(str(self.path),))))
                 ]
             else:
-                subjects = [
-                    Subject(case.name, selection_for(options, [case]))
-                    for case in self._cases(bench.options.all)
-                ]
+                cases = self._cases(bench.options.all)
+                subjects = [Subject(case.name, selection_for(options, [case])) for case in cases]
             for subject in subjects:
                 yield from self._checks(bench, subject)
         except UsageError as error:
@@ -109,12 +105,9 @@ class CheckItem(pytest.Item):
     def runtest(self) -> None:
         bench = _bench(self.config)
         # Selected checks of the same target run together, so that they share compilations.
-        siblings = [
-            item.check
-            for item in self.session.items
-            if isinstance(item, CheckItem)
-            and (item.subject, item.backend, item.mode) == (self.subject, self.backend, self.mode)
-        ]
+        place = (self.subject, self.backend, self.mode)
+        items = (item for item in self.session.items if isinstance(item, CheckItem))
+        siblings = [item.check for item in items if (item.subject, item.backend, item.mode) == place]
         try:
             results = bench.results(self.subject, self.backend, self.mode, siblings)
         except IncompleteError as error:
@@ -126,22 +119,15 @@ class CheckItem(pytest.Item):
 
     def _conclude(self, bench: Bench, results: list[Result]) -> None:
         if errors := [each for each in results if each.verdict == "error"]:
-            pytest.fail(
-                f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}",
-                pytrace=False,
-            )
+            cause = f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}"
+            pytest.fail(cause, pytrace=False)
         if any(each.new for each in results):
-            paragraphs = [
-                "\n".join(
-                    [
-                        f"{title(found.finding)}, sample {found.finding.sample}",
-                        *(f"  {name:12} {text}" for name, text in facts(found.finding)),
-                    ]
-                )
-                + f"\n\n{found.files.get('repro.py', b'').decode()}"
-                for found in bench.investigated(results)
-            ]
-            pytest.fail("\n".join(paragraphs), pytrace=False)
+            lines = []
+            for found in bench.investigated(results):
+                lines.append(f"{title(found.finding)}, sample {found.finding.sample}")
+                lines += [f"  {name:12} {text}" for name, text in facts(found.finding)]
+                lines += ["", found.files.get("repro.py", b"").decode()]
+            pytest.fail("\n".join(lines), pytrace=False)
         if reasons := dict.fromkeys(each.reason for each in results if each.known):
             pytest.xfail(" | ".join(reasons))
         if not any(each.conclusive for each in results):

@@ -14,11 +14,8 @@ def title(finding: Finding) -> str:
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
     detail = finding.detail
-    rows = [
-        ("call", detail.get("call", "")),
-        ("reference", detail.get("expected", "")),
-        (finding.backend, detail.get("actual", "")),
-    ]
+    shown = detail.get("call", ""), detail.get("expected", ""), detail.get("actual", "")
+    rows = list(zip(("call", "reference", finding.backend), shown, strict=True))
     if finding.kind not in (None, "raises", "capture"):
         rows.append(("difference", finding.message))
     if "worst" in detail:
@@ -37,9 +34,9 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
 def markdown(finding: Finding, script: str, backends: Mapping[str, BackendInfo], reference: str) -> str:
     width = max(len(name) for name, _ in facts(finding))
     described = "\n".join(f"{name:{width}}  {text}" for name, text in facts(finding))
+    sides = {name: backends[name] for name in (finding.backend, reference)}
     environment = "\n".join(
-        f"- {name}: {backends[name].version_text} on {backends[name].processor}"
-        for name in dict.fromkeys((finding.backend, reference))
+        f"- {name}: {each.version_text} on {each.processor}" for name, each in sides.items()
     )
     sections = [
         f"# {title(finding)}",

@@ -140,9 +140,9 @@ class Summary:
     def targets(self) -> list[Target]:
         planned = {name: index for index, name in enumerate(self.run.info.targets)}
         backends = list(self.backends)
+        targets = {target for _, target, _ in self.groups}
         return sorted(
-            {target for _, target, _ in self.groups},
-            key=lambda target: (backends.index(target.backend), planned.get(str(target), 0), target),
+            targets, key=lambda each: (backends.index(each.backend), planned.get(str(each), 0), each)
         )
 
     @property

@@ -49,10 +49,8 @@ def show(ending: Ending) -> None:
         out.print(_table(tally, info.targets), soft_wrap=False)
     new = [finding for finding in ending.findings if not finding.known]
     for number, finding in enumerate(new[:MAX_FINDINGS], 1):
-        say(
-            f"{number}. {title(finding)}" + (f" ({finding.count} results)" if finding.count > 1 else ""),
-            "bold red",
-        )
+        count = f" ({finding.count} results)" if finding.count > 1 else ""
+        say(f"{number}. {title(finding)}{count}", "bold red")
         rows = facts(finding)
         if finding.repro:
             rows.append(("script", shown_path(ending.run.folder / finding.repro)))
@@ -62,9 +60,8 @@ def show(ending: Ending) -> None:
             out.print(Text.assemble((f"   {name:12} ", "dim"), blanked(text)))
         say()
     if len(new) > MAX_FINDINGS:
-        say(
-            f"{len(new) - MAX_FINDINGS} more findings: see `difftest report {shown_path(ending.run.folder)}`\n"
-        )
+        command = f"difftest report {shown_path(ending.run.folder)}"
+        say(f"{len(new) - MAX_FINDINGS} more findings: see `{command}`\n")
     for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
         say(text, style)
     if lines := porting.summary(ending.run):
@@ -86,9 +83,7 @@ def _table(tally: Tally, targets: list[str]) -> Table:
         }
         cells = {f"{len(cells)} ops": {target: counts for target, counts in summed.items() if counts}}
     for op in sorted(cells):
-        ordered = sorted(
-            cells[op], key=lambda target: targets.index(target) if target in targets else len(targets)
-        )
+        ordered = sorted(cells[op], key=[*targets, *cells[op]].index)
         for place, target in enumerate(ordered):
             counts = [str(cells[op][target][verdict] or "-") for verdict in verdicts]
             table.add_row(Text(op if place == 0 else ""), Text(target), *counts)
@@ -103,9 +98,7 @@ def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
     if by_reason:
         yield "Known differences (--no-known shows them in full):", "yellow"
     for reason, group in list(by_reason.items())[:MAX_KNOWN]:
-        ops, backends = (
-            list(dict.fromkeys(getattr(each, name) for each in group)) for name in ("op", "backend")
-        )
+        ops, backends = list({each.op: None for each in group}), {each.backend: None for each in group}
         named = ", ".join(ops[:4]) + (f" and {len(ops) - 4} more" if len(ops) > 4 else "")
         yield f"  {named} on {', '.join(backends)}, {sum(each.count for each in group)} results: {reason}", ""
     if len(by_reason) > MAX_KNOWN:
@@ -155,7 +148,5 @@ def _closing_line(ending: Ending, new: int) -> Text:
     else:
         outcome = f"{new} new finding{'s' * (new != 1)}" if new else "Nothing new"
     style = {0: "bold green", 1: "bold red"}.get(ending.exit_code, "bold magenta")
-    return Text.assemble(
-        (f"\n{outcome}. ", style),
-        f"{counts or 'No results'}; {ending.run.info.seconds} s; saved in {folder}",
-    )
+    summary = f"{counts or 'No results'}; {ending.run.info.seconds} s; saved in {folder}"
+    return Text.assemble((f"\n{outcome}. ", style), summary)

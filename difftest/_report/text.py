@@ -6,7 +6,7 @@ from pathlib import Path
 
 from difftest._data.findings import Finding
 
-# Controls drive terminals, XML cannot hold them even escaped, and UTF-8 cannot hold a lone surrogate.
+# Control characters drive terminals and XML cannot hold them, and UTF-8 cannot hold a lone surrogate.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _BLAMED = {"target": "the target is wrong", "reference": "the reference is wrong", "both": "both are wrong"}
 

@@ -11,7 +11,7 @@ from difftest._data.calls import Call
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.findings import Finding
 from difftest._data.options import Options
-from difftest._data.outcomes import BackendInfo, Device, Target
+from difftest._data.outcomes import DEVICES, BackendInfo, Device, Target
 from difftest._data.results import Result
 from difftest._data.tasks import Unit
 from difftest._run.executors import Deliver
@@ -91,10 +91,7 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise IncompleteError(f"no Dask cluster at {self.options.scheduler}: {error}") from None
         declared = {name for worker in self._workers().values() for name in worker["resources"]}
-        devices: list[Device] = [
-            "cpu",
-            *(device for device, resource in RESOURCES.items() if resource in declared),
-        ]
+        devices = [device for device in DEVICES if device == "cpu" or RESOURCES[device] in declared]
         described: dict[str, BackendInfo] = {}
         for device in devices:
             backends, problems = self._submit(_describe, device=device).result()

@@ -17,16 +17,7 @@ from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, check_replaceable, writing
 
 # Shards run on several machines, where the same files lie at other paths. The digest vouches for the inputs.
-_LOCAL_OPTIONS = (
-    *FREE_OPTIONS,
-    "shard",
-    "selection",
-    "python",
-    "known_files",
-    "cases",
-    "baseline",
-    "against",
-)
+_LOCAL_OPTIONS = ("shard", "selection", "python", "known_files", "cases", "baseline", "against")
 T = TypeVar("T")
 
 
@@ -70,9 +61,8 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
     """Refuses what does not belong together, and returns what is missing."""
 
     def identity(run: StoredRun) -> dict[str, Any]:
-        options = {
-            name: value for name, value in vars(run.info.options).items() if name not in _LOCAL_OPTIONS
-        }
+        ignored = (*FREE_OPTIONS, *_LOCAL_OPTIONS)
+        options = {name: value for name, value in vars(run.info.options).items() if name not in ignored}
         versions = {name: backend.versions for name, backend in run.info.backends.items()}
         count = run.info.options.shard_numbers[1]
         return {**options, "inputs": run.info.digest, "versions": versions, "number of shards": count}
@@ -108,10 +98,6 @@ def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
             with writing(folder):
                 shutil.copytree(run.folder / subfolder, folder / subfolder, dirs_exist_ok=True)
         command = finding.command and rerun_command(finding, folder, run.info.options)
-        own = [
-            call
-            for call in calls
-            if call.id.partition("/")[0] == finding.sample
-            and finding.op in (call.op, call.case.partition(":")[0])
-        ]
+        named = [call for call in calls if call.id.partition("/")[0] == finding.sample]
+        own = [call for call in named if finding.op in (call.op, call.case.partition(":")[0])]
         conclusion.adopt(replace(finding, command=command), own)

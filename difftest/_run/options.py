@@ -21,12 +21,8 @@ MAX_JOBS = 512
 _DEFAULTS = Options()
 _CHOICES = {"devices": DEVICES, "modes": MODES, "checks": check_names(), "dtypes": DTYPES}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-_RANGES = {
-    "seed": (0, 2**63),
-    "jobs": (1, MAX_JOBS),
-    "timeout": (0.001, 86_400),
-    "shrink_seconds": (0, 86_400),
-}
+_DAY = 86_400
+_RANGES = {"seed": (0, 2**63), "jobs": (1, MAX_JOBS), "timeout": (0.001, _DAY), "shrink_seconds": (0, _DAY)}
 _PATHS = ("known_files", "cases", "baseline", "against", "out")
 
 
@@ -171,8 +167,7 @@ def _add_named_backends(values: dict[str, Any], tables: Any, folder: Path) -> No
             raise unknown("backend field", key, ("adapter", "python"))
         if not re.fullmatch(r"[\w.-]+", name):
             raise UsageError(f"a backend's name has letters, digits, dots and dashes only, not {name!r}")
-        values.setdefault("adapters", {})[name] = choose(
-            "adapter", str(table.get("adapter", name)), entry_points()
-        )
+        adapter = choose("adapter", str(table.get("adapter", name)), entry_points())
+        values.setdefault("adapters", {})[name] = adapter
         if "python" in table:
             values.setdefault("python", {}).update(_converted("python", {name: table["python"]}, folder))

@@ -80,13 +80,8 @@ class _Run:
 
     def carry_out(self, resumed: StoredRun | None) -> Ending:
         started, options = time.monotonic(), self.options
-        info = RunInfo(
-            options=options,
-            digest=self.plan.digest,
-            reference=str(Target(options.reference)),
-            state="running",
-        )
-        info.started = datetime.now(UTC).isoformat(timespec="seconds")
+        info = RunInfo(options=options, digest=self.plan.digest, reference=str(Target(options.reference)))
+        info.state, info.started = "running", datetime.now(UTC).isoformat(timespec="seconds")
         info.notes, info.problems = self.executor.notes, self.executor.problems
         run = StoredRun(self.writer.folder, info)
         done = self.writer.resume(resumed) if resumed else set()
@@ -102,10 +97,8 @@ class _Run:
                 self._assess(places, done, known)
             conclusion = Conclusion(self.writer, run)
             self._investigate(conclusion)
-            info.state, info.stale = (
-                "finished",
-                [StaleRule(rule.origin, rule.reason) for rule in known.stale()],
-            )
+            info.stale = [StaleRule(rule.origin, rule.reason) for rule in known.stale()]
+            info.state = "finished"
         except KeyboardInterrupt:
             info.state = "interrupted"
         finally:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from difftest._checks.sides import Side
 from difftest._data.case import Borrow
+from difftest._data.errors import choose
 from difftest._data.options import Options
 from difftest._data.outcomes import MODES, BackendInfo, Device
 from difftest._data.tasks import Unit, group_of
@@ -32,14 +33,9 @@ class RecordedPlan:
         self.backends: dict[str, BackendInfo] = {}
         for name, recorded_name in self._recorded_names.items():
             info = self.info.backends[recorded_name]
+            choose("backend", info.kind, backends.entry_points())
             modes = [mode for mode in info.modes if options.wants("modes", mode)]
             self.backends[name] = replace(info, recorded=True, modes=modes)
-        self._adapters = {
-            name: backends.find(
-                info.kind, settings={"versions": info.versions, "inductor": self.info.options.inductor}
-            ).adapter
-            for name, info in self.backends.items()
-        }
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
         catalogue, sampling = self._selection.catalogue, self._selection.sampling
@@ -56,4 +52,8 @@ class RecordedPlan:
     def side(self, unit: Unit, name: str, device: Device) -> Side:
         tape = self._reader.tape(self.info.units.index(unit.id), self._recorded_names[name], device)
         runners = {mode: Replayer(mode, tape) for mode in MODES}
-        return Side(name, self.backends[name], self._adapters[name], device, runners, self.info.options.seed)
+        info, recorded = self.backends[name], self.info.options
+        adapter = backends.find(
+            info.kind, settings={"versions": info.versions, "inductor": recorded.inductor}
+        ).adapter
+        return Side(name, info, adapter, device, runners, recorded.seed)

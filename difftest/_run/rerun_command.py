@@ -25,9 +25,5 @@ def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
     for name in ("seed", "timeout"):
         if getattr(options, name) != getattr(Options, name):
             words += [f"--{name}", str(getattr(options, name))]
-    flags = {
-        "--no-known": not options.known,
-        "--inductor": options.inductor,
-        "--framework-threads": not options.tuned,
-    }
-    return shlex.join([*words, *(flag for flag, given in flags.items() if given)])
+    words += ["--no-known"] * (not options.known) + ["--inductor"] * options.inductor
+    return shlex.join(words + ["--framework-threads"] * (not options.tuned))

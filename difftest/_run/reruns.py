@@ -17,17 +17,8 @@ from difftest._store import run_writer
 from difftest._store.run_reader import StoredRun
 
 # These change no verdict, so they may differ when a run is resumed.
-FREE_OPTIONS = (
-    "jobs",
-    "out",
-    "scheduler",
-    "verbose",
-    "install",
-    "batch",
-    "triage",
-    "shrink_seconds",
-    "timeout",
-)
+_ABOUT_THE_MACHINE = ("jobs", "out", "scheduler", "verbose", "install", "timeout")
+FREE_OPTIONS = (*_ABOUT_THE_MACHINE, "batch", "triage", "shrink_seconds")
 
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
@@ -64,6 +55,5 @@ def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | Non
     base = replace(before, all=False, shard="", out="", cases=before.case_files)
     # The findings are copied, since --out may be the very folder that holds them.
     with tempfile.TemporaryDirectory() as folder:
-        return execute(
-            resolve({**given, "all": False, "selection": shutil.copy(found, folder)}, base), progress
-        )
+        options = resolve({**given, "all": False, "selection": shutil.copy(found, folder)}, base)
+        return execute(options, progress)

@@ -39,13 +39,7 @@ class Session:
 
     def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
         self.options, self.recording = options, recording
-        self.fleet = Fleet(
-            options.backends,
-            self._find,
-            timeout=options.timeout,
-            tuned=options.tuned,
-            verbose=options.verbose,
-        )
+        self.fleet = Fleet(options.backends, self._find, options.timeout, options.tuned, options.verbose)
         databases = Databases(self.fleet)
         self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()
@@ -72,23 +66,17 @@ class Session:
             return []
         return [mode for mode in backend.adapter.modes if self.options.wants("modes", mode)]
 
-    def side(
-        self,
-        backend: Backend,
-        device: Device,
-        fresh: Container[Mode] = (),
-        *,
-        batch: bool = False,
-        eager: Runner | None = None,
-    ) -> Side:
-        alike = batch_is_like_eager if batch else None
-        runners = runners_for(self.fleet.pool, backend.name, device, fresh=fresh, alike=alike, eager=eager)
+    def side(self, backend: Backend, device: Device, fresh: Container[Mode] = ()) -> Side:
+        runners = runners_for(self.fleet.pool, backend.name, device, fresh)
         return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
     def side_for_unit(self, name: str, device: Device, eager: Runner | None = None) -> Side:
         # A new fork for each unit keeps one op's damage from the next. On an accelerator it would cost seconds.
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
-        return self.side(self.fleet.backends[name], device, fresh, batch=self.options.batch, eager=eager)
+        alike = batch_is_like_eager if self.options.batch else None
+        runners = runners_for(self.fleet.pool, name, device, fresh, alike, eager)
+        backend = self.fleet.backends[name]
+        return Side(name, backend.info, backend.adapter, device, runners, self.options.seed)
 
     def reference(self, fresh: Container[Mode] = ()) -> Reference:
         def shared(backend: Backend) -> Side:
@@ -132,11 +120,8 @@ class Session:
             return Comparer(self.side(backend, device, [mode] if fresh else []), reference)
 
         def native() -> Comparer | None:
-            if (
-                backend
-                and backend.adapter.native
-                and (below := self.fleet.helper(backend.adapter.native, backend.python))
-            ):
+            kind = backend.adapter.native if backend else ""
+            if backend and kind and (below := self.fleet.helper(kind, backend.python)):
                 return Comparer(self.side(below, device), self.reference())
             return None
 

@@ -44,14 +44,13 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
     lines.append(_define(steps, expressions, params))
 
     if first.form != "output":
-        cotangents = {
-            f"w{index}": cotangent
-            for index, (_, cotangent) in enumerate(pair for step in steps for pair in step.cotangents)
-        }
+        supply = (cotangent for step in steps for _, cotangent in step.cotangents)
+        cotangents = {f"w{index}": cotangent for index, cotangent in enumerate(supply)}
         wrt = [name for name in params if inputs[name].differentiable]
         weights = [attribute for attribute, name in state.items() if inputs[name].differentiable]
         gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output)
-        lines.append(adapter.backward(gradient) if first.form == "backward" else adapter.grad(gradient, mode))
+        by_backward = first.form == "backward"
+        lines.append(adapter.backward(gradient) if by_backward else adapter.grad(gradient, mode))
         if weights:
             lines.append(_in_given_shapes([*wrt, *(state[attribute] for attribute in weights)], dtype))
         inputs.update(cotangents)
@@ -113,5 +112,5 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
 def _statements(expression: str) -> list[str]:
     if ";" not in expression:
         return [expression]
-    # Parsed, not split: the semicolon may be inside a string argument.
+    # The expression is parsed, since the semicolon may be inside a string argument.
     return [ast.unparse(statement) for statement in ast.parse(expression).body]

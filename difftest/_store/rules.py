@@ -32,14 +32,12 @@ class Rule:
 
     def applies_to(self, backend: str, info: BackendInfo) -> bool:
         versions = info.versions
-        return (
-            (self.allows("backend", backend) or self.allows("backend", info.kind))
-            and self.allows("processor", info.processor)
-            and all(
-                name in versions and specifier.contains(versions[name], prereleases=True)
-                for name, specifier in self.versions.items()
-            )
+        named = self.allows("backend", backend) or self.allows("backend", info.kind)
+        in_range = all(
+            name in versions and each.contains(versions[name], prereleases=True)
+            for name, each in self.versions.items()
         )
+        return named and in_range and self.allows("processor", info.processor)
 
     def reaches(self, result: Result) -> bool:
         fields = ("spelling", "device", "mode", "dtype", "check", "sample", "edge")
@@ -58,11 +56,8 @@ def load_rules(paths: Iterable[Path], backends: Sequence[str], checks: Sequence[
 def _read(path: Path, choices: Mapping[str, Sequence[str]]) -> list[Rule]:
     document, lines = parse_toml(path)
     entries = document.get("known", [])
-    if (
-        document.keys() - {"known"}
-        or not isinstance(entries, list)
-        or not all(isinstance(each, dict) for each in entries)
-    ):
+    are_tables = isinstance(entries, list) and all(isinstance(each, dict) for each in entries)
+    if document.keys() - {"known"} or not are_tables:
         line = line_of(r"\s*(?!\[\[\s*known\s*\]\])\[", lines)
         raise UsageError(f"{path}:{line}: the file holds only rules, each under a line [[known]]")
     rules, start = [], 0

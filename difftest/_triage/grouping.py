@@ -67,7 +67,7 @@ class Grouping:
 
 def rank(finding: Finding) -> tuple[object, ...]:
     wrong_answer = finding.kind is None or finding.kind in KINDS[: KINDS.index("raises")]
-    # Wrong answers on ordinary inputs, then on edge inputs, then refusals and imprecision likewise, then conventions.
+    # Wrong answers come first, then refusals and imprecision, then conventions. Ordinary inputs precede edge inputs.
     tier = 4 if finding.kind in _CONVENTIONS else (0 if wrong_answer else 2) + bool(finding.edge)
     gravity = KINDS.index(finding.kind) if finding.kind in KINDS else -1
     return (finding.known, tier, bool(finding.label), gravity, finding.op, finding.backend, finding.id)

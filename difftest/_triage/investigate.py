@@ -89,7 +89,7 @@ class _Investigation:
             if not self.side.info.recorded and finding.verdict != "timeout":
                 finding = replace(finding, blame=self._blame(shown), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
-        lines = [json.dumps(encode_call(self._filed(task))) + "\n" for task in (*history, shown.target.task)]
+        lines = [json.dumps(encode_call(self._filed(task))) + "\n" for task in (*history, shown.task)]
         files["call.jsonl"] = "".join(lines).encode()
         return Dossier(
             replace(finding, label=label), files, [self._filed(task) for task in (*history, self.task)]
@@ -102,12 +102,7 @@ class _Investigation:
         warm = [self._trial(self.task) for _ in range(tries)]
         if all(map(self._same, warm)):
             worst, seconds = self.finding.detail.get("index", ()), self.setup.shrink_seconds
-            small = shrink(
-                self.task.call,
-                worst,
-                lambda call: self._same(self._trial(self.task.with_call(call))),
-                seconds,
-            )
+            small = shrink(self.task.call, worst, self._fails_on, seconds)
             if self._same(trial := self._trial(self.task.with_call(small), fresh=True)):
                 return trial, "", []
         alone = [self._trial(self.task, fresh=True) for _ in range(_REPEATS)]
@@ -124,6 +119,9 @@ class _Investigation:
                 return trial, DEPENDENT, history
         return (seen or alone)[0], UNSTABLE, []
 
+    def _fails_on(self, call: Call) -> bool:
+        return self._same(self._trial(self.task.with_call(call)))
+
     def _trial(self, task: Task, *, fresh: bool = False, history: Sequence[Task] = ()) -> _Trial:
         with closing(self.setup.comparer(fresh)) as comparer:
             earlier: list[Answer] = []
@@ -139,9 +137,8 @@ class _Investigation:
             task = prepared if isinstance(prepared, Task) else self.task
             spelling, expression = self.side.runners[self.mode].spell(task)
         outcome = Outcome("timeout", message=self.finding.message, spelling=spelling, expression=expression)
-        return _Trial(
-            self.check, self.side.answer(task, outcome), self._expected, Judgement("timeout", outcome.message)
-        )
+        answer = self.side.answer(task, outcome)
+        return _Trial(self.check, self.task, answer, self._expected, Judgement("timeout", outcome.message))
 
     @cached_property
     def _expected(self) -> Answer:
@@ -154,12 +151,9 @@ class _Investigation:
             return False
         if finding.kind in ("raises", "accepts"):
             return gist(judgement.message) == gist(finding.message)
-        planned = trial.target.task.planned
-        if (
-            finding.verdict == "crash"
-            and planned.call is not self.task.call
-            and self.side.name != self.reference.side.name
-        ):
+        planned = trial.task.planned
+        is_reference = self.side.name == self.reference.side.name
+        if finding.verdict == "crash" and planned.call is not self.task.call and not is_reference:
             # If the call was valid and a smaller one is not, the smaller one crashes through another bug.
             return self._expected.outcome.status == "raised" or self.reference.outputs([planned])[0].ok
         return not judgement.mismatches or judgement.mismatches[0].detail.get("wrong") == finding.detail.get(
@@ -176,11 +170,8 @@ class _Investigation:
         subject: Subject = "result" if self.check.form == "output" else "grads"
         path = tuple(detail.get("path", ()))
         expected = dict(leaves(self._expected.outcome.value)).get(path)
-        if (
-            not isinstance(expected, Array)
-            or "index" not in detail
-            or (subject == "result" and self.task.case.promise)
-        ):
+        in_promise = subject == "result" and self.task.case.promise
+        if not isinstance(expected, Array) or "index" not in detail or in_promise:
             return None
         wrong, worst = np.zeros(expected.shape, bool), float(detail["worst"])
         wrong[tuple(detail["index"])] = True
@@ -202,9 +193,7 @@ class _Investigation:
         if native is None:
             return ""
         with closing(native):
-            [trial] = native.compare(
-                self.check, self.mode, native.side.tasks_of(shown.target.task.planned)[:1]
-            )
+            [trial] = native.compare(self.check, self.mode, native.side.tasks_of(shown.task.planned)[:1])
         framework = " ".join(next(iter(native.side.info.versions.items())))
         under = f"{trial.target.outcome.spelling or 'the native op'} on {framework}"
         verdict, kinds = (
@@ -222,7 +211,7 @@ class _Investigation:
         unary = self.task.case.compare == "elementwise" and len(call.arrays) == 1 and call.dtype in FLOATS
         if not unary or self.check is not output.CHECK or self.finding.kind not in ("precision", "value"):
             return []
-        small = shown.target.task.call.arrays[0]
+        small = shown.task.call.arrays[0]
         centre = float(np.nan_to_num(small.values.reshape(-1)[0]))
         with np.errstate(all="ignore"):
             around = np.sort(centre * np.geomspace(1 / 8, 8, _PLOT_POINTS))

@@ -20,22 +20,16 @@ class Known:
     """Marks results as known, and remembers which rules were put to the test."""
 
     def __init__(
-        self,
-        rules: list[Rule],
-        backends: Mapping[str, BackendInfo],
-        baseline: frozenset[Failure] = frozenset(),
+        self, rules: list[Rule], backends: Mapping[str, BackendInfo], baseline: Iterable[Failure] = ()
     ) -> None:
-        self.rules, self._baseline = rules, baseline
+        self.rules, self._baseline = rules, frozenset(baseline)
         self.tested: set[str] = set()
         self.used: set[str] = set()
 
         @cache
         def candidates(op: str, backend: str) -> list[Rule]:
-            return [
-                each
-                for each in rules
-                if each.allows("op", op) and each.applies_to(backend, backends[backend])
-            ]
+            for_op = (rule for rule in rules if rule.allows("op", op))
+            return [rule for rule in for_op if rule.applies_to(backend, backends[backend])]
 
         self._candidates = candidates
 

@@ -103,7 +103,7 @@ def _significant(each: Array, digits: int) -> object:
 def fewest(items: list[T], fails: Callable[[list[T]], bool], seconds: float) -> list[T]:
     """Drops ever smaller stretches of the items, while what is left still fails."""
     deadline = time.monotonic() + seconds
-    # The latest are the likeliest, and a fault that counts calls shows only with just enough of them.
+    # The latest few are tried first: they are the likeliest cause, and a fault may need an exact number of calls.
     lengths = (length for length in (1, 2, 3, 4, 8, 16) if length < len(items))
     items = next((items[-length:] for length in lengths if fails(items[-length:])), items)
     stretch = max(len(items) // 2, 1)

@@ -139,26 +139,19 @@ class Executor:
             raised = Outcome("raised", message=self._message(error), error_type=type(error).__name__)
             return [raised] * len(steps)
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
-        returns_input = _is_among(scope.get("result"), tensors)
+        shared = Outcome("ok", capture=capture, returns_input=_is_among(scope.get("result"), tensors))
         outcomes = []
         remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
         for index, step in enumerate(steps):
-            changed = tuple(
-                (position, now)
-                for position, (before, now) in enumerate(zip(step.call.arrays, remaining_inputs))
-                if not _same(before, now)
-            )
+            states = enumerate(zip(step.call.arrays, remaining_inputs))
+            changed = tuple((position, now) for position, (before, now) in states if not _same(before, now))
             if form != "output":
                 count = sum(each.differentiable for each in step.call.arrays)
                 value: Any = tuple(itertools.islice(remaining_grads, count))
             else:
                 value = result[index] if len(steps) > 1 else result
             output = result[index] if step.with_output else None
-            outcomes.append(
-                Outcome(
-                    "ok", value, changed=changed, capture=capture, output=output, returns_input=returns_input
-                )
-            )
+            outcomes.append(replace(shared, value=value, changed=changed, output=output))
         return outcomes
 
     def _message(self, error: Exception) -> str:
@@ -170,9 +163,8 @@ class Executor:
         # The values are copied, since a framework may share memory with the array that it is given.
         values = value.values.copy()
         if value.layout:
-            return eval(
-                tensor_source("values", value.dtype, value.layout), self.namespace, {"values": values}
-            )
+            source = tensor_source("values", value.dtype, value.layout)
+            return eval(source, self.namespace, {"values": values})
         return self.namespace["tensor"](values, value.dtype)
 
     def _read(self, value: Any) -> Any:

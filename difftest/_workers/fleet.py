@@ -17,9 +17,7 @@ Find = Callable[[str, str | None], Backend]
 class Fleet:
     """It holds processes, so close it."""
 
-    def __init__(
-        self, names: Iterable[str], find: Find, *, timeout: float, tuned: bool, verbose: bool
-    ) -> None:
+    def __init__(self, names: Iterable[str], find: Find, timeout: float, tuned: bool, verbose: bool) -> None:
         self.backends = {name: find(name, None) for name in names}
         self.failures: dict[str, IncompleteError] = {}  # why each backend that did not start failed
         self._find, self._tuned, self._verbose = find, tuned, verbose

@@ -21,7 +21,7 @@ from difftest._workers.client import package_folders
 from difftest.adapter import Adapter
 
 _COMPLETE = "difftest-complete"
-# `shell` under a name of its own: pytest warns if the package `difftest` is imported before it starts.
+# `shell` is linked under this name, because pytest warns if the package `difftest` is imported before it starts.
 _SHELL_MODULE = "_difftest_shell"
 _INSPECT = """\
 import importlib.metadata as m, json, os, sys
@@ -40,10 +40,10 @@ class _Interpreter:
     def has(self, package: str) -> bool:
         if os.path.isabs(package):
             return False
-        wanted = Requirement(package)
-        version = self.installed.get(canonicalize_name(wanted.name))
-        plain = not wanted.extras and not wanted.url
-        return plain and version is not None and wanted.specifier.contains(version, prereleases=True)
+        requested = Requirement(package)
+        version = self.installed.get(canonicalize_name(requested.name))
+        plain = not requested.extras and not requested.url
+        return plain and version is not None and requested.specifier.contains(version, prereleases=True)
 
 
 def requirement(text: str) -> str:
@@ -70,10 +70,9 @@ def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install
     programs = [own, launchers] if is_venv else [launchers, own]
     programs += [additions / "bin"] if additions else []
     host_sites = {os.path.realpath(folder) for folder in site.getsitepackages()}
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     users_path = [
-        folder
-        for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        if folder and (python == sys.executable or os.path.realpath(folder) not in host_sites)
+        each for each in folders if python == sys.executable or os.path.realpath(each) not in host_sites
     ]
     inherited = {
         name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "VIRTUAL_ENV")
@@ -89,13 +88,8 @@ def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install
 
 def _inspect(python: str) -> _Interpreter:
     try:
-        answer = subprocess.run(
-            [python, "-I", "-c", _INSPECT],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
+        command = [python, "-I", "-c", _INSPECT]
+        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
         prefix, version, installed = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
         raise IncompleteError(f"{python} does not run as Python 3.9 or later") from None
@@ -116,7 +110,7 @@ def _additions(interpreter: _Interpreter, packages: Sequence[str], install: bool
 
     local = install and any(map(os.path.isabs, missing))  # its files may have changed
     try:
-        return _cached("packages", [vars(interpreter), missing], fill, again=local) / "packages"
+        return _cached("packages", [vars(interpreter), missing], fill, refill=local) / "packages"
     except IncompleteError as error:
         if asked:
             raise
@@ -126,25 +120,16 @@ def _additions(interpreter: _Interpreter, packages: Sequence[str], install: bool
 
 def _install(interpreter: _Interpreter, packages: list[str], folder: Path, held: int) -> None:
     environments.say(f"Installing {', '.join(packages)}, once, in {folder}")
-    wanted, pins, resolved = folder / "wanted.txt", folder / "pins.txt", folder / "resolved.txt"
-    wanted.write_text("".join(f"{Path(p).as_uri() if os.path.isabs(p) else p}\n" for p in packages), "utf-8")
+    requested, pins, resolved = folder / "requested.txt", folder / "pins.txt", folder / "resolved.txt"
+    requested.write_text(
+        "".join(f"{Path(p).as_uri() if os.path.isabs(p) else p}\n" for p in packages), "utf-8"
+    )
     pins.write_text("".join(f"{name}=={version}\n" for name, version in interpreter.installed.items()))
-    # Resolved against the environment's own versions, and without copies of them: a second NumPy would
-    # break the framework, and a package built for another NumPy would not import.
+    # Packages are resolved against the environment's own, and come without copies of them: a second NumPy
+    # would break the framework, and a package built for another NumPy would not import.
     omitted = [f"--no-emit-package={name}" for name in interpreter.installed]
     python = f"--python={interpreter.path}"
-    resolve = [
-        "pip",
-        "compile",
-        "--quiet",
-        python,
-        str(wanted),
-        "-c",
-        str(pins),
-        "-o",
-        str(resolved),
-        *omitted,
-    ]
+    resolve = ["pip", "compile", python, str(requested), "-c", str(pins), "-o", str(resolved), *omitted]
     fetch = ["pip", "install", python, "--no-deps", f"--target={folder / 'packages'}", "-r", str(resolved)]
     if environments.uv(resolve, held) or environments.uv(fetch, held):
         raise IncompleteError(
@@ -168,28 +153,22 @@ def _overlay(adapter: Adapter, interpreter: _Interpreter, additions: Path | None
         (modules / f"{_SHELL_MODULE}.py").symlink_to(shell.__file__)
         hook = f"from {_SHELL_MODULE} import enter\n\nenter{(str(modules), *arguments)!r}\n"
         (modules / "sitecustomize.py").write_text(hook, "utf-8")
-        # A real file, because a graph parser reads the source of what the prelude defines.
+        # The prelude is a real file, because a graph parser reads the source of what it defines.
         (modules / f"{shell.PRELUDE_MODULE}.py").write_text(prelude, "utf-8")
-        for name, options in {
-            "python": "",
-            "python3": "",
-            "pytest": " -m pytest",
-            "py.test": " -m pytest",
-        }.items():
-            (programs / name).write_text(
-                f'#!/bin/sh\nexec {shlex.quote(interpreter.path)}{options} "$@"\n', "utf-8"
-            )
+        for name in ("python", "python3", "pytest", "py.test"):
+            command = shlex.quote(interpreter.path) + ("" if name.startswith("python") else " -m pytest")
+            (programs / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n', "utf-8")
             (programs / name).chmod(0o755)
 
     return _cached("overlay", [interpreter.path, prelude, packages, arguments, _SHELL_MODULE], fill)
 
 
-def _cached(kind: str, key: object, fill: Callable[[Path, int], None], again: bool = False) -> Path:
+def _cached(kind: str, key: object, fill: Callable[[Path, int], None], refill: bool = False) -> Path:
     """The folder for `key`, filled once. One whose filling was interrupted is filled afresh."""
     name = f"{kind}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
     folder = environments.cache_folder() / "exec" / name
     with environments.lock(name) as held:
-        if again or not (folder / _COMPLETE).exists():
+        if refill or not (folder / _COMPLETE).exists():
             shutil.rmtree(folder, ignore_errors=True)
             try:
                 folder.mkdir(parents=True)

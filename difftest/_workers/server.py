@@ -31,7 +31,7 @@ def receive(connection: Connection) -> Any:
 def serve(setup: dict[str, Any]) -> None:
     control = Connection(setup["control"])
     _die_with_host(setup["lifeline"], setup["scratch"])
-    # Collecting is a third of the cost of importing and compiling. A worker that grows is replaced instead.
+    # Collecting garbage is a third of the cost of importing and compiling. A worker that grows is replaced.
     gc.disable()
     try:
         module, _, name = setup["adapter"].partition(":")

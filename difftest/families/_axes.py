@@ -23,7 +23,7 @@ from difftest.families._values import (
 _TIES = [[2, 1, 2, 1], [1, 1, 1, 1], [1, 3, 3, 2]]
 _SCALES = {"large": 1e6, "tiny": 1e-8, "subnormal": 1e-39}
 _PLANTED = {"nan": [np.nan] * 3, "inf": [np.inf, -np.inf, np.inf], "zero": [0.0, 0.0, -0.0]}
-# Neighbours that a detour through a narrower type would merge, and a sum that leaves int8.
+# Around these, a detour through a narrower type would merge neighbours, and a sum overflows int8.
 _LIMITS = {"int32": 2**24, "int64": 2**53, "int8": 124}
 
 
@@ -40,8 +40,8 @@ def along_axes(
 
     `whole` adds calls that omit `dim`, `keepdim` ones with that keyword, `several` ones with a tuple of axes.
     """
-    wanted, domain = dtype_names(dtypes), checked_domain(domain)
-    main = main_dtype(wanted)
+    tried, domain = dtype_names(dtypes), checked_domain(domain)
+    main = main_dtype(tried)
 
     def make(context: Context) -> Iterator[Call]:
         def drawn(label: str, shape: Shape, dtype: str = main) -> Array:
@@ -57,14 +57,14 @@ def along_axes(
             if whole:
                 yield call(f"{label}-whole", tensor, edge=edge)
 
-        for dtype in wanted:
+        for dtype in tried:
             yield call("values", drawn("values", (3, 4), dtype), 1)
         cube = drawn("axes", (3, 4, 5))
         for dim in range(-3, 3):
             yield call(f"dim{dim}", cube, dim)
         yield call("dim-keyword", cube, dim=1)
         if whole:
-            for dtype in (main, *(each for each in ("int32", "bool") if each in wanted and each != main)):
+            for dtype in (main, *(each for each in ("int32", "bool") if each in tried and each != main)):
                 yield call("whole", drawn("whole", (3, 4), dtype))
         if keepdim:
             yield call("keepdim", cube, 1, keepdim=True)
@@ -74,9 +74,9 @@ def along_axes(
         for width in (7, 16, 33, 131, *((8, 9, 15, 17, 32, 63, 64, 65) if context.thorough else ())):
             yield call(f"width-{width}", drawn(f"width-{width}", (2, width)), 1)
 
-        if "float32" in wanted:
+        if "float32" in tried:
             for edge, values in _PLANTED.items():
-                # First, middle and last in a row of its own, and one row without.
+                # The edge value comes first, in the middle and last, each in its own row, and one row has none.
                 rows = drawn(edge, (4, 5)).values.copy()
                 rows[[0, 1, 2], [0, 2, 4]] = values
                 yield from each_way(edge, array(rows), edge)
@@ -85,7 +85,7 @@ def along_axes(
             for edge, scale in _SCALES.items():
                 yield call(edge, array(drawn(edge, (3, 4)).values * scale), 1, edge=edge)
         for dtype, start in _LIMITS.items():
-            if dtype in wanted:
+            if dtype in tried:
                 yield call(
                     "limits", array(start + np.array([[1, 0, 3], [0, 1, -1]]), dtype), 1, edge="limits"
                 )

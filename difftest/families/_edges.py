@@ -34,12 +34,8 @@ def with_arguments(
 
     def make(context: Context) -> Iterator[Call]:
         for call in calls_of(samples, context):
-            yield replace(
-                call,
-                id=f"{id}-{call.id}" if id else call.id,
-                args=(*before, *call.args, *args),
-                kwargs={**call.kwargs, **kwargs},
-            )
+            name = f"{id}-{call.id}" if id else call.id
+            yield replace(call, id=name, args=(*before, *call.args, *args), kwargs={**call.kwargs, **kwargs})
 
     return [make]
 
@@ -58,7 +54,7 @@ def edges(
     one-element. Only float32 arrays change, so indices and masks stay valid, and `constant` ones change
     only in dtype.
     """
-    wanted, dropped = dtype_names(dtypes), names("edge", without, EDGES)
+    tried, dropped = dtype_names(dtypes), names("edge", without, EDGES)
 
     def make(context: Context) -> Iterator[Call]:
         calls = calls_of(samples, context)
@@ -66,8 +62,8 @@ def edges(
         # A base of several elements has room for an edge value beside ordinary ones.
         usable = sorted(filter(_is_base, calls), key=lambda call: call.arrays[_operands(call)[0]].size < 4)
         for base in usable[:bases]:
-            yield from (_in_dtype(base, dtype) for dtype in wanted if dtype != "float32")
-            for label, edge, arrays in _variations(base, wanted):
+            yield from (_in_dtype(base, dtype) for dtype in tried if dtype != "float32")
+            for label, edge, arrays in _variations(base, tried):
                 if edge not in dropped:
                     yield replace(base.with_arrays(arrays), id=f"{base.id}-{label}", edge=edge)
 
@@ -75,15 +71,12 @@ def edges(
 
 
 def _operands(call: Call) -> list[int]:
-    return [
-        index
-        for index, each in enumerate(call.arrays)
-        if each.dtype == "float32" and each.size and not each.constant
-    ]
+    arrays = enumerate(call.arrays)
+    return [index for index, each in arrays if each.dtype == "float32" and each.size and not each.constant]
 
 
 def _is_base(call: Call) -> bool:
-    return not (call.edge or call.vmap or call.dynamic) and bool(_operands(call))
+    return call.is_plain and not call.edge and bool(_operands(call))
 
 
 def _in_dtype(base: Call, dtype: str) -> Call:
@@ -115,11 +108,8 @@ def _variations(base: Call, dtypes: Sequence[str]) -> Iterator[tuple[str, str, l
         if all(each.shape in (first.shape, ()) for each in base.arrays):
             shaped = [index for index, each in enumerate(base.arrays) if each.shape]
             rank = len(first.shape)
-            for edge, part in (
-                ("empty", slice(0)),
-                ("one-element", (slice(1),) * rank),
-                ("0-d", (0,) * rank),
-            ):
+            cuts = {"empty": slice(0), "one-element": (slice(1),) * rank, "0-d": (0,) * rank}
+            for edge, part in cuts.items():
                 yield edge, edge, changed(shaped, _cut, part)
 
 

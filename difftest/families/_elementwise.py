@@ -26,7 +26,7 @@ from difftest.families._values import (
     special_values,
 )
 
-# Around the widths of SSE, AVX2 and AVX-512, and past the size at which kernels split their work.
+# These sizes lie around the widths of SSE, AVX2 and AVX-512, and past the size at which kernels split their work.
 _WIDTHS = (7, 16, 33, 1031)
 _MORE_WIDTHS = (3, 4, 5, 8, 9, 15, 17, 31, 32, 63, 64, 65, 127, 129, 40_001)
 _MIXED = (
@@ -79,10 +79,10 @@ def elementwise(
 
     `poles` are further points of the first operand to try, exactly and from both sides.
     """
-    checked, wanted = tuple(map(checked_domain, domains)) or (REALS,), dtype_names(dtypes)
+    checked, tried = tuple(map(checked_domain, domains)) or (REALS,), dtype_names(dtypes)
 
     def make(context: Context) -> Iterator[Call]:
-        operands = _Operands(context, checked, wanted)
+        operands = _Operands(context, checked, tried)
         yield from _ordinary(operands)
         for index in range(len(checked)):
             yield from _special(operands, index)
@@ -109,11 +109,11 @@ def tensors(
     *shapes: Shape, dtypes: Iterable[str] = ("float32",), domain: Domain = REALS, id: str = "", edge: str = ""
 ) -> list[Samples]:
     """One call for each dtype, with an ordinary tensor of each shape."""
-    wanted, domain = dtype_names(dtypes), checked_domain(domain)
+    tried, domain = dtype_names(dtypes), checked_domain(domain)
     label = id or "-".join("x".join(map(str, shape)) or "0d" for shape in shapes)
 
     def make(context: Context) -> Iterator[Call]:
-        for dtype in wanted:
+        for dtype in tried:
             args = (
                 draw(context.rng(label, dtype, n), shape, dtype, domain) for n, shape in enumerate(shapes)
             )
@@ -161,7 +161,7 @@ def _special(operands: _Operands, index: int) -> Iterator[Call]:
         yield operands.holding("zero", "zero", index, [0, 1, 0], dtype)
     for dtype in operands.among("int64", "int32", *(("int8", "uint8") if alone else ())):
         if limits := [number for number in integer_limits(dtype) if low <= number <= high]:
-            # Never beside -1: the lowest integer divided by it kills the process, PyTorch's included.
+            # The lowest integer is never paired with -1, since dividing them kills the process, even PyTorch's.
             args = [array([[1] * len(limits), [3] * len(limits)], dtype) for _ in operands.domains]
             args[index] = array(limits if alone else [limits, limits], dtype)
             yield operands.call(operands.numbered("limits", index), args, "limits")

@@ -27,8 +27,8 @@ def square_matrices(
     None holds a NaN or an infinity, with which LAPACK's result is undefined.
     """
     names("kind of matrix", kind, _KINDS)
-    wanted = dtype_names(dtypes)
-    main = main_dtype(wanted)
+    tried = dtype_names(dtypes)
+    main = main_dtype(tried)
 
     def make(context: Context) -> Iterator[Call]:
         def call(label: str, tensor: Array, edge: str = "") -> Call:
@@ -37,9 +37,9 @@ def square_matrices(
         def drawn(label: str, shape: Shape, dtype: str = main) -> Array:
             return matrix(context.rng(label, dtype), shape, dtype, kind)
 
-        for dtype in wanted:
+        for dtype in tried:
             yield call("4x4", drawn("4x4", (4, 4), dtype))
-        for dtype in wanted:
+        for dtype in tried:
             if dtype in ("float32", "float64", *COMPLEXES):
                 yield call("5x5", drawn("5x5", (5, 5), dtype))
         shapes: dict[str, Shape] = {"2x2": (2, 2), "9x9": (9, 9), "batch": (2, 3, 3), "batches": (2, 2, 2, 2)}
@@ -49,7 +49,7 @@ def square_matrices(
             yield call(label, drawn(label, shape))
         for edge, scale in (("large", 1e6), ("tiny", 1e-6)):
             yield call(edge, array(drawn(edge, (3, 3)).values * scale, main), edge)
-        # Elimination is exact on it, so that every library meets the zero pivot.
+        # Elimination is exact on this matrix, so that every library meets the zero pivot.
         yield call("singular", array([[1, 2], [2, 4]], main), "domain")
         if kind == "positive":
             yield call("indefinite", array([[1, 2], [2, 1]], main), "domain")

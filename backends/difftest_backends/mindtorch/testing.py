@@ -80,7 +80,7 @@ def is_test_under_pynative_context() -> bool:
 
 
 def _skip_if(condition: bool, reason: str) -> Any:
-    # Imported late: a script that marks no test needs no pytest.
+    # pytest is imported late, so that a script that marks no test does not need it.
     import pytest
 
     return pytest.mark.skipif(condition, reason=reason)

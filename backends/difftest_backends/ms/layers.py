@@ -29,10 +29,10 @@ def copy_state(state: dict[str, str], dtype: str) -> list[str]:
     if not state:
         return []
     pairs = ", ".join(f"({slot}, {name})" for slot, name in state.items())
-    # `set_data` would cast to the parameter's own float32 without a word.
+    # `set_data` would cast to the parameter's own float32 silently.
     retype = "" if dtype == "float32" else "slot.set_dtype(value.dtype); "
-    # Copied, or a running mean would be updated inside the call's own input. Reshaped, because
-    # the 1-d convolutions keep their weights in four dimensions.
+    # Values are copied, or a running mean would be updated inside the call's own input. They are
+    # reshaped because MindSpore's 1-d convolutions keep their weights in four dimensions.
     copy = "slot.set_data(ms.Tensor(to_numpy(value).reshape(slot.shape).copy(), value.dtype))"
     # The convolutions have no bias unless it is asked for.
     guard = ["assert layer.bias is not None, 'the layer has no bias'"] if "layer.bias" in state else []

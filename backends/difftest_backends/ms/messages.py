@@ -2,7 +2,7 @@
 
 import re
 
-# It opens many unrelated errors, which would all look alike by their first line.
+# This banner opens many unrelated errors, which would all look alike by their first line.
 BOILERPLATE = re.compile(
     r"-+\n- Framework (Unexpected Exception Raised|Error Message).*\n-+\n(This exception is caused by.*)?"
 )

@@ -28,7 +28,7 @@ def capture_of(jitted: Any) -> Capture | None:
         return Capture("never called", calls=0)
     records = list(_with_parts(record))
     graphs = sum(bool(each.get("code", {}).get("phase_")) for each in records)
-    # It counts no break where it can leave a call to Python after the graph, as for a named tuple.
+    # PI-JIT counts no break where it can leave a call to Python after the graph, as for a named tuple.
     left_out = not record["break_count_"] and _calls_in(_rewritten(record)) > graphs
     return Capture(
         state=record["stat"],

@@ -73,7 +73,7 @@ class OnMindSpore(Adapter):
         packed = f"({cotangents},)"
         params, sens, passed = ("w", "w", packed) if mode == "pijit" else (cotangents, packed, cotangents)
         lines = [
-            # Built outside the function, or PI-JIT breaks the graph.
+            # The operation is built outside the function, because PI-JIT would break the graph at it.
             f"gradient = ms.ops.GradOperation(get_all=True, sens_param=True{by_list})",
             *([f"weights = ms.ParameterTuple([{', '.join(gradient.weights)}])"] if gradient.weights else []),
             f"def differentiate({inputs}, {params}):",
@@ -138,14 +138,14 @@ class OnMindSpore(Adapter):
     def configure(self, device: str, index: int, tuned: bool) -> None:
         if device != "cpu":
             self._ms.set_context(device_id=index)
-        # Run synchronously, PI-JIT aborts on calls that work by default. `backward` runs under it too.
+        # With synchronous execution, PI-JIT aborts on calls that otherwise work. `backward` uses PI-JIT too.
         if tuned and self.settings["mode"] != "pijit" and self.settings["check"] != "backward":
             self._ms.set_context(pynative_synchronize=True)
         if tuned:
             self._ms.device_context.cpu.op_tuning.threads_num(1)
             self._ms.runtime.dispatch_threads_num(1)
         if tuned and self.is_nightly:
-            # Once a graph has run, its dispatch thread spins on a core for good. Only graph mode accepts
+            # Once a graph has run, the nightly's dispatcher spins on a core for good. Only graph mode accepts
             # the switch that stops it; the preamble then selects the worker's own mode.
             self._ms.set_context(mode=self._ms.GRAPH_MODE)
             self._ms.common.api._pynative_executor.set_async_for_graph(False)

@@ -43,11 +43,11 @@ def match_array(actual: Any, expected: Any, error: int = 0, err_msg: str = "") -
     """Tensors, numbers or sequences are equal, or if `error` is positive, equal to that many decimals."""
     actual, expected = _as_numpy(actual), _as_numpy(expected)
     if isinstance(actual, list) and isinstance(expected, list) and any(map(_has_axes, actual + expected)):
-        # Item by item, because a function's outputs may have different shapes.
+        # Items are compared one by one, because a function's outputs may have different shapes.
         if len(actual) != len(expected):
             raise AssertionError(f"expected {len(expected)} items, found {len(actual)}. {err_msg}".rstrip())
-        for index, (found, wanted) in enumerate(zip(actual, expected)):
-            match_array(found, wanted, error, f"{err_msg} (item {index})".lstrip())
+        for index, (found, right) in enumerate(zip(actual, expected)):
+            match_array(found, right, error, f"{err_msg} (item {index})".lstrip())
     elif error > 0:
         np.testing.assert_almost_equal(np.asarray(actual), np.asarray(expected), error, err_msg)
     else:

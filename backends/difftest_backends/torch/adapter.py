@@ -18,7 +18,7 @@ _ON_GPU = """\
 torch.set_default_device("cuda")
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 """
-# What a first gradient and a first compilation import: half a second, and two seconds, in each fork.
+# A first gradient and a first compilation import these, which would cost each fork up to two seconds.
 _FOR_GRADIENTS = ("torch.fx.experimental.symbolic_shapes",)
 _FOR_COMPILING = (
     "torch._dynamo",
@@ -89,13 +89,13 @@ class Torch(TorchLike):
     def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
         if any(shape is None for shape, _ in inputs):
             raise Unsupported("torch.compile has no unknown rank")
-        # Otherwise sizes that happen to be equal in the first call are taken to be always equal.
+        # With duck shapes, sizes that happen to be equal in the first call are taken to be always equal.
         return (
             f"torch.fx.experimental._config.use_duck_shape = False\n{self.compile('f', mode, dynamic=True)}"
         )
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
-        # It refuses a state with a part missing, which each framework would draw at random.
+        # `load_state_dict` refuses a state with a part missing, which each framework would draw at random.
         copies = ", ".join(f"{slot.removeprefix('layer.')!r}: {name}.clone()" for slot, name in state.items())
         return f"layer.load_state_dict({{{copies}}}, assign=True)\nlayer.train({training})"
 
@@ -119,7 +119,7 @@ class Torch(TorchLike):
 
     def preload(self, mode: str) -> None:
         for name in _FOR_GRADIENTS if mode == "eager" else _FOR_COMPILING:
-            # They are private, and only save time, so a release may lack one.
+            # These modules are private, and only save time, so a release may lack one.
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
 

@@ -21,13 +21,13 @@ from difftest._data.trees import map_arrays
 
 _PREFERRED = ("float32", "int64")
 _OTHERWISE = ("complex64", "float64", "bool", "int32", "uint8")
-# Ordinary and edge samples to keep, for the first dtype and for the second.
+# These are how many ordinary and edge samples are kept, for the first dtype and for the second.
 _QUOTAS = ((9, 3), (3, 1))
 _INVALID = 4
 _SCANNED = 600
-# Elements in a call. The larger limit is for ops that have few samples under the smaller.
+# These limit the elements in a call. The larger limit is for ops that have few samples under the smaller.
 _SMALL, _LARGE = 400, 6000
-# What a factory's samples spell out although it is the default, or the run's own choice.
+# A factory's samples spell these keywords out, though each is the default or is the run's to choose.
 _NEUTRAL = {
     "device": ("cpu", torch.device("cpu")),
     "requires_grad": (True, False),
@@ -111,7 +111,7 @@ def _invalid(info: Any) -> list[Call]:
         return []
     with _repeatable():
         calls = _calls(info, (each.sample_input for each in info.error_inputs("cpu")))
-        # Some are invalid only by what a call file does not hold, such as two tensors sharing memory.
+        # Some samples are invalid only by what a call file does not hold, such as two tensors sharing memory.
         rejected = [replace(call, edge="invalid") for call in calls if _is_rejected(call)]
     return _spread(rejected, _INVALID)
 
@@ -227,7 +227,7 @@ def _spread(calls: Sequence[Call], count: int) -> list[Call]:
     seen: set[str] = set()
     chosen: list[int] = []
     for _ in range(min(count, len(calls))):
-        # Among equals the farthest from those chosen wins, so that the whole list is covered.
+        # Of equally good samples, the one farthest from those chosen is taken, so that the whole list is covered.
         merits = {
             index: (len(traits[index] - seen), min(abs(index - other) for other in chosen))
             if chosen

@@ -45,7 +45,7 @@ def _start(setup: dict[str, Any]) -> None:
 
     recorder = Recorder(setup)
     recorder.__enter__()
-    # At exit, not when the script's last line has run: its own exit handlers may still use tensors.
+    # The trace is closed only at exit, since the script's own exit handlers may still use tensors.
     atexit.register(recorder.finish)
     os.register_at_fork(after_in_child=recorder.stand_down)
 

@@ -19,7 +19,7 @@ from difftest._data.encoding import MAX_ELEMENTS, MAX_RANK
 from difftest._data.op_names import op_names
 
 MAX_ITEMS = 10_000
-# They ask about a tensor, allocate or move one, or steer autograd. None has a result to compare.
+# These functions ask about a tensor, allocate or move one, or steer autograd. None has a result to compare.
 _BOOKKEEPING_NAMES = """
     __array__ __array_wrap__ __bool__ __complex__ __deepcopy__ __dlpack__ __float__ __format__ __hash__
     __index__ __int__ __iter__ __len__ __reduce_ex__ __repr__ __setstate__ _has_compatible_shallow_copy_type
@@ -31,7 +31,7 @@ _BOOKKEEPING_NAMES = """
     untyped_storage
 """
 _BOOKKEEPING = frozenset(_BOOKKEEPING_NAMES.split())
-# Where a tensor lives, and whether the result overwrites something. The target chooses the first itself.
+# These keywords say where a tensor lives, which the target chooses, or that the result overwrites one.
 _DROPPED_KEYWORDS = frozenset(
     ("device", "generator", "inplace", "memory_format", "non_blocking", "out", "pin_memory", "requires_grad")
 )

@@ -22,12 +22,12 @@ from difftest_backends.torch import trace_calls, trace_sites
 from difftest_backends.torch.trace_calls import Unrecordable
 from difftest_backends.torch.trace_store import Store
 
-# For one op on one line: `data[i]` in a loop has as many signatures as the loop has turns.
+# This limit is for one op on one line: `data[i]` in a loop has as many signatures as the loop has turns.
 MAX_SIGNATURES = 16
 _ATTENTION = "nn.functional.scaled_dot_product_attention"
-# A whole layer in one function. What it calls says more about a port.
+# Each of these functions is a whole layer. The calls inside it are recorded, as they say more about a port.
 _OPENED = ("nn.functional.multi_head_attention_forward",)
-# Their input is mostly `torch.empty`: leftover memory, which differs by run and may hold anything.
+# The input of these ops is mostly `torch.empty`: leftover memory, which may hold anything.
 _FILLS = ("Tensor.fill_", "Tensor.normal_", "Tensor.uniform_", "Tensor.zero_")
 _FILLER = 7  # not zero, so that a fill that does nothing still shows
 _NO_PROMISE = "it draws random numbers, and no case says what its result must satisfy"
@@ -127,11 +127,11 @@ class Recorder(overrides.TorchFunctionMode):  # type: ignore[misc]
             raise Unrecordable(group.refusal)
         signature = trace_calls.signature((args, kwargs), exact=True)
         alike = group.kept.get(signature, [])
-        wanted = len(alike) < self.keep if alike else len(group.kept) < MAX_SIGNATURES
-        refusal = self.store.refusal(trace_calls.size_in_bytes((args, kwargs))) if wanted else ""
+        has_room = len(alike) < self.keep if alike else len(group.kept) < MAX_SIGNATURES
+        refusal = self.store.refusal(trace_calls.size_in_bytes((args, kwargs))) if has_room else ""
         if refusal and not alike:
             raise Unrecordable(refusal)
-        if refusal or not wanted:
+        if refusal or not has_room:
             stand_ins = alike or [meta for metas in group.kept.values() for meta in metas]
             min(stand_ins, key=lambda meta: meta["count"])["count"] += 1
             return None
@@ -167,7 +167,7 @@ class Recorder(overrides.TorchFunctionMode):  # type: ignore[misc]
         if call.op != "Tensor.__setitem__" and not any(
             getattr(each, "requires_grad", False) for each in outputs
         ):
-            # No gradient flowed through it in the model, so none is asked of a backend.
+            # No gradient flowed through this tensor in the model, so none is asked of a backend.
             call = call.with_arrays(replace(each, constant=is_inexact(each.dtype)) for each in call.arrays)
         meta = self.store.add(replace(call, id=f"call-{len(self.store.lines) + 1}"))
         group.kept.setdefault(candidate.signature, []).append(meta)

@@ -39,7 +39,7 @@ class Store:
     def add(self, call: Call) -> dict[str, Any]:
         """Returns the line's `meta`, whose count the caller goes on raising."""
         try:
-            # Only now, so that a script that fails to start leaves an earlier trace as it was.
+            # Files are opened at the first call, so that a script that fails to start keeps an earlier trace.
             if not self.lines:
                 self.out.write_bytes(b"")
                 self.tensors.unlink(missing_ok=True)

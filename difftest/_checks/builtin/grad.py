@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -27,41 +28,31 @@ class Grad(Check):
     builds_on = output.CHECK
 
     def applies(self, planned: PlannedCall) -> bool:
-        return (
-            planned.call.is_plain
-            and planned.case.grad
-            and any(each.differentiable for each in planned.call.arrays)
-        )
+        call = planned.call
+        return call.is_plain and planned.case.grad and any(each.differentiable for each in call.arrays)
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
         """A call that the reference rejects, or gives no floating output for, has no gradient to compare."""
-        return [
-            task
-            for task, forward in zip(tasks, reference.outputs([task.planned for task in tasks]), strict=True)
-            if (_floating_outputs(forward.value) if forward.ok else forward.status != "raised")
-        ]
+        forwards = reference.outputs([task.planned for task in tasks])
+        useful = (_floating_outputs(each.value) if each.ok else each.status != "raised" for each in forwards)
+        return list(compress(tasks, useful))
 
     def tasks(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Task | Outcome]:
         return [self._task(forward, side.seed) for forward in side.answers(mode, calls)]
 
     def _task(self, forward: Answer, seed: int) -> Task | Outcome:
         task, outcome = forward.task, forward.outcome
+        if outcome.status == "skipped":
+            return outcome
         if forward.lacks_support:
             return Outcome("unsupported", message=outcome.error, spelling=outcome.spelling)
         if outcome.ok and (weights := cotangents(task.case, task.call, outcome.value, seed)):
             return replace(
                 task, check=self.name, form=self.form, cotangents=weights, batchable=self.batchable
             )
-        cause = (
-            "it has no floating output to differentiate"
-            if outcome.ok
-            else f"the call itself failed ({outcome.status})"
-        )
-        return (
-            outcome
-            if outcome.status == "skipped"
-            else Outcome("skipped", message=cause, spelling=outcome.spelling)
-        )
+        failed = f"the call itself failed ({outcome.status})"
+        cause = "it has no floating output to differentiate" if outcome.ok else failed
+        return Outcome("skipped", message=cause, spelling=outcome.spelling)
 
     def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
         pairs = zip(super().answers(side, mode, calls), side.runners[mode].run(calls), strict=True)

@@ -51,13 +51,9 @@ class Output(Check):
             judges.insert(0, ("the case's formula in float64", partial(evaluate, True)))
         # Integer inputs are widened too where the outputs are floats: NumPy computes the sine of an int8 in float16.
         outputs = arrays_in(reference.outputs([planned])[0].value) if call.is_plain else []
-        floating = (
-            case.compare == "elementwise"
-            and bool(outputs)
-            and all(is_inexact(each.dtype) for each in outputs)
-        )
+        floating = bool(outputs) and all(is_inexact(each.dtype) for each in outputs)
         integers = call.dtype != "bool" and not any(each.differentiable for each in call.arrays)
-        return Referee(call, judges, floating and integers)
+        return Referee(call, judges, case.compare == "elementwise" and floating and integers)
 
     def _run_in_parts(self, side: Side, calls: Sequence[tuple[PlannedCall, Call]]) -> list[Outcome]:
         """Runs each call as plain calls in eager mode, in the spelling of the planned call beside it."""

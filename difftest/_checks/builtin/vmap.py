@@ -42,12 +42,8 @@ class Vectorised(Output):
         columns = list(zip(*([leaf for _, leaf in leaves(each.value)] for each in parts), strict=False))
         axes = call.vmap.out_axes
         try:
-            stacked = [
-                Array.holding(column[0], np.stack([each.values for each in column], axis))
-                for column, axis in zip(
-                    columns, [axes] * len(columns) if isinstance(axes, int) else axes, strict=True
-                )
-            ]
+            pairs = zip(columns, [axes] * len(columns) if isinstance(axes, int) else axes, strict=True)
+            stacked = [own[0].holding(np.stack([each.values for each in own], axis)) for own, axis in pairs]
         except (AttributeError, ValueError) as error:
             message = f"its outputs do not stack along out_axes: {error}"
             return Outcome("raised", message=message, error_type="ValueError")

@@ -1,0 +1,73 @@
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from difftest import Case, array
+from difftest._data.calls import Call
+from difftest._data.outcomes import Outcome
+from difftest._data.tasks import PlannedCall, Task, Unit
+from difftest._execute.runner import Recorder, Remembering, Replayer, Runner
+from difftest._run.options import resolve
+from difftest._run.session import Session, Work
+from difftest._workers.pool import Lease
+
+CASE = Case("add")
+
+
+def task(*args, id="a"):
+    return Task(PlannedCall(CASE, Call(id, "add", args)), "")
+
+
+class Counting(Runner):
+    def __init__(self):
+        self.runs = 0
+
+    def run(self, tasks):
+        self.runs += len(tasks)
+        return [Outcome("ok", each.call.args) for each in tasks]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (1, 1.0),
+        (1, True),
+        (0.0, -0.0),
+        (array([1]), array([2])),
+        (array([1]), array([[1]])),
+        (array([0], "int32"), array([0], "float32")),
+        (array([1]), replace(array([1]), layout="strided")),
+    ],
+)
+def test_an_outcome_is_remembered_by_its_tasks_content_and_not_by_its_name(first, second):
+    inner = Counting()
+    runner = Remembering(inner)
+    runner.run([task(first), task(first)])
+    outcomes = runner.run([task(second), task(first)])
+    assert repr([each.value for each in outcomes]) == repr([(second,), (first,)])
+    assert inner.runs == 2
+
+
+def test_a_tape_replays_what_was_recorded_and_nothing_else():
+    tape = {}
+    recorded = Recorder(Counting(), "graph", tape).run([task(1)])
+    assert Replayer("graph", tape).run([task(1)]) == recorded
+    absent = Replayer("eager", tape).run([task(1)]) + Replayer("graph", tape).run([task(1, id="b")])
+    assert [each.status for each in absent] == ["skipped", "skipped"]
+
+
+def test_the_reference_runs_each_call_once_in_eager_mode_though_its_compiled_modes_need_it_too(monkeypatch):
+    ran, each = [], Lease.each
+
+    def counted(lease, steps):
+        ran.extend((step.call.id, step.form) for step in steps if lease.target.mode == "eager")
+        return each(lease, steps)
+
+    monkeypatch.setattr(Lease, "each", counted)
+    unit = Unit("add#0", tuple(task(array([1, 2]), array([3, 4]), id=name).planned for name in "ab"))
+    with contextlib.closing(Session(resolve({"backends": "torch", "checks": "output,grad"}))) as session:
+        session.start()
+        parts = dict(session.results(Work(unit, "torch", "cpu", ("eager", "graph"))))
+    assert [result.verdict for results in parts.values() for result in results] == ["agree"] * 4
+    assert sorted(ran) == [("a", "grad"), ("a", "output"), ("b", "grad"), ("b", "output")]
