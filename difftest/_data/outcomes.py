@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
-from difftest._data.arrays import Array
+if TYPE_CHECKING:  # `assert_executed_by_graph_mode` loads this module, and must work without NumPy.
+    from difftest._data.arrays import Array
 
 Device = Literal["cpu", "gpu", "ascend"]
 Mode = Literal["eager", "graph", "lax", "pijit"]
