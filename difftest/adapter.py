@@ -6,14 +6,15 @@ only the methods under "In the worker" may import it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from difftest._data.errors import Unsupported
+from difftest._data.limitations import Limitation, Refusal, declare
 from difftest._data.outcomes import Capture, Mode
 
-__all__ = ["Adapter", "Capture", "Environment", "Gradient", "Unsupported"]
+__all__ = ["Adapter", "Capture", "Environment", "Gradient", "Limitation", "Refusal", "Unsupported", "declare"]
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,9 @@ class Adapter:
     torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
     tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
     missing_dtypes: ClassVar[tuple[str, ...]] = ()
+    limitations: ClassVar[tuple[Limitation, ...]] = ()  # the first that covers an error decides
     # Regular expressions, searched in "TypeName: message".
-    unsupported_messages: ClassVar[tuple[str, ...]] = ()  # no such kernel, dtype, argument or gradient
+    unsupported_messages: ClassVar[tuple[str, ...]] = ()  # those of `limitations`, and any that need no scope
     strict_messages: ClassVar[tuple[str, ...]] = ()  # the mode rejects syntax that its lenient mode takes
     untyped_messages: ClassVar[tuple[str, ...]] = ()  # the compiler takes only float64 cotangents here
     fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
@@ -58,6 +60,26 @@ class Adapter:
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`."""
         self.settings = settings or {}
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if own := [each.message for each in vars(cls).get("limitations", ())]:
+            cls.unsupported_messages = tuple(dict.fromkeys([*cls.unsupported_messages, *own]))
+        inherited = (each for base in cls.__mro__ for each in vars(base).get("limitations", ()))
+        cls.limitations = tuple(dict.fromkeys(inherited))
+
+    def limitation(self, refusal: Refusal) -> Limitation | None:
+        """What the error shows the backend to lack. A limitation counts while `unsupported_messages` has its message."""
+        listed = dict.fromkeys(self.unsupported_messages)
+        declared = [each for each in self.limitations if each.message in listed]
+        for each in declared:
+            listed.pop(each.message, None)
+        unscoped = declare("kernel", "the backend's adapter lists this error as a lack of support", *listed)
+        return next((each for each in (*declared, *unscoped) if each.covers(refusal)), None)
+
+    def plans(self, op: str) -> bool:
+        """False for an op that belongs to another backend. Unless a case spells it, it gets no result at all."""
+        return True
 
     def environment(self, version: str | None) -> Environment | None:
         """What to build when no interpreter at hand has the framework, or the version asked for."""
@@ -83,6 +105,17 @@ class Adapter:
     def dtype_source(self, dtype: str) -> str:
         raise NotImplementedError
 
+    def seed(self) -> str:
+        """Seeds the framework's generators with a fixed number, before a random op."""
+        return ""
+
+    def exact(self, inputs: list[str], gradient: Gradient | None) -> str:
+        """For the referee's backend: leaves in `result`, or in `grads`, what `f` gives in arbitrary precision.
+
+        The inputs are vectors of one length, and `f` takes an element of each. NaN stands for no answer.
+        """
+        raise Unsupported("the backend has no arbitrary precision")
+
     def compile(self, function: str, mode: str) -> str:
         """Binds `run` to the function as the mode runs it."""
         return f"run = {function}"
@@ -106,6 +139,10 @@ class Adapter:
     def layer_attribute(self, constructor: str, name: str) -> str:
         """The expression for the parameter or buffer of `layer` that PyTorch calls `name`."""
         return f"layer.{name}"
+
+    def layer_input(self, constructor: str, name: str, dtype: str) -> str:
+        """The expression that passes the tensor `name` to `layer`."""
+        return name
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
         """Copies each named tensor into its attribute of `layer`, and selects train or eval mode."""
@@ -142,6 +179,10 @@ class Adapter:
     def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
         """PyTorch's keyword arguments under the names that `function` has for them."""
         return kwargs
+
+    def documented_devices(self, function: Any) -> Collection[str]:
+        """The devices that the framework's own docstring lists for the function."""
+        return ()
 
     def describe(self, value: Any) -> tuple[str, str] | None:
         """A tensor's dtype and the device that it is really on; None for anything else."""

@@ -1,11 +1,14 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 COMMAND = str(Path(sys.executable).with_name("difftest"))
+PLANTED = str(Path(__file__).parent / "planted")
 
 
 class Command:
@@ -17,6 +20,33 @@ class Command:
     def __call__(self, *arguments, **keywords):
         words = [COMMAND, *map(str, arguments)]
         return subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=900, **keywords)
+
+    def planted(self, *arguments, **variables):
+        """The command, with the deliberately broken backends of tests/planted installed."""
+        path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), PLANTED)))
+        return self(*arguments, env={**os.environ, "PYTHONPATH": path, **variables})
+
+    def script(self, finding, run="run", edit=lambda text: text):
+        """Runs a finding's reproducer."""
+        (self.folder / "script.py").write_text(edit((self.folder / run / finding["repro"]).read_text()))
+        for data in (self.folder / run / finding["repro"]).parent.glob("*.npz"):
+            (self.folder / data.name).write_bytes(data.read_bytes())
+        environment = {**os.environ, "PYTHONPATH": PLANTED}
+        command = [sys.executable, "script.py"]
+        return subprocess.run(
+            command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=300
+        )
+
+    def row(self, run="run", **fields):
+        """The one result that has these fields."""
+        found = [row for row in self.rows(run) if fields.items() <= row.items()]
+        assert len(found) == 1, found
+        return found[0]
+
+    def finding(self, run="run", **fields):
+        found = [each for each in self.json(f"{run}/findings.json") if fields.items() <= each.items()]
+        assert len(found) == 1, found
+        return found[0]
 
     def write_calls(self, calls, name="calls.jsonl"):
         (self.folder / name).write_text("".join(json.dumps(call) + "\n" for call in calls))
@@ -31,6 +61,11 @@ class Command:
 
     def json(self, path):
         return json.loads((self.folder / path).read_text())
+
+
+def tensor(values, dtype="float32"):
+    """An array as a call file has it."""
+    return {"dtype": dtype, "shape": list(np.shape(values)), "data": values}
 
 
 @pytest.fixture

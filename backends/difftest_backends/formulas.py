@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from difftest.adapter import Adapter, Unsupported
+from difftest.adapter import Adapter, Gradient, Unsupported, declare
 
 _PREAMBLE = """\
 import scipy.linalg
@@ -16,9 +16,16 @@ to_numpy = np.asarray
 
 
 class Formulas(Adapter):
-    requires: ClassVar[dict[str, str]] = {"numpy": "", "scipy": ""}
+    requires: ClassVar[dict[str, str]] = {"numpy": "", "scipy": "", "mpmath": ""}
     role = "referee"
-    unsupported_messages = ("not supported for the input types", "is unsupported in linalg")
+    limitations = tuple(
+        declare(
+            "dtype",
+            "NumPy has no loop for this dtype",
+            "not supported for the input types",
+            "is unsupported in linalg",
+        )
+    )
     missing_dtypes = ("bfloat16",)
 
     def preamble(self, device: str, mode: str, check: str) -> str:
@@ -26,8 +33,14 @@ class Formulas(Adapter):
 
     def dtype_source(self, dtype: str) -> str:
         if dtype in self.missing_dtypes:
-            raise Unsupported(f"NumPy has no {dtype}")
+            raise Unsupported(f"NumPy has no {dtype}", lacks="dtype")
         return f"np.dtype({dtype!r})"
+
+    def exact(self, inputs: list[str], gradient: Gradient | None) -> str:
+        start, given = "from difftest_backends import exact\n", f"f, [{', '.join(inputs)}]"
+        if gradient is None:
+            return f"{start}result = exact.values({given})"
+        return f"{start}grads = exact.gradients({given}, {[inputs.index(name) for name in gradient.wrt]}, w0)"
 
     def load(self) -> dict[str, str]:
         import numpy

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from difftest.adapter import Adapter, Gradient
+from difftest_backends.synonyms import same_ops
 
 
 class TorchLike(Adapter):
     """Its preamble binds the framework to `torch`, and its tensor class to `Tensor`."""
 
     def names(self, op: str) -> Sequence[str]:
-        return [op if op.startswith("Tensor.") else f"torch.{op}"]
+        return [op] if op.startswith("Tensor.") else [f"torch.{name}" for name in (op, *same_ops(op))]
+
+    def seed(self) -> str:
+        return "torch.manual_seed(7)"
 
     def dtype_source(self, dtype: str) -> str:
         return f"torch.{dtype}"

@@ -9,9 +9,11 @@ from typing import Any
 
 from difftest import Case
 from difftest.families import EDGES, REALS, Call, Context, Samples, draw, edges
+from difftest_cases import _chance as chance
 
 # A case with several of OpInfo's variants keeps about this many calls from all of them together.
 _BORROWED = 28
+_RANDOM = r"rand(?!__)|gumbel|bernoulli|binomial|multinomial|fractional|(poisson|normal|uniform|cauchy|exponential|geometric)_?$"
 _MANY_DTYPES = ("float64", "float16", "bfloat16", "int64", "int32", "uint8", "bool", "complex64")
 
 
@@ -61,6 +63,12 @@ def given(*args: Any, **kwargs: Any) -> list[Samples]:
     return [make]
 
 
+def many(*args: Any, id: str = "many", **kwargs: Any) -> list[Samples]:
+    """The same under another id, so that adding it renumbers no `given` sample."""
+    [make] = given(*args, **kwargs)
+    return [lambda context: [replace(call, id=id) for call in make(context)]]
+
+
 def borrowed(names: Sequence[str], keep: Callable[[Call], object] | None = None) -> list[Samples]:
     """The calls of these OpInfo entries that `keep` accepts."""
 
@@ -84,6 +92,7 @@ def op(
     extra: Extra | None,
     own: Sequence[Samples] = (),
     *,
+    more: Sequence[Samples] = (),
     opinfo: str | None = None,
     keep: Callable[[Call], object] | None = None,
     **options: Any,
@@ -92,11 +101,12 @@ def op(
 
     `opinfo` lists the OpInfo entries to borrow from where they are not just `name`; ".x" is the op's variant
     x, and "." the op itself. `keep` rejects the calls whose result PyTorch leaves undefined or to chance.
+    `more` comes last, so that it changes neither the base of the edge inputs nor what compiled modes take.
     """
     label = name.partition(":")[0]
     entries = ("." if opinfo is None else opinfo).split()
     names = [(label + each).rstrip(".") if each.startswith(".") else each for each in entries]
-    samples = [*own, *borrowed(names, keep)]
+    samples = [*own, *borrowed(names, keep), *more]
     if extra:
         without = [edge for edge in EDGES if edge not in extra.edges.split()]
         samples = edges(samples, dtypes=extra.dtypes, without=without)
@@ -110,5 +120,14 @@ def moving(name: str, own: Sequence[Samples] = (), **options: Any) -> Case:
 
 def generic(name: str) -> Case:
     """For an op that the catalogue lacks: OpInfo's samples, and the op's own name on each backend."""
-    undetermined = re.search(r"rand|empty|dropout|rrelu|gumbel|bernoulli|poisson$|normal$", name)
-    return op(name, None, compare="random" if undetermined else "close")
+    if "empty" in name:
+        return op(name, None, compare="random", promise=chance.shape_only)
+    if re.search("dropout|rrelu", name, re.IGNORECASE):
+        return op(name, None, compare="close", random=_may_be_training, promise=chance.untested)
+    if re.search(_RANDOM, name, re.IGNORECASE):
+        return op(name, None, compare="random", promise=chance.untested)
+    return op(name, None)
+
+
+def _may_be_training(*args: Any, **kwargs: Any) -> bool:
+    return bool(kwargs.get("training", kwargs.get("train", True)))

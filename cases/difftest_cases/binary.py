@@ -91,13 +91,20 @@ arithmetic = [
     *(_tensors_only(name, dtypes=REAL_DTYPES, numpy="arctan2") for name in ("atan2", "arctan2")),
     _op("copysign", dtypes=REAL_DTYPES, compare="exact", numpy="copysign"),
     _floating("hypot", numpy="hypot"),
-    _floating("nextafter", compare="exact", numpy="nextafter"),
+    _floating("nextafter", compare="exact", conventional_grad=True, numpy="nextafter"),
     _floating("ldexp", without=("scalar", "limits", "large"), numpy="input * 2.0 ** other"),
     _floating("logaddexp", compare="close", numpy="logaddexp"),
     _floating("logaddexp2", compare="close", numpy="logaddexp2"),
     _tensors_only("heaviside", dtypes=REAL_DTYPES, params="input, values", compare="equal"),
     _floating("complex", params="real, imag", compare="exact", ms="ops.Complex()(real, imag)"),
-    _floating("polar", domains=(_POSITIVE, REALS), params="abs, angle", numpy="abs * np.exp(1j * angle)"),
+    _floating(
+        "polar",
+        domains=(_POSITIVE, REALS),
+        params="abs, angle",
+        numpy="abs * np.exp(1j * angle)",
+        # PyTorch leaves a negative magnitude undefined.
+        formula="np.sqrt(abs) ** 2 * np.exp(1j * angle)",
+    ),
     *(
         Case(
             name,

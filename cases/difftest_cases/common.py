@@ -57,6 +57,8 @@ sort = Case(
     compare="equal",
     promise=sorted_along,
     ties=True,
+    params="input, dim=-1, descending=False, stable=False",
+    mint="mint.sort(input, dim=dim, descending=descending, stable=stable)",
 )
 topk = Case(
     "topk",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from difftest import Spelling
+from difftest_cases._chance import shape_only
 from difftest_cases._opinfo import Extra, drawn, given, op
 
 _X = drawn(2, 3)
@@ -30,9 +31,9 @@ filled = [
 
 # Their elements are whatever the memory held.
 uninitialised = [
-    op("empty", None, given((2, 3)), compare="random"),
-    op("empty_like", _LIKE, given(_X), compare="random"),
-    op("empty_strided", None, given((2, 3), (3, 1)), compare="random"),
+    op("empty", None, given((2, 3)), compare="random", promise=shape_only),
+    op("empty_like", _LIKE, given(_X), compare="random", promise=shape_only),
+    op("empty_strided", None, given((2, 3), (3, 1)), compare="random", promise=shape_only),
 ]
 
 ranges = [

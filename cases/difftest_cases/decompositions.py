@@ -37,6 +37,8 @@ cholesky = _case(
     "linalg.cholesky",
     square_matrices("positive") + with_arguments(_ordinary("positive"), upper=True, id="upper"),
     params="A, *, upper=False",
+    # It reads one triangle, and PyTorch shares the gradient out between both.
+    conventional_grad=True,
     ms="ops.cholesky(A, upper=upper)",
     numpy="np.linalg.cholesky(A)",
 )
@@ -67,6 +69,8 @@ eigh = _case(
     promise=hermitian_eigenpairs,
     grad="(y[0], abs(y[1]) * abs(y[1]))",
     raises=numpy_backed("eigh"),
+    conventional_grad=True,
+    ms="ms.scipy.linalg.eigh(A, lower=UPLO == 'L')",
     numpy="np.linalg.eigh",
 )
 eigvalsh = _case(
@@ -74,6 +78,8 @@ eigvalsh = _case(
     _spectra("symmetric") + _TRIANGLES,
     params="A, UPLO='L'",
     raises=numpy_backed("eigvalsh"),
+    conventional_grad=True,
+    ms="ms.scipy.linalg.eigh(A, lower=UPLO == 'L', eigvals_only=True)",
     numpy="np.linalg.eigvalsh",
 )
 eig = _case(
@@ -93,4 +99,6 @@ lu_factor = _case(
     square_matrices(rectangular=True),
     params="A, *, pivot=True",
     raises=numpy_backed("lu_factor"),
+    # SciPy counts pivots from 0, and PyTorch from 1.
+    ms="(ms.scipy.linalg.lu_factor(A)[0], ms.scipy.linalg.lu_factor(A)[1] + 1)",
 )

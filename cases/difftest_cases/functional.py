@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from difftest import Case, Spelling, array
-from difftest_cases._opinfo import FINITE, FLOATING, STRUCTURED, Extra, drawn, given, moving, op
+from difftest_cases._chance import fractional_maxima_2d, fractional_maxima_3d
+from difftest_cases._opinfo import FINITE, FLOATING, STRUCTURED, Extra, drawn, given, many, moving, op
 
 # Promises are unannotated, since they are copied into reproducers.
 # mypy: allow-untyped-defs
@@ -41,11 +42,6 @@ def _maxima_3d(out, input, *_, **__):
         else []
     )
     return (out[0], np.take_along_axis(flat[0], flat[1], -1)) if flat else (out,)
-
-
-def _from_input(out, input, *_, **__):
-    """The regions are random, but each maximum is an element of the input."""
-    return (np.isin(out[0] if isinstance(out, tuple) else out, input),)
 
 
 _MAXIMA = {1: _maxima_1d, 2: _maxima_2d, 3: _maxima_3d}
@@ -160,8 +156,28 @@ pooling = [
         for rank, x in _IMAGES.items()
     ),
     # Overlapping windows repeat an index, and the values written there must stay equal.
-    *(op(f"{_F}max_unpool{rank}d", STRUCTURED, opinfo=".grad", compare="exact") for rank in _IMAGES),
-    *(op(f"{_F}fractional_max_pool{rank}d", None, compare="random", promise=_from_input) for rank in (2, 3)),
+    *(
+        op(f"{_F}max_unpool{rank}d", STRUCTURED, opinfo=".grad", compare="exact", conventional_grad=True)
+        for rank in _IMAGES
+    ),
+    *(
+        op(
+            f"{_F}fractional_max_pool{rank}d",
+            None,
+            more=many(
+                _IMAGES[rank],
+                2,
+                2,
+                _random_samples=array([[[0.3, 0.8, 0.5][:rank]] * 2], constant=True),
+                id="placed",
+            ),
+            compare="equal",
+            ties=True,
+            random=lambda *_, _random_samples=None, **__: _random_samples is None,
+            promise=promise,
+        )
+        for rank, promise in ((2, fractional_maxima_2d), (3, fractional_maxima_3d))
+    ),
     *(
         op(
             f"{_F}lp_pool{rank}d",

@@ -9,13 +9,13 @@ from difftest.families import FLOAT_DTYPES, function, tensors
 _FLOATS = FLOAT_DTYPES[:2]
 
 
-@function(tensors((2, 3), dtypes=_FLOATS), quick=False, numpy="(x * x).sum()")
+@function(tensors((2, 3), dtypes=_FLOATS), quick=False, ms="op", numpy="(x * x).sum()")
 def square_sum(x: Any) -> Any:
     """One tensor used twice, whose two gradients must add up."""
     return (x * x).sum()
 
 
-@function(tensors((2, 3), (2, 3), dtypes=_FLOATS), quick=False, numpy="x + y")
+@function(tensors((2, 3), (2, 3), dtypes=_FLOATS), quick=False, ms="op", numpy="x + y")
 def plain_sum(x: Any, y: Any) -> Any:
     return x + y
 

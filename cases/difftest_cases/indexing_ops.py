@@ -62,6 +62,7 @@ reading = [
         "sparse=False",
         # The function has no CPU kernel, so the plain look-up comes first.
         ms=[Spelling("ops.gather(weight, input, 0)", _only_looks_up), "ops.embedding"],
+        conventional_grad=True,
     ),
     op(
         "nn.functional.one_hot",
@@ -74,10 +75,10 @@ reading = [
 
 writing = [
     moving("masked_fill", given(_X, _MASK, 1.0)),
-    moving("masked_scatter", given(_X, _MASK, drawn(6))),
+    moving("masked_scatter", given(_X, _MASK, drawn(6)), ms="Tensor.masked_scatter"),
     moving("index_fill", given(_X, 0, _ROWS, 1.0)),
     moving("index_copy", given(_X, 0, _ROWS, drawn(2, 4))),
-    op("index_put", MOVED, given(_X, (_ROWS,), drawn(2, 4)), keep=_puts_once),
+    op("index_put", MOVED, given(_X, (_ROWS,), drawn(2, 4)), keep=_puts_once, ms="Tensor.index_put"),
     op("scatter", MOVED, given(_X, 1, _PLACES, drawn(3, 2)), keep=_scatters_once),
     moving("select_scatter", given(_X, drawn(4), 0, 1)),
     moving("slice_scatter", given(_X, drawn(3, 2), 1, 1, 3) + given(_X, drawn(2, 4), 0, 0, 3, 2)),
@@ -85,8 +86,14 @@ writing = [
 ]
 
 accumulating = [
-    # `ops.index_add` and `ops.scatter_add` update a Parameter in place.
-    op("index_add", MULTIPLIED, given(_X, 0, _ROWS, drawn(2, 4)), ms=None),
+    # `ops.index_add` and `ops.scatter_add` update a Parameter in place. The method takes int32 indices only.
+    op(
+        "index_add",
+        MULTIPLIED,
+        given(_X, 0, _ROWS, drawn(2, 4)),
+        params="input, dim, index, source, *, alpha=1",
+        ms="input.index_add(dim, index.int(), source, alpha=alpha)",
+    ),
     op(
         "scatter_add",
         MULTIPLIED,

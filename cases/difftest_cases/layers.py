@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from difftest import Case, Spelling, array
+from difftest_cases import _chance as chance
 from difftest_cases._layer_calls import Drawn, Setup, Shapes, layer, x
 
 
@@ -241,6 +242,7 @@ embeddings = [
         Setup("out-of-range", (5, 3), (array([5], "int64"),), _TABLE, edge="invalid"),
         params="num_embeddings, embedding_dim, padding_idx=None",
         ms="nn.Embedding(num_embeddings, embedding_dim, padding_idx=padding_idx)",
+        conventional_grad=True,
     ),
     layer(
         "EmbeddingBag", *(Setup(mode, (5, 3), _TOKENS, _TABLE, {"mode": mode}) for mode in ("mean", "sum"))
@@ -263,13 +265,40 @@ activations = [
         defaults={"negative_slope": 0.01},
         ms="nn.LeakyReLU(alpha=negative_slope)",
     ),
-    # In train mode only these rates leave nothing to chance.
     layer(
         "Dropout",
         Setup("none", (0.0,), (x(2, 4),)),
         Setup("all", (1.0,), (x(2, 4),), edge="domain"),
         Setup("half", (0.5,), (x(2, 4),), training=False),
+        Setup("many", (0.25,), (x(chance.DRAWS),)),
         params="p=0.5",
+        compare="equal",
+        random=lambda input, init=(), options=None, training=True, **_: (
+            training and 0 < (options or {}).get("p", [*init, 0.5][0]) < 1
+        ),
+        promise=chance.dropout_layer,
         ms="nn.Dropout(p=p)",
+    ),
+    layer(
+        "RReLU",
+        Setup("range", (0.2, 0.6), (x(2, 4),)),
+        Setup("many", (0.2, 0.6), (x(chance.DRAWS),)),
+        params="lower=0.125, upper=1 / 3",
+        compare="elementwise",
+        random=lambda input, training=True, **_: training,
+        promise=chance.random_slopes_layer,
+        ms="nn.RReLU",
+    ),
+    layer(
+        "GELU",
+        Setup("exact", (), (x(2, 4),), options={"approximate": "none"}),
+        Setup("tanh", (), (x(2, 4),), options={"approximate": "tanh"}),
+        Setup("defaults", (), (x(2, 4),)),
+        params="approximate='none'",
+        defaults={"approximate": "none"},
+        ms=[
+            Spelling("nn.GELU(approximate=approximate == 'tanh')", _given("approximate='none'", bool)),
+            Spelling("nn.GELU", _given("approximate='none'", lambda given: not given)),
+        ],
     ),
 ]

@@ -20,6 +20,7 @@ _SQUARE = array([[2, -1, 0.5], [0.25, 3, 1], [-1, 0.75, 2.5]])
 _POSITIVE = array([[4, 1, 0.5], [1, 3, -1], [0.5, -1, 2]])
 _LOWER = array([[2, 0, 0], [0.5, 1.5, 0], [-1, 0.25, 1]])
 _FACTORED = (array(_SQUARE.values, constant=True), array([2, 3, 3], "int32"))
+_MS_SVD = "ops.svd(input, not some)"
 _SIDES = drawn(3, 2)
 _GENERAL = Extra("noncontiguous", ("float64", "complex64"))
 
@@ -58,7 +59,7 @@ products = [
     op("bmm", MULTIPLIED, given(*_BATCHES)),
     op("mv", MULTIPLIED, given(_X, _V)),
     # `ops.dot` contracts tensors of two or more dimensions, and rejects vectors.
-    op("dot", MULTIPLIED, given(_V, _V), ms=None),
+    op("dot", MULTIPLIED, given(_V, _V), ms="ms.numpy.dot"),
     op("vdot", MULTIPLIED, given(_V, _V)),
     op("inner", MULTIPLIED, given(_X, _X)),
     op("outer", MULTIPLIED, given(_U, _V)),
@@ -78,12 +79,13 @@ products = [
         given(drawn(2, 3), drawn(2, 3)),
         params="input, other, *, dim=-1",
         ms="ops.cross(input, other, dim)",
+        mint="mint.cross(input, other, dim)",
     ),
     op("linalg.vecdot", FLOATING, given(_X, _X), ms="ops.vecdot"),
     op("linalg.multi_dot", FINITE, given([_X, _Y, drawn(2, 3)]), ms="ms.numpy.multi_dot"),
-    # `ops.vander` is `vander`, whose powers fall.
     op("vander", None, given(_V) + given(_V, 3), opinfo="", grad=False),
-    op("linalg.vander", STRUCTURED, given(_V)),
+    # `ops.vander` is `vander`, whose powers fall.
+    op("linalg.vander", STRUCTURED, given(_V), params="x, *, N=None", ms="ops.flip(ops.vander(x, N), (-1,))"),
     op("linalg.matrix_power", _GENERAL, given(_SQUARE, 3), ms="ops.matrix_power"),
     op("matrix_power", _GENERAL, given(_SQUARE, 3)),
     op("matrix_exp", _GENERAL, given(_SQUARE)),
@@ -136,7 +138,7 @@ solvers = [
     ),
     op("triangular_solve", STRUCTURED, given(_SIDES, _LOWER, False)),
     op("cholesky_solve", STRUCTURED, given(_SIDES, _LOWER)),
-    op("cholesky_inverse", STRUCTURED, given(_LOWER)),
+    op("cholesky_inverse", STRUCTURED, given(_LOWER), conventional_grad=True),
     op("lu_solve", STRUCTURED, given(_SIDES, *_FACTORED)),
     op(
         "linalg.lu_solve",
@@ -152,8 +154,8 @@ solvers = [
 ]
 
 factorisations = [
-    op("cholesky", STRUCTURED, given(_POSITIVE)),
-    op("linalg.cholesky_ex", STRUCTURED, given(_POSITIVE)),
+    op("cholesky", STRUCTURED, given(_POSITIVE), conventional_grad=True),
+    op("linalg.cholesky_ex", STRUCTURED, given(_POSITIVE), conventional_grad=True),
     op(
         "qr",
         STRUCTURED,
@@ -162,17 +164,26 @@ factorisations = [
         grad="(y[0] * y[0], y[1] * y[1])",
         params="input, some=True",
         ms="ops.qr(input)",
+        mint="mint.linalg.qr(input, 'reduced' if some else 'complete')",
     ),
     op("geqrf", STRUCTURED, given(_SQUARE), promise=_reflected, grad=False),
     op("orgqr", STRUCTURED),
     op("linalg.householder_product", STRUCTURED, ms="ops.orgqr"),
     op("ormqr", STRUCTURED),
-    # `ops.svd` returns the singular values first, and is compared as `linalg.svd`.
-    op("svd", STRUCTURED, given(_SQUARE), promise=_triplets, grad="(y[1],)", ms=None),
+    # `ops.svd` returns the singular values first.
+    op(
+        "svd",
+        STRUCTURED,
+        given(_SQUARE),
+        promise=_triplets,
+        grad="(y[1],)",
+        params="input, some=True, compute_uv=True",
+        ms=f"({_MS_SVD}[1], {_MS_SVD}[0], {_MS_SVD}[2])",
+    ),
     op("linalg.svdvals", _GENERAL, given(_X), params="A", ms="ops.svd(A, compute_uv=False)"),
     op("linalg.eigvals", _GENERAL, given(_SQUARE), promise=_spectrum, grad=False, ms="ops.eigvals"),
     op("lu", STRUCTURED, given(_SQUARE)),
-    op("linalg.lu", STRUCTURED, given(_SQUARE)),
+    op("linalg.lu", STRUCTURED, given(_SQUARE), params="A, *, pivot=True", ms="ms.scipy.linalg.lu(A)"),
     op("linalg.lu_factor_ex", STRUCTURED, given(_SQUARE)),
     op("lu_unpack", STRUCTURED),
 ]

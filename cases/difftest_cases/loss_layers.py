@@ -35,6 +35,5 @@ losses = [
     _loss("BCELoss", (Drawn((3, 4), (0.05, 0.95)), _CHANCES)),
     _loss("BCEWithLogitsLoss", (x(3, 4), _CHANCES)),
     _loss("KLDivLoss", (_LOGARITHMS, _CHANCES), {"reduction": "batchmean"}),
-    # MindSpore takes classes only as int32, which PyTorch refuses, so only these calls reach its values.
     _loss("CrossEntropyLoss:probabilities", (x(3, 4), _CHANCES), {"label_smoothing": 0.1}),
 ]

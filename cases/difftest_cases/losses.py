@@ -118,5 +118,11 @@ _LOG_CHANCES = array(_SCORES - np.log(np.exp(_SCORES).sum(-1, keepdims=True)))
 _LENGTHS = (array([5, 4], "int64"), array([2, 2], "int64"))
 _ALIGNED = (_LOG_CHANCES, array([[1, 2], [3, 3]], "int64"), *_LENGTHS)
 ctc = op(
-    "nn.functional.ctc_loss", STRUCTURED, given(*_ALIGNED) + given(*_ALIGNED, reduction="none"), grad=False
+    "nn.functional.ctc_loss",
+    STRUCTURED,
+    given(*_ALIGNED) + given(*_ALIGNED, reduction="none"),
+    grad=False,
+    params=f"log_probs, targets, input_lengths, target_lengths, blank=0, {_MEAN}, zero_infinity=False",
+    # MindSpore returns the table of forward variables beside the loss.
+    ms="ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)[0]",
 )

@@ -19,6 +19,8 @@ from difftest.families import (
     tensors,
     with_arguments,
 )
+from difftest_cases import _chance as chance
+from difftest_cases._opinfo import drawn, many
 from difftest_cases._promises import picked, sorted_along, top_k
 from difftest_cases._thinning import FEW_DTYPES, few
 
@@ -191,22 +193,18 @@ casts = [
 ]
 
 
-def _within(out, x, low=0, high=1, **_):  # type: ignore[no-untyped-def]
-    return ((low <= out) & (out <= high),)
-
-
-def _finite(out, *_, **__):  # type: ignore[no-untyped-def]
-    return (np.isfinite(out),)
-
-
-def _zero_or_one(out, *_, **__):  # type: ignore[no-untyped-def]
-    return ((out == 0) | (out == 1),)
-
-
 # Outside every range that is asked for, so that a tensor left as it was is noticed.
 _UNFILLED = tensors((3, 4), dtypes=("float32", "float64", "float16"), domain=(10, 20))
+_MANY = drawn(chance.DRAWS, domain=(10, 20))
+
+
+def _random(name: str, promise: Any, id: str, *arguments: float) -> Case:
+    samples = _UNFILLED + with_arguments(_UNFILLED, *arguments, id=id) + many(_MANY, *arguments)
+    return _method(name, samples, "random", promise=promise)
+
+
 random = [
-    _method("uniform_", _UNFILLED + with_arguments(_UNFILLED, -3, -2, id="range"), "random", promise=_within),
-    _method("normal_", _UNFILLED + with_arguments(_UNFILLED, 5, 0.5, id="moved"), "random", promise=_finite),
-    _method("bernoulli_", _UNFILLED + with_arguments(_UNFILLED, 0.2, id="p"), "random", promise=_zero_or_one),
+    _random("uniform_", chance.uniform_between, "range", -3, -2),
+    _random("normal_", chance.normal_in_place, "moved", 5, 0.5),
+    _random("bernoulli_", chance.coins_in_place, "p", 0.2),
 ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from difftest import Case, Spelling, array
 from difftest.families import Call
-from difftest_cases._opinfo import FINITE, FLOATING, MOVED, MULTIPLIED, REDUCED, Extra, drawn, given, op
+from difftest_cases._opinfo import FINITE, FLOATING, MOVED, MULTIPLIED, REDUCED, Extra, drawn, given, many, op
 from difftest_cases._promises import picked
 
 # Promises are unannotated, since they are copied into reproducers.
@@ -44,6 +45,19 @@ def _distinct(out, input, sorted=True, return_inverse=False, return_counts=False
         return parts
     rebuilt = [np.take(parts[0], parts[1], dim)] if return_inverse else []
     return np.unique(parts[0], axis=dim), *rebuilt, *(np.sort(each) for each in parts[1 + return_inverse :])
+
+
+def _unsorted(inverse: bool) -> Callable[..., bool]:
+    def fits(
+        input: Any,
+        sorted: bool = True,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        dim: Any = None,
+    ) -> bool:
+        return not sorted and not return_counts and dim is None and return_inverse == inverse
+
+    return fits
 
 
 def _spreads(name: str) -> list[Case]:
@@ -93,7 +107,7 @@ totals = [
     op("nansum", REDUCED, _ALONG),
     op("nanmean", _STATISTIC, _ALONG),
     op("trace", MULTIPLIED, given(drawn(4, 4))),
-    op("allclose", None, given(_X, _X), ms=None),
+    op("allclose", None, given(_X, _X), ms="Tensor.allclose"),
     # `ops.equal` compares element by element.
     op("equal", None, given(_X, _X), ms=None),
 ]
@@ -127,7 +141,15 @@ scans = [
 order = [
     op("argsort", _ORDERED, given(_X, 1), compare="equal", promise=_sorting),
     op("msort", _ORDERED, given(_X), compare="equal", ties=True),
-    op("kthvalue", _ORDERED, given(_X, 2, 1), compare="equal", promise=_ranked, ties=True),
+    op(
+        "kthvalue",
+        _ORDERED,
+        given(_X, 2, 1),
+        compare="equal",
+        promise=_ranked,
+        ties=True,
+        ms="Tensor.kthvalue",
+    ),
     op("nanmedian", _ORDERED, _ALONG, compare="equal", promise=picked, ties=True),
     op("quantile", FLOATING, given(_X, 0.3, 1) + given(_X, 0.6), ties=True),
     op("nanquantile", FLOATING, given(_X, 0.3, 1) + given(_X, 0.6), ties=True),
@@ -135,9 +157,20 @@ order = [
         "unique",
         None,
         given(_REPEATS) + given(_REPEATS, return_inverse=True),
+        more=many(_REPEATS, False, id="unsorted") + many(_REPEATS, False, True, id="unsorted-inverse"),
         compare="equal",
         promise=_distinct,
         grad=False,
+        params="input, sorted=False, return_inverse=False, return_counts=False, dim=None",
+        # `ops.unique` does not sort, and always returns the inverse too. The method has PyTorch's options.
+        ms=[
+            Spelling("ops.unique(input)[: 1 + return_inverse]", _unsorted(inverse=True)),
+            Spelling("ops.unique(input)[0]", _unsorted(inverse=False)),
+            Spelling(
+                "Tensor.unique",
+                lambda *args, **kwargs: not any(_unsorted(each)(*args, **kwargs) for each in (True, False)),
+            ),
+        ],
     ),
     op("unique_consecutive", None, given(array([3, 3, 1, 2, 2, 3])), compare="equal", grad=False),
 ]
@@ -160,5 +193,5 @@ counting = [
     op("histogram", None, grad=False),
     op("histogramdd", None, grad=False),
     op("cov", FINITE, given(_X)),
-    op("corrcoef", FINITE, given(_X)),
+    op("corrcoef", FINITE, given(_X), ms="ms.numpy.corrcoef"),
 ]

@@ -29,7 +29,7 @@ reshaping = [
     op("broadcast_shapes", None, given((3, 1), (4,))),
     # It reads the storage, so another layout is another input.
     op("as_strided", None, given(_X, (2, 2), (1, 2)), compare="exact"),
-    moving("clone", given(_X)),
+    moving("clone", given(_X), ms="Tensor.clone"),
     moving("resolve_conj", given(_X)),
     moving("resolve_neg", given(_X)),
     op("view_as_real", None, given(drawn(3, dtype="complex64")), compare="exact"),
@@ -69,7 +69,7 @@ splitting = [
     moving("narrow", given(_X, 1, 1, 2)),
     moving("narrow_copy", given(_X, 1, 1, 2)),
     # `ops.select` is PyTorch's `where`.
-    moving("select", given(_X, 1, 2), ms=None),
+    moving("select", given(_X, 1, 2), ms="Tensor.select"),
 ]
 
 joining = [

@@ -41,6 +41,15 @@ short_time = [
     op("istft", None),
 ]
 windows = [
-    op(f"{name}_window", None, given(7) + given(8) + given(8, False) + given(1), opinfo="")
+    op(
+        f"{name}_window",
+        None,
+        given(7) + given(8) + given(8, False) + given(1),
+        opinfo="",
+        params="window_length, periodic=True",
+        # Two of them take their length as a tensor.
+        ms=f"ops.{name}_window"
+        + ("(Tensor(window_length), periodic)" if name in ("bartlett", "blackman") else ""),
+    )
     for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")
 ]

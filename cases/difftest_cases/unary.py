@@ -81,7 +81,7 @@ signs = [
     _op("angle", numpy="angle"),
     *(_exact(name, numpy="negative") for name in ("neg", "negative")),
     _exact("positive", numpy="positive"),
-    _op("sgn"),
+    _op("sgn", formula="input / abs(input)"),
     _equal("sign"),
     _exact("signbit", numpy="signbit"),
     _exact("conj", numpy="conj"),
@@ -119,8 +119,8 @@ special_functions = [
         for name in ("digamma", "special.digamma", "special.psi")
     ),
     *(
-        # SciPy's gammaln is wrong at -inf and on subnormal numbers, so it cannot referee.
-        _special(name, poles=_GAMMA_POLES, ms="ops.lgamma")
+        # SciPy's gammaln is wrong at -inf and on subnormal numbers, so only mpmath referees.
+        _special(name, poles=_GAMMA_POLES, ms="ops.lgamma", formula="special.gammaln")
         for name in ("lgamma", "special.gammaln")
     ),
     *(

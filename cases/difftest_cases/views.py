@@ -9,10 +9,10 @@ from typing import Any
 
 from difftest.families import function, tensors
 
-# The functions use only methods that MindSpore's tensors have too, so `ms` runs them as they are
-# written, and `mint`, which shares those tensors, would only repeat it.
+# The functions use only methods that MindSpore's tensors have too, so `ms` and `mint` run them as
+# they are written.
 _aliasing = function(
-    tensors((3, 4), dtypes=("float32", "float16", "int64")), compare="equal", ms="op", mint=None, quick=False
+    tensors((3, 4), dtypes=("float32", "float16", "int64")), compare="equal", ms="op", mint="op", quick=False
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from difftest._compare.outputs import Mismatch
 from difftest._data.arrays import Array, DType, Values
+from difftest._data.outcomes import Unreadable
 from difftest._data.tasks import Task
 from difftest._data.trees import subscript
 from difftest._source.literals import elements, literal, numpy_source
@@ -41,14 +42,12 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     if mismatch.kind == "structure":
         outline = (
             "lambda v: [outline(i) for i in v] if isinstance(v, (tuple, list)) "
+            "else {k: outline(i) for k, i in v.items()} if isinstance(v, dict) "
             "else 'tensor' if hasattr(v, 'shape') else type(v).__name__"
         )
         return [f"outline = {outline}", f"assert outline(result) == {_outline(expected)!r}, outline(result)"]
     if mismatch.subject == "input":
-        values = script.array(expected.values)
-        return [
-            f"np.testing.assert_allclose(to_numpy(x{mismatch.path[0]}), {values}, rtol=1e-4, strict=True)"
-        ]
+        return _input_assertion(mismatch.path[0], expected, script)
     lines = _promise(script) if mismatch.subject == "promised" else []
     actual = f"{mismatch.subject}{subscript(mismatch.path)}"
     if mismatch.kind == "missing":
@@ -86,16 +85,33 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     return [*lines, f"assert {close}.all(), {_UNEQUAL}"]
 
 
+def _input_assertion(index: int, expected: Array, script: Script) -> list[str]:
+    before, now = script.task.call.arrays[index], f"to_numpy(x{index})"
+    unchanged = f"np.array_equal({now}, {script.array(before.values)}, equal_nan=True)"
+    if expected == before:
+        return [f"assert {unchanged}, f'input {index} is changed: {{x{index}}}'"]
+    # A step may be smaller than any tolerance, so the first line asks only that there is one.
+    lines = [f"assert not {unchanged}, 'input {index} is not changed'"]
+    if script.task.case.compare != "random":
+        lines.append(
+            f"np.testing.assert_allclose({now}, {script.array(expected.values)}, rtol=1e-4, strict=True)"
+        )
+    return lines
+
+
 def _promise(script: Script) -> list[str]:
     """Lines that apply the case's promise to `result`, and leave what it returns in `promised`."""
     task = script.task
-    definition = ast.parse(task.case.promise_source).body[0]
-    assert isinstance(definition, ast.FunctionDef)
-    for node in ast.walk(definition):
-        if isinstance(node, ast.arg):
-            node.annotation = None
-    definition.returns, definition.name = None, "promise"
-    definition.body = definition.body[1:] if ast.get_docstring(definition) else definition.body
+    definitions = [
+        each for each in ast.parse(task.case.promise_source).body if isinstance(each, ast.FunctionDef)
+    ]
+    for definition in definitions:
+        for node in ast.walk(definition):
+            if isinstance(node, ast.arg):
+                node.annotation = None
+        definition.returns = None
+        definition.body = definition.body[1:] if ast.get_docstring(definition) else definition.body
+    definitions[0].name = "promise"
     invocations = []
     for index, call in enumerate(task.call.parts()):
         arrays = iter([f"wide({script.array(each.values)})" for each in call.arrays])
@@ -109,9 +125,10 @@ def _promise(script: Script) -> list[str]:
             out = f"(lambda y: {several} if isinstance(y, list) else y.take({index}, {axes}))({out})"
         invocations.append(f"promise({out}, {', '.join(arguments)})")
     return [
-        ast.unparse(definition),
+        *map(ast.unparse, definitions),
         "wide = lambda a: a.astype({'f': float, 'c': complex}.get(a.dtype.kind, a.dtype))",
         "read = lambda y: [read(each) for each in y] if isinstance(y, (tuple, list)) "
+        "else {k: read(each) for k, each in y.items()} if isinstance(y, dict) "
         "else wide(to_numpy(y)) if hasattr(y, 'dtype') else y",
         f"promised = [each for p in [{', '.join(invocations)}] for each in (p if isinstance(p, (tuple, list)) else [p])]",
     ]
@@ -120,6 +137,10 @@ def _promise(script: Script) -> list[str]:
 def _outline(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_outline(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _outline(item) for key, item in value.items()}
+    if isinstance(value, Unreadable):
+        return value.what
     return "tensor" if isinstance(value, Array) else type(value).__name__
 
 

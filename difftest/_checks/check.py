@@ -7,16 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from difftest._checks.assertions import Script, assertion_of
-from difftest._checks.judgement import Judgement, judged
+from difftest._checks.judgement import Judgement, judged, unsupported
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.describe import describe
-from difftest._compare.outputs import BrokenReference, Mismatch
+from difftest._compare.outputs import Incomparable, Mismatch
 from difftest._compare.referee import Referee
 from difftest._data.calls import Call
 from difftest._data.case import Case, Context, Raises
+from difftest._data.limitations import Limitation
 from difftest._data.outcomes import MODES, Mode, Outcome
 from difftest._data.tasks import Form, PlannedCall, Task
+from difftest._data.trees import arrays_in
 from difftest.adapter import Adapter
+
+_NOT_COMPILED = Limitation("mode", "a compiled mode counts only where it proves that it compiled a graph")
+_OUT_OF_MEMORY = (r"^\w*MemoryError", "can't allocate memory", "out of memory")
+_LARGE = 2**24  # elements; with fewer in its inputs and outputs, a call has no excuse to run out of memory
 
 
 class Check:
@@ -61,7 +67,7 @@ class Check:
         tasks = self.tasks(side, mode, calls)
         answers = iter(side.answers(mode, [each for each in tasks if isinstance(each, Task)]))
         return [
-            side.answer(call, each) if isinstance(each, Outcome) else next(answers)
+            side.answer(mode, call, each) if isinstance(each, Outcome) else next(answers)
             for call, each in zip(calls, tasks, strict=True)
         ]
 
@@ -70,7 +76,7 @@ class Check:
         if self.offered_by(side.adapter):
             return self.answers(side, self.reference_mode or "eager", tasks)
         lacking = Outcome("unsupported", message=f"{side.name} has no check {self.name}")
-        return [side.answer(task, lacking) for task in tasks]
+        return [side.answer("eager", task, lacking) for task in tasks]
 
     def referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
         """What to ask for the true values, where the two sides are not within the tolerance."""
@@ -82,7 +88,7 @@ class Check:
         """A declared error is judged first, then both sides rejecting, then lack of support, then values."""
         outcome, declared = target.outcome, self._declared_error(target)
         if outcome.status != "ok" and outcome.status != "raised":
-            return Judgement(outcome.status, outcome.message)
+            return self.judge_status(target)
         if declared and not outcome.ok:
             if declared.describes(outcome.error_type, outcome.message):
                 return Judgement("agree", outcome.error, rejected=True)
@@ -91,22 +97,33 @@ class Check:
         try:
             with np.errstate(all="ignore"):
                 judgement = self._judge_errors(target, expected) or self.compare(target, expected, referee)
-        except BrokenReference as cause:
+        except Incomparable as cause:
             return Judgement("skipped", str(cause))
         except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError):
             # The case's promise is the likeliest to have raised. It costs this result, and the run goes on.
             return Judgement("error", traceback.format_exc(limit=-3))
-        if judgement.verdict == "agree" and outcome.capture and not outcome.capture.graphs:
-            judgement = Judgement(
-                "unsupported", f"nothing was compiled, so it ran as Python: {outcome.capture}"
-            )
+        compiled = target.mode == "eager" or (outcome.capture and outcome.capture.graphs)
+        if judgement.verdict == "agree" and outcome.ok and not compiled:
+            stats = outcome.capture or "there is no record of a compilation"
+            judgement = unsupported(f"nothing was compiled, so it ran as Python: {stats}", _NOT_COMPILED)
         note = f"it no longer raises the declared {declared.type}" if declared else ""
         return replace(judgement, note=note) if note else judgement
 
     def judge_alone(self, answer: Answer) -> Judgement | None:
         """The reference is compared with nothing, so it has a result only if it broke or an error is declared."""
-        broke = answer.outcome.status in ("crash", "timeout", "error")
+        broke = answer.outcome.status in ("crash", "timeout", "error") or answer.outcome.out_of_memory
         return self.judge(answer, answer, None) if broke or self._declared_error(answer) else None
+
+    def judge_status(self, answer: Answer) -> Judgement:
+        """The verdict on a task that neither returned nor raised."""
+        outcome = answer.outcome
+        assert outcome.status != "ok" and outcome.status != "raised"
+        note = f"not compared: {outcome.message}" if outcome.out_of_memory else ""
+        return Judgement(outcome.status, outcome.message, note=note, limitation=answer.limitation)
+
+    def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
+        """Holds the reference's own answer to the truth. It gives a verdict only on a gross error."""
+        return None
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         """Judges two answers of which neither is an error."""
@@ -118,19 +135,30 @@ class Check:
         )
 
     def _judge_errors(self, target: Answer, expected: Answer) -> Judgement | None:
+        """The verdict where either side gave no value, and None where both did."""
+        outcome, lacking, error = target.outcome, target.limitation, expected.outcome.error
+        if _ran_out_of_memory(target, expected):
+            return Judgement(
+                "skipped", "the call needs more memory than there is", note="a call ran out of memory"
+            )
         # A reference that raises for a gradient has not rejected the call. It only has no gradient to offer.
-        rejected = expected.outcome.status == "raised" and self.form == "output"
-        error, status = expected.outcome.error, expected.outcome.status
-        if not target.outcome.ok and rejected:
-            return Judgement("agree", target.outcome.error, rejected=True)
-        if target.lacks_support:
-            return Judgement("unsupported", target.outcome.error)
-        if rejected and not expected.lacks_support:
+        raised = expected.outcome.status == "raised" and self.form == "output"
+        rejected = raised and not expected.limitation
+        # A backend that lacks a dtype rejects it. One that lacks the op or an argument never looked at the call.
+        if rejected and not outcome.ok and (not lacking or lacking.lacks == "dtype"):
+            return Judgement("agree", outcome.error, rejected=True)
+        if lacking and lacking.lacks == "kernel" and outcome.documented and expected.outcome.ok:
+            return judged(Mismatch("raises", f"its docstring lists this device, but: {outcome.error}"))
+        if lacking:
+            return unsupported(outcome.error, lacking)
+        if raised and expected.limitation and not outcome.ok:
+            return unsupported(f"neither side runs it: {error}; {outcome.error}", expected.limitation)
+        if rejected:
             return judged(Mismatch("accepts", f"accepts a call that the reference rejects: {error}"))
-        if status != "ok":
-            message = f"the reference gave nothing to compare with ({status}): {error}"
-            return Judgement("error" if status == "error" else "skipped", message)
-        return None if target.outcome.ok else judged(Mismatch("raises", target.outcome.error))
+        if not expected.outcome.ok:
+            message = f"the reference gave nothing to compare with ({expected.outcome.status}): {error}"
+            return Judgement("error" if expected.outcome.status == "error" else "skipped", message)
+        return None if outcome.ok else judged(Mismatch("raises", outcome.error))
 
     # How it is shown
 
@@ -140,3 +168,11 @@ class Check:
     def assertion(self, mismatch: Mismatch, script: Script) -> list[str]:
         """The lines that follow the program in a reproducer, and fail for as long as the mismatch lasts."""
         return assertion_of(mismatch, script)
+
+
+def _ran_out_of_memory(target: Answer, expected: Answer) -> bool:
+    if expected.outcome.matches(_OUT_OF_MEMORY):
+        return True
+    if not target.outcome.matches(_OUT_OF_MEMORY):
+        return False
+    return target.task.call.size + sum(each.size for each in arrays_in(expected.outcome.value)) > _LARGE

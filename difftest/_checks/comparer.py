@@ -1,52 +1,28 @@
 """Runs checks on one side against the reference. Every front, and triage, compares through it."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from difftest._checks import checks
 from difftest._checks.builtin import output
 from difftest._checks.check import Check
+from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Reference, Side
-from difftest._compare.describe import describe, describe_call
+from difftest._compare.describe import describe
 from difftest._compare.outputs import alike
 from difftest._compare.referee import Referee
-from difftest._data.arrays import DTYPES, dtype_class
-from difftest._data.outcomes import Mode, Outcome
-from difftest._data.results import FAILING, Detail, Result
+from difftest._data.arrays import Array, is_inexact, smallest_normal
+from difftest._data.outcomes import Mode
+from difftest._data.results import KINDS, Kind, Result
 from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Runner
-from difftest._plan.edges import edge_of
 from difftest.adapter import Adapter
 
-_NUMBERS_AND_DTYPES = re.compile(
-    rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE
-)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    check: Check
-    task: Task  # as it was asked for; an answer has the task that the check made of it
-    target: Answer
-    expected: Answer  # the same answer as `target`, where the target is the reference itself
-    judgement: Judgement | None  # None where that leaves nothing to say
-
-    @property
-    def detail(self) -> Detail:
-        call = self.task.call
-        detail = Detail(call=describe_call(call), size=call.size, actual=self._shown(self.target.outcome))
-        if self.expected is not self.target:
-            detail["expected"] = self._shown(self.expected.outcome)
-        mismatches = self.judgement.mismatches if self.judgement else []
-        return detail | mismatches[0].detail if mismatches else detail
-
-    def _shown(self, outcome: Outcome) -> str:
-        if outcome.ok:
-            return self.check.describe(outcome)
-        return f"raises {outcome.error}" if outcome.status == "raised" else outcome.error
+_OF_VALUES = ("value", "nonfinite", "precision", "subgradient")
 
 
 class Comparer:
@@ -58,14 +34,56 @@ class Comparer:
         self.side.close()
 
     def results(self, unit: Unit, mode: Mode, chosen: Sequence[Check]) -> list[Result]:
+        """The side's results, and a result of the reference's for each of its faults that only they showed."""
         taken = {check: tasks_in(unit.calls, self.side, mode, check) for check in chosen}
         tasks = {check: check.worthwhile(self.reference, own) for check, own in taken.items()}
+        results = []
+        for comparison in self.compare_all(mode, tasks):
+            builds_on = comparison.check.builds_on
+            if (
+                builds_on
+                and builds_on not in chosen
+                and (failure := self._failed_stage(comparison, builds_on, mode))
+            ):
+                result = self._result(unit, failure)
+                results.append(
+                    replace(
+                        result, check=comparison.check.name, detail=result.detail | {"stage": builds_on.name}
+                    )
+                )
+            elif comparison.judgement:
+                results += [self._result(unit, comparison), *self._results_of_reference(unit, comparison)]
+        return results
+
+    def compare_all(self, mode: Mode, tasks: dict[Check, list[Task]]) -> list[Comparison]:
+        """Several checks at once, so that they may share compilations."""
         _announce(self.side.runners[mode], tasks, self.reference.side if self._is_home else self.side)
-        comparisons = (each for check in chosen for each in self.compare(check, mode, tasks[check]))
-        return [self._result(unit, mode, each, each.judgement) for each in comparisons if each.judgement]
+        return [each for check, own in tasks.items() for each in self.compare(check, mode, own)]
 
     def compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> list[Comparison]:
-        return [self._blaming_defaults(each, mode) for each in self._compare(check, mode, tasks)]
+        found = (self._in_its_batch(each) for each in self._compare(check, mode, tasks))
+        return [self._blaming_subnormals(self._blaming_defaults(each)) for each in found]
+
+    def _compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> Iterator[Comparison]:
+        references = check.expected(self.reference, [task.planned for task in tasks])
+        if self._is_home and mode == check.reference_mode:
+            for task, answer in zip(tasks, references, strict=True):
+                yield Comparison(
+                    check, task, answer, answer, check.judge_alone(answer) or self._audit(check, answer)
+                )
+            return
+        for task, target, expected in zip(
+            tasks, check.answers(self.side, mode, tasks), references, strict=True
+        ):
+            yield Comparison(check, task, target, expected, self._judge(check, target, expected))
+
+    def _judge(self, check: Check, target: Answer, expected: Answer) -> Judgement:
+        unequal = target.outcome.ok and target.outcome.value != expected.outcome.value
+        return check.judge(target, expected, self._referee(check, expected.task.planned) if unequal else None)
+
+    def _audit(self, check: Check, answer: Answer) -> Judgement | None:
+        with np.errstate(all="ignore"):
+            return check.audit(self.reference, answer) if self.reference.self_check else None
 
     def _referee(self, check: Check, planned: PlannedCall) -> Referee | None:
         # Checks that make their referee by the same method share it, and with it what it has computed.
@@ -74,74 +92,117 @@ class Comparer:
             referees[key] = referee
         return referees.get(key)
 
-    def _compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> Iterator[Comparison]:
-        references = check.expected(self.reference, [task.planned for task in tasks])
-        is_reference = self._is_home and mode == check.reference_mode
-        targets = references if is_reference else check.answers(self.side, mode, tasks)
-        for task, target, expected in zip(tasks, targets, references, strict=True):
-            unequal = (
-                target.outcome.ok and not is_reference and target.outcome.value != expected.outcome.value
-            )
-            referee = self._referee(check, task.planned) if unequal else None
-            judgement = check.judge_alone(target) if is_reference else check.judge(target, expected, referee)
-            yield Comparison(check, task, target, expected, judgement)
+    def _failed_stage(self, comparison: Comparison, stage: Check, mode: Mode) -> Comparison | None:
+        """The failure of the check that this one builds on, where that left this one nothing to compare."""
+        if comparison.judgement and comparison.judgement.verdict not in ("skipped", "unsupported"):
+            return None
+        if comparison.judgement is None and comparison.target.outcome.ok:
+            return None
+        [earlier] = self.compare(stage, mode, [comparison.task])
+        judgement = earlier.judgement
+        if judgement is None or not (judgement.failing or judgement.verdict == "error"):
+            return None
+        return (
+            earlier
+            if not earlier.target.outcome.ok or {"shape", "structure", "dtype"} & {*judgement.kinds}
+            else None
+        )
 
-    def _blaming_defaults(self, comparison: Comparison, mode: Mode) -> Comparison:
+    def _in_its_batch(self, alone: Comparison) -> Comparison:
+        """The comparison of the outcome that the task had among others, if that shows a fault that it has not alone."""
+        batch, first = alone.target.outcome.batch, alone.judgement
+        if batch is None or first is None:
+            return alone
+        answer = self.side.answer(alone.target.mode, alone.target.task, batch.outcome)
+        answer = replace(answer, forward=alone.target.forward)
+        second = self._judge(alone.check, answer, alone.expected)
+        is_new = second.verdict != first.verdict or not {*second.kinds} <= {*first.kinds}
+        return (
+            replace(alone, target=answer, judgement=second, batch=batch)
+            if second.failing and is_new
+            else alone
+        )
+
+    def _blaming_defaults(self, comparison: Comparison) -> Comparison:
         """Marks the mismatches that vanish when the call spells out PyTorch's defaults."""
         check, task, first = comparison.check, comparison.task, comparison.judgement
-        if not first or first.verdict != "differ" or not check.judges_values:
+        if (
+            not _differs_from_reference(comparison)
+            or comparison.batch
+            or not (twin := _with_defaults(self.side, task))
+        ):
             return comparison
-        twin = _with_defaults(self.side, task)
-        second = next(self._compare(check, mode, [twin])).judgement if twin else None
-        compared = second is not None and second.verdict in ("agree", "differ")
-        if not second or not compared or {first.kind, "raises"} & set(second.kinds):
+        second = next(self._compare(check, comparison.target.mode, [twin])).judgement
+        assert first and second
+        if second.verdict not in ("agree", "differ") or {first.kind, "raises"} & set(second.kinds):
             return comparison
-        marked = [replace(each, about_default=each.kind not in second.kinds) for each in first.mismatches]
-        marked.sort(key=lambda each: each.about_default)
         given = ", ".join(f"{name}={describe(value)}" for name, value in task.case.defaults.items())
-        message = f"a default differs, and spelling out {given} mends it: {first.message}"
-        return replace(comparison, judgement=replace(first, mismatches=marked, message=message))
-
-    def _result(self, unit: Unit, mode: Mode, comparison: Comparison, judgement: Judgement) -> Result:
-        task, outcome = comparison.task, comparison.target.outcome
-        result = Result(
-            op=task.case.label,
-            sample=task.call.id,
-            backend=self.side.name,
-            spelling=outcome.spelling or task.spelling or "",
-            device=self.side.device,
-            mode=mode,
-            check=comparison.check.name,
-            verdict=judgement.verdict,
-            kind=judgement.kind,
-            dtype=task.call.dtype,
-            edge=task.call.edge,
-            unit=unit.id,
-            kinds=judgement.kinds,
-            message=judgement.message[: None if judgement.verdict in (*FAILING, "error") else 200],
-            rejected=judgement.rejected,
-            note=judgement.note,
-            capture=asdict(outcome.capture) if outcome.capture and mode == "pijit" else None,
-            meta=task.call.meta,
+        mended = set(first.kinds) - set(second.kinds)
+        return _explained(
+            comparison, mended, "default", f"a default differs, and spelling out {given} mends it"
         )
-        if not result.failing:
-            return result
-        edge = task.call.edge or (edge_of(task.call) if task.planned.from_file else "")
-        cause = self._cause(comparison.check, mode, task, judgement)
-        return replace(result, edge=edge, cause=cause, detail=comparison.detail)
 
-    def _cause(self, check: Check, mode: Mode, task: Task, judgement: Judgement) -> str:
-        """What tells this difference from others of its op and kind."""
-        parts = (
-            [] if judgement.kind in ("default", "structure", "capture") else [dtype_class(task.call.dtype)]
-        )
-        if judgement.kind in ("raises", "accepts", "message"):
-            parts = [gist(judgement.message)]
-        if mode != "eager" and "eager" in check.modes:
-            eager = self.compare(check, "eager", [task])[0].judgement
-            if eager is None or (eager.verdict, eager.kind) != (judgement.verdict, judgement.kind):
-                parts.append("compiled")
-        return ", ".join(parts)
+    def _blaming_subnormals(self, comparison: Comparison) -> Comparison:
+        """Marks the mismatches that vanish when the reference too takes subnormal inputs for zero."""
+        check, task, first = comparison.check, comparison.task, comparison.judgement
+        if not first or not _differs_from_reference(comparison) or not {*_OF_VALUES} & {*first.kinds}:
+            return comparison
+        flushed = task.call.with_arrays(map(_flushed, task.call.arrays))
+        if flushed.digest == task.call.digest:
+            return comparison
+        [expected] = check.expected(self.reference, [task.with_call(flushed).planned])
+        second = self._judge(check, comparison.target, expected)
+        if second.verdict not in ("agree", "differ") or not expected.outcome.ok:
+            return comparison
+        mended = set() if {*_OF_VALUES} & {*second.kinds} else {*_OF_VALUES}
+        return _explained(comparison, mended, "subnormal", "it takes subnormal inputs for zero")
+
+    def _result(self, unit: Unit, comparison: Comparison) -> Result:
+        check, judgement, only_compiled = comparison.check, comparison.judgement, False
+        if judgement and judgement.failing and comparison.target.mode != "eager" and "eager" in check.modes:
+            eager = self.compare(check, "eager", [comparison.task])[0].judgement
+            only_compiled = eager is None or (eager.verdict, eager.kind) != (
+                judgement.verdict,
+                judgement.kind,
+            )
+        return comparison.result(unit.id, self.side, only_compiled)
+
+    def _results_of_reference(self, unit: Unit, comparison: Comparison) -> list[Result]:
+        fault, check = comparison.of_reference, comparison.check
+        # A vmap or dynamic call has no one outcome on the reference to show. The audit reports what it finds itself.
+        if fault is None or check.reference_mode is None or self._audit(check, comparison.expected):
+            return []
+        result = fault.result(unit.id, self.reference.side)
+        witness = [self.side.name, self.side.device, comparison.target.mode]
+        return [replace(result, detail=result.detail | {"witness": witness})]
+
+
+def _differs_from_reference(comparison: Comparison) -> bool:
+    differs = comparison.judgement is not None and comparison.judgement.verdict == "differ"
+    return differs and comparison.check.judges_values and comparison.target is not comparison.expected
+
+
+def _explained(comparison: Comparison, mended: set[Any], kind: Kind, explanation: str) -> Comparison:
+    """Reports the mismatches of the kinds in `mended` as `kind`."""
+    first = comparison.judgement
+    assert first
+    marked = [
+        replace(each, explained_as=kind) if each.reported_kind in mended else each
+        for each in first.mismatches
+    ]
+    if all(each.explained_as != kind for each in marked):
+        return comparison
+    marked.sort(key=lambda each: (each.explained_as is not None, KINDS.index(each.reported_kind)))
+    return replace(
+        comparison, judgement=replace(first, mismatches=marked, message=f"{explanation}: {first.message}")
+    )
+
+
+def _flushed(given: Array) -> Array:
+    if not is_inexact(given.dtype):
+        return given
+    subnormal = (given.values != 0) & (np.abs(given.values) < smallest_normal(given.dtype))
+    return given.holding(np.where(subnormal, given.values * 0, given.values)) if subnormal.any() else given
 
 
 def checks_for(adapter: Adapter, mode: Mode, names: Sequence[str]) -> list[Check]:
@@ -151,7 +212,8 @@ def checks_for(adapter: Adapter, mode: Mode, names: Sequence[str]) -> list[Check
 
 
 def tasks_in(calls: Iterable[PlannedCall], side: Side, mode: Mode, check: Check) -> list[Task]:
-    return [task for planned in calls if check.takes(planned, mode) for task in side.tasks_of(planned)]
+    taken = (planned for planned in calls if check.takes(planned, mode) and side.plans(planned))
+    return [task for planned in taken for task in side.tasks_of(planned)]
 
 
 def run_unjudged(side: Side, unit: Unit, mode: Mode, names: Sequence[str]) -> None:
@@ -167,11 +229,6 @@ def batch_is_like_eager(task: Task, batched: Any, eager: Any) -> bool:
     case = task.case if task.form == "output" else None
     # A promise is the case's own code, and only a check is ready for it to raise.
     return bool(batched == eager) if case and case.promise else alike(case, task.call, batched, eager)
-
-
-def gist(message: str) -> str:
-    """A message without the numbers, shapes and dtypes of the call that drew it."""
-    return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:160]
 
 
 def _announce(runner: Runner, tasks: dict[Check, list[Task]], side: Side) -> None:

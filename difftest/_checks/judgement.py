@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from difftest._compare.outputs import Mismatch
-from difftest._data.results import KINDS, Kind, Verdict
+from difftest._data.limitations import Limitation
+from difftest._data.results import FAILING, KINDS, Kind, Verdict
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,20 @@ class Judgement:
     mismatches: list[Mismatch] = field(default_factory=list)  # gravest first
     rejected: bool = False
     note: str = ""
+    limitation: Limitation | None = None  # set where the verdict is unsupported
+    against_reference: list[Mismatch] = field(
+        default_factory=list
+    )  # where the referee found the reference wrong
+
+    @property
+    def failing(self) -> bool:
+        return self.verdict in FAILING
+
+    @property
+    def of_reference(self) -> "Judgement | None":
+        """The verdict on the reference, if the comparison showed a fault of its own."""
+        found = self.against_reference
+        return Judgement("differ", found[0].message, found) if found else None
 
     @property
     def kind(self) -> Kind | None:
@@ -24,6 +39,18 @@ class Judgement:
 
 
 def judged(*mismatches: Mismatch) -> Judgement:
-    """`differ` if there is a mismatch, and `agree` if there is none."""
+    """`differ` if there is a mismatch, and `agree` if there is none but those that are the reference's fault."""
     ordered = sorted(mismatches, key=lambda each: KINDS.index(each.kind))
-    return Judgement("differ", ordered[0].message, ordered) if ordered else Judgement("agree")
+    own = [each for each in ordered if each.detail.get("wrong") != "reference"]
+    others = [each for each in ordered if each.detail.get("wrong") == "reference"]
+    if own:
+        return Judgement("differ", own[0].message, own, against_reference=others)
+    return Judgement(
+        "agree",
+        "it agrees with the referee, and the reference is wrong" if others else "",
+        against_reference=others,
+    )
+
+
+def unsupported(message: str, limitation: Limitation) -> Judgement:
+    return Judgement("unsupported", message, limitation=limitation)

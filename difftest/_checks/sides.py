@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from difftest._compare.referee import Referee
+from difftest._data.limitations import Limitation
 from difftest._data.outcomes import BackendInfo, Device, Mode, Outcome
 from difftest._data.tasks import PlannedCall, Task, tasks_of
 from difftest._execute.runner import Runner
@@ -15,14 +16,11 @@ class Answer:
     """What one side did with a task."""
 
     backend: str  # the adapter's name
-    unsupported_messages: Sequence[str]
+    mode: Mode
     task: Task
     outcome: Outcome
+    limitation: Limitation | None = None  # what the backend lacks for the task, if that is why it failed
     forward: Outcome | None = None  # for a gradient, the outcome of the call itself
-
-    @property
-    def lacks_support(self) -> bool:
-        return self.outcome.status == "unsupported" or self.outcome.matches(self.unsupported_messages)
 
 
 @dataclass(frozen=True)
@@ -39,11 +37,19 @@ class Side:
     def tasks_of(self, planned: PlannedCall) -> list[Task]:
         return tasks_of(planned, self.info.kind)
 
-    def answer(self, task: Task, outcome: Outcome) -> Answer:
-        return Answer(self.info.kind, self.adapter.unsupported_messages, task, outcome)
+    def plans(self, planned: PlannedCall) -> bool:
+        return self.adapter.plans(planned.call.op) or bool(planned.case.spellings.get(self.info.kind))
+
+    def answer(self, mode: Mode, task: Task, outcome: Outcome) -> Answer:
+        limitation = None
+        if outcome.status == "raised":
+            limitation = self.adapter.limitation(task.refusal(outcome, mode))
+        elif outcome.status == "unsupported":
+            limitation = Limitation(outcome.lacks or "op", "")
+        return Answer(self.info.kind, mode, task, outcome, limitation)
 
     def answers(self, mode: Mode, tasks: Sequence[Task]) -> list[Answer]:
-        return list(map(self.answer, tasks, self.runners[mode].run(tasks)))
+        return [self.answer(mode, *pair) for pair in zip(tasks, self.runners[mode].run(tasks), strict=True)]
 
     def close(self) -> None:
         for runner in self.runners.values():
@@ -57,6 +63,7 @@ class Reference:
     side: Side
     formulas_kind: str | None  # the backend whose spellings are formulas for the referee
     formulas: Callable[[], Side | None]  # starts that backend, where it is installed
+    self_check: bool  # whether the reference is itself held to the truth
     referees: dict[object, Referee] = field(default_factory=dict)
 
     def task(self, planned: PlannedCall) -> Task:

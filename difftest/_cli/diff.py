@@ -13,16 +13,19 @@ def diff(
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The later run's folder.")],
     limit: Annotated[int, typer.Option(min=0, help="Entries under each heading; 0 lists all.")] = 50,
 ) -> None:
-    """List what broke, what was fixed and what is no longer compared. Exits with 1 if something broke."""
+    """List what broke, what was fixed and what is no longer compared.
+
+    Exits with 1 if something broke, or is still selected and no longer compared.
+    """
     from difftest._report import changes
     from difftest._store.run_reader import StoredRun
 
     before, after = StoredRun.open(old), StoredRun.open(new)
-    found = changes.compare(before.results(), after.results())
+    found = changes.compare(before, after)
     if context := list(changes.context(before, after)):
         typer.echo("\n".join(context) + "\n")
     typer.echo("\n".join(changes.describe(found, after, limit)))
-    if found.counts[changes.BROKE]:
+    if found.counts[changes.BROKE] or found.lost:
         raise typer.Exit(1)
     if not found.shared:
         raise IncompleteError("the runs share no result; run the same ops on backends of the same names")

@@ -4,6 +4,7 @@ from typing import Any
 
 from difftest._data.arrays import Array, DType
 from difftest._data.calls import Call
+from difftest._data.outcomes import Unreadable
 from difftest._source.literals import elements
 
 _SHOWN = 8
@@ -22,6 +23,8 @@ def describe(value: Any) -> str:
         return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, dict):
         return "{" + _clipped(", ".join(f"{key!r}: {describe(item)}" for key, item in value.items())) + "}"
+    if isinstance(value, Unreadable):
+        return f"<{value.what}>"
     return value.name if isinstance(value, DType) else _clipped(repr(value))
 
 

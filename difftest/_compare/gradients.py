@@ -1,5 +1,6 @@
 """Cotangents, and the comparison of gradients."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -16,14 +17,19 @@ from difftest._data.tasks import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
 
 
-def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
-    """One for each floating output. They depend only on its place and shape, so every backend gets the same."""
+def differentiated(case: Case, call: Call, output: Any, read: Callable[[Array], Any]) -> Any:
+    """What the cotangents weigh: the outputs as `read` gives them, or what the case makes of those."""
     if is_layer(call.op) and any(each.constant for each in arrays_in(call.kwargs.get("state"))):
         output = output[0]  # The other outputs are running statistics.
+    values = map_arrays(read, output)
+    return eval(case.through, {"y": values}) if case.through else values
+
+
+def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
+    """One for each floating output. They depend only on its place and shape, so every backend gets the same."""
     if case.through:
         try:
-            ones = map_arrays(lambda each: np.ones(each.shape, each.values.dtype), output)
-            shapes = eval(case.through, {"y": ones})
+            shapes = differentiated(case, call, output, lambda each: np.ones(each.shape, each.values.dtype))
         except (ValueError, IndexError, TypeError):
             return ()
         precision = coarsest(*(each.dtype for each in arrays_in(output)))
@@ -32,7 +38,8 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
             for path, leaf in leaves(shapes)
         ]
     else:
-        floats = [(path, leaf.shape, leaf.dtype) for path, leaf in leaves(output) if isinstance(leaf, Array)]
+        found = leaves(differentiated(case, call, output, lambda each: each))
+        floats = [(path, leaf.shape, leaf.dtype) for path, leaf in found if isinstance(leaf, Array)]
     return tuple(
         (path, _cotangent(seed, index, shape, dtype))
         for index, (path, shape, dtype) in enumerate(floats)
@@ -76,10 +83,12 @@ def compare_gradients(
             continue
         values = actual.values
         if defined is not None:
-            values = np.where(_all_over_broadcast(defined, given.shape), values, expected.values)
+            values = np.where(all_over_broadcast(defined, given.shape), values, expected.values)
         dtype = coarsest(actual.dtype, expected.dtype) or "float64"
-        consult = partial(referee.opinion, place, dtype) if referee else lambda: None
-        discrepancies = compare_floats(values, expected.values, dtype, consult)
+        consult = partial(referee.opinion, place, dtype) if referee else lambda _: None
+        discrepancies = compare_floats(
+            values, expected.values, dtype, consult, elementwise=works_by_element(case)
+        )
         if discrepancies and case.ties and _alike_among_ties(given, values, expected.values, dtype):
             continue
         for each in discrepancies:
@@ -89,6 +98,11 @@ def compare_gradients(
     return found
 
 
+def works_by_element(case: Case) -> bool:
+    """Whether each element of a gradient stands by itself, and so gets no allowance from the others' size."""
+    return case.compare != "close" and case.promise is None
+
+
 def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str) -> bool:
     """Whether the gradients differ only in which of several equal input elements gets which."""
     if given.shape != expected.shape:
@@ -96,7 +110,7 @@ def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str
     first, second = (
         each.ravel()[np.lexsort((each.ravel(), given.values.ravel()))] for each in (actual, expected)
     )
-    return not compare_floats(first, second, dtype, lambda: None)
+    return not compare_floats(first, second, dtype, lambda _: None)
 
 
 def _at_kink(
@@ -109,7 +123,8 @@ def _at_kink(
         return False
     low, high = np.fmin(sides[0], expected), np.fmax(sides[1], expected)
     margin = TOLERANCES[dtype].atol + TOLERANCES[dtype].small * np.maximum(np.abs(low), np.abs(high))
-    between = (high - low > margin) & (low - margin <= actual) & (actual <= high + margin)
+    # The jump must lie between the two sides themselves. A reference that is off is no kink.
+    between = (sides[1] - sides[0] > margin) & (low - margin <= actual) & (actual <= high + margin)
     return bool(between[found.wrong].all())
 
 
@@ -129,7 +144,7 @@ def where_defined(call: Call, output: Any) -> Values | None:
         return np.zeros((), bool)
 
 
-def _all_over_broadcast(mask: Values, shape: tuple[int, ...]) -> Values:
+def all_over_broadcast(mask: Values, shape: tuple[int, ...]) -> Values:
     mask = np.asarray(mask.all(axis=tuple(range(max(mask.ndim - len(shape), 0)))))
     stretched = tuple(axis for axis in range(mask.ndim) if shape[axis - mask.ndim] == 1)
     return np.asarray(mask.all(axis=stretched, keepdims=True))

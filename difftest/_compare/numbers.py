@@ -43,6 +43,10 @@ class Opinion:
     finite_inputs: bool  # for NaN or infinity, a formula gives one convention among several
 
 
+# Given a mask of the elements in doubt, this asks the referee.
+Consult = Callable[[Values], Opinion | None]
+
+
 @dataclass(frozen=True)
 class Discrepancy:
     kind: Kind
@@ -81,11 +85,28 @@ def compare_exactly(actual: Values, expected: Values, *, signed_zero: bool) -> l
     return found
 
 
+def ruled_exactly(found: Discrepancy, actual: Values, opinion: Opinion | None) -> Discrepancy:
+    """For an op that must be exact, the referee sides with the one that gives its truth to the bit."""
+    if (
+        not opinion
+        or not opinion.finite_inputs
+        or opinion.truth.shape != actual.shape
+        or found.kind == "zero-sign"
+    ):
+        return found
+    truth = opinion.truth.astype(found.expected.dtype)
+    if (truth == found.expected)[found.wrong].all():
+        return replace(found, side="target", referee=opinion.source)
+    if (truth == actual)[found.wrong].all():
+        return replace(found, side="reference", referee=opinion.source, expected=truth)
+    return found
+
+
 def compare_floats(
     actual: Values,
     expected: Values,
     dtype: str,
-    consult: Callable[[], Opinion | None],
+    consult: Consult,
     *,
     elementwise: bool = False,
     unary: bool = False,
@@ -105,12 +126,12 @@ def compare_floats(
         return []
 
     text = f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}"
-    opinion = consult()
+    opinion = consult(misplaced | outside | small)
     if opinion is not None and opinion.truth.shape != expected.shape:
         opinion = None
     found = []
     if misplaced.any():
-        found.append(_misplaced(actual, expected, misplaced, dtype, opinion, np.maximum(limit, small_limit)))
+        found += _misplaced(actual, expected, misplaced, dtype, opinion, np.maximum(limit, small_limit))
     limit = np.where(small, small_limit, limit)
     if small.any():
         text += f"; small results rtol {tolerance.small:g}"
@@ -152,22 +173,24 @@ def _refereed(
     reference_wrong = suspect & (reference_off > np.maximum(floor, _gross(truth, dtype, elementwise)))
     if ((suspect & excusable & (off > allowed)) | reference_wrong).any():
         spread = opinion.spread()
-        allowed = allowance(np.maximum(reference_off, np.where(excusable | (not elementwise), spread, 0)))
-        reference_wrong &= (reference_off > SLACK * np.maximum(off, spread)) & (
-            reference_off > allowance(spread)
-        )
+        reference_wrong &= reference_off > allowance(spread)
+        # The reference's error is a measure of rounding, unless it is gross. Then it excuses nothing.
+        noise = np.where(reference_wrong, 0, reference_off)
+        allowed = allowance(np.maximum(noise, np.where(excusable | (not elementwise), spread, 0)))
     target_wrong = suspect & (off > allowed)
 
+    found = []
     if target_wrong.any():
         centre = np.where(known | suspect, truth, expected)
-        side: Wrong = "target" if known[target_wrong].all() else "both"
+        side: Wrong = "both" if (target_wrong & (reference_wrong | ~known)).any() else "target"
         shown = _sorted_by_size(actual, centre, target_wrong, allowed, dtype, text, elementwise)
-        return [_with_opinion(each, side, actual, dtype, opinion) for each in shown]
+        found += [with_ruling(each, side, actual, dtype, opinion.source) for each in shown]
     if reference_wrong.any():
-        gross = np.maximum(limit, _gross(truth, dtype, elementwise))
-        found = Discrepancy("value", reference_wrong, truth, gross, text)
-        return [_with_opinion(found, "reference", expected, dtype, opinion)]
-    return []
+        gross = Discrepancy(
+            "value", reference_wrong, truth, np.maximum(limit, _gross(truth, dtype, elementwise)), text
+        )
+        found.append(with_ruling(gross, "reference", expected, dtype, opinion.source))
+    return found
 
 
 def _gross(truth: Values, dtype: str, elementwise: bool) -> Values:
@@ -194,31 +217,48 @@ def _sorted_by_size(
 
 def _misplaced(
     actual: Values, expected: Values, wrong: Values, dtype: str, opinion: Opinion | None, limit: Values
-) -> Discrepancy:
-    side: Wrong | Literal[""] = ""
-    centre = expected
-    if opinion is not None and opinion.finite_inputs:
-        # The truth is rounded to the dtype, since a true value may overflow it.
-        held = (
-            carrier(dtype) if opinion.truth.dtype.kind != "c" or dtype.startswith("complex") else "complex128"
-        )
-        truth = widen(opinion.truth.astype(held))
-        reference_right, target_right = (
-            np.isclose(each, truth, TOLERANCES[dtype].gross, 0, equal_nan=True)[wrong].all()
-            for each in (expected, actual)
-        )
-        side = "target" if reference_right else "reference" if target_right else ""
-        centre = truth if side == "reference" else expected
-    allowed = np.maximum(limit, _gross(centre, dtype, elementwise=True))
-    referee = opinion.source if opinion and side else ""
-    return Discrepancy("nonfinite", wrong, centre, allowed, "by position", side, referee=referee)
+) -> list[Discrepancy]:
+    """The elements that are NaN or infinite on one side only, split by the side that is wrong there."""
+
+    def discrepancy(mask: Values, centre: Values) -> Discrepancy:
+        allowed = np.maximum(limit, _gross(centre, dtype, elementwise=True))
+        return Discrepancy("nonfinite", mask, centre, allowed, "by position")
+
+    if opinion is None or not opinion.finite_inputs:
+        return [discrepancy(wrong, expected)]
+    truth = rounded(opinion.truth, dtype)
+    reference_right, target_right = (
+        np.isclose(each, truth, TOLERANCES[dtype].gross, TOLERANCES[dtype].atol, equal_nan=True)
+        for each in (expected, actual)
+    )
+    # Where the truth is not a number, it may be one convention among several, so it convicts neither side alone.
+    neither = wrong & ~reference_right & ~target_right
+    both = neither & np.isfinite(truth)
+    of_target, of_reference = (
+        wrong & ~(target_right & ~reference_right),
+        wrong & ~reference_right & (target_right | both),
+    )
+    found = []
+    if of_target.any():
+        side: Wrong | Literal[""] = "both" if both.any() else "" if neither.any() else "target"
+        shown = discrepancy(of_target, np.where(both, truth, expected))
+        found.append(replace(shown, side=side, referee=opinion.source if side else ""))
+    if of_reference.any():
+        found.append(replace(discrepancy(of_reference, truth), side="reference", referee=opinion.source))
+    return found
 
 
-def _with_opinion(
-    found: Discrepancy, side: Wrong, values: Values, dtype: str, opinion: Opinion
-) -> Discrepancy:
-    worst = float(np.max(ulps(values, found.expected, dtype)[found.wrong]))
-    return replace(found, side=side, referee=opinion.source, ulps=worst if np.isfinite(worst) else None)
+def rounded(truth: Values, dtype: str) -> Values:
+    """The truth as the dtype holds it, which may be an infinity."""
+    held = carrier(dtype) if truth.dtype.kind != "c" or dtype.startswith("complex") else "complex128"
+    return widen(truth.astype(held))
+
+
+def with_ruling(found: Discrepancy, side: Wrong, values: Values, dtype: str, referee: str) -> Discrepancy:
+    # A truth that cannot be told from zero has no last place to count in.
+    measurable = found.wrong & (np.abs(found.expected) > np.maximum(found.allowed, smallest_normal(dtype)))
+    worst = float(np.max(ulps(values, found.expected, dtype)[measurable], initial=-np.inf))
+    return replace(found, side=side, referee=referee, ulps=worst if np.isfinite(worst) else None)
 
 
 def ulps(values: Values, truth: Values, dtype: str) -> Values:

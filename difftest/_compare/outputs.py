@@ -9,12 +9,19 @@ from typing import Any, Literal
 import numpy as np
 
 from difftest._compare.describe import describe
-from difftest._compare.numbers import Discrepancy, coarsest, compare_exactly, compare_floats, widen
+from difftest._compare.numbers import (
+    Discrepancy,
+    coarsest,
+    compare_exactly,
+    compare_floats,
+    ruled_exactly,
+    widen,
+)
 from difftest._compare.referee import Referee
-from difftest._data.arrays import Array, Values, array, is_inexact
+from difftest._data.arrays import Array, Values, array, epsilon, is_inexact
 from difftest._data.calls import Call, is_in_place
 from difftest._data.case import Case
-from difftest._data.outcomes import Outcome
+from difftest._data.outcomes import Outcome, Unreadable
 from difftest._data.results import Detail, Kind
 from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
@@ -34,11 +41,12 @@ class Mismatch:
     expected: Any = None
     discrepancy: Discrepancy | None = None
     detail: Detail = field(default_factory=Detail)
-    about_default: bool = False  # it vanishes when PyTorch's default is spelled out
+    explained_as: Kind | None = None  # a milder kind, such as `default`, that a second try has shown it to be
+    errors: tuple[float, float] | None = None  # the largest absolute and the largest relative error
 
     @property
     def reported_kind(self) -> Kind:
-        return "default" if self.about_default else self.kind
+        return self.explained_as or self.kind
 
 
 def as_array(leaf: Any) -> Array | None:
@@ -49,8 +57,8 @@ def as_array(leaf: Any) -> Array | None:
     return leaf if isinstance(leaf, Array) else None
 
 
-class BrokenReference(Exception):
-    """The reference's own answer is invalid, so nothing can be compared with it."""
+class Incomparable(Exception):
+    """The two answers cannot be compared, through no fault of the target's."""
 
 
 def promise_input(each: Array) -> Values:
@@ -80,7 +88,8 @@ def _member(batch: Any, out_axes: int | tuple[int, ...], index: int) -> Any:
 def compare_outputs(
     case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
 ) -> list[Mismatch]:
-    if actual == expected and _outline(actual) == _outline(expected):
+    actual = _unreadable_alike(actual, expected)
+    if actual == expected and _outline(actual) == _outline(expected) and case.compare != "random":
         return []
     actual_leaves, expected_leaves = list(leaves(actual)), list(leaves(expected))
     found = []
@@ -112,6 +121,25 @@ def compare_outputs(
     return found
 
 
+def unreadable_in(value: Any) -> str:
+    """Says which part of the value could not be read, if any."""
+    hidden = ((path, leaf) for path, leaf in leaves(value) if isinstance(leaf, Unreadable))
+    return next(
+        (f"output{subscript(path)} is a {leaf.what}, which difftest cannot read" for path, leaf in hidden), ""
+    )
+
+
+def _unreadable_alike(actual: Any, expected: Any) -> Any:
+    """The target's outputs, without those whose counterparts cannot be read: nothing can be held against them."""
+    if isinstance(expected, Unreadable):
+        return expected
+    if isinstance(actual, tuple) and isinstance(expected, tuple) and len(actual) == len(expected):
+        return tuple(map(_unreadable_alike, actual, expected))
+    if isinstance(actual, dict) and isinstance(expected, dict) and actual.keys() == expected.keys():
+        return {key: _unreadable_alike(actual[key], expected[key]) for key in expected}
+    return actual
+
+
 def alike(case: Case | None, call: Call, actual: Any, expected: Any) -> bool:
     """The same within the tolerance, by the case's rule if there is one, and with no referee."""
     with np.errstate(all="ignore"):
@@ -140,10 +168,13 @@ def _compare_values(
 ) -> list[Discrepancy]:
     """`dtype` chooses the tolerance, and None asks for equal values."""
     if dtype is None:
-        return compare_exactly(actual, expected, signed_zero=case.compare == "exact")
+        found = compare_exactly(actual, expected, signed_zero=case.compare == "exact")
+        if referee is None or expected.dtype.kind not in "fc" or case.compare == "random":
+            return found
+        return [ruled_exactly(each, actual, referee.independent_opinion(index, each.wrong)) for each in found]
     elementwise = case.compare == "elementwise"
     unary = elementwise and len(call.arrays) == 1 and not any(type(each) is float for each in call.args)
-    consult = partial(referee.opinion, index, dtype) if referee else lambda: None
+    consult = partial(referee.opinion, index, dtype) if referee else lambda _: None
     return compare_floats(actual, expected, dtype, consult, elementwise=elementwise, unary=unary)
 
 
@@ -156,14 +187,20 @@ def _compare_promises(
         # No index fits an empty input. Otherwise a promise that fails on both sides is itself at fault.
         if all(each.size for each in call.arrays):
             comparable(case, call, actual)
-        raise BrokenReference(f"the reference's own outputs break the op's promise: {error}") from None
+        raise Incomparable(f"the reference's own outputs break the op's promise: {error}") from None
     try:
         kept = comparable(case, call, actual)
     except (IndexError, ValueError, TypeError) as error:
         return [Mismatch("value", f"the outputs break the op's promise: {error}", "promised", (0,))]
+    if not promised:
+        raise Incomparable("its values are left to chance, and the case knows no test of them")
+    if len(kept) != len(promised):
+        return [
+            Mismatch("value", "the outputs keep another number of promises", "promised", (len(promised) - 1,))
+        ]
     dtype = coarsest(*(each.dtype for each in arrays_in((actual, expected)))) or "float64"
     found = []
-    for index, (values, reference) in enumerate(zip(kept, promised, strict=False)):
+    for index, (values, reference) in enumerate(zip(kept, promised, strict=True)):
         assert values is not None and reference is not None
         where, path = f"promise[{index}]", (index,)
         if values.shape != reference.shape:
@@ -177,26 +214,55 @@ def _compare_promises(
     return found
 
 
-def compare_inputs(case: Case, call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
-    """Whether both left their inputs in the same state."""
+def compare_inputs(
+    case: Case, call: Call, actual: Outcome, expected: Outcome, reported: bool
+) -> list[Mismatch]:
+    """Whether both left their inputs in the same state. `reported` says that the outputs' values differ."""
     by_target, by_reference = dict(actual.changed), dict(expected.changed)
     found = []
     for index in sorted(by_target.keys() | by_reference.keys()):
         left, right = (changed.get(index, call.arrays[index]) for changed in (by_target, by_reference))
         returned_by_both = left.data in _bytes_of(actual.value) and right.data in _bytes_of(expected.value)
-        if index == 0 and is_in_place(call.op) and (returned_by_both or case.compare == "random"):
-            continue  # These values are the outputs too, and have been compared as such.
-        if index in by_reference and alike(None, call, left, right):
+        in_place = index == 0 and is_in_place(call.op)
+        # An in-place op's input is its output, and has been compared as such. But the tolerance there would
+        # pass a target that skipped a small step altogether, so that case goes on unless it is reported already.
+        skipped_the_step = index not in by_target and not reported and case.compare != "random"
+        if in_place and returned_by_both and not skipped_the_step:
             continue
-        how = "is changed otherwise" if index in by_target else "is not changed"
-        message = f"input {index} {how if index in by_reference else 'is changed'}: {describe(left)}, not {describe(right)}"
-        found.append(Mismatch("mutation", message, "input", (index,), right))
+        if index not in by_target and left.constant and not in_place and _only_rounded(left, right):
+            continue
+        both_changed = index in by_target and index in by_reference
+        rule = case if case.compare == "elementwise" and not case.promise else None
+        if both_changed and (case.compare == "random" or alike(rule, call, left, right)):
+            continue
+        how = (
+            "is changed otherwise"
+            if both_changed
+            else "is changed"
+            if index in by_target
+            else "is not changed"
+        )
+        message = f"input {index} {how}: {describe(left)}, not {describe(right)}"
+        found.append(
+            Mismatch("mutation", message, "input", (index,), right, detail={"where": f"input {index}"})
+        )
     return found
+
+
+def _only_rounded(before: Array, after: Array) -> bool:
+    """In eval mode PyTorch may write a running statistic back as the mean of its own copies, which rounds it."""
+    same_form = (before.shape, before.dtype) == (after.shape, after.dtype) and is_inexact(before.dtype)
+    return same_form and np.allclose(
+        before.values, after.values, 2 * epsilon(before.dtype), 0, equal_nan=True
+    )
 
 
 def from_discrepancy(
     found: Discrepancy, actual: Values, reference: Values, where: str, subject: Subject, path: Path
 ) -> Mismatch:
+    # The message sets the side that is wrong against what is right.
+    if found.side in ("reference", "both"):
+        actual, reference = reference if found.side == "reference" else actual, found.expected
     # Integers are subtracted exactly, since float64 would round a difference between two large ones to nothing.
     if actual.dtype.kind in "iub" and reference.dtype.kind in "iub" and found.wrong.sum() < 1000:
         error = np.zeros(actual.shape)
@@ -222,7 +288,8 @@ def from_discrepancy(
         detail |= {"wrong": found.side, "referee": found.referee, "truth": str(found.expected[index])}
     if found.ulps is not None:
         detail["ulps"] = float(f"{found.ulps:.3g}")
-    return Mismatch(found.kind, message, subject, path, None, found, detail)
+    relative = np.nan_to_num(error / np.abs(widen(reference)), nan=np.inf, posinf=np.inf)[found.wrong].max()
+    return Mismatch(found.kind, message, subject, path, None, found, detail, errors=(worst, float(relative)))
 
 
 def _outline(value: Any) -> str:
@@ -230,6 +297,10 @@ def _outline(value: Any) -> str:
         parts = [_outline(item) for item in value]
         many_alike = len(parts) >= 5 and len(set(parts)) == 1
         return f"({len(parts)} of {parts[0]})" if many_alike else f"({', '.join(parts)})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_outline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, Unreadable):
+        return value.what
     return "tensor" if isinstance(value, Array) else "None" if value is None else type(value).__name__
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import hashlib
 import inspect
 import math
@@ -98,6 +99,9 @@ class Case:
         vmap: bool = False,
         dynamic: bool = False,
         quick: bool = True,
+        random: Callable[..., object] | None = None,
+        conventional_grad: bool = False,
+        formula: str = "",
         **spellings: str | Spelling | Sequence[str | Spelling] | None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][\w.]*(:[\w.]+)?", name):
@@ -114,7 +118,7 @@ class Case:
         self.params = params or function_params
         self.compare = compare
         self.promise = promise
-        self.promise_source = textwrap.dedent(inspect.getsource(promise)) if promise else ""
+        self.promise_source = "\n".join(_sources(promise).values()) if promise else ""
         self.grad = grad is not False and compare != "random"
         self.through = grad if isinstance(grad, str) else ""
         self.ties = ties
@@ -125,12 +129,25 @@ class Case:
         self.dynamic = dynamic
         self.quick = quick
         self.spellings = {backend: _listed(backend, given) for backend, given in spellings.items()}
+        self.formula = formula and str(_listed("formula", formula)[0])
         self.origin = _declaring_line()
         self.family = ""  # the catalogue's module that holds it
+        # A function that detaches a tensor does not mean its gradient to be the derivative.
+        self.conventional_grad = conventional_grad or "detach" in self.function
         signature(self.params)
+        self._random, self._certain = random, self
+        if random:
+            # The promise is for the calls that are left to chance. The others compare as `compare` says.
+            self._certain = certain = copy.copy(self)
+            certain._random, certain.promise, certain.promise_source = None, None, ""
+            self.compare, self.grad = "random", False
 
     def __repr__(self) -> str:
         return f"Case({self.name!r})"
+
+    def for_call(self, call: Call) -> Case:
+        """The case as it applies to one call, which may leave nothing to chance though the op is random."""
+        return self if self._random is None or _accepts(self._random, call) else self._certain
 
     def spellings_of(self, backend: str, call: Call) -> list[str]:
         """An empty spelling means the op's own name, and an empty list that the backend lacks the op."""
@@ -185,6 +202,17 @@ def _declaring_line() -> str:
     while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "difftest":
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def _sources(function: Callable[..., Any], found: dict[Any, str] | None = None) -> dict[Any, str]:
+    """The source of a promise, then that of each plain function that it calls, for a reproducer to copy."""
+    found = {} if found is None else found
+    found[function] = textwrap.dedent(inspect.getsource(function))
+    for name in re.findall(r"(?<![.\w])(\w+)\(", found[function]):
+        helper = getattr(function, "__globals__", {}).get(name)
+        if inspect.isfunction(helper) and helper.__name__ == name and helper not in found:
+            _sources(helper, found)
+    return found
 
 
 def _accepts(when: Callable[..., object] | None, call: Call) -> bool:

@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
+from difftest._data.limitations import Lack
+
 
 class UsageError(Exception):
     """Wrong usage or input. The command exits with 2."""
@@ -16,7 +18,11 @@ class IncompleteError(Exception):
 
 
 class Unsupported(Exception):
-    """The backend has no way to make this call."""
+    """The backend has no way to make this call. `lacks` says what it is missing."""
+
+    def __init__(self, *args: object, lacks: Lack = "op") -> None:
+        super().__init__(*args)
+        self.lacks = lacks
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:

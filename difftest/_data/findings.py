@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from difftest._data.outcomes import Device, Mode
+from difftest._data.outcomes import Device, Mode, Target
 from difftest._data.results import Detail, Kind, Verdict
 
 UNSTABLE = "unstable"
@@ -45,3 +45,9 @@ class Finding:
     report: str = ""
     command: str = ""
     plot: list[list[float]] = field(default_factory=list)  # [input, error in ULPs], for inexact unary ops
+
+    @property
+    def place(self) -> Target:
+        """The target whose comparison showed it. For a fault of the reference, that may be another than its own."""
+        witness = cast(Any, self.detail.get("witness"))
+        return Target(*witness) if witness else Target(self.backend, self.device, self.mode)

@@ -11,7 +11,9 @@ from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
 
 RUN_FORMAT = 1
-RECORDING_FORMAT = 1
+RECORDING_FORMAT = 2
+# This rises whenever a release corrects the kinds or the blame that it gives, so that older baselines still match.
+JUDGING = 2
 INTERRUPTED = 130  # the exit status of a run that was stopped
 
 _Manifest = TypeVar("_Manifest", "RunInfo", "RecordingInfo")
@@ -38,6 +40,11 @@ class RunInfo:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each makes the run incomplete
     stale: list[StaleRule] = field(default_factory=list)
+    uncompared: list[str] = field(
+        default_factory=list
+    )  # a line for each backend that compared nothing, and why
+    lost: list[str] = field(default_factory=list)  # what the baseline compared, and this run did not
+    judging: int = 1
     used_rules: list[str] = field(default_factory=list)
     seconds: float | None = None  # this and the exit status are set when the run ends
     exit: int | None = None

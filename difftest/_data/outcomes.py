@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 if TYPE_CHECKING:  # `assert_executed_by_graph_mode` loads this module, and must work without NumPy.
     from difftest._data.arrays import Array
+    from difftest._data.limitations import Lack
+    from difftest._data.tasks import Batch
 
 Device = Literal["cpu", "gpu", "ascend"]
 Mode = Literal["eager", "graph", "lax", "pijit"]
@@ -66,6 +68,13 @@ class Capture:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """Stands for an output whose contents difftest cannot read."""
+
+    what: str
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What a target did with one task."""
 
@@ -79,6 +88,12 @@ class Outcome:
     expression: str = ""  # the call as source, so that a reproducer needs no framework to be written
     output: Any = None  # set by a step `with_output`
     returns_input: bool = False  # an output is one of the input tensors itself
+    lacks: Lack | None = None  # what is missing, if the status is unsupported
+    documented: bool = (
+        False  # it raised, though the framework's docstring lists the target's device for the op
+    )
+    out_of_memory: bool = False  # the system killed its worker, so it is skipped
+    batch: Batch | None = None  # set where the task came out otherwise when it was compiled with others
 
     @property
     def ok(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, get_args
 
+from difftest._data.limitations import Lack
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
 
@@ -48,6 +49,10 @@ class Detail(TypedDict, total=False):
     worst: float | str  # the largest error, or "inf", and where it is
     index: list[int]
     tolerance: str
+    errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
+    stage: str  # the check that failed, where it is one that the result's own check builds on
+    together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
+    witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
     wrong: Wrong  # the rest is the referee's ruling
     referee: str
     truth: str
@@ -75,7 +80,8 @@ class Result:
     message: str = ""
     rejected: bool = False  # both sides raised, so no value was compared
     note: str = ""  # worth telling, though no difference
-    reason: str = ""  # why the difference is known
+    reason: str = ""  # why the difference is known, or why the call is unsupported
+    lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
     cause: str = ""  # what tells this difference from others of its op and kind
     detail: Detail = field(default_factory=Detail)
     capture: dict[str, Any] | None = None
@@ -87,6 +93,15 @@ class Result:
     @property
     def target(self) -> str:
         return f"{self.backend}-{self.device}-{self.mode}"
+
+    @property
+    def part(self) -> str:
+        """The target whose work gave this result."""
+        return "-".join(self.detail.get("witness", ())) or self.target
+
+    @property
+    def failed_check(self) -> str:
+        return self.detail.get("stage", self.check)
 
     @property
     def failing(self) -> bool:

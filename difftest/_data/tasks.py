@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from difftest._data.arrays import Array
+from difftest._data.arrays import Array, DType
 from difftest._data.calls import Call
 from difftest._data.case import Case
-from difftest._data.outcomes import Outcome
-from difftest._data.trees import Path
+from difftest._data.limitations import Refusal
+from difftest._data.outcomes import Mode, Outcome
+from difftest._data.trees import Path, leaves
 
 # What a program computes: the call's outputs, or its gradients by the functional API or by `Tensor.backward()`.
 Form = Literal["output", "grad", "backward"]
@@ -26,6 +27,9 @@ class PlannedCall:
     from_file: bool = False
     compiled: bool = True  # whether the compiled modes take it
     captured: bool = True  # whether the check `capture` takes it
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "case", self.case.for_call(self.call))
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,18 @@ class Step:
     through: str = ""  # what to differentiate in place of the outputs
     cotangents: Cotangents = ()
     with_output: bool = False  # a gradient program returns the output too, which saves a compilation
+    seeded: bool = False  # the op is random, so the framework's generators are seeded first
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Steps that were compiled as one program, and the outcome there of the step at `index`."""
+
+    steps: tuple[Step, ...]
+    expressions: tuple[str, ...]
+    index: int
+    outcome: Outcome
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,7 @@ class Task:
     form: Form = "output"
     cotangents: Cotangents = ()
     batchable: bool = True  # whether it may share a compilation with other tasks
+    exact: bool = False  # asks the referee's backend for arbitrary precision
 
     @property
     def case(self) -> Case:
@@ -77,18 +94,28 @@ class Task:
     @cached_property
     def digest(self) -> tuple[object, ...]:
         cotangents = tuple((path, each.digest) for path, each in self.cotangents)
-        return self.call.digest, self.spelling, self.check, self.form, cotangents
+        return self.call.digest, self.spelling, self.check, self.form, self.exact, cotangents
 
     @property
     def step(self) -> Step:
         case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
         spelling = self.spelling or ""
-        return Step(call, self.form, spelling, case.params, case.function, case.through, self.cotangents)
+        step = Step(call, self.form, spelling, case.params, case.function, case.through, self.cotangents)
+        return replace(step, seeded=case.compare == "random", exact=self.exact)
 
     @property
     def forward(self) -> Task:
         """The task that only asks for the same call's outputs."""
         return Task(self.planned, self.spelling)
+
+    def refusal(self, outcome: Outcome, mode: Mode) -> Refusal:
+        """The task and its error, for the backend's limitations to look at."""
+        call, text = self.call, f"{outcome.error_type}: {outcome.message}"
+        named = [leaf.name for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, DType)]
+        dtypes = dict.fromkeys(filter(None, [call.dtype, *(each.dtype for each in call.arrays), *named]))
+        return Refusal(
+            text, call.op, outcome.expression, tuple(dtypes), self.form != "output", mode != "eager"
+        )
 
     def with_call(self, call: Call) -> Task:
         return self if call is self.call else replace(self, planned=replace(self.planned, call=call))

@@ -7,29 +7,46 @@ from typing import Any
 from difftest._data.arrays import Array, is_inexact
 from difftest._data.calls import is_in_place, is_layer
 from difftest._data.outcomes import Outcome
-from difftest._data.tasks import Task
+from difftest._data.tasks import Batch, Step, Task
 from difftest._data.trees import arrays_in
+from difftest._execute.fewest import fewest
 from difftest._execute.on_workers import OnWorkers
-from difftest._execute.runner import Runner
+from difftest._execute.runner import Remembering, Runner
 
 BATCH = 50
+_ISOLATING_SECONDS = 60
 # Given a task, its value from a batch and its value in eager mode, this says whether the two are close.
 Alike = Callable[[Task, Any, Any], bool]
 
 
 class Batching(Runner):
-    """Keeps an outcome from a batch only if it is like eager mode's. Every other task runs alone, on `inner`."""
+    """Keeps an outcome from a batch only if it is like eager mode's. Every other task runs alone, on `inner`.
+
+    If a task then does otherwise than it did in its batch, its outcome carries the batch for a check to judge.
+    """
 
     def __init__(self, inner: Runner, workers: OnWorkers, eager: Runner, alike: Alike) -> None:
-        super().__init__(inner)
+        super().__init__(Remembering(inner))
         self._workers, self._eager, self._alike = workers, eager, alike
         self._kept: dict[object, Outcome] = {}
+        self._odd: dict[object, Batch] = {}
         self._left_out: set[object] = set()  # the calls that a batch did not serve, which join no other batch
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         self._run_batches(self._eligible(task for task in tasks if task.digest not in self._kept), False)
         alone = iter(self.inner.run([task for task in tasks if task.digest not in self._kept]))
-        return [self._kept.get(task.digest) or next(alone) for task in tasks]
+        return [self._with_its_batch(task, self._kept.get(task.digest) or next(alone)) for task in tasks]
+
+    def _with_its_batch(self, task: Task, outcome: Outcome) -> Outcome:
+        batch = self._odd.get(task.digest)
+        if batch is None or not outcome.ok:
+            return outcome
+        same = (
+            batch.outcome.ok
+            and not batch.outcome.changed
+            and self._alike(task, batch.outcome.value, outcome.value)
+        )
+        return outcome if same else replace(outcome, batch=batch)
 
     def expect(self, tasks: Iterable[Task]) -> None:
         """One compilation serves a call's gradient and its output, where that is a single floating tensor."""
@@ -44,6 +61,7 @@ class Batching(Runner):
             task
             for task in tasks
             if task.batchable
+            and task.case.compare != "random"
             and task.forward.digest not in self._left_out
             and not (task.case.function or is_layer(task.call.op) or is_in_place(task.call.op))
         ]
@@ -61,27 +79,74 @@ class Batching(Runner):
 
     def _run_batches(self, tasks: list[Task], with_output: bool) -> None:
         for start in range(0, len(tasks), BATCH):
-            self._run_batch(tasks[start : start + BATCH], with_output)
+            if len(batch := tasks[start : start + BATCH]) > 1:
+                self._run_batch(batch, with_output)
 
-    def _run_batch(self, tasks: list[Task], with_output: bool) -> None:
-        steps = [replace(task.step, with_output=with_output) for task in tasks]
-        outcomes = self._workers.lease.together(steps) if len(tasks) > 1 else []
-        # A batch that hangs is not halved, since each half would wait out the limit again.
-        if not outcomes or outcomes[0].status == "timeout":
+    def _run_batch(self, tasks: list[Task], with_output: bool) -> bool:
+        """Returns whether it found a task, or a group of them, that fails."""
+        if len(tasks) == 1:
+            self._left_out.add(tasks[0].forward.digest)
+            return not all(self.inner.run([each])[0].ok for each in (tasks[0].forward, tasks[0]))
+        steps = _steps(tasks, with_output)
+        outcomes = self._workers.lease.together(steps)
+        first = outcomes[0]
+        # A batch that hangs or runs out of memory is not halved, since each half might do so again.
+        if first.status in ("timeout", "skipped"):
             self._left_out.update(task.forward.digest for task in tasks)
-        elif outcomes[0].ok and outcomes[0].capture and outcomes[0].capture.whole:
-            for task, outcome in zip(tasks, outcomes, strict=True):
-                self._keep(task, outcome, with_output)
-        else:
-            self._run_batch(tasks[: len(tasks) // 2], with_output)
-            self._run_batch(tasks[len(tasks) // 2 :], with_output)
+            return True
+        whole = bool(first.ok and first.capture and first.capture.whole)
+        for index, task in enumerate(tasks) if first.ok else ():
+            self._sort(
+                task, Batch(steps, tuple(each.expression for each in outcomes), index, outcomes[index]), whole
+            )
+        if whole:
+            return False
+        found = [
+            self._run_batch(half, with_output)
+            for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :])
+        ]
+        return any(found) or (
+            first.status in ("crash", "raised") and self._isolate(tasks, with_output, first)
+        )
 
-    def _keep(self, task: Task, outcome: Outcome, with_output: bool) -> None:
-        values = [(task, outcome.value), *([(task.forward, outcome.output)] if with_output else [])]
-        parts = [(each, value, self._eager.run([each])[0]) for each, value in values]
-        if outcome.changed or not all(self._alike(each, value, eager.value) for each, value, eager in parts):
+    def _sort(self, task: Task, batch: Batch, whole: bool) -> None:
+        """Keeps the task's outcomes if they are like eager mode's, and else remembers them as odd."""
+        outcome = replace(batch.outcome, output=None)
+        parts = [(task, outcome)]
+        if batch.steps[0].with_output:
+            parts = [
+                (task, replace(outcome, changed=())),
+                (task.forward, replace(outcome, value=batch.outcome.output)),
+            ]
+        # The batch numbered its inputs in one series. Eager mode's expression is the call on its own.
+        expression, plain = self._eager.run([task])[0].expression, True
+        for each, part in parts:
+            if part.changed or not self._alike(each, part.value, self._eager.run([each])[0].value):
+                self._odd[each.digest], plain = replace(batch, outcome=part), False
+        if whole and plain:
+            self._kept.update((each.digest, replace(part, expression=expression)) for each, part in parts)
+        elif whole:
             self._left_out.add(task.forward.digest)
-            return
-        for each, value, eager in parts:
-            # The batch numbered its inputs in one series. Eager mode's expression is the call on its own.
-            self._kept[each.digest] = replace(outcome, value=value, output=None, expression=eager.expression)
+
+    def _isolate(self, tasks: list[Task], with_output: bool, failure: Outcome) -> bool:
+        """The batch failed, though both its halves work. The last of the fewest tasks that fail so answers for it."""
+
+        def fails(some: list[Task]) -> bool:
+            return (
+                len(some) > 1
+                and self._workers.lease.together(_steps(some, with_output))[0].status == failure.status
+            )
+
+        if fails(tasks):
+            tasks = fewest(tasks, fails, _ISOLATING_SECONDS)
+        elif failure.status == "raised":
+            return False  # MindSpore may raise an earlier program's error in the next one.
+        steps = _steps(tasks, with_output)
+        spellings, expressions = zip(*self._workers.lease.spell(steps), strict=True)
+        failure = replace(failure, spelling=spellings[-1], expression=expressions[-1])
+        self._odd[tasks[-1].digest] = Batch(steps, expressions, len(tasks) - 1, failure)
+        return True
+
+
+def _steps(tasks: list[Task], with_output: bool) -> tuple[Step, ...]:
+    return tuple(replace(task.step, with_output=with_output) for task in tasks)

@@ -27,15 +27,17 @@ class OnWorkers(Runner):
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         if cause := self.backend.missing_modes.get(self.mode):
-            return [Outcome("unsupported", message=cause)] * len(tasks)
-        lacking = Outcome("unsupported", message=f"{self.backend.kind} has no counterpart of this op")
+            return [Outcome("unsupported", message=cause, lacks="mode")] * len(tasks)
+        lacking = Outcome(
+            "unsupported", message=f"{self.backend.kind} has no counterpart of this op", lacks="op"
+        )
         outcomes = iter(self.lease.each([task.step for task in tasks if task.spelling is not None]))
         return [lacking if task.spelling is None else next(outcomes) for task in tasks]
 
     def expect(self, tasks: Iterable[Task]) -> None: ...
 
     def spell(self, task: Task) -> tuple[str, str]:
-        return self.lease.spell(task.step)
+        return self.lease.spell([task.step])[0]
 
     def close(self) -> None:
         self._lease = None
@@ -66,7 +68,7 @@ class Compiling(Runner):
             return self._with_float64_cotangents(task, outcome)
         if self._lenient and self._needs_more_syntax(task, outcome, self._lenient):
             message = f"it needs {self._lenient.mode.upper()} syntax: {outcome.error}"
-            return replace(outcome, status="unsupported", error_type="", message=message)
+            return replace(outcome, status="unsupported", error_type="", message=message, lacks="mode")
         return outcome
 
     def _with_float64_cotangents(self, task: Task, refusal: Outcome) -> Outcome:
@@ -77,11 +79,13 @@ class Compiling(Runner):
         wide = tuple((path, each.holding(each.values.real, "float64")) for path, each in task.cotangents)
         [outcome] = self._workers.run([replace(task, cotangents=wide)])
         if outcome.ok or outcome.matches(self._adapter.untyped_messages):
-            return replace(refusal, status="unsupported", message=f"it takes no cotangent: {refusal.error}")
+            return replace(
+                refusal, status="unsupported", message=f"it takes no cotangent: {refusal.error}", lacks="mode"
+            )
         return outcome
 
     def _needs_more_syntax(self, task: Task, outcome: Outcome, lenient: Runner) -> bool:
-        if outcome.status != "raised" or outcome.matches(self._adapter.unsupported_messages):
+        if outcome.status != "raised" or self._adapter.limitation(task.refusal(outcome, self._workers.mode)):
             return False
         if task.case.declared_error(self._workers.backend.kind, outcome.spelling, task.check, task.call):
             return False

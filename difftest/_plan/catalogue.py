@@ -133,9 +133,9 @@ class Catalogue:
             return given
         name = given.strip().removeprefix("torch.")
         name = f"nn.functional.{name[2:]}" if name.startswith("F.") else name
-        return choose("op", name, self._names())
+        return choose("op", name, self.names())
 
-    def _names(self) -> Iterator[str]:
+    def names(self) -> Iterator[str]:
         yield from self.cases
         yield from (case.label for case in self.cases.values())
         yield from sorted(op_names())

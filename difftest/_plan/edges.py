@@ -1,22 +1,63 @@
-"""Labels for the calls that no family has labelled: those from a file, and those that fuzzing makes."""
+"""Edges: what is unusual about a call's inputs. Families label their own calls, and this labels the others."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from difftest._data.arrays import dtype_class, is_inexact, smallest_normal
+from difftest._data.arrays import Array, Values, dtype_class, is_inexact, smallest_normal
 from difftest._data.calls import Call
+
+# Ordinary values lie between these sizes, and the families' `tiny` and `large` ones outside them.
+_TINY, _LARGE = 1e-2, 30
+
+
+def _sizes(given: Array) -> Values:
+    return np.asarray(np.abs(given.values.astype(complex)))
+
+
+def _is_subnormal(given: Array) -> object:
+    return is_inexact(given.dtype) and (given.values != 0) & (_sizes(given) < smallest_normal(given.dtype))
+
+
+_Test = Callable[[Array], object]
+_GLARING: dict[str, _Test] = {
+    "empty": lambda given: not given.size,
+    "nan": lambda given: np.isnan(given.values),
+    "inf": lambda given: np.isinf(given.values),
+    "subnormal": _is_subnormal,
+    "large": lambda given: is_inexact(given.dtype) and _sizes(given) > 1e10,
+    "limits": lambda given: dtype_class(given.dtype) == "integer" and _sizes(given) > 2**24,
+}
+_SHOWN_BY: dict[str, _Test] = {
+    **_GLARING,
+    "large": lambda given: _sizes(given) > _LARGE,
+    "limits": lambda given: _sizes(given) > _LARGE,
+    "tiny": lambda given: (given.values != 0) & (_sizes(given) < _TINY),
+    "zero": lambda given: given.values == 0,
+    "noncontiguous": lambda given: bool(given.layout),
+}
 
 
 def edge_of(call: Call) -> str:
-    """What is unusual about the call's inputs, if anything is."""
-    if any(not each.size for each in call.arrays):
-        return "empty"
-    floats = [(each.values, each.dtype) for each in call.arrays if is_inexact(each.dtype)]
-    integers = [each.values for each in call.arrays if dtype_class(each.dtype) == "integer"]
-    traits = {
-        "nan": (np.isnan(values) for values, _ in floats),
-        "inf": (np.isinf(values) for values, _ in floats),
-        "subnormal": ((values != 0) & (np.abs(values) < smallest_normal(dtype)) for values, dtype in floats),
-        "large": (np.abs(values) > 1e10 for values in (each.astype(complex) for each, _ in floats)),
-        "limits": (np.abs(values.astype(float)) > 2**24 for values in integers),
-    }
-    return next((name for name, masks in traits.items() if any(mask.any() for mask in masks)), "")
+    """The edge that the call's inputs plainly have, if they have one."""
+    return next((edge for edge, test in _GLARING.items() if _shows(call, test)), "")
+
+
+def edge_after_shrinking(edge: str, original: Call, shrunk: Call) -> str:
+    """The label stays unless shrinking has cut away the very elements that earned it.
+
+    One that values alone do not tell, such as `invalid` or `domain`, always stays.
+    """
+    if edge == "ties":
+        return edge if _has_ties(shrunk) or not _has_ties(original) else edge_of(shrunk)
+    test = _SHOWN_BY.get(edge)
+    return edge_of(shrunk) if test and _shows(original, test) and not _shows(shrunk, test) else edge
+
+
+def _shows(call: Call, test: _Test) -> bool:
+    return any(np.asarray(test(each)).any() for each in call.arrays)
+
+
+def _has_ties(call: Call) -> bool:
+    values = np.concatenate([[], *(each.values.ravel() for each in call.arrays)])
+    return len(np.unique(values)) < len(values)

@@ -28,7 +28,7 @@ class Fuzzing:
         if selection.files:
             raise UsageError("fuzz takes ops, globs and case files, not call files")
         self._selection, self._seconds = selection, seconds
-        self._rounds = 0
+        self._rounds, self.catalogue = 0, selection.catalogue
         self.size = len(self._selection.cases)
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:

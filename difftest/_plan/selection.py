@@ -32,6 +32,7 @@ Derive = Callable[[Case, Sequence[Call], Context], Iterable[Call]]
 class Plan(Protocol):
     size: int  # about how many units there are
     digest: str  # changes when the inputs do
+    catalogue: Catalogue
     thinned: bool  # whether the compiled modes leave some samples out
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:

@@ -19,6 +19,7 @@ _VALUED = {
     "seed": "Seeds the samples and cotangents.",
     "timeout": "Seconds for one call.",
     "known": "A file of more known differences.",
+    "baseline": "An earlier run's folder. Fail only on what it did not have, or compared and this run does not.",
     "python": "A backend's interpreter, as BACKEND=PATH.",
 }
 _SWITCHES = {
@@ -80,12 +81,16 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     """Under xdist each process sees only part of a rule's scope, so staleness is decided here."""
     tested: dict[str, str] = {}
     used: set[str] = set()
+    warnings: set[str] = set()
     for reports in terminalreporter.stats.values():
         for report in reports:
             for name, value in getattr(report, "user_properties", ()):
                 if name == RULES_PROPERTY:
                     tested.update(value["tested"])
                     used.update(value["used"])
+                    warnings.update(value["warnings"])
+    for warning in sorted(warnings):
+        terminalreporter.write_line(f"difftest: warning: {warning}", yellow=True)
     for origin in sorted(tested.keys() - used):
         line = f"difftest: stale rule, whose scope ran and no longer differs: {origin}: {tested[origin]}"
         terminalreporter.write_line(line, yellow=True)

@@ -3,19 +3,22 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer
+from difftest._data.case import Case
 from difftest._data.errors import IncompleteError
+from difftest._data.manifests import RunInfo
 from difftest._data.options import Options
-from difftest._data.outcomes import BackendInfo, Device, Mode
+from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
 from difftest._data.tasks import Unit
+from difftest._plan.catalogue import Catalogue
 from difftest._plan.selection import Plan
-from difftest._run.scope import chosen_devices, rules_for
+from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for
 from difftest._run.session import Session
 from difftest._triage.grouping import Grouping
 from difftest._triage.investigate import Dossier
@@ -34,7 +37,8 @@ class Bench:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.session = Session(options)
-        self._rules = rules_for(options)
+        self._rules, self._baseline = rules_for(options), baseline_for(options)
+        self.collected: list[Case] = []
         self._subject: Subject | None = None
         self._units: dict[str, Unit] = {}
         self._comparers: dict[tuple[str, str, Device], Comparer] = {}
@@ -72,7 +76,25 @@ class Bench:
         known = Known(self._rules, self._described)
         marked = [known.mark(result) for result in results]
         tested = {rule.origin: rule.reason for rule in known.stale()}
-        return marked, {"tested": tested, "used": sorted(known.used)}
+        marked = self._baseline.mark(marked) if self._baseline else marked
+        return marked, {"tested": tested, "used": sorted(known.used), "warnings": self._warnings}
+
+    @cached_property
+    def _warnings(self) -> list[str]:
+        return rule_warnings(self._rules, Catalogue(self.collected))
+
+    def lost(self, backend: str, mode: Mode, check: Check) -> list[str]:
+        """What the baseline compared of the current subject, and this test no longer does."""
+        if self._baseline is None:
+            return []
+        results = [each for each in self._results[backend, mode] if each.check == check.name]
+        targets = [
+            str(Target(backend, device, mode)) for _, name, device in self._comparers if name == backend
+        ]
+        options = replace(self.options, checks=(check.name,))
+        info = RunInfo(options=options, targets=targets, reference=str(Target(options.reference)))
+        calls = {(each.case.label, each.call.id) for unit in self._units.values() for each in unit.calls}
+        return self._baseline.lost(lambda: results, info, calls)
 
     def investigated(self, results: list[Result]) -> list[Dossier]:
         grouping = Grouping()

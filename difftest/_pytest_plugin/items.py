@@ -43,7 +43,7 @@ def _given(config: pytest.Config) -> dict[str, Any]:
 
     as_they_are = ("backends", "devices", "modes", "checks", "dtypes", "python", "all", "thorough")
     given = {name: option(name) for name in as_they_are}
-    for name, convert in (("reference", str), ("seed", int), ("timeout", float)):
+    for name, convert in (("reference", str), ("baseline", str), ("seed", int), ("timeout", float)):
         given[name] = convert(option(name)[-1]) if option(name) else None
     for flag, name in (("no_known", "known"), ("no_install", "install"), ("framework_threads", "tuned")):
         given[name] = False if option(flag) else None
@@ -61,6 +61,7 @@ class CaseFile(pytest.File):
                 ]
             else:
                 cases = self._cases(bench.options.all)
+                bench.collected += cases
                 subjects = [Subject(case.name, selection_for(options, [case])) for case in cases]
             for subject in subjects:
                 yield from self._checks(bench, subject)
@@ -113,7 +114,7 @@ class CheckItem(pytest.Item):
         except IncompleteError as error:
             raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
         results, rules = bench.marked([each for each in results if each.check == self.check.name])
-        if rules["tested"] or rules["used"]:
+        if any(rules.values()):
             self.user_properties.append((RULES_PROPERTY, rules))
         self._conclude(bench, results)
 
@@ -128,10 +129,15 @@ class CheckItem(pytest.Item):
                 lines += [f"  {name:12} {text}" for name, text in facts(found.finding)]
                 lines += ["", found.files.get("repro.py", b"").decode()]
             pytest.fail("\n".join(lines), pytrace=False)
+        if lost := bench.lost(self.backend, self.mode, self.check):
+            pytest.fail("compared in the baseline, and no longer:\n" + "\n".join(lost), pytrace=False)
         if reasons := dict.fromkeys(each.reason for each in results if each.known):
             pytest.xfail(" | ".join(reasons))
-        if not any(each.conclusive for each in results):
-            causes = Counter(f"{each.verdict}: {each.message}" for each in results)
+        # Calls that both sides reject make a pass only where they are all that the test has.
+        if not any(each.compared for each in results) and not (
+            results and all(each.rejected for each in results)
+        ):
+            causes = Counter(f"{each.verdict}: {each.message}" for each in results if not each.rejected)
             pytest.skip(causes.most_common(1)[0][0] if causes else "nothing to compare")
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -1,14 +1,13 @@
 """What changed from one run to another."""
 
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import chain
 
-from difftest._data.results import FAILING, Result
-from difftest._report.summary import STATES, state_of
+from difftest._report.summary import STATES
 from difftest._report.text import counted, one_line, some
+from difftest._store.baseline import Baseline, Pair, Seen
 from difftest._store.run_reader import StoredRun
 
 BROKE = "Broke"
@@ -18,21 +17,6 @@ CHANGED = "Still failing, in another way"
 KNOWN = "Known, and not compared before"
 GAINED = "Newly compared, and agreeing"
 _LISTED = (BROKE, FIXED, LOST, CHANGED, KNOWN)
-
-
-class _Seen(NamedTuple):
-    verdict: str  # or "rejected", or "not run"
-    kinds: tuple[str, ...] = ()
-    known: bool = False
-    conclusive: bool = False
-
-    def __str__(self) -> str:
-        label = STATES[self.verdict].label if self.verdict in STATES else self.verdict
-        notes = [*self.kinds, *(["known"] if self.known else [])]
-        return f"{label} ({', '.join(notes)})" if notes else label
-
-
-_ABSENT = _Seen("not run")
 
 
 @dataclass
@@ -50,20 +34,21 @@ class _Change:
 class Changes:
     counts: Counter[str] = field(default_factory=Counter)  # results, by heading
     shared: int = 0  # results that both runs have
+    lost: int = 0  # results that were compared, are still selected, and are no longer compared
     # By heading, then by op, backend, check and transition.
     groups: dict[str, dict[tuple[str, str, str, str], _Change]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(_Change))
     )
 
-    def note(self, key: tuple[str, ...], old: _Seen, new: _Seen, result: Result | None = None) -> None:
-        heading = _classify(old, new)
-        if heading is None:
-            return
+    def note(self, pair: Pair, heading: str) -> None:
         self.counts[heading] += 1
         if heading not in _LISTED:
             return
-        op, sample, backend, _, device, mode, check = key
-        change = self.groups[heading][op, backend, check, f"{old} -> {new}"]
+        op, sample, backend, device, mode, check = pair.place
+        result = pair.new
+        change = self.groups[heading][
+            op, backend, check, f"{_label(pair.old)} -> {_label(Seen.of(result) if result else None)}"
+        ]
         change.count += 1
         change.places.add(f"{device}-{mode}")
         change.samples.add(sample)
@@ -72,42 +57,40 @@ class Changes:
             change.repro = change.repro or result.repro
 
 
-def compare(old: Iterable[Result], new: Iterable[Result]) -> Changes:
-    # The names are interned, since a full sweep has hundreds of thousands of keys made of a few thousand names.
-    before = {tuple(map(sys.intern, result.key)): _seen(result) for result in old}
-    changes = Changes()
-    for result in new:
-        earlier = before.pop(result.key, _ABSENT)
-        changes.shared += earlier is not _ABSENT
-        changes.note(result.key, earlier, _seen(result), result)
-    for key, earlier in before.items():
-        changes.note(key, earlier, _ABSENT)
+def compare(old: StoredRun, new: StoredRun) -> Changes:
+    baseline, changes = Baseline(old), Changes()
+    for pair in chain(baseline.pairs(new.results), baseline.vanished(new.results(), new.info)):
+        changes.shared += bool(pair.old and pair.new)
+        changes.lost += pair.lost
+        if heading := _classify(pair, baseline.failed_alike(pair)):
+            changes.note(pair, heading)
     return changes
 
 
-def _seen(result: Result) -> _Seen:
-    if not result.failing:
-        return _Seen(state_of(result), conclusive=result.conclusive)
-    kinds = result.kinds or ([result.kind] if result.kind else [])
-    return _Seen(result.verdict, tuple(kinds) if result.verdict == "differ" else (), result.known, True)
+def _label(seen: Seen | None) -> str:
+    if seen is None:
+        return "not run"
+    notes = [*seen.kinds, *(["known"] if seen.known else [])]
+    label = STATES["rejected" if seen.rejected else seen.verdict].label
+    return f"{label} ({', '.join(notes)})" if notes else label
 
 
-def _classify(old: _Seen, new: _Seen) -> str | None:
-    if not new.conclusive:
-        return LOST if old.conclusive else None
-    if not old.conclusive:
-        return GAINED if new.verdict not in FAILING else KNOWN if new.known else BROKE
-    if old.verdict not in FAILING:
-        if new.verdict in FAILING:
-            return BROKE
-        return LOST if (old.verdict, new.verdict) == ("agree", "rejected") else None
-    if new.verdict not in FAILING:
-        return FIXED
-    if (old.verdict, set(old.kinds)) == (new.verdict, set(new.kinds)):
+def _classify(pair: Pair, failed_alike: bool) -> str | None:
+    old, new = pair.old, pair.new
+    if pair.lost or (old and (old.compared or old.failing) and not (new and new.conclusive)):
+        return LOST
+    if new is None or not new.conclusive:
         return None
+    if not new.failing:
+        return (
+            FIXED if old and old.failing else GAINED if new.compared and not (old and old.compared) else None
+        )
+    if failed_alike:
+        return CHANGED if old and {*Seen.of(new).kinds} < {*old.kinds} else None
+    if not old or not (old.compared or old.failing or old.rejected):
+        return KNOWN if new.known else BROKE
     # A wrong dtype that was there before must not hide a wrong value, or a crash, that was not.
-    worse = old.verdict == "differ" and (new.verdict != "differ" or not set(new.kinds) <= set(old.kinds))
-    return BROKE if worse and not new.known else CHANGED
+    return BROKE if not old.failing or (old.verdict == "differ" and not new.known) else CHANGED
 
 
 def context(old: StoredRun, new: StoredRun) -> Iterator[str]:
@@ -146,6 +129,8 @@ def describe(changes: Changes, new: StoredRun, limit: int) -> Iterator[str]:
             yield f"  and {len(groups) - limit:,} more; --limit 0 lists them all"
         yield ""
     counts = changes.counts
+    if counts[LOST] > changes.lost:
+        yield f"{counts[LOST] - changes.lost:,} of those no longer compared had crashed or are not selected, and fail nothing."
     gained = f", {counts[GAINED]:,} newly compared and agreeing" if counts[GAINED] else ""
     yield (
         f"{counts[BROKE]:,} broke, {counts[FIXED]:,} fixed, {counts[LOST]:,} no longer compared{gained}; "

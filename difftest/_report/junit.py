@@ -39,6 +39,9 @@ def render(summary: Summary) -> str:
         for suffix, part in (("", states), (" known", known), (" not compared", left_out)):
             if part:
                 _test(suites[target], f"{op}[{check}]{suffix}", part, group, findings[key])
+    if lost := [printable(line) for line in summary.run.info.lost]:
+        test = SubElement(_suite(root, "baseline", ""), "testcase", classname="difftest", name="coverage")
+        SubElement(test, "failure", type="lost", message=lost[0]).text = "\n".join(lost)
     if problems := summary.problems:
         test = SubElement(_suite(root, "difftest", ""), "testcase", classname="difftest", name="run")
         SubElement(test, "error", type="incomplete", message=problems[0]).text = "\n".join(problems)

@@ -76,7 +76,8 @@ def render_summary(summary: Summary) -> str:
         f"## difftest: {summary.headline}",
         "",
         *_opening(summary),
-        *_listed("Notes:", info.notes),
+        *_listed("**Compared in the baseline, and no longer:**", info.lost),
+        *_listed("Notes:", [*info.notes, *(line for line in info.uncompared if line not in info.problems)]),
         *_listed("Rules for known differences that no longer show:", stale),
     ]
     if known := len(summary.findings) - len(new):

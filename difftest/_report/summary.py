@@ -128,7 +128,9 @@ class Summary:
             self.dtypes[result.finding].add(result.dtype)
         examples = group.examples.setdefault(state, [])
         if len(examples) < _EXAMPLES:
-            example = Example(result.sample, result.kind or "", one_line(result.reason or result.message))
+            example = Example(
+                result.sample, result.kind or "", one_line(result.reason if result.known else result.message)
+            )
             if all(example[1:] != other[1:] for other in examples):
                 examples.append(example)
 
@@ -177,6 +179,8 @@ class Summary:
         if new or self.new_results:
             # A run that was cut short has results but no findings yet.
             return counted(new, "new finding") if new else counted(self.new_results, "new failing result")
+        if self.run.info.lost:
+            return "Coverage was lost"
         return "The run is incomplete" if self.problems else "Nothing new found"
 
     def versions(self, backend: str) -> str:

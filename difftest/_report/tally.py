@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from difftest._data.findings import Finding
+from difftest._data.manifests import RunInfo
 from difftest._data.results import Result
 from difftest._store.run_reader import StoredRun
 
 _KEPT = 10
+_CAUSES = 5000
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Tally:
     notes: dict[str, None] = field(default_factory=dict)
     uncompared: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # backend, verdict and message
     captures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by op and backend
+    by_backend: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     new: int = 0
     conclusive: int = 0
 
@@ -29,11 +32,17 @@ class Tally:
         self.cells[result.op][result.target][verdict] += 1
         self.totals[verdict] += 1
         self.new += result.new
+        state = (
+            "compared" if result.compared or result.failing else "rejected" if result.rejected else "other"
+        )
+        self.by_backend[result.backend][state] += 1
         self.conclusive += result.conclusive
         if result.verdict == "error" and len(self.errors) < _KEPT:
             self.errors.append(result)
-        if result.verdict in ("unsupported", "skipped") and len(self.uncompared) < 1000:
-            self.uncompared[result.backend, result.verdict, result.message[:110]] += 1
+        if result.verdict in ("unsupported", "skipped"):
+            cause = (result.backend, result.verdict, result.message[:110])
+            if cause in self.uncompared or len(self.uncompared) < _CAUSES:
+                self.uncompared[cause] += 1
         if result.check == "capture" and result.capture:
             shown = self.captures.setdefault(result.op, {})
             if result.failing or result.backend not in shown:
@@ -41,10 +50,15 @@ class Tally:
         if result.note:
             self.notes[f"{result.op} on {result.backend}, {result.check}: {result.note}"] = None
 
-    def exit_code(self, problems: list[str]) -> int:
-        if problems or self.totals["error"] or not self.conclusive:
+    def compared_nothing(self, backend: str) -> bool:
+        """Calls that both sides reject count only where they are all that a backend was given."""
+        states = self.by_backend[backend]
+        return not states["compared"] and (not states["rejected"] or bool(states["other"]))
+
+    def exit_code(self, info: RunInfo) -> int:
+        if info.problems or self.totals["error"] or not self.conclusive:
             return 3
-        return 1 if self.new else 0
+        return 1 if self.new or info.lost else 0
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,11 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
         where = f"{result.op} ({result.sample}) on {result.target}"
         last_line = result.message.strip().rpartition("\n")[2]
         yield f"Error, of difftest's or the case's own, in {where}: {last_line}", "magenta"
+    for line in info.lost[:MAX_KNOWN]:
+        yield f"Compared in the baseline, and no longer: {line}", "bold red"
+    if len(info.lost) > MAX_KNOWN:
+        yield f"  and {len(info.lost) - MAX_KNOWN} more, which run.json lists", "bold red"
+    yield from ((line, "bold magenta") for line in info.uncompared if line not in info.problems)
     for problem in info.problems:
         yield f"Incomplete: {problem}", "bold magenta"
 
@@ -147,6 +152,10 @@ def _closing_line(ending: Ending, new: int) -> Text:
         outcome = "Nothing was compared"
     else:
         outcome = f"{new} new finding{'s' * (new != 1)}" if new else "Nothing new"
+        if ending.run.info.lost:
+            outcome = f"{outcome}, and coverage was lost" if new else "Coverage was lost"
+        elif ending.exit_code == 3 and not new:
+            outcome = "The run is incomplete"
     style = {0: "bold green", 1: "bold red"}.get(ending.exit_code, "bold magenta")
     summary = f"{counts or 'No results'}; {ending.run.info.seconds} s; saved in {folder}"
     return Text.assemble((f"\n{outcome}. ", style), summary)

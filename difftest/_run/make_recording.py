@@ -37,7 +37,8 @@ def options_at_hand(given: Mapping[str, Any]) -> Options:
 
 def record(options: Options, progress: Progress) -> RecordingInfo:
     plan, writer = selection_for(options), RecordingWriter(Path(options.out))
-    with closing(Local(options)) as local:
+    # A recording has no reference, so no backend may be left out as one.
+    with closing(Local(replace(options, self_check=True))) as local:
         described = local.start()
         devices = chosen_devices(options, described, local.problems)
         if not any(devices.values()):

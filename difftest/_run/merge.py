@@ -11,6 +11,7 @@ from difftest._data.callfile import read_calls
 from difftest._data.errors import UsageError
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
+from difftest._run.coverage import note_uncompared
 from difftest._run.rerun_command import rerun_command
 from difftest._run.reruns import FREE_OPTIONS
 from difftest._store.run_reader import StoredRun
@@ -36,7 +37,11 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         state="finished",
         targets=_joined(each.targets for each in shards),
         notes=_joined(each.notes for each in shards),
-        problems=_joined([problems, *(each.problems for each in shards)]),
+        problems=_joined(
+            [problems, *([line for line in each.problems if line not in each.uncompared] for each in shards)]
+        ),
+        lost=[line for each in shards for line in each.lost],
+        judging=min(each.judging for each in shards),
         stale=[rule for rule in _joined(each.stale for each in shards) if rule.origin not in used],
         used_rules=sorted(used),
         seconds=round(sum(each.seconds or 0 for each in shards), 1),
@@ -48,7 +53,8 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         for run in runs:
             _adopt_findings(run, conclusion)
         findings = conclusion.write()
-        info.exit = conclusion.tally.exit_code(info.problems)
+        note_uncompared(info, conclusion.tally, None)
+        info.exit = conclusion.tally.exit_code(info)
         writer.write_info(info)
     return Ending(conclusion.run, conclusion.tally, findings, info.exit)
 

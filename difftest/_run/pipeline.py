@@ -1,15 +1,16 @@
 """A run from start to end: plan, compare, store, triage."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from difftest._data.case import Case
 from difftest._data.errors import UsageError
-from difftest._data.manifests import INTERRUPTED, RunInfo, StaleRule
+from difftest._data.manifests import INTERRUPTED, JUDGING, RunInfo, StaleRule
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
@@ -19,16 +20,19 @@ from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.cluster import Cluster
 from difftest._run.conclusion import Conclusion
+from difftest._run.coverage import note_uncompared
 from difftest._run.executors import Executor, Local
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._run.scope import chosen_devices, rules_for, selection_for
+from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
 from difftest._run.session import Work
+from difftest._store.baseline import Baseline
 from difftest._store.rules import Rule
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, check_replaceable
-from difftest._triage.known import Failure, Known, failures_in
+from difftest._triage.known import Known
 
 _THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
+_WITNESS_LOCK = threading.Lock()
 _Places = dict[tuple[str, Device], list[Mode]]  # the modes to run on each backend and device
 
 
@@ -60,7 +64,7 @@ def execute(
                 f"the inputs of the run in {resumed.folder} have changed, so it cannot be resumed"
             )
         rules = rules_for(options)
-        baseline = failures_in(StoredRun.open(Path(options.baseline)).results() if options.baseline else ())
+        baseline = baseline_for(options)
         out = Path(options.out) if options.out else None
         if out and not resumed:
             check_replaceable(out, options.selection)
@@ -73,24 +77,32 @@ class _Run:
     options: Options
     plan: Plan
     rules: list[Rule]
-    baseline: frozenset[Failure]
+    baseline: Baseline | None
     executor: Executor
     writer: RunWriter
     progress: Progress
+    ops: set[str] = field(default_factory=set)  # of the calls planned so far
+    samples: set[tuple[str, str]] = field(default_factory=set)  # those calls, kept only beside a baseline
+    witnessed: set[tuple[str, ...]] = field(
+        default_factory=set
+    )  # the reference's faults that targets have shown
 
     def carry_out(self, resumed: StoredRun | None) -> Ending:
         started, options = time.monotonic(), self.options
         info = RunInfo(options=options, digest=self.plan.digest, reference=str(Target(options.reference)))
         info.state, info.started = "running", datetime.now(UTC).isoformat(timespec="seconds")
         info.notes, info.problems = self.executor.notes, self.executor.problems
+        info.judging = resumed.info.judging if resumed else JUDGING
+        info.notes += [f"warning: {each}" for each in rule_warnings(self.rules, self.plan.catalogue)]
         run = StoredRun(self.writer.folder, info)
         done = self.writer.resume(resumed) if resumed else set()
         if not resumed:
             self.writer.start(info)
         places = self._start_backends(info, resumed.info.backends if resumed else {})
-        known = Known(self.rules, info.backends, self.baseline)
+        known = Known(self.rules, info.backends)
         for result in run.results() if done else ():
             known.mark(result)
+            self._is_repeat(result)
         conclusion = None
         try:
             if options.reference in info.backends and places:
@@ -107,7 +119,10 @@ class _Run:
         conclusion = conclusion or Conclusion(self.writer, run)
         findings = conclusion.write()
         info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
-        info.exit = conclusion.tally.exit_code(info.problems) if info.state == "finished" else INTERRUPTED
+        if info.state == "finished":
+            note_uncompared(info, conclusion.tally, self.ops)
+            info.lost = self.baseline.lost(run.results, info, self.samples) if self.baseline else []
+        info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
         self.writer.write_info(info)
         return Ending(run, conclusion.tally, findings, info.exit)
 
@@ -132,6 +147,8 @@ class _Run:
 
         def works() -> Iterator[Work]:
             for unit in self.plan.units(self.executor.borrow):
+                self.ops.update(each.call.op for each in unit.calls)
+                self.samples.update((each.case.label, each.call.id) for each in unit.calls if self.baseline)
                 for place, modes in places.items():
                     if left := tuple(
                         mode for mode in modes if (unit.id, str(Target(*place, mode))) not in done
@@ -139,12 +156,22 @@ class _Run:
                         yield Work(unit, *place, left)
 
         def deliver(unit: str, target: Target, results: list[Result]) -> None:
-            marked = [known.mark(result) for result in results]
+            marked = [known.mark(result) for result in results if not self._is_repeat(result)]
+            marked = self.baseline.mark(marked) if self.baseline else marked
             self.writer.add(unit, str(target), marked)
             self.progress.advance(f"{group_of(unit)} on {target}", marked)
 
         self.progress.stage("Comparing", self.plan.size * sum(map(len, places.values())) - len(done))
         self.executor.assess(works(), deliver)
+
+    def _is_repeat(self, result: Result) -> bool:
+        """Every target that is right shows the same fault of the reference, and it is kept once."""
+        if "witness" not in result.detail:
+            return False
+        with _WITNESS_LOCK:
+            seen = (result.unit, *result.key) in self.witnessed
+            self.witnessed.add((result.unit, *result.key))
+        return seen
 
     def _investigate(self, conclusion: Conclusion) -> None:
         if not conclusion.new_by_unit:

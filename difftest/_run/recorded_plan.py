@@ -23,7 +23,7 @@ class RecordedPlan:
     def __init__(self, options: Options, selection: Selection) -> None:
         self._reader, self._selection = RecordingReader(Path(options.against)), selection
         self._selected = {case.name for case in selection.cases} if options.selection else None
-        self.info = self._reader.info
+        self.info, self.catalogue = self._reader.info, selection.catalogue
         self.size = len(self.info.units)
         self.digest = checksum_of(json.dumps(self.info.parts).encode())[:16]
         # A recorded backend gets a suffix if one of the same name runs here.
@@ -38,7 +38,7 @@ class RecordedPlan:
             self.backends[name] = replace(info, recorded=True, modes=modes)
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
-        catalogue, sampling = self._selection.catalogue, self._selection.sampling
+        catalogue, sampling = self.catalogue, self._selection.sampling
         shard, shards = sampling.shard
         for number, unit in list(enumerate(self.info.units))[shard::shards]:
             if only is None or group_of(unit) in only:

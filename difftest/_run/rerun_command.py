@@ -10,13 +10,15 @@ from difftest._report.text import shown_path
 
 def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
     """There is none for a recorded backend, which is on another machine."""
-    if finding.backend not in options.backends:
+    backend, device, mode = finding.place
+    if backend not in options.backends:
         return ""
-    backends = list(dict.fromkeys((finding.backend, options.reference)))
+    backends = list(dict.fromkeys((backend, options.reference)))
+    checks = finding.detail["together"]["checks"] if "together" in finding.detail else [finding.check]
     words = ["difftest", "run", shown_path(run_folder / "findings" / finding.id / "call.jsonl")]
-    words += ["--backends", ",".join(backends), "--devices", finding.device]
-    words += ["--modes", finding.mode, "--checks", finding.check]
-    if options.reference != "torch" or "@" in finding.backend:
+    words += ["--backends", ",".join(backends), "--devices", device]
+    words += ["--modes", mode, "--checks", ",".join(checks)]
+    if options.reference != "torch" or "@" in backend:
         words += ["--reference", options.reference]
     for path in options.case_files:
         words += ["--cases", shown_path(path)]

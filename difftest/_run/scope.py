@@ -1,4 +1,4 @@
-"""What a run's options select: its calls, its devices and its rules."""
+"""What a run's options select: its calls, its devices, its rules and its baseline."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,9 +7,11 @@ from difftest._checks import check_names, checks
 from difftest._data.case import Case
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device
-from difftest._plan.catalogue import shipped_rule_files
+from difftest._plan.catalogue import Catalogue, shipped_rule_files
 from difftest._plan.selection import Sampling, Selection
+from difftest._store.baseline import Baseline
 from difftest._store.rules import Rule, load_rules
+from difftest._store.run_reader import StoredRun
 from difftest._workers.backends import entry_points
 
 
@@ -22,6 +24,20 @@ def selection_for(options: Options, cases: Iterable[Case] = ()) -> Selection:
 def rules_for(options: Options) -> list[Rule]:
     paths = [*shipped_rule_files(), *map(Path, options.known_files)] if options.known else []
     return load_rules(paths, [*entry_points(), *options.adapters], check_names())
+
+
+def rule_warnings(rules: Iterable[Rule], catalogue: Catalogue) -> list[str]:
+    known_ops = set(catalogue.names())
+    return [
+        warning
+        for rule in rules
+        if not known_ops.issuperset(rule.ops)
+        for warning in rule.misspellings(known_ops)
+    ]
+
+
+def baseline_for(options: Options) -> Baseline | None:
+    return Baseline(StoredRun.open(Path(options.baseline))) if options.baseline else None
 
 
 def chosen_devices(

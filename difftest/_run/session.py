@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Container, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cache
 
 from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
 from difftest._checks.sides import Reference, Side
@@ -66,28 +67,36 @@ class Session:
             return []
         return [mode for mode in backend.adapter.modes if self.options.wants("modes", mode)]
 
-    def side(self, backend: Backend, device: Device, fresh: Container[Mode] = ()) -> Side:
-        runners = runners_for(self.fleet.pool, backend.name, device, fresh)
+    def side(
+        self,
+        backend: Backend,
+        device: Device,
+        fresh: Container[Mode] = (),
+        batch: bool = False,
+        eager: Runner | None = None,
+    ) -> Side:
+        alike = batch_is_like_eager if batch else None
+        runners = runners_for(self.fleet.pool, backend.name, device, fresh, alike, eager)
         return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
     def side_for_unit(self, name: str, device: Device, eager: Runner | None = None) -> Side:
         # A new fork for each unit keeps one op's damage from the next. On an accelerator it would cost seconds.
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
-        alike = batch_is_like_eager if self.options.batch else None
-        runners = runners_for(self.fleet.pool, name, device, fresh, alike, eager)
-        backend = self.fleet.backends[name]
-        return Side(name, backend.info, backend.adapter, device, runners, self.options.seed)
+        return self.side(self.fleet.backends[name], device, fresh, self.options.batch, eager)
 
     def reference(self, fresh: Container[Mode] = ()) -> Reference:
         def shared(backend: Backend) -> Side:
             side = self.side(backend, "cpu", fresh)
             return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
 
+        @cache
         def formulas() -> Side | None:
             return shared(backend) if kind and (backend := self.fleet.helper(kind)) else None
 
         kind = backends.with_role("referee")
-        return Reference(shared(self.fleet.backends[self.options.reference]), kind, formulas)
+        return Reference(
+            shared(self.fleet.backends[self.options.reference]), kind, formulas, self.options.self_check
+        )
 
     def comparer(self, unit: Unit, name: str, device: Device, reference: Reference) -> Comparer:
         if self.recording and name in self.recording.backends:
@@ -110,14 +119,16 @@ class Session:
                 yield Target(work.backend, work.device, mode), comparer.results(work.unit, mode, chosen)
 
     def dossier(self, unit: Unit, finding: Finding) -> Dossier:
-        backend, device, mode = self.fleet.backends.get(finding.backend), finding.device, finding.mode
-        is_reference = Target(finding.backend, device, mode) == Target(self.options.reference)
+        name, device, mode = finding.place
+        backend = self.fleet.backends.get(name)
 
-        def comparer(fresh: bool) -> Comparer:
-            reference = self.reference([mode] if fresh and is_reference else [])
+        def comparer(fresh: bool, batch: bool) -> Comparer:
+            reference = self.reference(
+                [mode] if fresh and finding.place == Target(self.options.reference) else []
+            )
             if backend is None:
-                return self.comparer(unit, finding.backend, device, reference)
-            return Comparer(self.side(backend, device, [mode] if fresh else []), reference)
+                return self.comparer(unit, name, device, reference)
+            return Comparer(self.side(backend, device, [mode] if fresh else [], batch), reference)
 
         def native() -> Comparer | None:
             kind = backend.adapter.native if backend else ""

@@ -32,13 +32,15 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
     inputs = dict(zip(input_names(), (each for step in steps for each in step.call.arrays)))
     # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
     lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
+    lines += [adapter.seed()] if first.seeded else []
     state: dict[str, str] = {}
     if is_layer(first.call.op):
         state = _layer_state(first, adapter, expressions[0], inputs)
         training = first.call.kwargs.get("training", True)
         dtype = next((inputs[name].dtype for name in state.values()), first.call.dtype)
         lines += [f"layer = {expressions[0]}", adapter.prepare_layer(state, training, dtype)]
-        arguments = literal(list(first.call.args), input_names(), adapter.dtype_source)
+        passed = (adapter.layer_input(expressions[0], name, each.dtype) for name, each in inputs.items())
+        arguments = literal(list(first.call.args), passed, adapter.dtype_source)
         expressions = [f"layer({arguments[1:-1]})"]
     params = [name for name in inputs if name not in state.values()]
     lines.append(_define(steps, expressions, params))
@@ -49,11 +51,17 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         wrt = [name for name in params if inputs[name].differentiable]
         weights = [attribute for attribute, name in state.items() if inputs[name].differentiable]
         gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output)
-        by_backward = first.form == "backward"
-        lines.append(adapter.backward(gradient) if by_backward else adapter.grad(gradient, mode))
+        if first.exact:
+            lines.append(adapter.exact(params, gradient))
+        else:
+            lines.append(
+                adapter.backward(gradient) if first.form == "backward" else adapter.grad(gradient, mode)
+            )
         if weights:
             lines.append(_in_given_shapes([*wrt, *(state[attribute] for attribute in weights)], dtype))
         inputs.update(cotangents)
+    elif first.exact:
+        lines.append(adapter.exact(params, None))
     elif first.call.dynamic:
         rounds = [params]
         for arrays in first.call.dynamic.then:

@@ -66,13 +66,13 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
         args = [source(value) for value in call.args]
         kwargs = {name: source(value) for name, value in call.kwargs.items()}
     spelling = step.spelling or _by_name(step, adapter, namespace)
-    if not _is_callable_name(spelling):
+    if not _is_callable_name(spelling, step.params):
         return spelling, _fill(spelling, step.params, args, kwargs, source)
     if spelling.startswith("Tensor.__"):
         return spelling, _operator(spelling[9:-2], args, kwargs)
     if spelling == "op":
         return "function", _invocation("op", args, kwargs)
-    function = _look_up(spelling, namespace)
+    function = look_up(spelling, namespace)
     if function is None:
         raise Unsupported(f"there is no {spelling}")
     kwargs = adapter.keywords(function, kwargs)
@@ -89,13 +89,14 @@ def _by_name(step: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
             raise Unsupported("the function is written in PyTorch's spelling")
         return "op"
     for name in adapter.names(step.call.op):
-        if name.startswith("Tensor.__") or _look_up(name, namespace) is not None:
+        if name.startswith("Tensor.__") or look_up(name, namespace) is not None:
             return name
     raise Unsupported(f"there is no {step.call.op}")
 
 
-def _look_up(spelling: str, namespace: dict[str, Any]) -> Any:
-    first, *rest = spelling.partition("(")[0].split(".")
+def look_up(spelling: str, namespace: dict[str, Any]) -> Any:
+    """The function that a spelling starts with, if there is one."""
+    first, *rest = spelling.lstrip("(").partition("(")[0].split(".")
     found = namespace.get(first)
     for name in rest:
         found = getattr(found, name, None)
@@ -103,9 +104,11 @@ def _look_up(spelling: str, namespace: dict[str, Any]) -> Any:
 
 
 @cache
-def _is_callable_name(spelling: str) -> bool:
+def _is_callable_name(spelling: str, params: str) -> bool:
     """`ops.lerp` and `ops.Lerp()` take the call's arguments as they come; anything else is a template."""
-    return all(part.isidentifier() for part in spelling.removesuffix("()").split("."))
+    parts = spelling.removesuffix("()").split(".")
+    # A method of one of the call's arguments, such as `input.clone()`, only looks like a name.
+    return all(map(str.isidentifier, parts)) and parts[0] not in signature(params).parameters
 
 
 def _invocation(function: str, args: list[str], kwargs: dict[str, str]) -> str:
@@ -129,7 +132,7 @@ def _fill(
     try:
         given = bind(params, args, kwargs)
     except TypeError as error:
-        raise Unsupported(f"the spelling takes ({params}): {error}") from None
+        raise Unsupported(f"the spelling takes ({params}): {error}", lacks="argument") from None
     tree = ast.parse(template, mode="eval")
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     sources, omitted = {}, set()
@@ -142,7 +145,7 @@ def _fill(
         elif name in used:
             sources[name] = given[name]
         elif parameter.default is parameter.empty or given[name] != source(parameter.default):
-            raise Unsupported(f"{template} has no argument for {name}")
+            raise Unsupported(f"{template} has no argument for {name}", lacks="argument")
     return ast.unparse(_Substitute(sources, omitted).visit(tree))
 
 

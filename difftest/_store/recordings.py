@@ -4,23 +4,20 @@ recording.json is written last and holds each part's checksum. A part is one uni
 backend's outcomes for them, as JSON lines. Nothing in a recording runs as code.
 """
 
-import ast
 import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from difftest._data.callfile import decode_call, encode_call, read_lines
 from difftest._data.calls import Call
 from difftest._data.case import Case
-from difftest._data.encoding import decode, encode
 from difftest._data.errors import UsageError
 from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo, manifest_from_json, manifest_to_json
-from difftest._data.outcomes import Capture, Device, Outcome
+from difftest._data.outcomes import Device
 from difftest._data.tasks import PlannedCall, Tape, Unit
+from difftest._store.outcome_lines import decode_outcome, encode_outcome
 from difftest._store.run_reader import read_manifest, refusing_damage
 from difftest._store.run_writer import replace_file, writing
 
@@ -52,7 +49,9 @@ class RecordingWriter:
         )
         parts: dict[str, Iterable[object]] = {f"calls/{number}.jsonl": calls}
         for (backend, device), tape in tapes.items():
-            parts[f"outcomes/{number}-{backend}-{device}.jsonl"] = map(_encode_outcome, tape, tape.values())
+            parts[f"outcomes/{number}-{backend}-{device}.jsonl"] = [
+                {"key": key, **encode_outcome(outcome)} for key, outcome in tape.items()
+            ]
         contents = {
             name: "".join(json.dumps(line) + "\n" for line in lines).encode() for name, lines in parts.items()
         }
@@ -98,8 +97,17 @@ class RecordingReader:
         path, tape = self.folder / f"outcomes/{number}-{backend}-{device}.jsonl", {}
         for line_number, line in read_lines(path):
             try:
-                tape[tuple(line["key"])] = _decode_outcome(line, self.folder)
-            except (KeyError, TypeError, SyntaxError, UsageError) as error:
+                key = tuple(line.pop("key"))
+                tape[key] = decode_outcome(line, self.folder, self.info.format)
+            except (
+                AttributeError,
+                KeyError,
+                RecursionError,
+                SyntaxError,
+                TypeError,
+                UsageError,
+                ValueError,
+            ) as error:
                 raise UsageError(f"{path}:{line_number}: this line is not an outcome: {error}") from None
         return tape
 
@@ -107,17 +115,3 @@ class RecordingReader:
 def checksum_of(content: bytes) -> str:
     # A copy through Windows or git may have changed the line ends.
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
-
-
-def _encode_outcome(key: object, outcome: Outcome) -> dict[str, Any]:
-    fields = {"key": key, **vars(outcome), "value": encode(outcome.value), "changed": encode(outcome.changed)}
-    fields["capture"] = outcome.capture and asdict(outcome.capture)
-    del fields["output"], fields["returns_input"]  # Only batching reads these two.
-    return {name: value for name, value in fields.items() if value not in (None, "")}
-
-
-def _decode_outcome(line: dict[str, Any], folder: Path) -> Outcome:
-    fields = {name: value for name, value in line.items() if name != "key"}
-    fields |= {"value": decode(line.get("value"), folder), "changed": decode(line["changed"], folder)}
-    ast.parse(line.get("expression", ""))
-    return Outcome(**{**fields, "capture": Capture(**line["capture"]) if "capture" in line else None})

@@ -1,7 +1,8 @@
 """Rules for known differences: one rule for each cause, with a reason and a scope."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from difftest._store.toml_files import line_of, parse_toml
 _CHOICES = {"device": DEVICES, "mode": MODES, "dtype": DTYPES, "kind": KINDS, "verdict": FAILING}
 # These fields say where a rule applies. The others say what the difference looks like.
 _PLACE = ("op", "backend", "spelling", "device", "mode", "processor", "dtype", "check", "sample", "edge")
-_FIELDS = ("reason", "versions", "kind", "verdict", "message", *_PLACE)
+_BOUNDS = ("max_error", "max_relative_error")
+_FIELDS = ("reason", "versions", "kind", "verdict", "message", *_BOUNDS, *_PLACE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Rule:
     scope: dict[str, re.Pattern[str]]
     versions: dict[str, SpecifierSet]
     origin: str
+    ops: tuple[str, ...]  # as they were written
+    bounds: tuple[float, float]  # on the absolute and on the relative error
 
     def allows(self, field: str, value: str) -> bool:
         return field not in self.scope or bool(self.scope[field].fullmatch(value))
@@ -40,12 +44,30 @@ class Rule:
         return named and in_range and self.allows("processor", info.processor)
 
     def reaches(self, result: Result) -> bool:
-        fields = ("spelling", "device", "mode", "dtype", "check", "sample", "edge")
-        return all(self.allows(field, getattr(result, field)) for field in fields)
+        fields = ("spelling", "device", "mode", "dtype", "sample", "edge")
+        return self.allows("check", result.failed_check) and all(
+            self.allows(field, getattr(result, field)) for field in fields
+        )
 
     def explains(self, result: Result, kind: str | None) -> bool:
         same_kind = kind is None or self.allows("kind", kind)
-        return same_kind and self.allows("verdict", result.verdict) and self.allows("message", result.message)
+        described = self.allows("verdict", result.verdict) and self.allows("message", result.message)
+        return same_kind and described and self._bounds_hold(result, kind)
+
+    def _bounds_hold(self, result: Result, kind: str | None) -> bool:
+        errors = result.detail.get("errors", {}).get(kind or "")
+        if errors is None:
+            # A kind without a size, such as `dtype`, is covered by a bounded rule only if the rule names it.
+            return self.bounds == (math.inf, math.inf) or "kind" in self.scope
+        return all(error <= bound for error, bound in zip(errors, self.bounds, strict=True))
+
+    def misspellings(self, known_ops: Collection[str]) -> list[str]:
+        """A warning for each of its ops that matches no op at all."""
+        unknown_ops = [op for op in self.ops if not any(map(_pattern([op]).fullmatch, known_ops))]
+        return [
+            f"{self.origin}: this rule covers nothing for the {unknown('op', op, known_ops)}"
+            for op in unknown_ops
+        ]
 
 
 def load_rules(paths: Iterable[Path], backends: Sequence[str], checks: Sequence[str]) -> list[Rule]:
@@ -66,14 +88,18 @@ def _read(path: Path, choices: Mapping[str, Sequence[str]]) -> list[Rule]:
         fields: dict[str, Any] = {}
         for name, value in entry.items():
             try:
-                fields[name] = _field(name, value, choices.get(name, ()))
+                fields[name.replace("-", "_")] = _field(name.replace("-", "_"), value, choices.get(name, ()))
             except UsageError as error:
                 line = line_of(rf"\s*{re.escape(name)}\b", lines, start)
                 raise UsageError(f"{path}:{line}: {error}") from None
         for name in {"reason", "op"} - fields.keys():
             raise UsageError(f"{path}:{start}: a rule needs {'a reason' if name == 'reason' else 'an op'}")
         fields.setdefault("verdict", re.compile("differ"))
-        rules.append(Rule(fields.pop("reason"), fields, fields.pop("versions", {}), f"{path}:{start}"))
+        ops = tuple(each.strip() for each in ([entry["op"]] if isinstance(entry["op"], str) else entry["op"]))
+        bounds = fields.pop(_BOUNDS[0], math.inf), fields.pop(_BOUNDS[1], math.inf)
+        rules.append(
+            Rule(fields.pop("reason"), fields, fields.pop("versions", {}), f"{path}:{start}", ops, bounds)
+        )
     return rules
 
 
@@ -84,6 +110,10 @@ def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
         if not isinstance(value, str) or not value.strip():
             raise UsageError("reason says why the difference is there, as text")
         return " ".join(value.split())
+    if name in _BOUNDS:
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            raise UsageError(f"{name} is a number from 0, such as 1e-4")
+        return value
     if name == "versions":
         try:
             return {package.strip().lower(): SpecifierSet(specifier) for package, specifier in value.items()}
@@ -98,5 +128,9 @@ def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
         choose(name, each, choices) if choices and not set("*@") & set(each) else each.strip()
         for each in patterns
     ]
-    expression = "|".join(".*".join(map(re.escape, each.split("*"))) for each in checked)
+    return _pattern(checked)
+
+
+def _pattern(globs: Iterable[str]) -> re.Pattern[str]:
+    expression = "|".join(".*".join(map(re.escape, each.split("*"))) for each in globs)
     return re.compile(expression, re.DOTALL | re.IGNORECASE)

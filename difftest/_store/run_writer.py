@@ -111,7 +111,7 @@ class RunWriter:
         done = {(unit, target) for unit, target in map(json.loads, whole)}
         replace_file(progress, whole)
         self.rewrite(
-            result for result in (run.results() if done else ()) if (result.unit, result.target) in done
+            result for result in (run.results() if done else ()) if (result.unit, result.part) in done
         )
         return done
 

@@ -10,31 +10,36 @@ import numpy as np
 
 from difftest._checks import checks
 from difftest._checks.builtin import output
-from difftest._checks.comparer import Comparer, Comparison, gist, tasks_in
+from difftest._checks.comparer import Comparer, tasks_in
+from difftest._checks.comparison import Comparison, gist
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer
-from difftest._compare.numbers import Discrepancy, ulps
+from difftest._compare.numbers import Discrepancy
 from difftest._compare.outputs import Mismatch, Subject
-from difftest._data.arrays import FLOATS, Array
+from difftest._data.arrays import Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.tasks import Task, Unit
 from difftest._data.trees import leaves
+from difftest._execute.fewest import fewest
+from difftest._plan.edges import edge_after_shrinking
 from difftest._triage import reproducer
-from difftest._triage.shrink import fewest, shrink
+from difftest._triage.plot import error_plot
+from difftest._triage.shrink import shrink
 
 _REPEATS = 3
 _HISTORY_SECONDS = 20
-_PLOT_POINTS = 240
 
 
 @dataclass(frozen=True)
 class Setup:
     """What an investigation needs from the run."""
 
-    comparer: Callable[[bool], Comparer]  # makes one for the finding's target, with fresh workers if asked
+    comparer: Callable[
+        [bool, bool], Comparer
+    ]  # makes one for the finding's place; its workers are fresh, and batch, if asked
     native: Callable[[], Comparer | None]  # makes one for the backend that the target is a layer on
     shrink_seconds: float
     hang_seconds: float  # how long a reproducer waits for a call that hangs
@@ -58,9 +63,12 @@ def investigate(unit: Unit, finding: Finding, setup: Setup) -> Dossier:
 
 class _Investigation:
     def __init__(self, unit: Unit, finding: Finding, setup: Setup) -> None:
-        self.finding, self.setup = finding, setup
-        self.mode, self.check = finding.mode, checks()[finding.check]
-        comparer = setup.comparer(False)
+        self.unit, self.finding, self.setup = unit, finding, setup
+        self.mode, self.check = finding.place.mode, checks()[finding.detail.get("stage", finding.check)]
+        self.witnessed = (
+            "witness" in finding.detail
+        )  # It is the reference's fault, and another side showed it.
+        comparer = setup.comparer(False, False)
         self.side, self.reference = comparer.side, comparer.reference
         position = next(index for index, each in enumerate(unit.calls) if each.call.id == finding.sample)
         spellings = self.side.tasks_of(unit.calls[position])
@@ -76,24 +84,67 @@ class _Investigation:
         self.earlier_checks = [self.check.builds_on, self.check] if self.check.builds_on else [output.CHECK]
 
     def run(self) -> Dossier:
-        finding, history = self.finding, list[Task]()
+        finding, tasks = self.finding, [self.task]
         if self.side.info.recorded:
             shown, label = self._trial(self.task), RECORDED
         elif finding.verdict == "timeout":
             shown, label = self._as_reported(), ""
+        elif "together" in finding.detail:
+            shown, label, tasks = self._confirmed_together()
         else:
             shown, label, history = self._confirmed()
+            tasks = [*history, self.task]
         judgement = shown.judgement if self._same(shown) else self._recalled()
         if judgement and self._same(shown):
-            finding = replace(finding, detail=shown.detail, message=judgement.message)
-            if not self.side.info.recorded and finding.verdict != "timeout":
-                finding = replace(finding, blame=self._blame(shown), plot=self._plot(shown))
+            detail = shown.detail
+            if "stage" in finding.detail:
+                detail["stage"] = finding.detail["stage"]
+            if self.witnessed:
+                detail["witness"] = finding.detail["witness"]
+            edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
+            finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
+            if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
+                plot = error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
+                finding = replace(finding, blame=self._blame(shown), plot=plot)
         files = self._reproducer(shown, judgement, finding) if judgement else {}
-        lines = [json.dumps(encode_call(self._filed(task))) + "\n" for task in (*history, shown.task)]
-        files["call.jsonl"] = "".join(lines).encode()
-        return Dossier(
-            replace(finding, label=label), files, [self._filed(task) for task in (*history, self.task)]
-        )
+        shrunk = [
+            replace(self._filed(shown.task), edge=finding.edge) if each is self.task else self._filed(each)
+            for each in tasks
+        ]
+        files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
+        return Dossier(replace(finding, label=label), files, [self._filed(task) for task in tasks])
+
+    def _confirmed_together(self) -> tuple[_Trial, str, list[Task]]:
+        """For a fault that shows only in one compilation with other calls: the fewest of those that it needs."""
+        together = self.finding.detail["together"]
+        named = {
+            (task.call.id, task.spelling or ""): task
+            for task in tasks_in(self.unit.calls, self.side, self.mode, self.check)
+        }
+        members = [
+            self.task if named[id, spelling] == self.task else named[id, spelling]
+            for id, spelling in together["calls"]
+        ]
+
+        def with_its_own(others: Sequence[Task]) -> list[Task]:
+            return [each for each in members if each is self.task or each in others]
+
+        def trial(others: Sequence[Task]) -> _Trial:
+            with closing(self.setup.comparer(True, True)) as comparer:
+                found = comparer.compare_all(
+                    self.mode, {checks()[name]: with_its_own(others) for name in together["checks"]}
+                )
+            return _Trial(
+                **vars(next(each for each in found if each.task is self.task and each.check is self.check))
+            )
+
+        others = [each for each in members if each is not self.task]
+        if not self._same(shown := trial(others)):
+            return shown, UNSTABLE, members
+        few = fewest(others, lambda some: self._same(trial(some)), _HISTORY_SECONDS)
+        if self._same(smaller := trial(few)):
+            return smaller, DEPENDENT, with_its_own(few)
+        return shown, DEPENDENT, members
 
     def _confirmed(self) -> tuple[_Trial, str, list[Task]]:
         """The trial to show, the finding's label, and the earlier calls that it needs."""
@@ -123,12 +174,15 @@ class _Investigation:
         return self._same(self._trial(self.task.with_call(call)))
 
     def _trial(self, task: Task, *, fresh: bool = False, history: Sequence[Task] = ()) -> _Trial:
-        with closing(self.setup.comparer(fresh)) as comparer:
+        with closing(self.setup.comparer(fresh, False)) as comparer:
             earlier: list[Answer] = []
             for check in self.earlier_checks:
                 taken = [each for each in history if check.takes(each.planned, self.mode)]
                 earlier += check.answers(comparer.side, self.mode, taken)
-            return _Trial(**vars(comparer.compare(self.check, self.mode, [task])[0]), earlier=earlier)
+            [found] = comparer.compare(self.check, self.mode, [task])
+        if self.witnessed:
+            found = found.of_reference or Comparison(self.check, task, found.expected, found.expected, None)
+        return _Trial(**vars(found), earlier=earlier)
 
     def _as_reported(self) -> _Trial:
         """A call that hung is not tried again, since the run has given it a second try with a longer limit."""
@@ -137,7 +191,7 @@ class _Investigation:
             task = prepared if isinstance(prepared, Task) else self.task
             spelling, expression = self.side.runners[self.mode].spell(task)
         outcome = Outcome("timeout", message=self.finding.message, spelling=spelling, expression=expression)
-        answer = self.side.answer(task, outcome)
+        answer = self.side.answer(self.mode, task, outcome)
         return _Trial(self.check, self.task, answer, self._expected, Judgement("timeout", outcome.message))
 
     @cached_property
@@ -163,6 +217,8 @@ class _Investigation:
     def _recalled(self) -> Judgement | None:
         """For a finding that did not come again, this rebuilds the judgement that its script is to watch for."""
         finding, detail = self.finding, self.finding.detail
+        if "together" in detail or detail.get("wrong") == "reference":
+            return None
         if finding.kind is None or finding.kind in ("raises", "accepts"):
             return Judgement(
                 finding.verdict, finding.message, [Mismatch(finding.kind, "")] if finding.kind else []
@@ -189,7 +245,7 @@ class _Investigation:
 
     def _blame(self, shown: _Trial) -> str:
         """For a backend that is a layer on another, this says which of the two is at fault."""
-        native = self.setup.native() if self.check.asks_native else None
+        native = self.setup.native() if self.check.asks_native and not self.witnessed else None
         if native is None:
             return ""
         with closing(native):
@@ -205,38 +261,14 @@ class _Investigation:
             return f"adapter: {under} does not have this fault"
         return f"undecided: the verdict on {under} is {verdict}"
 
-    def _plot(self, shown: _Trial) -> list[list[float]]:
-        """The error of an inexact unary op, over a range around the inputs that showed it."""
-        call = self.task.call
-        unary = self.task.case.compare == "elementwise" and len(call.arrays) == 1 and call.dtype in FLOATS
-        if not unary or self.check is not output.CHECK or self.finding.kind not in ("precision", "value"):
-            return []
-        small = shown.task.call.arrays[0]
-        centre = float(np.nan_to_num(small.values.reshape(-1)[0]))
-        with np.errstate(all="ignore"):
-            around = np.sort(centre * np.geomspace(1 / 8, 8, _PLOT_POINTS))
-            sweep = small.holding(around if centre else np.linspace(-1, 1, _PLOT_POINTS))
-            task = self.task.with_call(call.with_arrays([sweep]))
-            value = self._trial(task).target.outcome.value
-            if not isinstance(value, Array) or value.shape != sweep.shape or value.dtype not in FLOATS:
-                return []
-            opinion = output.CHECK.referee(self.reference, task.planned).opinion(0, value.dtype)
-            if opinion is None or opinion.truth.shape != sweep.shape:
-                return []
-            errors = ulps(value.values, opinion.truth, value.dtype)
-        points = zip(sweep.values.tolist(), errors.tolist(), strict=True)
-        return [
-            [float(f"{x:.6g}"), float(f"{error:.3g}")] for x, error in points if np.isfinite([x, error]).all()
-        ]
-
     def _reproducer(self, shown: _Trial, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
-        side, mode = self.side, self.mode
-        answers = [*(each for each in shown.earlier if each.outcome.expression), shown.target]
-        if finding.detail.get("wrong") == "reference" and self.check.reference_mode:
-            side, mode, answers = self.reference.side, self.check.reference_mode, [shown.expected]
-        if not answers[-1].outcome.expression:
+        if not shown.target.outcome.expression:
             return {}
+        side = self.reference.side if self.witnessed else self.side
+        earlier = [each for each in shown.earlier if each.outcome.expression and not self.witnessed]
         what = f"{finding.verdict} ({finding.kind})" if finding.kind else finding.verdict
-        place = f"{finding.op} on {Target(side.name, side.device, mode)}, check {finding.check}"
+        place = (
+            f"{finding.op} on {Target(finding.backend, finding.device, finding.mode)}, check {finding.check}"
+        )
         headline = f"{place}: {what}. {finding.message}"[:300]
-        return reproducer.write(side, mode, self.check, answers, judgement, headline, self.setup.hang_seconds)
+        return reproducer.write(side, shown, earlier, judgement, headline, self.setup.hang_seconds)

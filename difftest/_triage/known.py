@@ -1,6 +1,6 @@
-"""Tells known differences from new ones, by the rules and by a baseline."""
+"""Tells known differences from new ones by the rules."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -8,21 +8,12 @@ from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
 from difftest._store.rules import Rule
 
-Failure = tuple[str, ...]  # a result's key, then one of its kinds, or its verdict if it has none
-
-
-def failures_in(results: Iterable[Result]) -> frozenset[Failure]:
-    failing = (each for each in results if each.failing)
-    return frozenset((*each.key, kind) for each in failing for kind in each.kinds or (each.verdict,))
-
 
 class Known:
     """Marks results as known, and remembers which rules were put to the test."""
 
-    def __init__(
-        self, rules: list[Rule], backends: Mapping[str, BackendInfo], baseline: Iterable[Failure] = ()
-    ) -> None:
-        self.rules, self._baseline = rules, frozenset(baseline)
+    def __init__(self, rules: list[Rule], backends: Mapping[str, BackendInfo]) -> None:
+        self.rules = rules
         self.tested: set[str] = set()
         self.used: set[str] = set()
 
@@ -45,10 +36,7 @@ class Known:
         explaining = [[rule for rule in reaching if rule.explains(result, kind)] for kind in kinds]
         self.used.update(rule.origin for rules in explaining for rule in rules)
         # Every kind must be known, so that a known wrong dtype cannot hide a new wrong value.
-        if all(explaining):
-            return replace(result, known=True, reason=explaining[0][0].reason)
-        in_baseline = failures_in([result]) <= self._baseline
-        return replace(result, known=True, reason="it is in the baseline") if in_baseline else result
+        return replace(result, known=True, reason=explaining[0][0].reason) if all(explaining) else result
 
     def stale(self) -> list[Rule]:
         return [rule for rule in self.rules if rule.origin in self.tested - self.used]

@@ -8,10 +8,10 @@ import numpy as np
 
 from difftest._checks.assertions import DATA_FILE, Script
 from difftest._checks.check import Check
+from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Side
-from difftest._data.outcomes import Mode
-from difftest._data.tasks import Form
+from difftest._data.tasks import Batch, Form, Step
 from difftest._source.literals import tensor_source
 from difftest._source.program import build
 
@@ -20,39 +20,63 @@ _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what
 
 def write(
     side: Side,
-    mode: Mode,
-    check: Check,
-    answers: Sequence[Answer],
+    shown: Comparison,
+    earlier: Sequence[Answer],
     judgement: Judgement,
     headline: str,
     timeout: float,
 ) -> dict[str, bytes]:
-    """The files, by name. The last of `answers` shows the difference, and needs the others to have run."""
-    adapter, script = side.adapter, Script(side.adapter, answers[-1].task)
+    """The files, by name. `shown` has the difference, and needs the `earlier` answers to have run before it."""
+    adapter, mode, script = side.adapter, shown.target.mode, Script(side.adapter, shown.target.task)
     seen = f"Seen with {side.info.version_text} on {side.info.processor}."
     lines = [
         _comment(headline),
         _comment(f"{seen} Exits non-zero while the difference lasts."),
         "import numpy as np; from numpy import inf, nan",
         adapter.prelude(),
-        adapter.preamble(side.device, mode, check.name),
+        adapter.preamble(side.device, mode, shown.check.name),
     ]
-    for answer in answers:
-        program = build([answer.task.step], [answer.outcome.expression], adapter, mode)
+
+    def source_of(steps: Sequence[Step], expressions: Sequence[str]) -> str:
+        """Adds the lines that make the program's inputs, and returns the program."""
+        program = build(steps, expressions, adapter, mode)
         made = [
             f"{name} = {tensor_source(script.array(each.values), each.dtype, each.layout)}"
             for name, each in program.inputs.items()
         ]
-        lines += made if len(made) <= 3 else ["; ".join(made)]
-        if answer is answers[-1]:
-            lines += _checked(program.source, check, judgement, script, timeout)
-        else:
-            lines += _guarded(program.source, answer.task.form, _EARLIER_CALL)
+        lines.extend(made if len(made) <= 3 else ["; ".join(made)])
+        return program.source
+
+    for answer in earlier:
+        source = source_of([answer.task.step], [answer.outcome.expression])
+        lines += _guarded(source, answer.task.form, _EARLIER_CALL)
+    if shown.batch:
+        source = source_of(shown.batch.steps, shown.batch.expressions) + _one_of(
+            shown.batch, script.task.form
+        )
+    else:
+        source = source_of([script.task.step], [shown.target.outcome.expression])
+    lines += _checked(source, shown.check, judgement, script, timeout)
     files = {"repro.py": "".join(line.rstrip("\n") + "\n" for line in lines if line).encode()}
     if script.large_arrays:
         np.savez_compressed(buffer := io.BytesIO(), **script.large_arrays)
         files[DATA_FILE] = buffer.getvalue()
     return files
+
+
+def _one_of(batch: Batch, form: Form) -> str:
+    """Source that gives one call of a batch the names that its outputs and inputs would have alone."""
+    before = [each for step in batch.steps[: batch.index] for each in step.call.arrays]
+    own = batch.steps[batch.index].call.arrays
+    if form != "output":
+        start = sum(each.differentiable for each in before)
+        return f"grads = grads[{start}:{start + sum(each.differentiable for each in own)}]\n"
+    renamed = [
+        f"x{index} = x{len(before) + index}; "
+        for index in range(len(own))
+        if before and batch.outcome.changed
+    ]
+    return f"{''.join(renamed)}result = result[{batch.index}]\n"
 
 
 def _comment(text: str) -> str:

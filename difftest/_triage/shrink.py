@@ -3,14 +3,12 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from difftest._data.arrays import Array, is_inexact
 from difftest._data.calls import Call, is_layer
 
-T = TypeVar("T")
 _FEW = 4
 
 
@@ -98,22 +96,3 @@ def _significant(each: Array, digits: int) -> object:
         for value in flat
     ]
     return np.reshape(rounded, each.shape)
-
-
-def fewest(items: list[T], fails: Callable[[list[T]], bool], seconds: float) -> list[T]:
-    """Drops ever smaller stretches of the items, while what is left still fails."""
-    deadline = time.monotonic() + seconds
-    # The latest few are tried first: they are the likeliest cause, and a fault may need an exact number of calls.
-    lengths = (length for length in (1, 2, 3, 4, 8, 16) if length < len(items))
-    items = next((items[-length:] for length in lengths if fails(items[-length:])), items)
-    stretch = max(len(items) // 2, 1)
-    while stretch:
-        start = 0
-        while start < len(items) and time.monotonic() < deadline:
-            rest = items[:start] + items[start + stretch :]
-            if rest and fails(rest):
-                items = rest
-            else:
-                start += stretch
-        stretch //= 2
-    return items

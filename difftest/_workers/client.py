@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -28,6 +29,7 @@ from difftest._workers.server import receive, send
 from difftest.adapter import Adapter
 
 IMPORT_LIMIT = 600
+_DYING_SECONDS = 5
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -35,6 +37,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 class WorkerLost(Exception):
     status: Literal["crash", "timeout"]
     message: str
+    killed: bool = False  # it died of SIGKILL, which no fault in a framework raises
 
 
 def package_folders(adapter: Adapter) -> dict[str, str]:
@@ -165,9 +168,20 @@ class Worker:
                 return receive(self._connection)
         except (EOFError, OSError):
             last_words = _tail(self._log) if self._log else ""
-            raise WorkerLost("crash", f"{_ending(self.close())}. {last_words}".strip()) from None
+            self._await_end()
+            code = self.close()
+            raise WorkerLost(
+                "crash", f"{_ending(code)}. {last_words}".strip(), code == -signal.SIGKILL
+            ) from None
         self.close()
         raise WorkerLost("timeout", f"no answer in {limit:g} s")
+
+    def _await_end(self) -> None:
+        """A dying worker closes its socket first. Killing it in that moment would hide how it really ended."""
+        deadline = time.monotonic() + _DYING_SECONDS
+        with contextlib.suppress(psutil.Error):
+            while psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.001)
 
     def ask(self, method: str, *arguments: Any, limit: float) -> Any:
         self.request(method, *arguments)

@@ -8,7 +8,7 @@ import resource
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from difftest._data.arrays import DTYPES, Array, DType, array
+from difftest._data.encoding import MAX_DEPTH
 from difftest._data.errors import Unsupported
-from difftest._data.outcomes import Outcome
+from difftest._data.outcomes import Outcome, Unreadable
 from difftest._data.tasks import Step
 from difftest._source.literals import tensor_source
 from difftest._source.program import Program, build
-from difftest._source.spelling import express
+from difftest._source.spelling import express, look_up
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
@@ -63,13 +64,13 @@ class Executor:
                 os.ftruncate(
                     2, 0
                 )  # The log is emptied, so that a crash is reported with its own output only.
-            # The inputs of a program's steps are numbered in one series.
-            starts = itertools.accumulate((len(step.call.arrays) for step in steps), initial=0)
-            spelled = [express(step, self.adapter, self.namespace, at) for step, at in zip(steps, starts)]
+            spelled = self._spell(steps)
             program = build(steps, [expression for _, expression in spelled], self.adapter, self.mode)
             outcomes = self._execute(steps, program)
+            if outcomes[0].status == "raised" and self._is_documented(spelled[0][0]):
+                outcomes[0] = replace(outcomes[0], documented=True)
         except Unsupported as cause:
-            outcomes = [Outcome("unsupported", message=str(cause))] * len(steps)
+            outcomes = [Outcome("unsupported", message=str(cause), lacks=cause.lacks)] * len(steps)
         except Exception:
             outcomes = [Outcome("error", message=traceback.format_exc(limit=-3))] * len(steps)
         return [
@@ -77,10 +78,19 @@ class Executor:
             for outcome, (spelling, expression) in zip(outcomes, spelled or [("", "")] * len(steps))
         ]
 
-    def spell(self, step: Step) -> Iterator[tuple[str, str]]:
-        """The spelling and expression of a call that killed its worker, and so never reported them."""
+    def spell(self, steps: Sequence[Step]) -> Iterator[list[tuple[str, str]]]:
+        """The spellings and expressions of a program that killed its worker, and so never reported them."""
         self._prepare()
-        yield express(step, self.adapter, self.namespace)
+        yield self._spell(steps)
+
+    def _spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
+        # The inputs of a program's steps are numbered in one series.
+        starts = itertools.accumulate((len(step.call.arrays) for step in steps), initial=0)
+        return [express(step, self.adapter, self.namespace, start) for step, start in zip(steps, starts)]
+
+    def _is_documented(self, spelling: str) -> bool:
+        function = look_up(spelling, self.namespace)
+        return function is not None and self.device in self.adapter.documented_devices(function)
 
     def _prepare(self) -> None:
         if self.namespace:
@@ -114,7 +124,9 @@ class Executor:
             try:
                 scope[name] = self._tensor(given)
             except Exception as error:
-                raise Unsupported(f"cannot make a {given.dtype} tensor: {self._message(error)}") from None
+                raise Unsupported(
+                    f"cannot make a {given.dtype} tensor: {self._message(error)}", lacks="dtype"
+                ) from None
         tensors = [scope[f"x{index}"] for index in range(sum(len(step.call.arrays) for step in steps))]
         compiled = self.mode != "eager"
         # MindSpore parses a function to differentiate or vectorise it, even in eager mode.
@@ -144,7 +156,11 @@ class Executor:
         remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
         for index, step in enumerate(steps):
             states = enumerate(zip(step.call.arrays, remaining_inputs))
-            changed = tuple((position, now) for position, (before, now) in states if not _same(before, now))
+            changed = tuple(
+                (position, now)
+                for position, (before, now) in states
+                if isinstance(now, Array) and not _same(before, now)
+            )
             if form != "output":
                 count = sum(each.differentiable for each in step.call.arrays)
                 value: Any = tuple(itertools.islice(remaining_grads, count))
@@ -167,23 +183,30 @@ class Executor:
             return eval(source, self.namespace, {"values": values})
         return self.namespace["tensor"](values, value.dtype)
 
-    def _read(self, value: Any) -> Any:
+    def _read(self, value: Any, depth: int = 0) -> Any:
         if described := self.adapter.describe(value):
             dtype, device = described
             if device != self.device:
-                raise Unsupported(f"it ran on {device}, not on {self.device}")
-            if dtype not in DTYPES:
-                raise Unsupported(f"difftest cannot compare a {dtype} tensor")
-            return array(self.namespace["to_numpy"](value), dtype)
+                raise Unsupported(f"it ran on {device}, not on {self.device}", lacks="kernel")
+            return (
+                array(self.namespace["to_numpy"](value), dtype)
+                if dtype in DTYPES
+                else Unreadable(f"{dtype} tensor")
+            )
+        if depth > MAX_DEPTH:
+            return Unreadable(f"value nested more than {MAX_DEPTH} deep")
         if isinstance(value, (tuple, list)):
-            return tuple(self._read(item) for item in value)
-        if isinstance(value, (np.generic, np.ndarray)):
-            return value.item() if value.ndim == 0 else self._read(value.tolist())
+            return tuple(self._read(item, depth + 1) for item in value)
+        if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
+            # The keys are sorted, so that a leaf has the same place on every backend.
+            return {key: self._read(value[key], depth + 1) for key in sorted(value, key=repr)}
+        if isinstance(value, (np.generic, np.ndarray)) and value.dtype.kind in "biufcU":
+            return value.item() if value.ndim == 0 else self._read(value.tolist(), depth)
         for plain in _SCALARS:
             if isinstance(value, plain):
                 return plain(value)
         name = str(value).rpartition(".")[2].lower()
-        return None if value is None else DType(name) if name in DTYPES else f"<{type(value).__name__}>"
+        return None if value is None else DType(name) if name in DTYPES else Unreadable(type(value).__name__)
 
 
 def _is_among(result: Any, tensors: list[Any]) -> bool:

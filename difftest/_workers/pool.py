@@ -6,6 +6,7 @@ import contextlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.tasks import Step
@@ -99,16 +100,15 @@ class Lease:
         try:
             outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
         except WorkerLost as lost:
-            return [Outcome(lost.status, message=lost.message)] * len(steps)
+            return [_outcome_of(lost)] * len(steps)
         return [self._screened(worker, outcome) for outcome in outcomes]
 
-    def spell(self, step: Step) -> tuple[str, str]:
-        """The step's spelling and expression, without running it."""
+    def spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
+        """The spelling and expression that each step has in one program, without running it."""
         try:
-            spelling, expression = self._worker(step).ask("spell", step, limit=_SPELLING_LIMIT)
+            return list(self._worker(steps[0]).ask("spell", steps, limit=_SPELLING_LIMIT))
         except WorkerLost:
-            return "", ""
-        return spelling, expression
+            return [("", "")] * len(steps)
 
     def release(self) -> None:
         for role, worker in self._workers.items():
@@ -134,7 +134,8 @@ class Lease:
         return outcome
 
     def _after_loss(self, step: Step, lost: WorkerLost) -> Outcome:
-        if lost.status == "timeout" and step.call.op not in self.hung:
+        # A slow call gets a second try, and so does one whose worker was killed: another may have taken the memory.
+        if lost.killed or (lost.status == "timeout" and step.call.op not in self.hung):
             worker = self._worker(step, fresh=True)
             try:
                 return self._screened(
@@ -144,5 +145,12 @@ class Lease:
                 lost = second_loss
         if lost.status == "timeout":
             self.hung.add(step.call.op)
-        spelling, expression = self.spell(step)
-        return Outcome(lost.status, message=lost.message, spelling=spelling, expression=expression)
+        [(spelling, expression)] = self.spell([step])
+        return replace(_outcome_of(lost), spelling=spelling, expression=expression)
+
+
+def _outcome_of(lost: WorkerLost) -> Outcome:
+    if lost.killed:
+        message = "its worker was killed from outside, as the system does when memory runs out"
+        return Outcome("skipped", message=message, out_of_memory=True)
+    return Outcome(lost.status, message=lost.message)

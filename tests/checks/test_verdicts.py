@@ -5,23 +5,36 @@ import pytest
 
 from difftest import Captures, Case, Raises, array
 from difftest._checks import checks
-from difftest._checks.sides import Answer
+from difftest._checks.sides import Side
 from difftest._compare.gradients import cotangents
 from difftest._data.calls import Call
-from difftest._data.outcomes import Capture, Outcome
+from difftest._data.outcomes import BackendInfo, Capture, Outcome
 from difftest._data.tasks import PlannedCall, Task
+from difftest.adapter import Adapter, Limitation
 
 X = array([1, 2])
 CALL = Call("a", "abs", (X,))
 OK = Outcome("ok", X)
 REJECTS = Outcome("raised", message="bad shape", error_type="ValueError")
 NO_KERNEL = Outcome("raised", message="no kernel here", error_type="RuntimeError")
+NO_DTYPE = replace(NO_KERNEL, message="no dtype here")
 CRASH = Outcome("crash", message="killed by SIGFPE")
+
+
+class Lacking(Adapter):
+    limitations = (
+        Limitation("dtype", "it has no integers", "no dtype"),
+        Limitation("kernel", "it is for GPUs", "no kernel"),
+    )
 
 
 def judge(case, call, check, actual, expected, forward=None):
     task = Task(PlannedCall(case, call), "")
-    answers = (Answer("ms", ["no kernel"], task, outcome, forward) for outcome in (actual, expected))
+    side = Side("ms", BackendInfo("ms"), Lacking(), "cpu", {}, 0)
+    answers = (
+        replace(side.answer("graph" if each.capture else "eager", task, each), forward=forward)
+        for each in (actual, expected)
+    )
     return checks()[check].judge(*answers, None)
 
 
@@ -35,7 +48,12 @@ def verdict(actual, expected, case=None):
     [
         (OK, OK, ("agree",)),
         (REJECTS, REJECTS, ("agree",)),
-        (NO_KERNEL, REJECTS, ("agree",)),
+        (NO_DTYPE, REJECTS, ("agree",)),
+        (NO_KERNEL, REJECTS, ("unsupported",)),
+        (NO_DTYPE, NO_DTYPE, ("unsupported",)),
+        (REJECTS, NO_DTYPE, ("unsupported",)),
+        (replace(NO_KERNEL, documented=True), OK, ("differ", "raises")),
+        (replace(NO_KERNEL, documented=True), NO_KERNEL, ("unsupported",)),
         (Outcome("unsupported", message="no such op"), REJECTS, ("unsupported",)),
         (NO_KERNEL, OK, ("unsupported",)),
         (REJECTS, OK, ("differ", "raises")),

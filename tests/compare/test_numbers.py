@@ -8,7 +8,7 @@ from difftest._compare.numbers import Opinion, compare_exactly, compare_floats
 
 
 def kinds(actual, expected, truth=None, dtype="float32", spread=0.0, finite_inputs=True, **rule):
-    def consult():
+    def consult(doubted):
         if truth is not None:
             return Opinion(
                 np.array(truth, float), lambda: np.full(len(truth), spread), "truth", finite_inputs

@@ -87,7 +87,7 @@ def test_a_run_is_merged_without_loss(project):
     for old, new in zip(*(project.json(f"{run}/findings.json") for run in ("run", "merged")), strict=True):
         assert new == {**old, "command": old["command"].replace("run/findings", "merged/findings")}
     old, new = (project.json(f"{run}/run.json") for run in ("run", "merged"))
-    assert new == {**old, "digest": "merged"}
+    assert {name: new[name] for name in old} == {**old, "digest": "merged"}
 
 
 def test_a_half_finished_run_is_resumed(project, rerun):

@@ -39,6 +39,8 @@ UNSUPPORTED = {"verdict": "unsupported"}
         (VALUE, None, "No longer compared"),
         (AGREE, {"verdict": "error"}, "No longer compared"),
         (AGREE, REJECTED, "No longer compared"),
+        (REJECTED, UNSUPPORTED, None),
+        ({"verdict": "differ", "kind": "accepts"}, REJECTED, "Fixed"),
     ],
 )
 def test_transitions(store, command, old, new, heading):
@@ -46,7 +48,8 @@ def test_transitions(store, command, old, new, heading):
     ended = command("diff", *runs)
     headings = [line.partition(":")[0] for line in ended.output.splitlines() if line.endswith("of 1 op")]
     assert headings == ([heading] if heading else [])
-    assert ended.exit_code == (1 if heading == "Broke" else 0)
+    still_selected = heading == "No longer compared" and new is not None
+    assert ended.exit_code == (1 if heading == "Broke" or still_selected else 0)
 
 
 def test_results_are_matched_by_key_and_grouped(store, command):

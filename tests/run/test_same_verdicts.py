@@ -98,7 +98,7 @@ def test_recorded_and_judged_elsewhere(whole):
     part = recording / list(manifest["parts"])[-1]
     part.write_bytes(part.read_bytes()[:-200])
     assert "truncated" in whole(*replay).stderr
-    (recording / "recording.json").write_text(json.dumps({**manifest, "format": 2}))
+    (recording / "recording.json").write_text(json.dumps({**manifest, "format": manifest["format"] + 1}))
     done = whole(*replay)
     assert (done.returncode, "newer" in done.stderr) == (2, True)
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from difftest import Result, array
 from difftest._data.calls import Call
+from difftest._execute.fewest import fewest
 from difftest._triage.grouping import Grouping
-from difftest._triage.shrink import fewest, shrink
+from difftest._triage.shrink import shrink
 
 WRONG = Result("tanh", "a", "ms", "ops.tanh", "cpu", "eager", "output", "differ", "value", kinds=["value"])
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from difftest.adapter import Environment
 from difftest_backends.ms import layers
 from difftest_backends.ms.runtime import NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore, ms_dtype
+from difftest_backends.synonyms import same_ops
 
 # MindSpore 2.10 cannot hand bfloat16 to NumPy 2, so it goes through float32.
 _CONVERSIONS = """\
@@ -52,14 +53,18 @@ class MindSpore(OnMindSpore):
     def preamble(self, device: str, mode: str, check: str) -> str:
         numpy_2 = not self.settings.get("versions", {}).get("numpy", "").startswith("1.")
         setup = self.context(device, mode) + (_FIRST_VIEW if numpy_2 else "")
-        return "import mindspore as ms\n" + self.imports + setup + _CONVERSIONS
+        return "import mindspore as ms, mindspore.scipy\n" + self.imports + setup + _CONVERSIONS
 
     def names(self, op: str) -> Sequence[str]:
         if op.startswith("Tensor."):
             return [op]
         namespace, _, name = op.rpartition(".")
+        if namespace == "nn":
+            return [f"nn.{layers.SAME_LAYERS[name]}"] if name in layers.SAME_LAYERS else []
         # Elsewhere a shared name often means something else: `ops.inv` is the reciprocal.
-        return [f"ops.{name}"] if namespace in ("", "nn.functional", "fft", "special") else []
+        if namespace not in ("", "nn.functional", "fft", "special"):
+            return []
+        return [f"ops.{each.rpartition('.')[2]}" for each in (op, *same_ops(op))]
 
     def dtype_source(self, dtype: str) -> str:
         return ms_dtype(dtype)
@@ -73,6 +78,10 @@ class MindSpore(OnMindSpore):
 
     def layer_attribute(self, constructor: str, name: str) -> str:
         return f"layer.{layers.attribute(constructor, name)}"
+
+    def layer_input(self, constructor: str, name: str, dtype: str) -> str:
+        # This layer takes classes as int32 only, and PyTorch's as int64 only.
+        return f"{name}.int()" if dtype == "int64" and constructor.startswith("nn.CrossEntropyLoss") else name
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
         return "\n".join([*layers.copy_state(state, dtype), f"layer.set_train({training})"])

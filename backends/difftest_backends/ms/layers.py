@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+_SAME_NAME = """AdaptiveAvgPool3d AdaptiveMaxPool3d CELU ChannelShuffle ELU Flatten GLU Hardtanh Identity LogSigmoid LogSoftmax
+    Mish PixelShuffle PixelUnshuffle ReLU ReLU6 SiLU Sigmoid Softmax Softmax2d Softmin Softsign Tanh Tanhshrink Threshold"""
+# These layers have no state, and take PyTorch's arguments in its order. Others need a case to spell them.
+SAME_LAYERS = {
+    **{name: name for name in _SAME_NAME.split()},
+    "Hardshrink": "HShrink",
+    "Hardsigmoid": "HSigmoid",
+    "Hardswish": "HSwish",
+    "SELU": "SeLU",
+    "Softshrink": "SoftShrink",
+}
 _NORM_NAMES = {
     "weight": "gamma",
     "bias": "beta",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from difftest_backends.ms.adapter import MindSpore
+from difftest_backends.synonyms import same_ops
 
 
 class Mint(MindSpore):
@@ -13,9 +14,12 @@ class Mint(MindSpore):
     imports = "from mindspore import Tensor, mint\n"
     torch_module = "from mindspore import mint as torch"
 
-    def names(self, op: str) -> Sequence[str]:
+    def plans(self, op: str) -> bool:
         # Tensor methods belong to the backend `ms`.
-        return [] if op.startswith("Tensor.") else [f"mint.{op}"]
+        return not op.startswith("Tensor.")
+
+    def names(self, op: str) -> Sequence[str]:
+        return [f"mint.{name}" for name in (op, *same_ops(op))] if self.plans(op) else []
 
     def layer_attribute(self, constructor: str, name: str) -> str:
         return f"layer.{name}"

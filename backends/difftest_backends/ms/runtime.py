@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import sys
 from typing import Any, ClassVar
 
 from difftest.adapter import Adapter, Capture, Environment, Gradient
-from difftest_backends.ms import messages, pijit
+from difftest_backends.ms import pijit
+from difftest_backends.ms.limitations import LIMITATIONS
 
 DEVICE_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 NIGHTLY = "2.5.0.dev20250119"
@@ -18,13 +21,17 @@ NIGHTLY_ENVIRONMENT = Environment(
     ("3.10", "3.11"),
     "about 1 GB, and 3 GB on disk",
 )
+# This banner opens many unrelated errors, which would all look alike by their first line.
+_BANNER = re.compile(
+    r"-+\n- Framework (Unexpected Exception Raised|Error Message).*\n-+\n(This exception is caused by.*)?"
+)
 
 
 class OnMindSpore(Adapter):
     modes = ("eager", "graph", "lax", "pijit")
     checks: ClassVar[tuple[str, ...]] = ("output", "grad", "capture", "vmap", "dynamic")
     lenient_modes: ClassVar[dict[str, str]] = {"graph": "lax"}
-    unsupported_messages = messages.UNSUPPORTED
+    limitations = LIMITATIONS
     strict_messages = ("In JIT strict mode", "JIT_SYNTAX_LEVEL", "jit_syntax_level")
     # Under LAX, an output that went through NumPy is taken for float64, whatever it is.
     untyped_messages = (r"Type Join Failed: dtype1 = \w+, dtype2 = Float64",)
@@ -45,6 +52,10 @@ class OnMindSpore(Adapter):
         if device == "gpu":
             lines += "ms.set_context(gpu_config={'matmul_allow_tf32': False, 'conv_allow_tf32': False})\n"
         return lines
+
+    def seed(self) -> str:
+        # The primitives, mint and mindtorch's NumPy-backed ops each have a generator of their own.
+        return "ms.set_seed(7); ms.manual_seed(7); np.random.seed(7)"
 
     def net(self, function: str) -> str:
         """Source for a Cell that calls the function. In graph mode a bare function would not be compiled."""
@@ -155,8 +166,24 @@ class OnMindSpore(Adapter):
             return None
         return str(value.dtype).rpartition(".")[2].lower(), str(self._ms.get_context("device_target")).lower()
 
+    def documented_devices(self, function: Any) -> list[str]:
+        text = function.__doc__ or ""
+        # A method's docstring often only refers to the function's.
+        if "Supported Platforms" not in text and (other := re.search(r":func:`mindspore\.([\w.]+)`", text)):
+            referred = functools.reduce(
+                lambda owner, name: getattr(owner, name, None), other[1].split("."), self._ms
+            )
+            text = referred.__doc__ or ""
+        # An overloaded function has a list for each form, and the call's form is not known here.
+        lists = re.findall(r"Supported Platforms:\s*(.*)", text)
+        return [
+            device
+            for device, name in DEVICE_TARGETS.items()
+            if lists and all(f"``{name}``" in each for each in lists)
+        ]
+
     def explain(self, error: Exception) -> str:
-        return messages.BOILERPLATE.sub("", str(error)).strip()
+        return _BANNER.sub("", str(error)).strip()
 
     def capture(self, run: Any, mode: str) -> Capture | None:
         if mode == "pijit":

@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import Any, ClassVar
 
-from difftest.adapter import Capture, Environment, Gradient, Unsupported
+from difftest.adapter import Capture, Environment, Gradient, Unsupported, declare
 from difftest_backends.torch_like import TorchLike
 
 _CONVERSIONS = """\
@@ -26,6 +26,38 @@ _FOR_COMPILING = (
     "torch._inductor.pattern_matcher",
     "torch.distributed.tensor.experimental",
 )
+_LIMITATIONS = (
+    *declare(
+        "gradient",
+        "autograd has no derivative for this",
+        "derivative for .* is not implemented",
+        "does not support automatic differentiation",
+        "not differentiable with respect to",
+        "does not require grad",
+        "`inputs` argument to `grad",
+        when=lambda refusal: refusal.gradient,
+    ),
+    *declare("kernel", "the op has no kernel for this device or layout", "Could not run 'aten::"),
+    *declare("kernel", "the op has no rule for vmap", "Batching rule not implemented", "vmap: "),
+    *declare(
+        "dtype",
+        "the op has no kernel for this dtype",
+        r"not implemented for '\w+'",
+        "(is|are) not (yet )?(supported|implemented) (for|on|with) .*(omplex|ool|[Ii]nte?g?|Half|Float|CPU)",
+        "(does not|doesn't|do not) (yet )?support .*(omplex|ool|[Ii]ntegral|Half)",
+        "Low precision dtypes not supported",
+        "Unsupported dtype",
+        "supports .* tensors, but got (Half|BFloat16)",
+    ),
+    *declare("argument", "the call's state does not fit the layer", "in loading state_dict", ops="nn.*"),
+    *declare(
+        "mode",
+        "Dynamo cannot trace it into one graph",
+        "^Unsupported: ",
+        "(Could not guard|Could not extract specialized integer) .*data-dependent",
+        when=lambda refusal: refusal.compiled,
+    ),
+)
 
 
 class Torch(TorchLike):
@@ -36,25 +68,7 @@ class Torch(TorchLike):
     role = "reference"
     torch_module = "import torch"
     tracer = "difftest_backends.torch.trace"
-    unsupported_messages = (
-        r"not implemented for '\w+'",
-        "Could not run 'aten::",
-        "derivative for .* is not implemented",
-        "does not support automatic differentiation",
-        "not differentiable with respect to",
-        "does not require grad",
-        "`inputs` argument to `grad",
-        "Batching rule not implemented",
-        "vmap: ",
-        "(is|are) not (yet )?(supported|implemented) (for|on|with) .*(omplex|ool|[Ii]nte?g?|Half|Float|CPU)",
-        "(does not|doesn't|do not) (yet )?support .*(omplex|ool|[Ii]ntegral|Half)",
-        "Low precision dtypes not supported",
-        "Unsupported dtype",
-        "supports .* tensors, but got (Half|BFloat16)",
-        "in loading state_dict",
-        "^Unsupported: ",  # Dynamo cannot trace it into one graph
-        "(Could not guard|Could not extract specialized integer) .*data-dependent",
-    )
+    limitations = _LIMITATIONS
     fatal_messages = ("device-side assert", "CUDA error")
 
     def environment(self, version: str | None) -> Environment:
@@ -88,7 +102,7 @@ class Torch(TorchLike):
 
     def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
         if any(shape is None for shape, _ in inputs):
-            raise Unsupported("torch.compile has no unknown rank")
+            raise Unsupported("torch.compile has no unknown rank", lacks="mode")
         # With duck shapes, sizes that happen to be equal in the first call are taken to be always equal.
         return (
             f"torch.fx.experimental._config.use_duck_shape = False\n{self.compile('f', mode, dynamic=True)}"

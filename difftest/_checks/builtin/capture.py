@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from difftest._checks.assertions import Script
 from difftest._checks.check import Check
-from difftest._checks.judgement import Judgement, judged
+from difftest._checks.judgement import Judgement, judged, unsupported
 from difftest._checks.sides import Answer, Reference
 from difftest._compare.outputs import Mismatch
 from difftest._compare.referee import Referee
@@ -36,12 +36,15 @@ class GraphCapture(Check):
 
     def _judge_stats(self, target: Answer, expected: Capture | None) -> Judgement:
         outcome, stats = target.outcome, target.outcome.capture
-        if outcome.status in ("crash", "timeout", "error"):
-            return Judgement(outcome.status, outcome.message)
-        if target.lacks_support:
-            return Judgement("unsupported", outcome.error)
+        if outcome.status not in ("ok", "raised"):
+            return self.judge_status(target)
+        if target.limitation:
+            return unsupported(outcome.error, target.limitation)
         if not outcome.ok or stats is None:
-            return Judgement("skipped", f"the call did not run ({outcome.status}): {outcome.error}")
+            cause = (
+                "there is no record of a compilation" if outcome.ok else f"the call raised {outcome.error}"
+            )
+            return Judgement("skipped", cause)
         for declared in sorted(target.task.case.captures, key=lambda each: each.backend is None):
             if declared.backend in (None, target.backend):
                 counts = (declared.graphs, declared.breaks)

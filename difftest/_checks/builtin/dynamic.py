@@ -41,7 +41,7 @@ class DynamicShapes(Output):
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         judgement, capture = super().compare(target, expected, referee), target.outcome.capture
-        if judgement.verdict == "agree" and capture and capture.compiles > 1:
+        if judgement.verdict == "agree" and capture and capture.graphs and capture.compiles > 1:
             message = f"compiled {capture.compiles} times for shapes that one compilation should serve"
             return judged(Mismatch("capture", message))
         return judgement

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -9,10 +10,20 @@ import numpy as np
 
 from difftest._checks.builtin import output
 from difftest._checks.check import Check
+from difftest._checks.exact import SOURCE, Exact
 from difftest._checks.judgement import Judgement, judged
 from difftest._checks.sides import Answer, Reference, Side
-from difftest._compare.gradients import compare_gradients, cotangents, where_defined
-from difftest._compare.referee import Referee, wide_dtype
+from difftest._compare.audit import gross_errors
+from difftest._compare.differences import FiniteDifferences
+from difftest._compare.gradients import (
+    all_over_broadcast,
+    compare_gradients,
+    cotangents,
+    where_defined,
+    works_by_element,
+)
+from difftest._compare.outputs import from_discrepancy, unreadable_in
+from difftest._compare.referee import Referee, Truth, wide_dtype
 from difftest._data.arrays import Array, Values, is_inexact
 from difftest._data.calls import Call
 from difftest._data.outcomes import Mode, Outcome
@@ -43,9 +54,10 @@ class Grad(Check):
     def _task(self, forward: Answer, seed: int) -> Task | Outcome:
         task, outcome = forward.task, forward.outcome
         if outcome.status == "skipped":
-            return outcome
-        if forward.lacks_support:
-            return Outcome("unsupported", message=outcome.error, spelling=outcome.spelling)
+            return replace(outcome, out_of_memory=False)
+        if forward.limitation:
+            lacks = forward.limitation.lacks
+            return Outcome("unsupported", message=outcome.error, spelling=outcome.spelling, lacks=lacks)
         if outcome.ok and (weights := cotangents(task.case, task.call, outcome.value, seed)):
             return replace(
                 task, check=self.name, form=self.form, cotangents=weights, batchable=self.batchable
@@ -58,20 +70,58 @@ class Grad(Check):
         pairs = zip(super().answers(side, mode, calls), side.runners[mode].run(calls), strict=True)
         return [replace(answer, forward=forward) for answer, forward in pairs]
 
-    def referee(self, reference: Reference, planned: PlannedCall) -> Referee:
-        def evaluate(calls: Sequence[Call]) -> list[list[Values | None] | None]:
-            [task] = CHECK.tasks(reference.side, "eager", [reference.task(planned)])
-            if isinstance(task, Outcome):
-                return [None] * len(calls)
-            wide = tuple(
-                (path, each.holding(each.values, wide_dtype(each.dtype))) for path, each in task.cotangents
-            )
-            outcomes = reference.side.runners["eager"].run(
-                [replace(task, cotangents=wide).with_call(call) for call in calls]
-            )
-            return [[grad and grad.values for grad in each.value] if each.ok else None for each in outcomes]
+    def referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
+        [task], runner = (
+            CHECK.tasks(reference.side, "eager", [reference.task(planned)]),
+            reference.side.runners["eager"],
+        )
+        if isinstance(task, Outcome):
+            return None
+        wide = tuple(
+            (path, each.holding(each.values, wide_dtype(each.dtype))) for path, each in task.cotangents
+        )
 
-        return Referee(planned.call, [(f"{reference.side.name} in float64", evaluate)])
+        def by_autograd(calls: Sequence[Call]) -> list[list[Values | None] | None]:
+            outcomes = runner.run([replace(task, cotangents=wide).with_call(call) for call in calls])
+            return [
+                [getattr(grad, "values", None) for grad in each.value] if each.ok else None
+                for each in outcomes
+            ]
+
+        def outputs(calls: Sequence[Call]) -> list[Any]:
+            return [each.value for each in runner.run([task.forward.with_call(call) for call in calls])]
+
+        # Autograd in float64 shows how sensitive a gradient is. Whether it is right, only the truths can tell.
+        truths: list[tuple[str, Truth]] = []
+        if not planned.case.conventional_grad:
+            if exact := Exact.of(reference, planned):
+                truths.append((SOURCE, lambda index, mask, _: exact.gradient(wide[0][1], index, mask)))
+            truths.append(
+                (
+                    "finite differences in float64",
+                    FiniteDifferences(planned.case, planned.call, wide, outputs),
+                )
+            )
+        return Referee(planned.call, [(f"{reference.side.name} in float64", by_autograd)], truths)
+
+    def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
+        call, exact = answer.task.call, Exact.of(reference, answer.task.planned)
+        if exact is None or not answer.outcome.ok or answer.task.case.conventional_grad:
+            return None
+        defined, found = where_defined(call, exact.output), []
+        inputs = [(index, each) for index, each in enumerate(call.arrays) if each.differentiable]
+        for place, ((index, given), gradient) in enumerate(zip(inputs, answer.outcome.value, strict=True)):
+            if isinstance(gradient, Array) and gradient.shape == given.shape:
+                doubted = np.broadcast_to(
+                    True if defined is None else all_over_broadcast(defined, given.shape), given.shape
+                )
+                truth_at = partial(exact.gradient, answer.task.cotangents[0][1], place)
+                for each in gross_errors(gradient, doubted, truth_at, relative=False, source=SOURCE):
+                    where = f"the gradient of input {index}"
+                    found.append(
+                        from_discrepancy(each, gradient.values, gradient.values, where, "grads", (place,))
+                    )
+        return judged(*found).of_reference
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         assert target.forward and expected.forward
@@ -80,12 +130,17 @@ class Grad(Check):
             return Judgement("skipped", "the outputs differ in form, so they take different cotangents")
         if all(each is None for each in expected.outcome.value):
             return Judgement("skipped", "the reference does not differentiate this op")
+        if hidden := unreadable_in(expected.outcome.value) or unreadable_in(target.outcome.value):
+            return Judgement("skipped", f"the gradient's {hidden}")
         if target.outcome.value == expected.outcome.value:
             return Judgement("agree")
         # Only an op that works element by element can be judged at the elements where it has a gradient.
         defined = where_defined(call, expected.forward.value)
-        by_element = case.compare != "close" and case.promise is None
-        mask = defined if by_element and defined is not None and _covers_the_inputs(defined, call) else None
+        mask = (
+            defined
+            if works_by_element(case) and defined is not None and _covers_the_inputs(defined, call)
+            else None
+        )
         found = compare_gradients(
             case, call, target.outcome.value, expected.outcome.value, referee, self.form, mask
         )

@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from difftest._checks.check import Check
+from difftest._checks.exact import SOURCE, Exact
 from difftest._checks.judgement import Judgement, judged
 from difftest._checks.sides import Answer, Reference, Side
-from difftest._compare.outputs import comparable, compare_inputs, compare_outputs
-from difftest._compare.referee import Evaluate, Referee
+from difftest._compare.audit import gross_errors
+from difftest._compare.outputs import (
+    comparable,
+    compare_inputs,
+    compare_outputs,
+    from_discrepancy,
+    unreadable_in,
+)
+from difftest._compare.referee import Evaluate, Referee, Truth
 from difftest._data.arrays import Values, is_inexact
 from difftest._data.calls import Call
 from difftest._data.outcomes import Outcome
@@ -28,14 +38,31 @@ class Output(Check):
 
     def expected(self, reference: Reference, calls: Sequence[PlannedCall]) -> list[Answer]:
         outcomes = self._run_in_parts(reference.side, [(planned, planned.call) for planned in calls])
-        return list(map(reference.side.answer, map(reference.task, calls), outcomes))
+        return [
+            reference.side.answer("eager", *pair)
+            for pair in zip(map(reference.task, calls), outcomes, strict=True)
+        ]
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         case, call = target.task.case, target.task.call
         found = compare_outputs(case, call, target.outcome.value, expected.outcome.value, referee)
-        return judged(
-            *found, *(compare_inputs(case, call, target.outcome, expected.outcome) if call.is_plain else ())
+        if call.is_plain:
+            reported = any(each.discrepancy for each in found)
+            found += compare_inputs(case, call, target.outcome, expected.outcome, reported)
+        if not found and (hidden := unreadable_in(expected.outcome.value)):
+            return Judgement("skipped", hidden)
+        return judged(*found)
+
+    def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
+        if (exact := Exact.of(reference, answer.task.planned)) is None:
+            return None
+        values, relative = exact.output.values, answer.task.case.compare != "close"
+        found = gross_errors(
+            exact.output, np.ones(values.shape, bool), exact.values, relative=relative, source=SOURCE
         )
+        return judged(
+            *(from_discrepancy(each, values, values, "output", "result", ()) for each in found)
+        ).of_reference
 
     def referee(self, reference: Reference, planned: PlannedCall) -> Referee:
         def evaluate(by_formula: bool, calls: Sequence[Call]) -> list[list[Values | None] | None]:
@@ -53,7 +80,9 @@ class Output(Check):
         outputs = arrays_in(reference.outputs([planned])[0].value) if call.is_plain else []
         floating = bool(outputs) and all(is_inexact(each.dtype) for each in outputs)
         integers = call.dtype != "bool" and not any(each.differentiable for each in call.arrays)
-        return Referee(call, judges, case.compare == "elementwise" and floating and integers)
+        exact = Exact.of(reference, planned)
+        truths: list[tuple[str, Truth]] = [(SOURCE, lambda _, mask, __: exact.values(mask))] if exact else []
+        return Referee(call, judges, truths, case.compare == "elementwise" and floating and integers)
 
     def _run_in_parts(self, side: Side, calls: Sequence[tuple[PlannedCall, Call]]) -> list[Outcome]:
         """Runs each call as plain calls in eager mode, in the spelling of the planned call beside it."""

@@ -1,5 +1,7 @@
 """The backends. They use only what any plugin may."""
 
+import os
+
 from difftest_backends.torch.adapter import Torch
 
 
@@ -27,6 +29,14 @@ class Harmless(Unchanged):
     changes = "from planted_torch.harmless import ops\n"
 
 
+class Chancy(Unchanged):
+    """Has the ops of `wrong_draws.py`, which a test writes into the folder that PLANTED_DRAWS names."""
+
+    changes = (
+        f"import sys; sys.path.append({os.environ.get('PLANTED_DRAWS')!r}); from wrong_draws import ops\n"
+    )
+
+
 class Misplaced(Unchanged):
     """Offers a GPU, and silently falls back to the CPU."""
 
@@ -38,3 +48,41 @@ class Misplaced(Unchanged):
 
     def preamble(self, device, mode, check):
         return super().preamble("cpu", mode, check)
+
+
+class Narrow(Unchanged):
+    """Lists an error of its own as a lack of support, in the way that needs no scope."""
+
+    unsupported_messages = (*Torch.unsupported_messages, "selected index k out of range")
+
+
+class Miscompiling(Torch):
+    """Right in eager mode, with a compiler that has bugs."""
+
+    role = ""
+    default = False
+
+    def preamble(self, device, mode, check):
+        return super().preamble(device, mode, check) + "from planted_torch.compiler import backend_for\n"
+
+    def compile(self, function, mode, dynamic=False):
+        return super().compile(function, mode, dynamic).replace("'aot_eager'", f"backend_for({mode!r})")
+
+
+class Mistransforming(Torch):
+    """Right on plain calls, with a bug in each of vmap, backward and graph capture."""
+
+    role = ""
+    default = False
+
+    def vmap(self, inputs, in_axes, out_axes):
+        return f"mapped = lambda *inputs: torch.vmap(f, {in_axes!r}, {out_axes!r})(*inputs).flip(0)"
+
+    def backward(self, gradient):
+        return super().backward(gradient) + "\ngrads = [2 * each for each in grads]"
+
+    def compile(self, function, mode, dynamic=False):
+        if mode != "pijit":
+            return super().compile(function, mode, dynamic)
+        broken = f"def broken(*inputs):\n    y = {function}(*inputs)\n    torch._dynamo.graph_break()\n    return y\n"
+        return broken + super().compile("broken", mode, dynamic)

@@ -25,7 +25,7 @@ class _Namespace:
     def __getattr__(self, name):
         op = self._prefix + name
         real = functools.reduce(getattr, op.split("."), torch)
-        if not callable(real):
+        if not callable(real) or op == "Tensor":
             return _Namespace(self._replacements, op + ".")
         return functools.partial(self._replacements[op], real) if op in self._replacements else real
 

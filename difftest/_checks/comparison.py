@@ -1,0 +1,109 @@
+"""One check of one call on one side, and the result that is stored for it."""
+
+import re
+from dataclasses import asdict, dataclass
+
+from difftest._checks.check import Check
+from difftest._checks.judgement import Judgement
+from difftest._checks.sides import Answer, Side
+from difftest._compare.describe import describe_call
+from difftest._data.arrays import DTYPES, dtype_class
+from difftest._data.outcomes import Outcome
+from difftest._data.results import Detail, Result
+from difftest._data.tasks import Batch, Task
+from difftest._plan.edges import edge_of
+
+_NUMBERS_AND_DTYPES = re.compile(
+    rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE
+)
+_LARGEST_ERROR = 1e308  # JSON has no infinity
+
+
+@dataclass(frozen=True)
+class Comparison:
+    check: Check
+    task: Task  # as it was asked for; an answer has the task that the check made of it
+    target: Answer
+    expected: Answer  # the same answer as `target`, where the target is the reference itself
+    judgement: Judgement | None  # None where that leaves nothing to say
+    batch: Batch | None = None  # set where the target fails only when it is compiled with other calls
+
+    @property
+    def of_reference(self) -> "Comparison | None":
+        """The fault of the reference that this comparison showed, if it showed one."""
+        judgement = self.judgement.of_reference if self.judgement else None
+        return (
+            Comparison(self.check, self.task, self.expected, self.expected, judgement) if judgement else None
+        )
+
+    @property
+    def detail(self) -> Detail:
+        call = self.task.call
+        detail = Detail(call=describe_call(call), size=call.size, actual=self._shown(self.target.outcome))
+        if self.expected is not self.target:
+            detail["expected"] = self._shown(self.expected.outcome)
+        if self.batch:
+            steps = self.batch.steps
+            checks = ["output", steps[0].form] if steps[0].with_output else [self.check.name]
+            detail["together"] = {
+                "calls": [[step.call.id, step.spelling] for step in steps],
+                "checks": checks,
+            }
+        mismatches = self.judgement.mismatches if self.judgement else []
+        for each in mismatches:
+            if each.errors:
+                before = detail.setdefault("errors", {}).get(each.reported_kind, [0.0, 0.0])
+                worst = (min(max(pair), _LARGEST_ERROR) for pair in zip(before, each.errors, strict=True))
+                detail["errors"][each.reported_kind] = list(worst)
+        return detail | mismatches[0].detail if mismatches else detail
+
+    def result(self, unit: str, side: Side, only_compiled: bool = False) -> Result:
+        task, outcome, judgement = self.task, self.target.outcome, self.judgement
+        assert judgement
+        detail = self.detail if judgement.failing else Detail()
+        if judgement.verdict == "agree" and (fault := self.of_reference):
+            detail = Detail(wrong="reference", referee=fault.detail["referee"], truth=fault.detail["truth"])
+        return Result(
+            op=task.case.label,
+            sample=task.call.id,
+            backend=side.name,
+            spelling=outcome.spelling or task.spelling or "",
+            device=side.device,
+            mode=self.target.mode,
+            check=self.check.name,
+            verdict=judgement.verdict,
+            kind=judgement.kind,
+            dtype=task.call.dtype,
+            edge=task.call.edge
+            or (edge_of(task.call) if task.planned.from_file and judgement.failing else ""),
+            unit=unit,
+            kinds=judgement.kinds,
+            message=judgement.message[: None if judgement.failing or judgement.verdict == "error" else 200],
+            rejected=judgement.rejected,
+            note=judgement.note,
+            reason=judgement.limitation.reason if judgement.limitation else "",
+            lacks=judgement.limitation.lacks if judgement.limitation else None,
+            cause=self._cause(judgement, only_compiled) if judgement.failing else "",
+            detail=detail,
+            capture=asdict(outcome.capture) if outcome.capture and self.target.mode == "pijit" else None,
+            meta=task.call.meta,
+        )
+
+    def _cause(self, judgement: Judgement, only_compiled: bool) -> str:
+        """What tells this difference from others of its op and kind."""
+        parts = [dtype_class(self.task.call.dtype)]
+        if judgement.kind in ("default", "structure", "capture"):
+            parts = []
+        elif judgement.kind in ("raises", "accepts", "message"):
+            parts = [gist(judgement.message)]
+        return ", ".join(parts + ["compiled"] * only_compiled + ["with other calls"] * bool(self.batch))
+
+    def _shown(self, outcome: Outcome) -> str:
+        if outcome.ok:
+            return self.check.describe(outcome)
+        return f"raises {outcome.error}" if outcome.status == "raised" else outcome.error
+
+
+def gist(message: str) -> str:
+    """A message without the numbers, shapes and dtypes of the call that drew it."""
+    return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:160]

@@ -1,0 +1,51 @@
+"""Holds the reference itself to the truth. Frameworks copy each other's formulas, so agreeing proves little."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from difftest._compare.numbers import SLACK, TOLERANCES, Discrepancy, rounded, widen, with_ruling
+from difftest._data.arrays import Array, Values, epsilon, smallest_normal
+
+# The signs in which the first input and the others are moved.
+_MOVES = ((1, 1), (-1, -1), (1, -1), (-1, 1))
+
+
+def gross_errors(
+    given: Array,
+    doubted: Values,
+    truth_at: Callable[[Values, tuple[float, float]], Values | None],
+    *,
+    relative: bool,
+    source: str,
+) -> list[Discrepancy]:
+    """`truth_at` takes a mask, and relative moves of the inputs.
+
+    Unless `relative`, an error is none while it is as small as the rounding of terms of ordinary size.
+    """
+    dtype, values = given.dtype, widen(given.values)
+    truth = truth_at(doubted, (0, 0))
+    if truth is None:
+        return []
+    tolerance, held = TOLERANCES[dtype], rounded(truth, dtype)
+    floor = tolerance.atol + SLACK * epsilon(dtype)
+    allowed = tolerance.gross * np.abs(truth) + (2 * smallest_normal(dtype) if relative else floor)
+    error = np.nan_to_num(np.abs(values - truth), nan=np.inf, posinf=np.inf)
+    # A complex number that overflows has no one right form.
+    known = np.isfinite(held) if values.dtype.kind == "c" else ~np.isnan(held)
+    wrong = known & (values != held) & (np.isinf(error) | (error > allowed))
+    for first, others in _MOVES:
+        near = truth_at(wrong, (first * epsilon(dtype), others * epsilon(dtype))) if wrong.any() else None
+        if near is not None:
+            # What moving the inputs by their last bit would explain is rounding, an overflow included.
+            excused = (
+                np.isnan(near) | (rounded(near, dtype) == values) | (error <= SLACK * np.abs(near - truth))
+            )
+            wrong &= ~excused
+    finite = np.isfinite(values) & np.isfinite(held)
+    text = f"rtol {tolerance.gross:g}"
+    found = [
+        Discrepancy("value", wrong & finite, held, allowed, text),
+        Discrepancy("nonfinite", wrong & ~finite, held, np.nan_to_num(allowed, posinf=0), "by position"),
+    ]
+    return [with_ruling(each, "reference", values, dtype, source) for each in found if each.wrong.any()]

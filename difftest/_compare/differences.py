@@ -1,0 +1,98 @@
+"""Gradients by finite differences in float64. They need only an op's outputs, so they owe nothing to autograd."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from difftest._compare.gradients import differentiated
+from difftest._compare.referee import in_double
+from difftest._data.arrays import COMPLEXES, Values, epsilon, is_inexact
+from difftest._data.calls import Call
+from difftest._data.case import Case
+from difftest._data.tasks import Cotangents
+from difftest._data.trees import arrays_in, leaves
+
+_STEP = 1e-5
+# The two steps differ, or a jump that is symmetric about the point would look like a steep slope.
+_SIDES = np.array([-1, 0.5])
+_SMOOTH = 1e-3  # how far the slopes on the two sides may differ, relatively, where there is no kink
+_SPOT_CHECKS = 8
+_MOST_ELEMENTS = 1024
+
+
+class FiniteDifferences:
+    """A `Truth` for the gradients of one call."""
+
+    def __init__(
+        self, case: Case, call: Call, cotangents: Cotangents, outputs: Callable[[Sequence[Call]], list[Any]]
+    ) -> None:
+        """`outputs` runs calls, and gives None for one that fails."""
+        self._case, self._call, self._cotangents, self._outputs = case, in_double(call), cotangents, outputs
+
+    def __call__(self, index: int, doubted: Values, by_autograd: Values) -> Values | None:
+        """Autograd's value has more digits, so it is kept wherever the differences bear it out."""
+        elements = np.flatnonzero(doubted)[:_MOST_ELEMENTS]
+        spots = elements[np.unique(np.linspace(0, len(elements) - 1, _SPOT_CHECKS).astype(int))]
+        truth = self._truth_at(index, spots, by_autograd)
+        overruled = ~np.isnan(truth) & (truth != by_autograd)
+        return self._truth_at(index, elements, by_autograd) if overruled.any() else truth
+
+    def _truth_at(self, index: int, elements: Values, by_autograd: Values) -> Values:
+        position = [place for place, each in enumerate(self._call.arrays) if each.differentiable][index]
+        given = self._call.arrays[position]
+        axes = (1, 1j) if given.dtype in COMPLEXES else (1,)
+        sizes = np.abs(given.values).ravel()
+        steps = _STEP * np.where(sizes > 0, sizes, sizes[np.isfinite(sizes)].max(initial=0) or 1)[elements]
+        moves = [
+            (element, sign * axis * step)
+            for element, step in zip(elements, steps, strict=True)
+            for axis in axes
+            for sign in _SIDES
+        ]
+        outputs = self._outputs([self._call, *(self._moved(position, *move) for move in moves)])
+        truth = np.full(by_autograd.shape, np.nan, by_autograd.dtype)
+        if outputs[0] is None or (centre := self._terms(outputs[0])) is None:
+            return truth
+        changes = [
+            np.nan if (terms := self._terms(each, centre)) is None else terms.sum() for each in outputs[1:]
+        ]
+        left, right = (np.reshape(changes, (len(elements), len(axes), 2)) / _SIDES / steps[:, None, None]).T
+        precision = max(epsilon(each.dtype) for each in arrays_in(outputs[0]) if is_inexact(each.dtype))
+        noise = 64 * precision * np.abs(centre).sum() / steps
+        slope, bend = np.dot(axes, (left + 2 * right) / 3), np.abs(left - right).sum(0)
+        smooth = np.isfinite(slope) & (bend <= _SMOOTH * np.abs(slope) + noise)
+        if self._case.ties:
+            # Equal elements share a gradient by convention, even where moving one of them changes nothing.
+            smooth &= (given.values.ravel() == given.values.ravel()[elements, None]).sum(1) == 1
+        claimed = by_autograd.ravel()[elements]
+        borne_out = np.abs(slope - claimed) <= _SMOOTH * np.abs(slope) + noise + bend
+        # A slope that drowns in rounding is no truth. It can only confirm autograd's value.
+        legible = (
+            (noise <= _SMOOTH * np.abs(slope))
+            | (noise <= _SMOOTH * np.abs(slope - claimed))
+            | (noise < _STEP)
+        )
+        truth.flat[elements] = np.where(
+            smooth & borne_out, claimed, np.where(smooth & legible, slope, np.nan)
+        )
+        return truth
+
+    def _moved(self, position: int, element: int, by: complex) -> Call:
+        arrays = list(self._call.arrays)
+        values = arrays[position].values.copy()
+        values.flat[element] += by
+        arrays[position] = arrays[position].holding(values)
+        return self._call.with_arrays(arrays)
+
+    def _terms(self, output: Any, less: Values | None = None) -> Values | None:
+        """The terms of the sum that is differentiated. None if the outputs have changed their form."""
+        try:
+            found = dict(leaves(differentiated(self._case, self._call, output, lambda each: each.values)))
+            terms = [
+                (np.conj(weight.values) * found[path].reshape(weight.shape)).real.ravel()
+                for path, weight in self._cotangents
+            ]
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return None
+        return np.asarray(np.concatenate(terms).astype(float) - (0 if less is None else less))

@@ -1,0 +1,59 @@
+"""Says which backends a run compared nothing on, and why."""
+
+from difftest._checks.comparer import checks_for
+from difftest._data.manifests import RunInfo
+from difftest._report.tally import Tally
+from difftest._workers.backends import adapter_class
+
+
+def note_uncompared(info: RunInfo, tally: Tally, ops: set[str] | None) -> None:
+    """Fills in `info.uncompared`. The run is incomplete if it would pass with only the reference compared.
+
+    `ops` are those of the calls that were planned, where that is known.
+    """
+    others = [name for name in info.backends if name != info.options.reference]
+    subjects = others or list(info.backends)
+    idle = [name for name in subjects if tally.compared_nothing(name)]
+    info.uncompared = [f"{name} compared nothing: {_cause(name, info, tally, ops)}" for name in idle]
+    if idle == subjects and not tally.new:
+        info.problems += info.uncompared
+
+
+def _cause(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
+    options, backend = info.options, info.backends[name]
+    if causes := [
+        (count, verdict, message)
+        for (own, verdict, message), count in tally.uncompared.items()
+        if own == name
+    ]:
+        _, verdict, message = max(causes)
+        return f"its results are {verdict}, most often with: {message}"
+    if tally.by_backend[name]:
+        return "its results are errors"
+    if options.reference not in info.backends:
+        return "the reference did not start"
+    adapter = adapter_class(backend.kind)()
+    if name == options.reference and (not options.self_check or set(backend.modes) <= {"eager"}):
+        return "it is the reference, so list another backend or mode to compare with it"
+    if not backend.modes:
+        modes = backend.modes if backend.recorded else adapter.modes
+        return f"it has no mode {' or '.join(options.modes)}" + (
+            f", only {', '.join(modes)}" if modes else " in the recording"
+        )
+    if not any(options.wants("devices", device) for device in backend.devices):
+        return f"it has no device {' or '.join(options.devices)}"
+    if not any(checks_for(adapter, mode, options.checks) for mode in backend.modes):
+        return f"it has no check {' or '.join(options.checks)} in the mode {' or '.join(backend.modes)}"
+    if ops is not None and not ops:
+        narrowed = [f"--dtypes {','.join(options.dtypes)}"] * bool(options.dtypes) + [
+            f"--shard {options.shard}"
+        ] * bool(options.shard)
+        return (
+            f"no call of the selection is left by {' and '.join(narrowed)}"
+            if narrowed
+            else "the selection has no calls"
+        )
+    if ops and not any(map(adapter.plans, ops)):
+        return f"{min(ops)} and the like belong to another backend"
+    checks = f"the check {' or '.join(options.checks)}" if options.checks else "a check"
+    return f"no selected call is one that {checks} takes; `grad` needs a floating input, `vmap` and `dynamic` their own samples"

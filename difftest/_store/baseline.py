@@ -1,0 +1,181 @@
+"""An earlier run as the measure of a later one, for `--baseline` and `difftest diff`."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from difftest._data.manifests import JUDGING, RunInfo
+from difftest._data.results import Result, Verdict
+from difftest._store.run_reader import StoredRun
+
+Sample = tuple[str, str]  # an op and a sample's id
+# For a kind, what a run from before `JUDGING` rose may have called the same difference.
+_ONCE_CALLED = {
+    "subnormal": ("value", "nonfinite", "precision", "subgradient"),
+    "value": ("subgradient",),
+    "precision": ("subgradient",),
+    "subgradient": ("value", "precision"),
+}
+
+
+class Place(NamedTuple):
+    """What identifies a result, but for its spelling."""
+
+    op: str
+    sample: str
+    backend: str
+    device: str
+    mode: str
+    check: str
+
+
+class Seen(NamedTuple):
+    """As much of a result as comparing two runs needs."""
+
+    verdict: Verdict
+    kinds: tuple[str, ...]
+    known: bool
+    rejected: bool
+    compared: bool
+    failing: bool
+    dtype: str
+    spelling: str
+
+    @classmethod
+    def of(cls, result: Result) -> "Seen":
+        kinds = tuple(result.kinds or filter(None, [result.kind])) if result.verdict == "differ" else ()
+        flags = result.known, result.rejected, result.compared, result.failing
+        return cls(result.verdict, kinds, *flags, sys.intern(result.dtype), sys.intern(result.spelling))
+
+
+class Pair(NamedTuple):
+    place: Place
+    old: Seen | None
+    new: Result | None
+    selected: bool = True  # whether the later run's options take the old result's call, target and check
+
+    @property
+    def lost(self) -> bool:
+        """Whether it was compared, is still selected, and is no longer compared."""
+        if not (self.old and self.old.compared and self.selected):
+            return False
+        # A call that the target once accepted wrongly, and now rejects like the reference, is mended.
+        mended = self.new is not None and self.new.rejected and "accepts" in self.old.kinds
+        return not (self.new and (self.new.compared or self.new.failing)) and not mended
+
+
+def _place_of(result: Result, check: str) -> Place:
+    # The names are interned, since a full sweep has hundreds of thousands of places made of a few thousand names.
+    return Place(
+        *map(sys.intern, (result.op, result.sample, result.backend, result.device, result.mode, check))
+    )
+
+
+class Baseline:
+    def __init__(self, run: StoredRun) -> None:
+        self._info, self._outdated = run.info, run.info.judging < JUDGING
+        self._places: dict[Place, list[Seen]] = defaultdict(list)
+        self._reference_wrong: set[tuple[str, str, str]] = set()
+        for result in run.results():
+            self._places[_place_of(result, result.check)].append(Seen.of(result))
+            if result.failing and result.detail.get("wrong"):
+                self._reference_wrong.add((result.op, result.sample, result.check))
+
+    def pairs(self, results: Callable[[], Iterable[Result]]) -> Iterator[Pair]:
+        """Each new result with its counterpart. One whose spelling is new takes an old spelling that is gone."""
+        spellings: dict[Place, set[str]] = defaultdict(set)
+        for result in results():
+            spellings[_place_of(result, result.check)].add(result.spelling)
+        for result in results():
+            place = _place_of(result, result.check)
+            before = self._places.get(place, ())
+            same = (each for each in before if each.spelling == result.spelling)
+            gone = (each for each in before if each.spelling not in spellings[place])
+            yield Pair(place, next(same, None) or next(gone, None), result)
+
+    def vanished(
+        self, results: Iterable[Result], info: RunInfo, planned_calls: Iterable[Sample] = ()
+    ) -> Iterator[Pair]:
+        """The old results that have no counterpart at all. A call is selected if it has a result, or was planned."""
+        places = {_place_of(result, result.check) for result in results}
+        calls, options, before = (
+            {*planned_calls, *(place[:2] for place in places)},
+            info.options,
+            self._info.options,
+        )
+        # These two options also choose the few samples that compiled modes take.
+        same_samples = (options.thorough, options.dtypes) == (before.thorough, before.dtypes)
+        for place, old in self._places.items():
+            if place not in places:
+                target = "-".join(place[2:5])
+                # The reference has a result of its own only while it fails, so one that vanishes is mended.
+                planned = (
+                    target in info.targets
+                    and target != info.reference
+                    and options.wants("checks", place.check)
+                )
+                yield from (
+                    Pair(place, each, None, same_samples and planned and place[:2] in calls) for each in old
+                )
+
+    def failed_alike(self, pair: Pair) -> bool:
+        """Whether the earlier run had the new result's failure, under the name that it gave to it."""
+        new, old = pair.new, pair.old
+        if new is None or not new.failing:
+            return False
+        if new.failed_check != new.check and not (old and old.failing):
+            old = next(
+                (each for each in self._places.get(_place_of(new, new.failed_check), ()) if each.failing),
+                None,
+            )
+        # A fault of the reference was once shown under the name of the target that disagreed with it.
+        if (
+            self._outdated
+            and new.detail.get("wrong") == "reference"
+            and (new.op, new.sample, new.check) in self._reference_wrong
+        ):
+            return True
+        if old is None or old.verdict != new.verdict:
+            return False
+        if self._outdated and old.spelling != new.spelling:
+            return True
+        return all({kind, *self._old_names(kind, new)} & {*old.kinds} for kind in Seen.of(new).kinds)
+
+    def _old_names(self, kind: str, result: Result) -> tuple[str, ...]:
+        if not self._outdated:
+            return ()
+        # An elementwise gradient's error was once gross or not by the size of its whole array.
+        regraded = kind in ("value", "precision", "subnormal") and result.failed_check != "output"
+        return (*_ONCE_CALLED.get(kind, ()), *(("value", "precision") if regraded else ()))
+
+    def mark(self, results: Sequence[Result]) -> list[Result]:
+        """The results, with those known that failed alike before."""
+        return [
+            replace(result, known=True, reason="it is in the baseline")
+            if result.new and self.failed_alike(pair)
+            else result
+            for result, pair in zip(results, self.pairs(lambda: results), strict=True)
+        ]
+
+    def lost(
+        self, results: Callable[[], Iterable[Result]], info: RunInfo, planned_calls: Iterable[Sample]
+    ) -> list[str]:
+        """A line for each op, target, check and cause, whose results are no longer compared."""
+        counts = Counter(
+            (pair.place.op, "-".join(pair.place[2:5]), pair.place.check, _why(pair.new))
+            for pairs in (self.pairs(results), self.vanished(results(), info, planned_calls))
+            for pair in pairs
+            if pair.lost
+        )
+        return [
+            f"{op} on {target}, {check}, {count} now {why}"
+            for (op, target, check, why), count in sorted(counts.items())
+        ]
+
+
+def _why(result: Result | None) -> str:
+    if result is None:
+        return "without a result"
+    return f"{'rejected by both sides' if result.rejected else result.verdict}: {' '.join(result.message.split())[:120]}"
