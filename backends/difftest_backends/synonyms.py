@@ -6,6 +6,8 @@ _SPECIAL = "digamma erf erfc erfinv exp2 expm1 i0 log1p logit polygamma round si
 _GROUPS = [
     *([name, f"special.{name}"] for name in _SPECIAL.split()),
     ["digamma", "special.psi"],
+    ["i0", "special.modified_bessel_i0"],
+    ["special.i1", "special.modified_bessel_i1"],
     ["lgamma", "special.gammaln"],
     ["mvlgamma", "special.multigammaln"],
     ["sigmoid", "special.expit"],

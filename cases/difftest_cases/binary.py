@@ -138,8 +138,22 @@ extremes = [
         )
         for name in ("clamp", "clip")
     ),
-    _op("clamp_min", params="input, min", compare="equal", ms="ops.clamp(input, min=min)", numpy="maximum"),
-    _op("clamp_max", params="input, max", compare="equal", ms="ops.clamp(input, max=max)", numpy="minimum"),
+    _op(
+        "clamp_min",
+        params="input, min",
+        compare="equal",
+        ms="ops.clamp(input, min=min)",
+        mint="mint.clamp(input, min=min)",
+        numpy="maximum",
+    ),
+    _op(
+        "clamp_max",
+        params="input, max",
+        compare="equal",
+        ms="ops.clamp(input, max=max)",
+        mint="mint.clamp(input, max=max)",
+        numpy="minimum",
+    ),
 ]
 
 comparisons = [

@@ -76,7 +76,13 @@ reading = [
 writing = [
     moving("masked_fill", given(_X, _MASK, 1.0)),
     moving("masked_scatter", given(_X, _MASK, drawn(6)), ms="Tensor.masked_scatter"),
-    moving("index_fill", given(_X, 0, _ROWS, 1.0)),
+    # MindSpore takes only int32 indices for this and for `index_add`, and PyTorch here only int64.
+    moving(
+        "index_fill",
+        given(_X, 0, _ROWS, 1.0),
+        params="input, dim, index, value",
+        ms="ops.index_fill(input, dim, index.int(), value)",
+    ),
     moving("index_copy", given(_X, 0, _ROWS, drawn(2, 4))),
     op("index_put", MOVED, given(_X, (_ROWS,), drawn(2, 4)), keep=_puts_once, ms="Tensor.index_put"),
     op("scatter", MOVED, given(_X, 1, _PLACES, drawn(3, 2)), keep=_scatters_once),
@@ -86,13 +92,14 @@ writing = [
 ]
 
 accumulating = [
-    # `ops.index_add` and `ops.scatter_add` update a Parameter in place. The method takes int32 indices only.
+    # `ops.index_add` and `ops.scatter_add` update a Parameter in place.
     op(
         "index_add",
         MULTIPLIED,
         given(_X, 0, _ROWS, drawn(2, 4)),
         params="input, dim, index, source, *, alpha=1",
         ms="input.index_add(dim, index.int(), source, alpha=alpha)",
+        mint="mint.index_add(input, dim, index.int(), source, alpha=alpha)",
     ),
     op(
         "scatter_add",

@@ -137,7 +137,7 @@ solvers = [
         ms="ops.auto_generate.solve_triangular(A, B, 0, not upper, unitriangular)",
     ),
     op("triangular_solve", STRUCTURED, given(_SIDES, _LOWER, False)),
-    op("cholesky_solve", STRUCTURED, given(_SIDES, _LOWER)),
+    op("cholesky_solve", STRUCTURED, given(_SIDES, _LOWER), conventional_grad=True),
     op("cholesky_inverse", STRUCTURED, given(_LOWER), conventional_grad=True),
     op("lu_solve", STRUCTURED, given(_SIDES, *_FACTORED)),
     op(

@@ -82,7 +82,13 @@ margins = [
         given(_X, _CLASSES),
         f"input, target, p=1, margin=1.0, weight=None, {_OLD}, {_MEAN}",
     ),
-    _loss("multilabel_margin_loss", FINITE, (), f"input, target, {_OLD}, {_MEAN}"),
+    op(
+        "nn.functional.multilabel_margin_loss",
+        FINITE,
+        params=f"input, target, {_OLD}, {_MEAN}",
+        # MindSpore takes the classes as int32 only.
+        ms="ops.multilabel_margin_loss(input, target.int(), reduction=reduction)",
+    ),
     _loss(
         "hinge_embedding_loss",
         FLOATING,

@@ -45,6 +45,15 @@ def _both(name: str, samples: Sequence[Samples], compare: str = "elementwise") -
     return [_method(name, samples, compare), _method(f"{name}_", samples, compare)]
 
 
+def _by_int32_index(name: str, last: str, samples: Sequence[Samples], compare: str) -> list[Case]:
+    """MindSpore's method takes only int32 indices, and PyTorch's `index_fill` only int64."""
+    spelling = f"input.{name}(dim, index.int(), {last})"
+    return [
+        _method(name, samples, compare, params=f"input, dim, index, {last}", ms=spelling),
+        _method(f"{name}_", samples, compare),
+    ]
+
+
 def _called(on: Sequence[Samples], *argument_lists: tuple[Any, ...]) -> list[Samples]:
     """A call for each list of arguments, then the edges of the first."""
     calls = [
@@ -173,10 +182,15 @@ writes = [
     *_both("tril", _called(_MATRIX, (), (1,), (-1,)), "equal"),
     *_both("triu", _called(_MATRIX, (), (1,), (-1,)), "equal"),
     *_both("masked_fill", _called(_MATRIX, (_MASK, 7), (_MASK, -inf), (_MASK, array(7.5))), "exact"),
-    *_both("index_fill", _called(_MATRIX, (0, _ROWS, 7), (-1, _ROWS, 7.5)), "exact"),
+    *_by_int32_index("index_fill", "value", _called(_MATRIX, (0, _ROWS, 7), (-1, _ROWS, 7.5)), "exact"),
     *_both("index_copy", _called(_MATRIX, (0, _ROWS, _SOURCE)), "exact"),
     *_both("scatter", _called(_MATRIX, (0, _PLACES, _SOURCE), (0, _PLACES, 7.5)), "exact"),
-    *_both("index_add", _called(_MATRIX, (0, _ROWS, _SOURCE), (0, array([1, 1], "int64"), _SOURCE)), "close"),
+    *_by_int32_index(
+        "index_add",
+        "source",
+        _called(_MATRIX, (0, _ROWS, _SOURCE), (0, array([1, 1], "int64"), _SOURCE)),
+        "close",
+    ),
     *_both("scatter_add", _called(_MATRIX, (0, _PLACES, _SOURCE), (1, _PLACES, _SOURCE)), "close"),
     _method("zero_", _ONE, "exact"),
     _method("fill_", with_arguments(_ONE, 7) + with_arguments(_MATRIX, array(7.5), id="tensor"), "exact"),

@@ -135,5 +135,6 @@ padding = [
         given(_X, (1, 2), 1.0),
         params="input, pad, value=0",
         ms="ops.pad(input, pad, 'constant', value=value)",
+        mint="mint.nn.functional.pad(input, pad, 'constant', value=value)",
     ),
 ]

@@ -43,7 +43,9 @@ class FiniteDifferences:
         given = self._call.arrays[position]
         axes = (1, 1j) if given.dtype in COMPLEXES else (1,)
         sizes = np.abs(given.values).ravel()
-        steps = _STEP * np.where(sizes > 0, sizes, sizes[np.isfinite(sizes)].max(initial=0) or 1)[elements]
+        scales = np.where(sizes > 0, sizes, sizes[np.isfinite(sizes)].max(initial=0) or 1)[elements]
+        # A step stays well under 1, or it would take the stairs of an op such as `round` for a slope.
+        steps = _STEP * np.minimum(scales, 100)
         moves = [
             (element, sign * axis * step)
             for element, step in zip(elements, steps, strict=True)

@@ -111,6 +111,7 @@ def test_an_adapters_own_list_of_messages_still_counts(cli):
         ("add() got an unexpected keyword argument 'alpha'", "float32", "argument"),
         ("add() got an unexpected keyword argument 'axis'", "float32", None),
         ("_helper() got an unexpected keyword argument 'alpha'", "float32", None),
+        ("Tensor.add() got an unexpected keyword argument 'alpha'", "float32", None),
         ("_helper() missing 1 required positional argument: 'x'", "float32", None),
         ("unsupported operand type(s) for +: 'int' and 'NoneType'", "float32", None),
         ('Failed calling Cast with "Cast()(input=None, dtype=mindspore.dtype)".', "float32", None),

@@ -52,7 +52,13 @@ def _does_not_fit_the_signature(refusal: Refusal) -> bool:
     function = re.search(r"(\w+)\(\)", refusal.text)
     keyword = re.search(r"keyword argument '(\w+)'", refusal.text)
     given = keyword is None or f"{keyword[1]}=" in refusal.expression
-    return function is not None and _is_called(function[1], refusal) and given
+    # A function that passes the call on to a method of the same name has taken the arguments itself.
+    passed_on = (
+        "TypeError: Tensor." in refusal.text
+        and not refusal.op.startswith("Tensor.")
+        and refusal.expression[:1] != "x"
+    )
+    return function is not None and _is_called(function[1], refusal) and given and not passed_on
 
 
 def _does_not_fit_the_primitive(refusal: Refusal) -> bool:
