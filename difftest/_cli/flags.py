@@ -32,7 +32,10 @@ Reference = Annotated[
     str | None, _value(_WHAT, "BACKEND", "Default: torch if listed, else the first backend.")
 ]
 NoSelfCheck = Annotated[
-    bool, _switch(_WHAT, "--no-self-check", "Do not test the reference's own other modes and devices.")
+    bool,
+    _switch(
+        _WHAT, "--no-self-check", "Do not test the reference: its other modes and devices, or its values."
+    ),
 ]
 Seed = Annotated[int | None, _value(_WHAT, "N", "Seeds the samples and cotangents. Default: 0.")]
 Thorough = Annotated[bool | None, _switch(_WHAT, "--thorough", "Every sample in the compiled modes too.")]

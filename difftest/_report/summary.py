@@ -29,7 +29,9 @@ STATES = {
     "error": State("?", "error", "not compared: difftest's or the case's own fault"),
     "known": State("△", "known", "a difference, crash or timeout that is already known"),
     "agree": State("✓", "agree", "compared, and the same"),
-    "unsupported": State("∅", "unsupported", "not compared: no such op, kernel, dtype, argument or gradient"),
+    "unsupported": State(
+        "∅", "unsupported", "not compared: no such op, kernel, dtype, argument, gradient or mode"
+    ),
     "skipped": State("»", "skipped", "not compared, for a stated reason"),
     "rejected": State("=", "both reject", "both sides raise, so they agree but no value was compared"),
 }
