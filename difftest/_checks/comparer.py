@@ -39,18 +39,11 @@ class Comparer:
         tasks = {check: check.worthwhile(self.reference, own) for check, own in taken.items()}
         results = []
         for comparison in self.compare_all(mode, tasks):
-            builds_on = comparison.check.builds_on
-            if (
-                builds_on
-                and builds_on not in chosen
-                and (failure := self._failed_stage(comparison, builds_on, mode))
-            ):
+            stage = comparison.check.builds_on
+            if stage and stage not in chosen and (failure := self._failed_stage(comparison, stage, mode)):
                 result = self._result(unit, failure)
-                results.append(
-                    replace(
-                        result, check=comparison.check.name, detail=result.detail | {"stage": builds_on.name}
-                    )
-                )
+                detail = result.detail | {"stage": stage.name}
+                results.append(replace(result, check=comparison.check.name, detail=detail))
             elif comparison.judgement:
                 results += [self._result(unit, comparison), *self._results_of_reference(unit, comparison)]
         return results
@@ -102,11 +95,8 @@ class Comparer:
         judgement = earlier.judgement
         if judgement is None or not (judgement.failing or judgement.verdict == "error"):
             return None
-        return (
-            earlier
-            if not earlier.target.outcome.ok or {"shape", "structure", "dtype"} & {*judgement.kinds}
-            else None
-        )
+        misshapen = {"shape", "structure", "dtype"} & {*judgement.kinds}
+        return earlier if misshapen or not earlier.target.outcome.ok else None
 
     def _in_its_batch(self, alone: Comparison) -> Comparison:
         """The comparison of the outcome that the task had among others, if that shows a fault that it has not alone."""
@@ -117,11 +107,9 @@ class Comparer:
         answer = replace(answer, forward=alone.target.forward)
         second = self._judge(alone.check, answer, alone.expected)
         is_new = second.verdict != first.verdict or not {*second.kinds} <= {*first.kinds}
-        return (
-            replace(alone, target=answer, judgement=second, batch=batch)
-            if second.failing and is_new
-            else alone
-        )
+        if second.failing and is_new:
+            return replace(alone, target=answer, judgement=second, batch=batch)
+        return alone
 
     def _blaming_defaults(self, comparison: Comparison) -> Comparison:
         """Marks the mismatches that vanish when the call spells out PyTorch's defaults."""

@@ -89,9 +89,7 @@ class Outcome:
     output: Any = None  # set by a step `with_output`
     returns_input: bool = False  # an output is one of the input tensors itself
     lacks: Lack | None = None  # what is missing, if the status is unsupported
-    documented: bool = (
-        False  # it raised, though the framework's docstring lists the target's device for the op
-    )
+    documented: bool = False  # it raised, though the op's docstring lists the target's device
     out_of_memory: bool = False  # the system killed its worker, so it is skipped
     batch: Batch | None = None  # set where the task came out otherwise when it was compiled with others
 

@@ -41,11 +41,8 @@ class Batching(Runner):
         batch = self._odd.get(task.digest)
         if batch is None or not outcome.ok:
             return outcome
-        same = (
-            batch.outcome.ok
-            and not batch.outcome.changed
-            and self._alike(task, batch.outcome.value, outcome.value)
-        )
+        there = batch.outcome
+        same = there.ok and not there.changed and self._alike(task, there.value, outcome.value)
         return outcome if same else replace(outcome, batch=batch)
 
     def expect(self, tasks: Iterable[Task]) -> None:
@@ -95,19 +92,17 @@ class Batching(Runner):
             self._left_out.update(task.forward.digest for task in tasks)
             return True
         whole = bool(first.ok and first.capture and first.capture.whole)
-        for index, task in enumerate(tasks) if first.ok else ():
-            self._sort(
-                task, Batch(steps, tuple(each.expression for each in outcomes), index, outcomes[index]), whole
-            )
+        if first.ok:
+            expressions = tuple(each.expression for each in outcomes)
+            for index, task in enumerate(tasks):
+                self._sort(task, Batch(steps, expressions, index, outcomes[index]), whole)
         if whole:
             return False
-        found = [
-            self._run_batch(half, with_output)
-            for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :])
-        ]
-        return any(found) or (
-            first.status in ("crash", "raised") and self._isolate(tasks, with_output, first)
-        )
+        middle = len(tasks) // 2
+        found = [self._run_batch(half, with_output) for half in (tasks[:middle], tasks[middle:])]
+        if any(found):
+            return True
+        return first.status in ("crash", "raised") and self._isolate(tasks, with_output, first)
 
     def _sort(self, task: Task, batch: Batch, whole: bool) -> None:
         """Keeps the task's outcomes if they are like eager mode's, and else remembers them as odd."""
@@ -132,10 +127,8 @@ class Batching(Runner):
         """The batch failed, though both its halves work. The last of the fewest tasks that fail so answers for it."""
 
         def fails(some: list[Task]) -> bool:
-            return (
-                len(some) > 1
-                and self._workers.lease.together(_steps(some, with_output))[0].status == failure.status
-            )
+            steps = _steps(some, with_output)
+            return len(some) > 1 and self._workers.lease.together(steps)[0].status == failure.status
 
         if fails(tasks):
             tasks = fewest(tasks, fails, _ISOLATING_SECONDS)

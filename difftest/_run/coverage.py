@@ -21,11 +21,8 @@ def note_uncompared(info: RunInfo, tally: Tally, ops: set[str] | None) -> None:
 
 def _cause(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
     options, backend = info.options, info.backends[name]
-    if causes := [
-        (count, verdict, message)
-        for (own, verdict, message), count in tally.uncompared.items()
-        if own == name
-    ]:
+    causes = [(count, *rest) for (own, *rest), count in tally.uncompared.items() if own == name]
+    if causes:
         _, verdict, message = max(causes)
         return f"its results are {verdict}, most often with: {message}"
     if tally.by_backend[name]:
@@ -36,23 +33,16 @@ def _cause(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
     if name == options.reference and (not options.self_check or set(backend.modes) <= {"eager"}):
         return "it is the reference, so list another backend or mode to compare with it"
     if not backend.modes:
-        modes = backend.modes if backend.recorded else adapter.modes
-        return f"it has no mode {' or '.join(options.modes)}" + (
-            f", only {', '.join(modes)}" if modes else " in the recording"
-        )
+        instead = " in the recording" if backend.recorded else f", only {', '.join(adapter.modes)}"
+        return f"it has no mode {' or '.join(options.modes)}{instead}"
     if not any(options.wants("devices", device) for device in backend.devices):
         return f"it has no device {' or '.join(options.devices)}"
     if not any(checks_for(adapter, mode, options.checks) for mode in backend.modes):
         return f"it has no check {' or '.join(options.checks)} in the mode {' or '.join(backend.modes)}"
     if ops is not None and not ops:
-        narrowed = [f"--dtypes {','.join(options.dtypes)}"] * bool(options.dtypes) + [
-            f"--shard {options.shard}"
-        ] * bool(options.shard)
-        return (
-            f"no call of the selection is left by {' and '.join(narrowed)}"
-            if narrowed
-            else "the selection has no calls"
-        )
+        given = {"--dtypes": ",".join(options.dtypes), "--shard": options.shard}
+        flags = " and ".join(f"{flag} {value}" for flag, value in given.items() if value)
+        return f"no call of the selection is left by {flags}" if flags else "the selection has no calls"
     if ops and not any(map(adapter.plans, ops)):
         return f"{min(ops)} and the like belong to another backend"
     checks = f"the check {' or '.join(options.checks)}" if options.checks else "a check"
