@@ -15,9 +15,7 @@ class Judgement:
     rejected: bool = False
     note: str = ""
     limitation: Limitation | None = None  # set where the verdict is unsupported
-    against_reference: list[Mismatch] = field(
-        default_factory=list
-    )  # where the referee found the reference wrong
+    against_reference: list[Mismatch] = field(default_factory=list)  # what the referee blames on it
 
     @property
     def failing(self) -> bool:

@@ -18,10 +18,10 @@ from difftest._compare.numbers import (
     widen,
 )
 from difftest._compare.referee import Referee
-from difftest._data.arrays import Array, Values, array, epsilon, is_inexact
-from difftest._data.calls import Call, is_in_place
+from difftest._data.arrays import Array, Values, array, is_inexact
+from difftest._data.calls import Call
 from difftest._data.case import Case
-from difftest._data.outcomes import Outcome, Unreadable
+from difftest._data.outcomes import Unreadable
 from difftest._data.results import Detail, Kind
 from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
@@ -214,49 +214,6 @@ def _compare_promises(
     return found
 
 
-def compare_inputs(
-    case: Case, call: Call, actual: Outcome, expected: Outcome, reported: bool
-) -> list[Mismatch]:
-    """Whether both left their inputs in the same state. `reported` says that the outputs' values differ."""
-    by_target, by_reference = dict(actual.changed), dict(expected.changed)
-    found = []
-    for index in sorted(by_target.keys() | by_reference.keys()):
-        left, right = (changed.get(index, call.arrays[index]) for changed in (by_target, by_reference))
-        returned_by_both = left.data in _bytes_of(actual.value) and right.data in _bytes_of(expected.value)
-        in_place = index == 0 and is_in_place(call.op)
-        # An in-place op's input is its output, and has been compared as such. But the tolerance there would
-        # pass a target that skipped a small step altogether, so that case goes on unless it is reported already.
-        skipped_the_step = index not in by_target and not reported and case.compare != "random"
-        if in_place and returned_by_both and not skipped_the_step:
-            continue
-        if index not in by_target and left.constant and not in_place and _only_rounded(left, right):
-            continue
-        both_changed = index in by_target and index in by_reference
-        rule = case if case.compare == "elementwise" and not case.promise else None
-        if both_changed and (case.compare == "random" or alike(rule, call, left, right)):
-            continue
-        how = (
-            "is changed otherwise"
-            if both_changed
-            else "is changed"
-            if index in by_target
-            else "is not changed"
-        )
-        message = f"input {index} {how}: {describe(left)}, not {describe(right)}"
-        found.append(
-            Mismatch("mutation", message, "input", (index,), right, detail={"where": f"input {index}"})
-        )
-    return found
-
-
-def _only_rounded(before: Array, after: Array) -> bool:
-    """In eval mode PyTorch may write a running statistic back as the mean of its own copies, which rounds it."""
-    same_form = (before.shape, before.dtype) == (after.shape, after.dtype) and is_inexact(before.dtype)
-    return same_form and np.allclose(
-        before.values, after.values, 2 * epsilon(before.dtype), 0, equal_nan=True
-    )
-
-
 def from_discrepancy(
     found: Discrepancy, actual: Values, reference: Values, where: str, subject: Subject, path: Path
 ) -> Mismatch:
@@ -306,10 +263,6 @@ def _outline(value: Any) -> str:
 
 def _squeezed(value: Array) -> Sequence[int]:
     return [size for size in value.shape if size != 1]
-
-
-def _bytes_of(value: Any) -> list[bytes]:
-    return [each.data for each in arrays_in(value)]
 
 
 _PLAIN = Case("input")

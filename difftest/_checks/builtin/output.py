@@ -10,9 +10,9 @@ from difftest._checks.exact import SOURCE, Exact
 from difftest._checks.judgement import Judgement, judged
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.audit import gross_errors
+from difftest._compare.inputs import compare_inputs
 from difftest._compare.outputs import (
     comparable,
-    compare_inputs,
     compare_outputs,
     from_discrepancy,
     unreadable_in,
