@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from difftest.adapter import Adapter, Gradient
-from difftest_backends.synonyms import same_ops
 
 
 class TorchLike(Adapter):
     """Its preamble binds the framework to `torch`, and its tensor class to `Tensor`."""
 
     def names(self, op: str) -> Sequence[str]:
-        return [op] if op.startswith("Tensor.") else [f"torch.{name}" for name in (op, *same_ops(op))]
+        """No synonym stands in for a missing name, since PyTorch code that uses the name would fail."""
+        return [op if op.startswith("Tensor.") else f"torch.{op}"]
 
     def seed(self) -> str:
         return "torch.manual_seed(7)"

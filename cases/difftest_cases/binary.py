@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from difftest import Case, array
+from difftest import Case, Spelling, array
 from difftest.families import (
     FLOAT_DTYPES,
     INTEGER_DTYPES,
@@ -62,7 +62,13 @@ _bitwise = partial(_op, dtypes=(*INTEGER_DTYPES, "bool"), compare="exact")
 
 arithmetic = [
     *(_scaled(name, "input - alpha * other", quick=False) for name in ("sub", "subtract")),
-    _scaled("rsub", "other - alpha * input", quick=False),
+    _scaled(
+        "rsub",
+        "other - alpha * input",
+        quick=False,
+        ms=Spelling("ops.sub(other, input)", lambda input, other, alpha=1: alpha == 1),
+        mint="mint.sub(other, input, alpha=alpha)",
+    ),
     _op("multiply", numpy="multiply"),
     _division("divide", quick=False),
     _op("true_divide", numpy="true_divide"),

@@ -18,7 +18,12 @@ reshaping = [
         defaults={"start_dim": 0},
         ms="ops.flatten(input, start_dim=start_dim, end_dim=end_dim)",
     ),
-    moving("unflatten", given(_X, 1, (2, 2))),
+    moving(
+        "unflatten",
+        given(_X, 1, (2, 2)),
+        params="input, dim, sizes",
+        ms=Spelling("nn.Unflatten(dim, sizes)(input)", lambda input, dim, sizes: -1 not in sizes),
+    ),
     moving("squeeze", given(drawn(3, 1, 4), 1), opinfo=". .multiple"),
     moving("unsqueeze", given(_X, 1)),
     moving("atleast_1d", given(_X)),
@@ -67,7 +72,7 @@ splitting = [
     moving("dsplit", given(_CUBE, 2)),
     moving("unbind", given(_X, 1)),
     moving("narrow", given(_X, 1, 1, 2)),
-    moving("narrow_copy", given(_X, 1, 1, 2)),
+    moving("narrow_copy", given(_X, 1, 1, 2), ms="ops.narrow", mint="mint.narrow"),
     # `ops.select` is PyTorch's `where`.
     moving("select", given(_X, 1, 2), ms="Tensor.select"),
 ]

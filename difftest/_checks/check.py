@@ -147,9 +147,11 @@ class Check:
         # A backend that lacks a dtype rejects it. One that lacks the op or an argument never looked at the call.
         if rejected and not outcome.ok and (not lacking or lacking.lacks == "dtype"):
             return Judgement("agree", outcome.error, rejected=True)
-        if lacking and lacking.lacks == "kernel" and outcome.documented and expected.outcome.ok:
+        if target.lacks_documented_kernel and expected.outcome.ok:
             return judged(Mismatch("raises", f"its docstring lists this device, but: {outcome.error}"))
         if lacking:
+            if lacking.lacks == "kernel" and target.forward and target.forward.ok:
+                lacking = Limitation("gradient", "the gradient has no kernel for this device")
             return unsupported(outcome.error, lacking)
         if raised and expected.limitation and not outcome.ok:
             return unsupported(f"neither side runs it: {error}; {outcome.error}", expected.limitation)

@@ -22,6 +22,11 @@ class Answer:
     limitation: Limitation | None = None  # what the backend lacks for the task, if that is why it failed
     forward: Outcome | None = None  # for a gradient, the outcome of the call itself
 
+    @property
+    def lacks_documented_kernel(self) -> bool:
+        """Whether a kernel is missing on a device that the op's docstring lists, which is a bug."""
+        return bool(self.limitation and self.limitation.lacks == "kernel" and self.outcome.documented)
+
 
 @dataclass(frozen=True)
 class Side:

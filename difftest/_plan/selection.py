@@ -114,7 +114,7 @@ class Selection:
         samples = _samples(case, Context(case.name, case.op, seed, thorough, borrow), self.sampling.derived)
         taken = list(filter(self.sampling.takes, samples))
         plain = [call for call in taken if call.is_plain]
-        compiled = [call.id for call in (plain if thorough else _thinned(plain))]
+        compiled = [call.id for call in (plain if thorough else _thinned(case, plain))]
         captured = compiled if thorough else compiled[:1]
         return [
             PlannedCall(case, call, False, call.id in compiled or not call.is_plain, call.id in captured)
@@ -159,11 +159,13 @@ def _samples(case: Case, context: Context, derived: Iterable[Derive]) -> list[Ca
     return named
 
 
-def _thinned(calls: list[Call]) -> list[Call]:
+def _thinned(case: Case, calls: list[Call]) -> list[Call]:
+    # A random op has a sample of many draws, which must not take the place of another.
+    most = COMPILED_ORDINARY + any(case.for_call(call).compare == "random" for call in calls)
     ordinary = sorted((call for call in calls if not call.edge), key=lambda call: call.dtype != "float32")
-    picks = ordinary[:COMPILED_ORDINARY]
+    picks = ordinary[:most]
     for dtype in _COMPILED_DTYPES:
-        picks += [call for call in ordinary[COMPILED_ORDINARY:] if call.dtype == dtype][:1]
+        picks += [call for call in ordinary[most:] if call.dtype == dtype][:1]
     for edge in COMPILED_EDGES:
         picks += [call for call in calls if call.edge == edge][:1]
     return picks or calls[:COMPILED_ORDINARY]

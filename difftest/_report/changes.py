@@ -130,7 +130,8 @@ def describe(changes: Changes, new: StoredRun, limit: int) -> Iterator[str]:
         yield ""
     counts = changes.counts
     if counts[LOST] > changes.lost:
-        yield f"{counts[LOST] - changes.lost:,} of those no longer compared had crashed or are not selected, and fail nothing."
+        harmless = "had crashed, were false alarms or are not selected, and fail nothing"
+        yield f"{counts[LOST] - changes.lost:,} of those no longer compared {harmless}."
     gained = f", {counts[GAINED]:,} newly compared and agreeing" if counts[GAINED] else ""
     yield (
         f"{counts[BROKE]:,} broke, {counts[FIXED]:,} fixed, {counts[LOST]:,} no longer compared{gained}; "

@@ -17,6 +17,7 @@ _ONCE_CALLED = {
     "value": ("subgradient",),
     "precision": ("subgradient",),
     "subgradient": ("value", "precision"),
+    "accepts": ("default",),
 }
 
 
@@ -55,11 +56,12 @@ class Pair(NamedTuple):
     old: Seen | None
     new: Result | None
     selected: bool = True  # whether the later run's options take the old result's call, target and check
+    corrected: bool = False  # the old failure came from a spelling of ours, or was a limitation all along
 
     @property
     def lost(self) -> bool:
         """Whether it was compared, is still selected, and is no longer compared."""
-        if not (self.old and self.old.compared and self.selected):
+        if not (self.old and self.old.compared and self.selected) or self.corrected:
             return False
         # A call that the target once accepted wrongly, and now rejects like the reference, is mended.
         mended = self.new is not None and self.new.rejected and "accepts" in self.old.kinds
@@ -93,7 +95,13 @@ class Baseline:
             before = self._places.get(place, ())
             same = (each for each in before if each.spelling == result.spelling)
             gone = (each for each in before if each.spelling not in spellings[place])
-            yield Pair(place, next(same, None) or next(gone, None), result)
+            old = next(same, None) or next(gone, None)
+            yield Pair(place, old, result, corrected=self._corrected(old, result))
+
+    def _corrected(self, old: Seen | None, new: Result) -> bool:
+        if not (self._outdated and old and old.failing and new.verdict in ("unsupported", "skipped")):
+            return False
+        return old.spelling != new.spelling or old.kinds == ("raises",)
 
     def vanished(
         self, results: Iterable[Result], info: RunInfo, planned_calls: Iterable[Sample] = ()

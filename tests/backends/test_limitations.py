@@ -13,6 +13,11 @@ RRELU = {"init": {"tuple": [0.2, 0.6]}, "training": False}
 # id: backend, check, op, arguments, keywords, and the verdict with its kind or with what is lacking
 CALLS = {
     "documented-kernel": ("mint", "output", "acos", [X], {}, "differ", "raises"),
+    "its-gradient": ("mint", "grad", "acos", [X], {}, "skipped", None),
+    "in-place-kernel": ("ms", "output", "Tensor.erfinv_", [X], {}, "unsupported", "kernel"),
+    "gradient-kernel": ("mint", "grad", "cummax", [X, 0], {}, "unsupported", "gradient"),
+    "rsub": ("ms", "output", "rsub", [X, tensor([5, 7])], {}, "agree", None),
+    "unflatten": ("ms", "output", "unflatten", [X, 0, {"tuple": [1, 2]}], {}, "agree", None),
     "stray-keyword": ("mint", "output", "nansum", [MATRIX], {"dim": 0}, "differ", "raises"),
     "int-fill": ("ms", "output", "masked_fill", [X, MASK, 10], {}, "differ", "raises"),
     "hinge": ("ms", "grad", "nn.functional.hinge_embedding_loss", [X, tensor([1, -1])], {}, "differ", "raises"),
@@ -125,3 +130,20 @@ def test_lack_of_support_is_told_from_a_failure(message, dtype, lacks):
         Refusal(f"TypeError: {message}", "add", "ops.add(x0, x1, alpha=2)", (dtype,))
     )
     assert (found and found.lacks) == lacks
+
+
+def test_no_synonym_stands_in_for_a_name_that_mindtorch_lacks(cli):
+    calls = cli.write_calls([{"id": "call", "op": "special.gammaln", "args": [X]}])
+    cli(
+        "run",
+        calls,
+        "--backends",
+        "mindtorch,torch",
+        "--modes",
+        "eager",
+        "--checks",
+        "output",
+        "--out",
+        "run",
+    )
+    assert cli.row(backend="mindtorch")["verdict"] == "unsupported"

@@ -183,6 +183,14 @@ def test_what_has_been_corrected_since_still_matches_a_released_baseline(cli, ca
     assert cli("diff", "old", "new").returncode == 0
 
 
+@pytest.mark.parametrize(("released", "code"), [(True, 0), (False, 1)])
+def test_a_false_alarm_of_a_released_baseline_may_become_unsupported(cli, released, code):
+    run_with(cli, "old", target="x.cos()")
+    if released:
+        as_released(cli, lambda row: row)
+    assert run_with(cli, "new", "--baseline", "old", target=None).returncode == code
+
+
 def test_a_kind_that_was_never_confused_with_the_old_one_is_new(cli):
     run_with(cli, "old", target="x.cos()")
     as_released(cli, lambda row: {**row, "kind": "dtype", "kinds": ["dtype"]})

@@ -168,8 +168,9 @@ class OnMindSpore(Adapter):
 
     def documented_devices(self, function: Any) -> list[str]:
         text = function.__doc__ or ""
-        # A method's docstring often only refers to the function's.
-        if "Supported Platforms" not in text and (other := re.search(r":func:`mindspore\.([\w.]+)`", text)):
+        # A method's docstring often only refers to the function's. An in-place version has its own kernel, though.
+        other = re.search(r":func:`mindspore\.([\w.]+)`", text)
+        if other and "Supported Platforms" not in text and "In-place version" not in text:
             referred = functools.reduce(
                 lambda owner, name: getattr(owner, name, None), other[1].split("."), self._ms
             )

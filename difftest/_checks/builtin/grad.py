@@ -55,7 +55,7 @@ class Grad(Check):
         task, outcome = forward.task, forward.outcome
         if outcome.status == "skipped":
             return replace(outcome, out_of_memory=False)
-        if forward.limitation:
+        if forward.limitation and not forward.lacks_documented_kernel:
             lacks = forward.limitation.lacks
             return Outcome("unsupported", message=outcome.error, spelling=outcome.spelling, lacks=lacks)
         if outcome.ok and (weights := cotangents(task.case, task.call, outcome.value, seed)):
