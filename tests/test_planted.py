@@ -135,7 +135,11 @@ def test_a_planted_bug_is_found_from_the_name_of_its_op(buggy, bug):
 def test_bugs_fail_the_run_and_are_never_blamed_on_the_reference(buggy):
     assert buggy.ended.returncode == 1, buggy.ended.stdout
     assert [each for each in buggy.results if each.verdict == "error"] == []
-    assert [each for each in buggy.findings if each.detail.get("wrong", "target") != "target"] == []
+    blamed = {
+        (each.op, each.backend) for each in buggy.findings if each.detail.get("wrong", "target") != "target"
+    }
+    # PyTorch's own cosh overflows at 710 in float64, where the true value is finite. That needs no planted bug.
+    assert blamed <= {("cosh", "torch")}
 
 
 def test_one_wrong_element_among_a_million(buggy):

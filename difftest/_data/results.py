@@ -81,7 +81,6 @@ class Result:
     rejected: bool = False  # both sides raised, so no value was compared
     note: str = ""  # worth telling, though no difference
     reason: str = ""  # why the difference is known, or why the call is unsupported
-    lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
     cause: str = ""  # what tells this difference from others of its op and kind
     detail: Detail = field(default_factory=Detail)
     capture: dict[str, Any] | None = None
@@ -89,6 +88,7 @@ class Result:
     finding: str = ""
     label: str = ""  # of its finding: "unstable" or "needs earlier calls"
     repro: str = ""
+    lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
 
     @property
     def target(self) -> str:

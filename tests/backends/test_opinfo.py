@@ -140,13 +140,12 @@ def test_the_fallback_borrows_and_does_not_compare_random_values(calls):
         ("rand", (2,), [0, 0.5], [0.5, 1]),
         ("bernoulli", (np.array([0, 0.5, 1]),), [0, 1, 1], [1, 1, 1]),
         ("multinomial", (np.ones(3), 3), [2, 0, 1], [2, 0, 2]),
-        ("nn.functional.dropout", (np.array([1.0, 2.0]),), [2, 0], [1, 0]),
     ],
 )
 def test_promises_of_random_ops_can_be_broken(name, args, good, bad):
-    [promise] = [case.promise for case in sampling.distributions + sampling.dropouts if case.name == name]
-    assert all(part.all() for part in promise(np.array(good), *args))
-    assert not all(part.all() for part in promise(np.array(bad), *args))
+    [promise] = [case.promise for case in sampling.distributions if case.name == name]
+    assert all(np.all(part) for part in promise(np.array(good), *args))
+    assert not all(np.all(part) for part in promise(np.array(bad), *args))
 
 
 def test_mindspore_is_spelled_by_meaning_and_its_defaults_show(tmp_path):

@@ -38,6 +38,12 @@ def test_a_wrong_distribution_is_found_from_the_name_of_its_op(cli):
     assert {row["op"] for row in rows if row["kind"] == "value"} == set(WRONG)
 
 
+def test_dropout_must_scale_what_it_keeps(cli):
+    unscaled = f"lambda x, p=0.5, training=True: x * ({F}.dropout(x, p, training) != 0)"
+    planted_run(cli, {"nn.functional.dropout": unscaled}, "--no-triage")
+    assert cli.row(sample="many-float32")["kind"] == "value"
+
+
 def test_dropout_in_eval_mode_is_compared_exactly(cli):
     rows = planted_run(cli, {"nn.functional.dropout": EVAL}, "--no-triage")
     differing = {row["sample"] for row in rows if row["verdict"] == "differ"}

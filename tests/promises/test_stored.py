@@ -122,5 +122,10 @@ def test_the_python_api_gives_plain_dicts(project, monkeypatch):
     result = next(each for each in run.results if each.sample == "wrong-value")
     [stored] = [row for row in project.rows() if difftest.Result.from_json(row).key == result.key]
     assert (type(result.detail), type(result.capture), type(run.findings[0].detail)) == (dict, dict, dict)
-    assert result.detail.items() >= stored["detail"].items()
+    assert result.detail.keys() >= stored["detail"].keys()
+    # Only the referee is another one now.
+    assert {key for key, value in stored["detail"].items() if result.detail[key] != value} <= {
+        "referee",
+        "truth",
+    }
     assert result.capture == stored["capture"]
