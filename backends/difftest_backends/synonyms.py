@@ -19,6 +19,7 @@ _GROUPS = [
     ["mul", "multiply"],
     ["div", "true_divide"],
     ["outer", "ger"],
+    ["nonzero", "argwhere"],
     ["swapaxes", "swapdims"],
     ["split", "split_with_sizes"],
 ]

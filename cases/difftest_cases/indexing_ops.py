@@ -43,7 +43,7 @@ reading = [
         params="input, dim, index, *, sparse_grad=False",
         ms="ops.gather_elements(input, dim, index)",
     ),
-    moving("take", given(_X, _PLACES)),
+    moving("take", given(_X, _PLACES), ms=["ops.take", "Tensor.take"]),
     moving(
         "take_along_dim",
         given(_X, _PLACES, 1),

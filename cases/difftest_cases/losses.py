@@ -49,7 +49,13 @@ regression = [
         given(_X, _X, drawn(3, 4, domain=(0.5, 3))),
         f"input, target, var, full=False, eps=1e-6, {_MEAN}",
     ),
-    op("nn.functional.poisson_nll_loss", FINITE, given(_X, drawn(3, 4, domain=(0, 4)))),
+    op(
+        "nn.functional.poisson_nll_loss",
+        FINITE,
+        given(_X, drawn(3, 4, domain=(0, 4))),
+        params=f"input, target, log_input=True, full=False, size_average=None, eps=1e-8, reduce=None, {_MEAN}",
+        ms="nn.PoissonNLLLoss(log_input, full, eps, reduction)(input, target)",
+    ),
 ]
 
 _WEIGHTED = f"input, target, weight=None, {_OLD}, {_MEAN}"
