@@ -110,6 +110,19 @@ def _max_pool(rank: int, **options: Any) -> Case:
     )
 
 
+def _upsample(mode: str, options: str) -> Case:
+    """These are older names for `interpolate`."""
+    call = f"interpolate(input, size, scale_factor, {mode!r}{options})"
+    return op(
+        f"{_F}upsample_{mode}",
+        FINITE,
+        given(_IMAGES[2], (5, 8)),
+        params="input, size=None, scale_factor=None",
+        ms=f"ops.{call}",
+        mint=f"mint.nn.functional.{call}",
+    )
+
+
 convolutions = [
     *map(_convolution, _IMAGES),
     *(
@@ -241,8 +254,8 @@ resampling = [
         given(_IMAGES[2], (5, 8)) + given(_IMAGES[2], (5, 8), mode="bilinear"),
         opinfo="",
     ),
-    op(_F + "upsample_nearest", FINITE, given(_IMAGES[2], (5, 8))),
-    op(_F + "upsample_bilinear", FINITE, given(_IMAGES[2], (5, 8))),
+    _upsample("nearest", ""),
+    _upsample("bilinear", ", align_corners=True"),
     op(_F + "grid_sample", STRUCTURED, given(_IMAGES[2], _GRID, align_corners=False)),
     op(
         _F + "affine_grid",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from math import inf, pi
 
-from difftest import Case
+from difftest import Case, Spelling
 from difftest.families import INTEGER_DTYPES, elementwise, tensors, unary, with_arguments
 from difftest_cases._shared import REAL_DTYPES, all_but
 
@@ -81,7 +81,11 @@ signs = [
     _op("angle", numpy="angle"),
     *(_exact(name, numpy="negative") for name in ("neg", "negative")),
     _exact("positive", numpy="positive"),
-    _op("sgn", formula="input / abs(input)"),
+    _op(
+        "sgn",
+        formula="input / abs(input)",
+        mint=Spelling("mint.sign", lambda input: not input.dtype.startswith("complex")),
+    ),
     _equal("sign"),
     _exact("signbit", numpy="signbit"),
     _exact("conj", numpy="conj"),

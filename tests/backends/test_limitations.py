@@ -17,6 +17,7 @@ CALLS = {
     "in-place-kernel": ("ms", "output", "Tensor.erfinv_", [X], {}, "unsupported", "kernel"),
     "gradient-kernel": ("mint", "grad", "cummax", [X, 0], {}, "unsupported", "gradient"),
     "argwhere": ("mint", "output", "argwhere", [X], {}, "agree", None),
+    "documented-option": ("ms", "output", "round", [X], {"decimals": 1}, "differ", "raises"),
     "rsub": ("ms", "output", "rsub", [X, tensor([5, 7])], {}, "agree", None),
     "unflatten": ("ms", "output", "unflatten", [X, 0, {"tuple": [1, 2]}], {}, "agree", None),
     "stray-keyword": ("mint", "output", "nansum", [MATRIX], {"dim": 0}, "differ", "raises"),

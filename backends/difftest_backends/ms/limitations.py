@@ -145,7 +145,6 @@ _ARGUMENTS = (
         "Failed to convert the value .* to enum",
         ops="*interpolate *upsample* *grid_sample",
     ),
-    *declare("argument", "it rounds to whole numbers only", "only support decimals", ops="*round *round_"),
     *declare(
         "argument",
         "it does not infer the number of classes",
