@@ -1,7 +1,7 @@
 """What users stored with a release opens whole.
 
 The folder 42c7319 holds a small project as that release left it. Only its absolute paths were changed, to
-/project and /venv. `run` is `difftest run first.jsonl second.jsonl`, `half-finished` is the same run killed
+/project, /venv and /scratch. `run` is `difftest run first.jsonl second.jsonl`, `half-finished` is the same run killed
 midway, `recording` records the same calls on ms, and `traced.*` is the trace of a script with one layer.
 """
 
