@@ -11,7 +11,7 @@ from difftest._data.arrays import DTYPES, dtype_class
 from difftest._data.outcomes import Outcome
 from difftest._data.results import Detail, Result
 from difftest._data.tasks import Batch, Task
-from difftest._plan.edges import edge_of
+from difftest._plan.edges import edge_at, edge_of
 
 _NUMBERS_AND_DTYPES = re.compile(
     rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE
@@ -55,6 +55,10 @@ class Comparison:
                 before = detail.setdefault("errors", {}).get(each.reported_kind, [0.0, 0.0])
                 worst = (min(max(pair), _LARGEST_ERROR) for pair in zip(before, each.errors, strict=True))
                 detail["errors"][each.reported_kind] = list(worst)
+        found = mismatches[0].discrepancy if mismatches else None
+        by_element = self.task.case.compare == "elementwise" and not self.task.case.promise
+        if found and by_element and (trigger := edge_at(call, found.wrong)) is not None:
+            detail["trigger"] = trigger
         return detail | mismatches[0].detail if mismatches else detail
 
     def result(self, unit: str, side: Side, only_compiled: bool = False) -> Result:

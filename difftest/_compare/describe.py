@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from difftest._data.arrays import Array, DType
+import numpy as np
+
+from difftest._data.arrays import Array, DType, Values
 from difftest._data.calls import Call
 from difftest._data.outcomes import Unreadable
 from difftest._source.literals import elements
 
 _SHOWN = 8
 _LONGEST = 400
+_ELEMENTS = 4
 
 
 def describe(value: Any) -> str:
@@ -35,6 +38,13 @@ def describe_call(call: Call) -> str:
     if call.vmap:
         return f"{text} with in_axes {call.vmap.in_axes}, out_axes {call.vmap.out_axes}"
     return f"{text} compiled for shapes {call.dynamic.shapes}" if call.dynamic else text
+
+
+def differing_elements(actual: Values, expected: Values, wrong: Values, first: Any = None) -> list[list[Any]]:
+    """The index and both values of a few elements where `wrong` is set, beginning with the index `first`."""
+    places = [tuple(each) for each in np.argwhere(wrong)[:_ELEMENTS]]
+    chosen = list(dict.fromkeys(places if first is None else [tuple(first), *places]))[:_ELEMENTS]
+    return [[[int(each) for each in place], str(actual[place]), str(expected[place])] for place in chosen]
 
 
 def _clipped(text: str) -> str:

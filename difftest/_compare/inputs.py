@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from difftest._compare.describe import describe
+from difftest._compare.describe import describe, differing_elements
 from difftest._compare.outputs import Mismatch, alike
 from difftest._data.arrays import Array, epsilon, is_inexact
 from difftest._data.calls import Call, is_in_place
 from difftest._data.case import Case
 from difftest._data.outcomes import Outcome
+from difftest._data.results import Detail
 from difftest._data.trees import arrays_in
 
 
@@ -37,7 +38,11 @@ def compare_inputs(
         how = "changed otherwise" if both_changed else "changed" if index in by_target else "not changed"
         where = f"input {index}"
         message = f"{where} is {how}: {describe(left)}, not {describe(right)}"
-        found.append(Mismatch("mutation", message, "input", (index,), right, detail={"where": where}))
+        detail = Detail(where=where)
+        if left.shape == right.shape:
+            unequal = (left.values != right.values) & ~(np.isnan(left.values) & np.isnan(right.values))
+            detail["elements"] = differing_elements(left.values, right.values, unequal)
+        found.append(Mismatch("mutation", message, "input", (index,), right, detail=detail))
     return found
 
 

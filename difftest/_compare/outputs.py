@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from difftest._compare.describe import describe
+from difftest._compare.describe import describe, differing_elements
 from difftest._compare.numbers import (
     Discrepancy,
     coarsest,
@@ -237,6 +237,7 @@ def from_discrepancy(
         "total": actual.size,
         "worst": worst if np.isfinite(worst) else "inf",
         "index": [int(each) for each in index],
+        "elements": differing_elements(actual, reference, found.wrong, index),
         "tolerance": found.tolerance,
     }
     worst_element = f"the worst, at {detail['index']}, is {actual[index]!s}, not {reference[index]!s}"

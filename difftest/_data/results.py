@@ -48,15 +48,17 @@ class Detail(TypedDict, total=False):
     total: int
     worst: float | str  # the largest error, or "inf", and where it is
     index: list[int]
+    elements: list[list[Any]]  # a few that differ, worst first: the index, the wrong value and the right one
     tolerance: str
     errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
     stage: str  # the check that failed, where it is one that the result's own check builds on
     together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
     witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
-    wrong: Wrong  # the rest is the referee's ruling
+    wrong: Wrong  # this and the next three are the referee's ruling
     referee: str
     truth: str
     ulps: float
+    trigger: str  # for an elementwise op, the edge of the inputs at the very elements that differ
 
 
 @dataclass(frozen=True)

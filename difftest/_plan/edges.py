@@ -1,6 +1,7 @@
 """Edges: what is unusual about a call's inputs. Families label their own calls, and this labels the others."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def _is_subnormal(given: Array) -> object:
     return is_inexact(given.dtype) and (given.values != 0) & (_sizes(given) < smallest_normal(given.dtype))
 
 
-_Test = Callable[[Array], object]
+_Test = Callable[[Array], Any]
 _GLARING: dict[str, _Test] = {
     "empty": lambda given: not given.size,
     "nan": lambda given: np.isnan(given.values),
@@ -36,11 +37,38 @@ _SHOWN_BY: dict[str, _Test] = {
     "zero": lambda given: given.values == 0,
     "noncontiguous": lambda given: bool(given.layout),
 }
+_OF_ELEMENTS: dict[str, _Test] = {
+    **{edge: _SHOWN_BY[edge] for edge in ("nan", "inf", "subnormal", "tiny")},
+    "large": lambda given: is_inexact(given.dtype) and _sizes(given) > _LARGE,
+    "limits": lambda given: not is_inexact(given.dtype) and _sizes(given) > _LARGE,
+    "zero": _SHOWN_BY["zero"],
+}
 
 
 def edge_of(call: Call) -> str:
     """The edge that the call's inputs plainly have, if they have one."""
     return next((edge for edge, test in _GLARING.items() if _shows(call, test)), "")
+
+
+def edge_at(call: Call, wrong: Values) -> str | None:
+    """For an elementwise call, the edge of its inputs where `wrong` is set. It is empty if any are ordinary.
+
+    A sample with a NaN in it has ordinary elements too, and an ordinary sample may hold a tiny one.
+    The answer is None where values alone cannot tell.
+    """
+    if (call.edge and call.edge not in _OF_ELEMENTS) or not call.is_plain:
+        return None
+    try:
+        inputs = [each.holding(np.broadcast_to(each.values, wrong.shape)[wrong]) for each in call.arrays]
+    except ValueError:
+        return None
+    shown = {
+        edge: np.any([np.broadcast_to(test(each), each.shape) for each in inputs], axis=0)
+        for edge, test in _OF_ELEMENTS.items()
+    }
+    if not np.any(list(shown.values()), axis=0).all():
+        return ""
+    return max(shown, key=lambda edge: (edge == call.edge and shown[edge].any(), shown[edge].sum()))
 
 
 def edge_after_shrinking(edge: str, original: Call, shrunk: Call) -> str:
