@@ -48,6 +48,7 @@ class Adapter:
     native: ClassVar[str] = ""  # the backend that this one is a layer on, in the same interpreter
     lenient_modes: ClassVar[Mapping[str, str]] = {}  # for a mode, the one that accepts more syntax
     torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
+    quiet: ClassVar[str] = ""  # source that silences the framework's logs in a reproducer, before its import
     tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
     missing_dtypes: ClassVar[tuple[str, ...]] = ()
     limitations: ClassVar[tuple[Limitation, ...]] = ()  # the first that covers an error decides
@@ -56,6 +57,11 @@ class Adapter:
     strict_messages: ClassVar[tuple[str, ...]] = ()  # the mode rejects syntax that its lenient mode takes
     untyped_messages: ClassVar[tuple[str, ...]] = ()  # the compiler takes only float64 cotangents here
     fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
+
+    # Findings are joined into causes by the primitives that ran, and by the place that raised.
+    primitive_line: ClassVar[str] = ""  # in the log of `log_primitives`, its one group is a primitive's name
+    carriers: ClassVar[str] = ""  # matches the primitives that only make, move or convert data
+    shared_files: ClassVar[str] = ""  # is found in the paths of files that raise on behalf of many ops
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`."""
@@ -183,6 +189,13 @@ class Adapter:
     def documented_devices(self, function: Any) -> Collection[str]:
         """The devices that the framework's own docstring lists for the function."""
         return ()
+
+    def documentation(self, function: Any) -> str:
+        """The function's docstring, or the one that it refers the reader to."""
+        return function.__doc__ or ""
+
+    def log_primitives(self) -> None:
+        """From now on, each primitive of eager mode names itself on file descriptor 2 as it starts."""
 
     def describe(self, value: Any) -> tuple[str, str] | None:
         """A tensor's dtype and the device that it is really on; None for anything else."""

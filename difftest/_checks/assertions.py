@@ -17,7 +17,7 @@ from difftest.adapter import Adapter
 
 MAX_INLINE = 4096  # elements; larger arrays go in a file beside the script
 DATA_FILE = "arrays.npz"
-_UNEQUAL = "f'{actual} != {expected}'"
+_UNEQUAL = "f'got {actual.tolist()}, expected {expected.tolist()}'"
 
 
 @dataclass
@@ -45,7 +45,7 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
             "else {k: outline(i) for k, i in v.items()} if isinstance(v, dict) "
             "else 'tensor' if hasattr(v, 'shape') else type(v).__name__"
         )
-        return [f"outline = {outline}", f"assert outline(result) == {_outline(expected)!r}, outline(result)"]
+        return [f"outline = {outline}", *_equal("outline(result)", _outline(expected), "the structure")]
     if mismatch.subject == "input":
         return _input_assertion(mismatch.path[0], expected, script)
     lines = _promise(script) if mismatch.subject == "promised" else []
@@ -53,20 +53,17 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     if mismatch.kind == "missing":
         return [f"assert {actual} is not None, 'the gradient is None'"]
     if mismatch.kind == "shape":
-        return [f"assert tuple({actual}.shape) == {expected.shape}, {actual}.shape"]
+        return _equal(f"tuple({actual}.shape)", expected.shape, "the shape")
     if mismatch.kind == "dtype":
-        return [
-            f"assert str({actual}.dtype).rpartition('.')[2].lower() == {expected.dtype!r}, {actual}.dtype"
-        ]
+        return _equal(f"str({actual}.dtype).rpartition('.')[2].lower()", expected.dtype, "the dtype")
     found = mismatch.discrepancy
     if found is None and mismatch.subject == "promised":
         # If there is no shape to expect, it is the promise itself that raises.
-        shape = f"assert np.shape({actual}) == {expected}, np.shape({actual})"
-        return lines if expected is None else [*lines, shape]
+        return lines if expected is None else [*lines, *_equal(f"np.shape({actual})", expected, "the shape")]
     if found is None and isinstance(expected, DType):
-        return [f"assert str({actual}).rpartition('.')[2].lower() == {expected.name!r}, {actual}"]
+        return _equal(f"str({actual}).rpartition('.')[2].lower()", expected.name, "the dtype")
     if found is None:
-        return [f"assert {actual} == {expected!r}, {actual}"]
+        return _equal(actual, expected, "the value")
     if mismatch.subject != "promised":
         absent = "0" if mismatch.subject == "grads" else actual
         actual = f"to_numpy({actual}) if hasattr({actual}, 'dtype') else {absent}"
@@ -83,6 +80,13 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     atol = elements(np.array([_rounded_down(each) for each in allowed.tolist()]))
     close = f"np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True)"
     return [*lines, f"assert {close}.all(), {_UNEQUAL}"]
+
+
+def _equal(source: str, expected: Any, what: str) -> list[str]:
+    return [
+        f"actual, expected = {source}, {expected!r}",
+        f"assert actual == expected, f'{what} is {{actual}}, not {{expected}}'",
+    ]
 
 
 def _input_assertion(index: int, expected: Array, script: Script) -> list[str]:

@@ -75,6 +75,16 @@ class Unreadable:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """What is seen of a task when it is watched from inside."""
+
+    primitives: tuple[str, ...]  # as they started
+    finished: bool  # false if the last primitive, or the code after it, raised, crashed or hung
+    site: str = ""
+    documentation: str = ""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What a target did with one task."""
 
@@ -90,6 +100,7 @@ class Outcome:
     returns_input: bool = False  # an output is one of the input tensors itself
     lacks: Lack | None = None  # what is missing, if the status is unsupported
     documented: bool = False  # it raised, though the op's docstring lists the target's device
+    site: str = ""  # if it raised, the innermost function of the framework's that is not shared by many ops
     out_of_memory: bool = False  # the system killed its worker, so it is skipped
     batch: Batch | None = None  # set where the task came out otherwise when it was compiled with others
 

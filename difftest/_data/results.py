@@ -58,6 +58,13 @@ class Detail(TypedDict, total=False):
     referee: str
     truth: str
     ulps: float
+    # The rest is what findings are joined into causes by.
+    primitives: list[str]  # those that compute the output, each once
+    gradient_primitives: list[str]  # those that only the gradient runs
+    stopped_in: str  # the last primitive that started, if the call raised, crashed or hung
+    site: str  # the function of the framework's that raised
+    in_float32: bool  # the call fails alike when its inputs are cast to float32
+    documented: str  # the sentence of the op's docstring that warns of this difference
     trigger: str  # for an elementwise op, the edge of the inputs at the very elements that differ
 
 

@@ -21,7 +21,7 @@ from difftest._plan.selection import Plan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for
 from difftest._run.session import Session
 from difftest._triage.grouping import Grouping
-from difftest._triage.investigate import Dossier
+from difftest._triage.investigate import Dossier, investigate
 from difftest._triage.known import Known
 
 
@@ -101,6 +101,5 @@ class Bench:
         for result in results:
             if result.new:
                 grouping.add(result)
-        return [
-            self.session.dossier(self._units[each.unit], finding) for finding, each in grouping.findings()
-        ]
+        subjects = [(self._units[result.unit], finding) for finding, result in grouping.findings()]
+        return [investigate(*subject, self.session.setup(*subject)) for subject in subjects]

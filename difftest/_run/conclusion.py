@@ -31,29 +31,27 @@ class Conclusion:
         pairs = self._grouping.findings()
         self.findings = {finding.id: finding for finding, _ in pairs}
         self._standing = {finding.id: (result.unit, *result.key) for finding, result in pairs}
-        self.new_by_unit: dict[str, list[Finding]] = defaultdict(list)
+        self.by_unit: dict[str, list[Finding]] = defaultdict(list)
         for finding, result in pairs:
-            if not finding.known:
-                self.new_by_unit[result.unit].append(finding)
+            self.by_unit[result.unit].append(finding)
         self._found: dict[str, list[Call]] = {}
 
     def subjects(self, units: Iterable[Unit]) -> Iterator[tuple[Unit, Finding]]:
-        return ((unit, finding) for unit in units for finding in self.new_by_unit.get(unit.id, ()))
-
-    def note_uninvestigated(self, unit: Unit, finding: Finding) -> None:
-        self._found[finding.id] = [each.call for each in unit.calls if each.call.id == finding.sample][:1]
+        return ((unit, finding) for unit in units for finding in self.by_unit.get(unit.id, ()))
 
     def file(self, dossier: Dossier) -> None:
         finding, files, info = dossier.finding, dict(dossier.files), self.run.info
         subfolder = f"findings/{finding.id}"
-        finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
+        if files:
+            finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
         if "repro.py" in files:
             finding = replace(finding, repro=f"{subfolder}/repro.py", report=f"{subfolder}/report.md")
             text = bug_report.markdown(
                 finding, files["repro.py"].decode(), info.backends, info.options.reference
             )
             files["report.md"] = text.encode()
-        self.writer.write_files(subfolder, files)
+        if files:
+            self.writer.write_files(subfolder, files)
         self.findings[finding.id] = finding
         self._found[finding.id] = dossier.calls
 

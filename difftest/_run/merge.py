@@ -97,7 +97,7 @@ def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
     for finding in run.findings():
         merged = conclusion.findings.get(finding.id)
         # The shard that holds the result which stands for the finding has the right reproducer.
-        if merged is None or merged.known or (merged.sample, merged.mode) != (finding.sample, finding.mode):
+        if merged is None or (merged.sample, merged.mode) != (finding.sample, finding.mode):
             continue
         subfolder, folder = Path("findings", finding.id), conclusion.run.folder
         if (run.folder / subfolder).is_dir():
@@ -106,4 +106,4 @@ def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
         command = finding.command and rerun_command(finding, folder, run.info.options)
         named = [call for call in calls if call.id.partition("/")[0] == finding.sample]
         own = [call for call in named if finding.op in (call.op, call.case.partition(":")[0])]
-        conclusion.adopt(replace(finding, command=command), own)
+        conclusion.adopt(replace(finding, command=command), [] if finding.known else own)

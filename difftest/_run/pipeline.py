@@ -174,14 +174,11 @@ class _Run:
         return seen
 
     def _investigate(self, conclusion: Conclusion) -> None:
-        if not conclusion.new_by_unit:
+        if not conclusion.by_unit:
             return
-        units = self.plan.units(self.executor.borrow, only=set(map(group_of, conclusion.new_by_unit)))
-        if not self.options.triage:
-            for unit, finding in conclusion.subjects(units):
-                conclusion.note_uninvestigated(unit, finding)
-            return
-        self.progress.stage("Confirming and shrinking", sum(map(len, conclusion.new_by_unit.values())))
+        units = self.plan.units(self.executor.borrow, only=set(map(group_of, conclusion.by_unit)))
+        stage = "Confirming and shrinking" if self.options.triage else "Looking for causes"
+        self.progress.stage(stage, len(conclusion.findings))
         for dossier in self.executor.investigate(conclusion.subjects(units)):
             conclusion.file(dossier)
             self.progress.advance(dossier.finding.op)

@@ -11,18 +11,21 @@ from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
 from difftest._checks.sides import Reference, Side
 from difftest._data.findings import Finding
 from difftest._data.options import Options
-from difftest._data.outcomes import BackendInfo, Device, Mode, Target
+from difftest._data.outcomes import BackendInfo, Device, Mode, Probe, Target
 from difftest._data.results import Result
-from difftest._data.tasks import Unit
+from difftest._data.tasks import Step, Unit
 from difftest._execute.runner import Runner, Shared
 from difftest._execute.stack import runners_for
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._triage.investigate import Dossier, Setup, investigate
+from difftest._triage.investigate import Dossier, Setup, glance, investigate
 from difftest._workers import backends
 from difftest._workers.backends import Backend
 from difftest._workers.databases import Databases
 from difftest._workers.fleet import Fleet
 from difftest._workers.pool import LONGER_LIMIT
+from difftest._workers.probing import probe
+
+_HANG_SECONDS = 3  # enough for a call that is known to hang to reach the primitive in which it does
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,10 @@ class Session:
                 yield Target(work.backend, work.device, mode), comparer.results(work.unit, mode, chosen)
 
     def dossier(self, unit: Unit, finding: Finding) -> Dossier:
+        examine = investigate if self.options.triage and not finding.known else glance
+        return examine(unit, finding, self.setup(unit, finding))
+
+    def setup(self, unit: Unit, finding: Finding) -> Setup:
         name, device, mode = finding.place
         backend = self.fleet.backends.get(name)
 
@@ -136,5 +143,9 @@ class Session:
                 return Comparer(self.side(below, device), self.reference())
             return None
 
+        def probed(step: Step, hangs: bool) -> Probe:
+            limit = _HANG_SECONDS if hangs else self.options.timeout * LONGER_LIMIT
+            return probe(self.fleet.pool, finding.backend, finding.device, step, limit)
+
         limits = self.options.shrink_seconds, self.options.timeout * LONGER_LIMIT
-        return investigate(unit, finding, Setup(comparer, native, *limits))
+        return Setup(comparer, probed if backend else None, native, *limits)

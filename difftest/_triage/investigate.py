@@ -1,4 +1,4 @@
-"""Shrinks a new finding, confirms it in a fresh worker, and writes its reproducer."""
+"""Shrinks a new finding, confirms it in a fresh worker, writes its reproducer, and gathers its evidence."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -16,19 +16,22 @@ from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer
 from difftest._compare.numbers import Discrepancy
 from difftest._compare.outputs import Mismatch, Subject
-from difftest._data.arrays import Array
+from difftest._data.arrays import FLOATS, INTEGERS, Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
 from difftest._data.outcomes import Outcome, Target
+from difftest._data.results import Detail
 from difftest._data.tasks import Task, Unit
 from difftest._data.trees import leaves
 from difftest._execute.fewest import fewest
 from difftest._plan.edges import edge_after_shrinking
 from difftest._triage import reproducer
+from difftest._triage.evidence import Prober, evidence
 from difftest._triage.plot import error_plot
 from difftest._triage.shrink import shrink
 
+_GROSS = ("value", "nonfinite", "shape", "mutation")
 _REPEATS = 3
 _HISTORY_SECONDS = 20
 
@@ -37,9 +40,9 @@ _HISTORY_SECONDS = 20
 class Setup:
     """What an investigation needs from the run."""
 
-    comparer: Callable[
-        [bool, bool], Comparer
-    ]  # makes one for the finding's place; its workers are fresh, and batch, if asked
+    # This makes a comparer for the finding's place. Its workers are fresh, and batch, if that is asked for.
+    comparer: Callable[[bool, bool], Comparer]
+    probe: Prober | None  # None for a recorded backend
     native: Callable[[], Comparer | None]  # makes one for the backend that the target is a layer on
     shrink_seconds: float
     hang_seconds: float  # how long a reproducer waits for a call that hangs
@@ -61,13 +64,19 @@ def investigate(unit: Unit, finding: Finding, setup: Setup) -> Dossier:
     return _Investigation(unit, finding, setup).run()
 
 
+def glance(unit: Unit, finding: Finding, setup: Setup) -> Dossier:
+    """Only the evidence, for a finding that is not to be confirmed or shrunk."""
+    investigation = _Investigation(unit, finding, setup)
+    task = investigation.task
+    return Dossier(investigation.with_evidence(finding, task), {}, [] if finding.known else [task.call])
+
+
 class _Investigation:
     def __init__(self, unit: Unit, finding: Finding, setup: Setup) -> None:
         self.unit, self.finding, self.setup = unit, finding, setup
         self.mode, self.check = finding.place.mode, checks()[finding.detail.get("stage", finding.check)]
-        self.witnessed = (
-            "witness" in finding.detail
-        )  # It is the reference's fault, and another side showed it.
+        # A witnessed finding is a fault of the reference's that another side showed.
+        self.witnessed = "witness" in finding.detail
         comparer = setup.comparer(False, False)
         self.side, self.reference = comparer.side, comparer.reference
         position = next(index for index, each in enumerate(unit.calls) if each.call.id == finding.sample)
@@ -112,7 +121,30 @@ class _Investigation:
             for each in tasks
         ]
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
-        return Dossier(replace(finding, label=label), files, [self._filed(task) for task in tasks])
+        finding = self.with_evidence(replace(finding, label=label), shown.task)
+        return Dossier(finding, files, [self._filed(task) for task in tasks])
+
+    def with_evidence(self, finding: Finding, task: Task) -> Finding:
+        if self.setup.probe is None:
+            return finding
+        side = self.reference.side if self.witnessed else self.side
+        own = self.reference.task(task.planned) if self.witnessed else task
+        with closing(side):
+            found = evidence(finding, own, self.check.form != "output", side, self.setup.probe)
+        return replace(finding, detail=finding.detail | found | self._in_float32(task))
+
+    def _in_float32(self, task: Task) -> Detail:
+        """Whether the dtype is no part of the fault. Complex numbers are left, since they have faults of their own."""
+        call, is_gross = task.call, self.finding.kind in _GROSS
+        if not is_gross or self.mode != "eager" or call.dtype not in {*FLOATS, *INTEGERS} - {"float32"}:
+            return Detail()
+        with np.errstate(all="ignore"):
+            cast = call.with_arrays(
+                each.holding(each.values, "float32") if each.dtype == call.dtype else each
+                for each in call.arrays
+            )
+        judgement = self._trial(task.with_call(cast)).judgement
+        return Detail(in_float32=bool(judgement and self.finding.kind in judgement.kinds))
 
     def _confirmed_together(self) -> tuple[_Trial, str, list[Task]]:
         """For a fault that shows only in one compilation with other calls: the fewest of those that it needs."""

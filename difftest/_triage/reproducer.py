@@ -16,6 +16,11 @@ from difftest._source.literals import tensor_source
 from difftest._source.program import build
 
 _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what it leaves behind"
+# With this line a script's output opens with the difference, be that an error or a crash.
+_ERROR_FIRST = (
+    'warnings.simplefilter("ignore"); faulthandler.enable(); sys.excepthook = lambda kind, error, trace: '
+    'print(f"{kind.__name__}: {str(error).strip()}\\n", *traceback.format_tb(trace), sep="", file=sys.stderr)'
+)
 
 
 def write(
@@ -32,7 +37,9 @@ def write(
     lines = [
         _comment(headline),
         _comment(f"{seen} Exits non-zero while the difference lasts."),
-        "import numpy as np; from numpy import inf, nan",
+        "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
+        _ERROR_FIRST,
+        adapter.quiet,
         adapter.prelude(),
         adapter.preamble(side.device, mode, shown.check.name),
     ]
@@ -105,7 +112,7 @@ def _checked(source: str, check: Check, judgement: Judgement, script: Script, ti
     shown = f"print({_variable(form)})"
     if judgement.verdict == "timeout":
         return [
-            f"import faulthandler; faulthandler.dump_traceback_later({timeout:g}, exit=True)",
+            f"faulthandler.dump_traceback_later({timeout:g}, exit=True)",
             source,
             shown,
         ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
+import re
 import resource
 import sys
 import traceback
@@ -56,14 +58,26 @@ class Executor:
     def together(self, steps: Sequence[Step]) -> Iterator[list[Outcome]]:
         yield self._run(steps)
 
+    def probe(self, step: Step, log: str) -> Iterator[str | Outcome]:
+        """The op's documentation, then the step's outcome. Its primitives are named in the file `log`."""
+        if not self.namespace:
+            self._prepare()
+            # A release may lack what the adapter uses for this. Causes are then joined without primitives.
+            with contextlib.suppress(AttributeError, ImportError, OSError):
+                self.adapter.log_primitives()
+        function = look_up(self._spell([step])[0][0], self.namespace)
+        yield self.adapter.documentation(function) if function else ""
+        with open(log, "ab") as file:
+            os.dup2(file.fileno(), 2)
+        yield self._run([step])[0]
+
     def _run(self, steps: Sequence[Step]) -> list[Outcome]:
         spelled: list[tuple[str, str]] = []
         try:
             self._prepare()
             if self.role["log"]:
-                os.ftruncate(
-                    2, 0
-                )  # The log is emptied, so that a crash is reported with its own output only.
+                # The log is emptied, so that a crash is reported with its own output only.
+                os.ftruncate(2, 0)
             spelled = self._spell(steps)
             program = build(steps, [expression for _, expression in spelled], self.adapter, self.mode)
             outcomes = self._execute(steps, program)
@@ -142,14 +156,15 @@ class Executor:
         except Unsupported:
             raise
         except Exception as error:
-            if traceback.extract_tb(error.__traceback__)[-1].filename == module.__file__:
+            frames = traceback.extract_tb(error.__traceback__)
+            if frames[-1].filename == module.__file__:
                 # The spelling's own line failed, before any framework code ran.
                 if isinstance(error, NameError):
                     raise
                 if isinstance(error, AttributeError) and str(error).startswith("module "):
                     raise Unsupported(str(error)) from None
             raised = Outcome("raised", message=self._message(error), error_type=type(error).__name__)
-            return [raised] * len(steps)
+            return [replace(raised, site=self._site(frames))] * len(steps)
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
         shared = Outcome("ok", capture=capture, returns_input=_is_among(scope.get("result"), tensors))
         outcomes = []
@@ -169,6 +184,16 @@ class Executor:
             output = result[index] if step.with_output else None
             outcomes.append(replace(shared, value=value, changed=changed, output=output))
         return outcomes
+
+    def _site(self, frames: Sequence[traceback.FrameSummary]) -> str:
+        shared = self.adapter.shared_files
+        for frame in reversed(frames):
+            path = Path(frame.filename)
+            if path.name.startswith("program_") or frame.filename == __file__:
+                break
+            if not (shared and re.search(shared, frame.filename)):
+                return f"{frame.name} in {path.parent.name}/{path.name}"
+        return ""
 
     def _message(self, error: Exception) -> str:
         return self.adapter.explain(error)[:MAX_MESSAGE]

@@ -7,6 +7,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.tasks import Step
@@ -19,7 +20,7 @@ MAX_GROWTH = 2**30
 MAX_STEPS = {"eager": 20_000, "compiled": 1_000}
 _SPELLING_LIMIT = 60
 
-_Role = tuple[Target, str]
+Role = tuple[Target, Literal["output", "backward", "probe"]]
 
 
 class Pool:
@@ -27,7 +28,7 @@ class Pool:
 
     def __init__(self, backends: Mapping[str, Backend], timeout: float) -> None:
         self.backends, self.timeout = backends, timeout
-        self._idle: dict[_Role, list[Worker]] = defaultdict(list)
+        self._idle: dict[Role, list[Worker]] = defaultdict(list)
         self._in_use: Counter[tuple[str, int]] = Counter()
         self._lock = threading.Lock()
 
@@ -46,8 +47,8 @@ class Pool:
             with self._lock:
                 self._in_use[target.device, index] -= 1
 
-    def take(self, role: _Role, index: int, fresh: bool) -> Worker:
-        target, check = role
+    def take(self, role: Role, index: int, fresh: bool) -> Worker:
+        target, purpose = role
         with self._lock:
             for worker in [] if fresh else self._idle[role]:
                 if worker.index == index:
@@ -55,9 +56,9 @@ class Pool:
                     return worker
         parent = self.backends[target.backend].parent
         assert parent
-        return parent.fork(target.device, target.mode, check, index)
+        return parent.fork(target.device, target.mode, "output" if purpose == "probe" else purpose, index)
 
-    def give_back(self, role: _Role, worker: Worker) -> None:
+    def give_back(self, role: Role, worker: Worker) -> None:
         most = MAX_STEPS["eager" if role[0].mode == "eager" else "compiled"]
         if worker.steps_done >= most or worker.memory() > MAX_GROWTH:
             worker.close()
@@ -73,7 +74,7 @@ class Lease:
         self.pool, self.target, self.index, self.fresh = pool, target, index, fresh
         self.fatal = pool.backends[target.backend].adapter.fatal_messages
         self.hung: set[str] = set()  # ops that have hung even under the longer limit
-        self._workers: dict[_Role, Worker] = {}
+        self._workers: dict[Role, Worker] = {}
         self._spoilt = False
 
     def each(self, steps: Sequence[Step]) -> list[Outcome]:
@@ -119,7 +120,7 @@ class Lease:
 
     def _worker(self, step: Step, fresh: bool = False) -> Worker:
         # `backward` switches the whole process to another way of executing.
-        role = (self.target, "backward" if step.form == "backward" else "output")
+        role: Role = (self.target, "backward" if step.form == "backward" else "output")
         if role not in self._workers or not self._workers[role].alive:
             self._workers[role] = self.pool.take(role, self.index, self.fresh or fresh)
         return self._workers[role]

@@ -17,9 +17,10 @@ tensor = lambda values, dtype: Tensor(values, getattr(ms, dtype.replace("bool", 
 to_numpy = lambda t: (t.float() if t.dtype == ms.bfloat16 else t).asnumpy()
 """
 # Beside NumPy 2, the first view that MindSpore 2.10 takes in a process raises, whichever op takes it.
+# It also prints two tracebacks.
 _FIRST_VIEW = """\
-try: Tensor(np.ones((2, 2), "float32")).swapaxes(0, 1)  # a process's first view may raise beside NumPy 2
-except SystemError: pass
+from contextlib import redirect_stderr, suppress; import io  # a process's first view may raise beside NumPy 2
+with redirect_stderr(io.StringIO()), suppress(SystemError): Tensor(np.ones((2, 2), "float32")).swapaxes(0, 1)
 """
 _NET = """\
 class Net(ms.nn.Cell):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import re
@@ -37,6 +38,14 @@ class OnMindSpore(Adapter):
     untyped_messages = (r"Type Join Failed: dtype1 = \w+, dtype2 = Float64",)
     fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
     inlined: ClassVar[tuple[str, ...]] = ()
+    quiet = 'import os; os.environ.setdefault("GLOG_v", "4")'
+    # `SubExt` is `Sub` with PyTorch's arguments, and which of the two an op uses changes with the release.
+    primitive_line = r"(?:\] RunOp name:? |\] (?=\w+ call start))([A-Z]\w*?)(?:Ext)?\b"
+    carriers = (
+        r"Cast|Contiguous|Identity|Clone|Copy\w*|InplaceCopy|Assign|Load|(Ones|Zeros)(Like)?|Fill\w*"
+        r"|Reshape|Transpose|ExpandDims|Squeeze|BroadcastTo|(Tensor)?Shape|Rank|Size|DType|StopGradient|\w+To(Tensor|Scalar|Tuple)"
+    )
+    shared_files = r"_checkparam|primitive\.py|auto_generate|manually_defined|_stub_tensor|_utils|/api\.py|composite/base|/(numpy|scipy)/"
 
     @property
     def is_nightly(self) -> bool:
@@ -166,7 +175,13 @@ class OnMindSpore(Adapter):
             return None
         return str(value.dtype).rpartition(".")[2].lower(), str(self._ms.get_context("device_target")).lower()
 
-    def documented_devices(self, function: Any) -> list[str]:
+    def log_primitives(self) -> None:
+        # Only the debug log names what runs in C++, as a gradient's primitives do. MindSpore reads the
+        # log's levels once, at import, so its initialiser is called again.
+        os.environ.update(MS_SUBMODULE_LOG_v="{PYNATIVE:0,KERNEL:0,VM:0}")
+        ctypes.CDLL(os.path.join(self._ms.__path__[0], "lib", "libmindspore_core.so")).common_log_init()
+
+    def documentation(self, function: Any) -> str:
         text = function.__doc__ or ""
         # A method's docstring often only refers to the function's. An in-place version has its own kernel, though.
         other = re.search(r":func:`mindspore\.([\w.]+)`", text)
@@ -175,8 +190,11 @@ class OnMindSpore(Adapter):
                 lambda owner, name: getattr(owner, name, None), other[1].split("."), self._ms
             )
             text = referred.__doc__ or ""
+        return text
+
+    def documented_devices(self, function: Any) -> list[str]:
         # An overloaded function has a list for each form, and the call's form is not known here.
-        lists = re.findall(r"Supported Platforms:\s*(.*)", text)
+        lists = re.findall(r"Supported Platforms:\s*(.*)", self.documentation(function))
         return [
             device
             for device, name in DEVICE_TARGETS.items()

@@ -70,6 +70,8 @@ class Torch(TorchLike):
     tracer = "difftest_backends.torch.trace"
     limitations = _LIMITATIONS
     fatal_messages = ("device-side assert", "CUDA error")
+    primitive_line = r"primitive: (\w+)"
+    carriers = r"_to_copy|clone|copy_|detach|alias|lift_fresh|empty\w*|(new_)?(ones|zeros|full)(_like)?|expand|\w*view\w*"
 
     def environment(self, version: str | None) -> Environment:
         version = version or "2.13.0"
@@ -146,6 +148,11 @@ class Torch(TorchLike):
             self._torch.set_num_threads(1)
         if device == "gpu":
             self._torch.cuda.set_device(index)
+
+    def log_primitives(self) -> None:
+        from difftest_backends.torch.primitive_log import PrimitiveLog
+
+        PrimitiveLog().__enter__()
 
     def describe(self, value: Any) -> tuple[str, str] | None:
         if not isinstance(value, self._torch.Tensor):

@@ -1,0 +1,54 @@
+"""Finds the sentence in an op's docstring that warns of a difference.
+
+A sentence counts only if it speaks of what is particular to the failing call. Nothing excuses a crash or a hang.
+"""
+
+import re
+from collections.abc import Iterator
+
+from difftest._data.arrays import is_inexact
+from difftest._data.calls import Call
+from difftest._data.findings import Finding
+
+_DTYPE = r"(?:b?float|u?int|complex)\d+|bool"
+_SAME = r"(?:must|should) (?:have|be|be of) the same"
+_NOT = r"(?:not supported|(?:can ?not|must not|should not) be)"
+
+
+def warning_of(finding: Finding, call: Call, documentation: str) -> str:
+    if finding.verdict != "differ":
+        return ""
+    sentences = list(_sentences(documentation))
+    for pattern in _warnings_that_fit(finding, call):
+        if found := next((each for each in sentences if re.search(pattern, each, re.IGNORECASE)), ""):
+            return found
+    return ""
+
+
+def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
+    arrays, raises = call.arrays, finding.kind == "raises"
+    operands = [each for each in arrays[:2] if is_inexact(each.dtype) == is_inexact(arrays[0].dtype)]
+    if len({each.shape for each in operands}) > 1 and finding.kind in ("value", "shape", "raises"):
+        yield rf"\w+ and \w+ {_SAME} shape|^other\b.*{_SAME} shape|broadcast.* {_NOT}|not support broadcast"
+    if len({each.dtype for each in operands}) > 1 and raises:
+        yield rf"{_SAME} (?:shape and )?(?:data )?d?type|TypeError: If .*d?types? .*(?:not the same|different)"
+    if raises and any(not each.size for each in arrays):
+        yield rf"{_NOT} (?:an? )?empty|Error: If .* is (?:an )?empty"
+    if raises and arrays and not arrays[0].shape:
+        yield r"Error: If .*(?:dimension|rank|length of shape).* less than \d|(?:dimension|rank).* greater than"
+    if finding.kind == "precision":
+        yield r"loss of (?:accuracy|precision)|(?:accuracy|precision) (?:loss|error|degradation)"
+    if finding.kind == "dtype" and (given := re.search(rf"^output\S* is ({_DTYPE}),", finding.message)):
+        yield rf"^Returns: .*\b{given[1]}\b"
+    if finding.edge == "nan":
+        yield rf"NaN.* {_NOT}|not support.* NaN"
+
+
+def _sentences(documentation: str) -> Iterator[str]:
+    """Those under `Returns:` keep that heading, since they say nothing without it."""
+    text = re.sub(r":\w+:(?=`)|`", "", re.split(r"\n\s*Examples?:", documentation)[0])
+    parts = re.split(r"\n\s*(?:\.\. )?([A-Za-z ]+)::?(?=\n)", text)
+    for heading, section in zip(["", *parts[1::2]], parts[::2], strict=True):
+        for sentence in re.split(r"(?<=\.)\s+(?![a-z])|\n\s*- |(?<=\.)\s*\n", section):
+            if words := " ".join(sentence.split()).removeprefix("- "):
+                yield f"Returns: {words}" if heading == "Returns" else words

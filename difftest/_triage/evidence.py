@@ -1,0 +1,40 @@
+"""Looks inside a failing call, for what its finding may share with others."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from difftest._checks.builtin import grad
+from difftest._checks.sides import Side
+from difftest._data.findings import Finding
+from difftest._data.outcomes import Probe
+from difftest._data.results import Detail
+from difftest._data.tasks import Step, Task
+from difftest._triage.documented import warning_of
+
+# Given a step, and whether it is known to hang, this probes it.
+Prober = Callable[[Step, bool], Probe]
+
+
+def evidence(finding: Finding, task: Task, differentiates: bool, side: Side, probe: Prober) -> Detail:
+    """`task` asks for the outputs of the call that shows the finding."""
+    task, hangs = task.with_call(task.call.parts()[0]), finding.verdict == "timeout"
+
+    def computing(names: Iterable[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if not re.fullmatch(side.adapter.carriers, name)]
+
+    last = forward = probe(task.step, hangs)
+    detail = Detail(primitives=computing(forward.primitives))
+    if differentiates and forward.finished and grad.CHECK.offered_by(side.adapter):
+        [gradient] = grad.CHECK.tasks(side, "eager", [replace(task, batchable=False)])
+        if isinstance(gradient, Task):
+            last = probe(gradient.step, hangs)
+            detail["gradient_primitives"] = computing(Counter(last.primitives) - Counter(forward.primitives))
+    if not last.finished and last.primitives:
+        detail["stopped_in"] = last.primitives[-1]
+    if last.site:
+        detail["site"] = last.site
+    if warning := warning_of(finding, task.call, forward.documentation):
+        detail["documented"] = warning
+    return detail
