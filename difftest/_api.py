@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from difftest._data.case import Case
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.manifests import INTERRUPTED
 from difftest._data.results import Result
@@ -23,6 +24,7 @@ class Run:
     exit_code: int  # what the command would exit with
     problems: list[str]  # why the run is incomplete
     folder: Path | None  # None unless `out` was given
+    causes: list[Cause] = field(default_factory=list)
 
 
 def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
@@ -39,4 +41,5 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
         if ending.exit_code == INTERRUPTED:
             raise KeyboardInterrupt
         stored, folder = ending.run, ending.run.folder if options.get("out") else None
-        return Run(list(stored.results()), ending.findings, ending.exit_code, stored.info.problems, folder)
+        results = list(stored.results())
+        return Run(results, ending.findings, ending.exit_code, stored.info.problems, folder, ending.causes)

@@ -10,12 +10,15 @@ from difftest._compare.describe import describe_call
 from difftest._data.arrays import DTYPES, dtype_class
 from difftest._data.outcomes import Outcome
 from difftest._data.results import Detail, Result
+from difftest._data.sentences import first_sentences
 from difftest._data.tasks import Batch, Task
 from difftest._plan.edges import edge_at, edge_of
 
 _NUMBERS_AND_DTYPES = re.compile(
     rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE
 )
+_GIST_LENGTH = 160
+_REASON_LENGTH = 200  # a sweep stores some 50,000 reasons why nothing was compared
 _LARGEST_ERROR = 1e308  # JSON has no infinity
 
 
@@ -67,6 +70,7 @@ class Comparison:
         detail = self.detail if judgement.failing else Detail()
         if judgement.verdict == "agree" and (fault := self.of_reference):
             detail = Detail(wrong="reference", referee=fault.detail["referee"], truth=fault.detail["truth"])
+        is_whole = judgement.failing or judgement.verdict == "error"
         return Result(
             op=task.case.label,
             sample=task.call.id,
@@ -82,7 +86,7 @@ class Comparison:
             or (edge_of(task.call) if task.planned.from_file and judgement.failing else ""),
             unit=unit,
             kinds=judgement.kinds,
-            message=judgement.message[: None if judgement.failing or judgement.verdict == "error" else 200],
+            message=judgement.message if is_whole else first_sentences(judgement.message, _REASON_LENGTH),
             rejected=judgement.rejected,
             note=judgement.note,
             reason=judgement.limitation.reason if judgement.limitation else "",
@@ -110,4 +114,9 @@ class Comparison:
 
 def gist(message: str) -> str:
     """A message without the numbers, shapes and dtypes of the call that drew it."""
-    return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:160]
+    return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:_GIST_LENGTH]
+
+
+def message_glob(message: str) -> str:
+    """A pattern for a rule, which matches the messages that have this one's gist."""
+    return re.sub(r"\*[\s*]*\*|\s+\s", "*", _NUMBERS_AND_DTYPES.sub("*", message)[:_GIST_LENGTH] + "*")

@@ -11,17 +11,20 @@ from difftest._data.errors import IncompleteError
 def diff(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="The earlier run's folder.")],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The later run's folder.")],
-    limit: Annotated[int, typer.Option(min=0, help="Entries under each heading; 0 lists all.")] = 50,
+    limit: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Entries under each heading; 0 lists all.")
+    ] = 50,
 ) -> None:
     """List what broke, what was fixed and what is no longer compared.
 
     Exits with 1 if something broke, or is still selected and no longer compared.
     """
     from difftest._report import changes
+    from difftest._run.stored_causes import causes_of
     from difftest._store.run_reader import StoredRun
 
     before, after = StoredRun.open(old), StoredRun.open(new)
-    found = changes.compare(before, after)
+    found = changes.compare(before, after, causes_of(before), causes_of(after))
     if context := list(changes.context(before, after)):
         typer.echo("\n".join(context) + "\n")
     typer.echo("\n".join(changes.describe(found, after, limit)))

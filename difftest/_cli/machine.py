@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from difftest._cli import flags
+from difftest._cli.help_pages import Command, Group
 
-env = typer.Typer(help="List, build and remove the environments that difftest manages.")
+env = typer.Typer(cls=Group, help="List, build and remove the environments that difftest manages.")
 
 
 def list_cases(
@@ -68,7 +69,7 @@ def _by_default_list(context: typer.Context) -> None:
         list_environments()
 
 
-@env.command("list")
+@env.command("list", cls=Command)
 def list_environments() -> None:
     """Show the environments that are built."""
     from difftest._workers import environments
@@ -83,7 +84,7 @@ def list_environments() -> None:
         )
 
 
-@env.command()
+@env.command(cls=Command)
 def build(
     backends: Annotated[
         list[str], typer.Argument(metavar="BACKEND...", help="Such as mindtorch or ms@2.7.0.")
@@ -101,7 +102,7 @@ def build(
         print(f"{backend.name}: {environments.build(environment)}")
 
 
-@env.command()
+@env.command(cls=Command)
 def remove(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="An environment, or its backend.")],
 ) -> None:

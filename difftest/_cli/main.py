@@ -5,28 +5,33 @@ import math
 import signal
 import sys
 import time
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from difftest._cli import diff, exec, machine, report, run, trace
+from difftest._cli import causes, diff, exec, machine, report, run, trace
+from difftest._cli.help_pages import Command, Group
 from difftest._data.errors import IncompleteError, UsageError
 
 _GRACE_SECONDS = 3
 # At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(run.run)
-app.command("list")(machine.list_cases)
-app.command()(report.report)
-app.command()(diff.diff)
-app.command()(run.fuzz)
-app.command(context_settings={"ignore_unknown_options": True})(trace.trace)
-app.command()(run.record)
-app.command()(run.merge)
-app.command()(exec.exec)
-app.command()(machine.doctor)
+app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_command = partial(app.command, cls=Command)
+_command()(run.run)
+_command()(causes.show)
+_command()(causes.known)
+_command("list")(machine.list_cases)
+_command()(report.report)
+_command()(diff.diff)
+_command()(run.fuzz)
+_command(context_settings={"ignore_unknown_options": True})(trace.trace)
+_command()(run.record)
+_command()(run.merge)
+_command()(exec.exec)
+_command()(machine.doctor)
 app.add_typer(machine.env, name="env")
 
 

@@ -7,7 +7,7 @@ import typer
 
 from difftest._data.errors import IncompleteError, UsageError
 
-_RUN_FILES = ("run.json", "results.jsonl", "findings.json")
+_RUN_FILES = ("run.json", "results.jsonl", "findings.json", "causes.json")
 
 
 def report(
@@ -28,6 +28,7 @@ def report(
     from difftest._report import junit as junit_xml
     from difftest._report.markdown import render_summary, render_table
     from difftest._report.summary import Summary
+    from difftest._run.stored_causes import with_causes_stored
     from difftest._store.run_reader import StoredRun
 
     run = StoredRun.open(folder)
@@ -35,7 +36,7 @@ def report(
     offered = zip(paths, (html.render, junit_xml.render, render_summary, render_table), strict=True)
     requested = [(path, render) for path, render in offered if path is not None]
     _check_destinations(folder, [path for path, _ in requested])
-    summary = Summary.of(run)
+    summary = Summary.of(run, with_causes_stored(run))
     for path, render in requested:
         _write(path, render(summary))
         typer.echo(f"Wrote {path}")

@@ -29,12 +29,19 @@ def trace(
         list[str] | None,
         typer.Argument(help="The script's arguments. Put -- before any that trace also has."),
     ] = None,
-    out: Annotated[Path, typer.Option(help="The call file to write.")] = Path("calls.jsonl"),
+    out: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="The call file to write.")] = Path(
+        "calls.jsonl"
+    ),
     python: Annotated[
-        str | None, typer.Option(help="The interpreter for the script, if not the torch backend's.")
+        str | None,
+        typer.Option(metavar="PATH", help="The interpreter for the script, if not the torch backend's."),
     ] = None,
-    keep: Annotated[int, typer.Option(min=1, help="Calls to keep for each op, line and signature.")] = 2,
-    max_size: Annotated[int, typer.Option(min=1, help="The most MiB of tensors to keep.")] = 256,
+    keep: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Calls to keep for each op, line and signature.")
+    ] = 2,
+    max_size: Annotated[
+        int, typer.Option(min=1, metavar="MIB", help="The most MiB of tensors to keep.")
+    ] = 256,
     install: Annotated[bool, typer.Option(help="Build the backend's environment if it is missing.")] = True,
 ) -> None:
     """Run a PyTorch script and record its tensor calls, for `difftest run` to check."""

@@ -1,4 +1,4 @@
-"""A finding: results that share a cause, shown once by their smallest call."""
+"""A finding: results of one op, backend and check that differ alike, shown once by their smallest call."""
 
 from __future__ import annotations
 
@@ -45,6 +45,10 @@ class Finding:
     report: str = ""
     command: str = ""
     plot: list[list[float]] = field(default_factory=list)  # [input, error in ULPs], for inexact unary ops
+
+    @property
+    def failed_check(self) -> str:
+        return self.detail.get("stage", self.check)
 
     @property
     def place(self) -> Target:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
+from difftest._data.sentences import first_sentences
+
 if TYPE_CHECKING:  # `assert_executed_by_graph_mode` loads this module, and must work without NumPy.
     from difftest._data.arrays import Array
     from difftest._data.limitations import Lack
@@ -17,6 +19,7 @@ Mode = Literal["eager", "graph", "lax", "pijit"]
 Status = Literal["ok", "raised", "unsupported", "skipped", "crash", "timeout", "error"]
 DEVICES: tuple[Device, ...] = get_args(Device)
 MODES: tuple[Mode, ...] = get_args(Mode)
+_ERROR_LENGTH = 400
 
 
 class Target(NamedTuple):
@@ -113,7 +116,8 @@ class Outcome:
         """The exception in a line. MindSpore may open its message with a banner of dashes."""
         lines = [line.strip() for line in self.message.splitlines() if line.strip("- ")]
         text = " ".join(lines[:2] if lines and lines[0].startswith("- ") else lines[:1]).removeprefix("- ")
-        return f"{self.error_type}: {text[:400]}" if self.error_type else text[:400]
+        text = text if len(text) <= _ERROR_LENGTH else first_sentences(text, _ERROR_LENGTH)
+        return f"{self.error_type}: {text}" if self.error_type else text
 
     def matches(self, patterns: Sequence[str]) -> bool:
         text = f"{self.error_type}: {self.message}"

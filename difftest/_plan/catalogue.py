@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from difftest._data.callfile import check_layer
 from difftest._data.calls import Call
@@ -27,9 +27,9 @@ def packages() -> list[ModuleType]:
     return [point.load() for point in metadata.entry_points(group="difftest.cases")]
 
 
-def shipped_rule_files() -> list[Path]:
+def shipped_rule_files(folder: Literal["known", "deliberate"] = "known") -> list[Path]:
     return [
-        path for package in packages() for path in sorted(Path(package.__path__[0], "known").glob("*.toml"))
+        path for package in packages() for path in sorted(Path(package.__path__[0], folder).glob("*.toml"))
     ]
 
 

@@ -1,10 +1,15 @@
-"""A finding in words: for the terminal, and as a bug report ready to paste."""
+"""A finding or a cause in words: for the terminal, and as a bug report ready to paste."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
-from difftest._data.outcomes import BackendInfo
+from difftest._data.manifests import RunInfo
+from difftest._report.markdown import code
+from difftest._report.text import shown_values
+
+Rows = list[tuple[str, str]]
 
 
 def title(finding: Finding) -> str:
@@ -12,16 +17,20 @@ def title(finding: Finding) -> str:
     return f"{finding.op} on {finding.backend} ({finding.device}; {', '.join(finding.modes)}), {finding.check}: {what}"
 
 
-def facts(finding: Finding) -> list[tuple[str, str]]:
-    detail = finding.detail
-    shown = detail.get("call", ""), detail.get("expected", ""), detail.get("actual", "")
-    rows = list(zip(("call", "reference", finding.backend), shown, strict=True))
+def facts(finding: Finding) -> Rows:
+    detail, shown = finding.detail, shown_values(finding)
+    rows = [("call", detail.get("call", ""))]
+    for side, text in (("reference", shown.expected), (finding.backend, shown.actual)):
+        rows.append((side, f"gradients {text}" if text and shown.are_gradients else text))
     if finding.kind not in (None, "raises", "capture"):
         rows.append(("difference", finding.message))
+    if len(shown.elements) > 1 or not shown.actual:
+        listed = (f"{index} is {actual}, not {right}" for index, actual, right in shown.elements)
+        rows.append(("elements", "; ".join(listed)))
     if "worst" in detail:
         worst = f"{float(detail['worst']):.3g} at {detail['index']}"
         rows.append(("worst error", f"{worst}; tolerance: {detail['tolerance']}"))
-    if side := detail.get("wrong"):
+    if side := detail.get("wrong", ""):
         who = {"target": f"{finding.backend} is", "reference": "the reference is", "both": "both are"}[side]
         size = f" by {detail['ulps']:g} ULPs" if "ulps" in detail else ""
         rows.append(("referee", f"{who} wrong{size}; {detail['referee']} gives {detail['truth']}"))
@@ -31,17 +40,51 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     return [(name, text) for name, text in rows if text]
 
 
-def markdown(finding: Finding, script: str, backends: Mapping[str, BackendInfo], reference: str) -> str:
-    width = max(len(name) for name, _ in facts(finding))
-    described = "\n".join(f"{name:{width}}  {text}" for name, text in facts(finding))
-    sides = {name: backends[name] for name in (finding.backend, reference)}
+def cause_facts(cause: Cause, best: Finding) -> Rows:
+    rows = [("class", cause.class_name), ("deliberate", cause.deliberate), *facts(best)]
+    return [(name, text) for name, text in rows if text]
+
+
+def scope(finding: Finding) -> str:
+    """Where a finding shows, in a line."""
+    spellings = " or ".join(finding.spellings or [finding.spelling]) or finding.op
+    inputs = " ".join(filter(None, (finding.edge, finding.dtype)))
+    where = [finding.device, *(finding.modes or [finding.mode]), finding.check, inputs]
+    return f"{spellings} on {finding.backend} ({', '.join(filter(None, where))})"
+
+
+def of_finding(finding: Finding, script: str, info: RunInfo) -> str:
+    return _markdown(title(finding), facts(finding), script, [finding], info)
+
+
+def of_cause(cause: Cause, findings: Mapping[str, Finding], script: str, info: RunInfo) -> str:
+    own = [findings[id] for id in cause.findings]
+    others = "\n".join(f"- {code(scope(each), 1000)}" for each in own[1:])
+    also = [f"## What else it affects\n\nThese have in common {code(cause.joined_by, 1000)}.\n\n{others}"]
+    heading = re.sub(r"[\\`*\[\]<>@#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cause.title)
+    return _markdown(heading, cause_facts(cause, own[0]), script, own, info, also if others else [])
+
+
+def _markdown(
+    heading: str,
+    rows: Rows,
+    script: str,
+    findings: Sequence[Finding],
+    info: RunInfo,
+    more: Sequence[str] = (),
+) -> str:
+    width, reference = max((len(name) for name, _ in rows), default=0), info.options.reference
+    described = "\n".join(f"{name:{width}}  {text}" for name, text in rows)
+    names = dict.fromkeys([*(each.backend for each in findings), reference])
+    sides = {name: info.backends[name] for name in names if name in info.backends}
     environment = "\n".join(
         f"- {name}: {each.version_text} on {each.processor}" for name, each in sides.items()
     )
     sections = [
-        f"# {title(finding)}",
+        f"# {heading}",
         f"## What happens\n\nThe reference is {reference}, on the CPU in eager mode.\n\n{_fenced(described, 'text')}",
         f"## To reproduce\n\nThis script exits non-zero while the difference lasts.\n\n{_fenced(script, 'python')}",
+        *more,
         f"## Environment\n\n{environment}",
     ]
     return "\n\n".join(sections) + "\n"

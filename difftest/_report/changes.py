@@ -1,12 +1,14 @@
 """What changed from one run to another."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from difftest._data.causes import Cause
+from difftest._data.sentences import first_sentences
 from difftest._report.summary import STATES
-from difftest._report.text import counted, one_line, some
+from difftest._report.text import counted, one_line, printable, some
 from difftest._store.baseline import Baseline, Pair, Seen
 from difftest._store.run_reader import StoredRun
 
@@ -28,10 +30,15 @@ class _Change:
     samples: set[str] = field(default_factory=set)
     message: str = ""
     repro: str = ""
+    causes: set[str] = field(default_factory=set)
 
 
 @dataclass
 class Changes:
+    before: dict[str, Cause]  # each run's causes, by the ids of their findings and gravest first
+    after: dict[str, Cause]
+    broken: Counter[str] = field(default_factory=Counter)  # results, by the id of their cause
+    fixed: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)  # results, by heading
     shared: int = 0  # results that both runs have
     lost: int = 0  # results that were compared, are still selected, and are no longer compared
@@ -52,13 +59,20 @@ class Changes:
         change.count += 1
         change.places.add(f"{device}-{mode}")
         change.samples.add(sample)
+        earlier = self.before.get(pair.old.finding) if pair.old else None
+        later = self.after.get(result.finding) if result else None
+        if cause := later or earlier:
+            change.causes.add(cause.id)
+            self.broken[cause.id] += heading == BROKE
+            self.fixed[cause.id] += heading == FIXED
         if result and result.verdict != "agree":
-            change.message = change.message or one_line(result.message)
+            change.message = change.message or printable(first_sentences(result.message, 200))
             change.repro = change.repro or result.repro
 
 
-def compare(old: StoredRun, new: StoredRun) -> Changes:
-    baseline, changes = Baseline(old), Changes()
+def compare(old: StoredRun, new: StoredRun, before: Sequence[Cause], after: Sequence[Cause]) -> Changes:
+    by_finding = [{id: cause for cause in causes for id in cause.findings} for causes in (before, after)]
+    baseline, changes = Baseline(old), Changes(by_finding[0], by_finding[1])
     for pair in chain(baseline.pairs(new.results), baseline.vanished(new.results(), new.info)):
         changes.shared += bool(pair.old and pair.new)
         changes.lost += pair.lost
@@ -123,11 +137,15 @@ def describe(changes: Changes, new: StoredRun, limit: int) -> Iterator[str]:
             yield f"      {counted(change.count, 'result')}: {some(sorted(change.samples), 3)}"
             if change.message:
                 yield f"      {change.message}"
+            if change.causes:
+                yield f"      cause: {some(sorted(change.causes), 3)}"
             if change.repro:
                 yield f"      reproducer: {one_line(new.folder / change.repro, 1000)}"
         if 0 < limit < len(groups):
             yield f"  and {len(groups) - limit:,} more; --limit 0 lists them all"
         yield ""
+    yield from _cause_lines("broke", changes.after, changes.broken, limit)
+    yield from _cause_lines("was fixed", changes.before, changes.fixed, limit)
     counts = changes.counts
     if counts[LOST] > changes.lost:
         harmless = "had crashed, were false alarms or are not selected, and fail nothing"
@@ -137,3 +155,17 @@ def describe(changes: Changes, new: StoredRun, limit: int) -> Iterator[str]:
         f"{counts[BROKE]:,} broke, {counts[FIXED]:,} fixed, {counts[LOST]:,} no longer compared{gained}; "
         f"the runs share {counted(changes.shared, 'result')}."
     )
+
+
+def _cause_lines(verb: str, by_finding: dict[str, Cause], changed: Counter[str], limit: int) -> Iterator[str]:
+    """A cause counts as fixed only through results that were compared again, never by being absent."""
+    causes = list({cause.id: cause for cause in by_finding.values() if changed[cause.id]}.values())
+    if not causes:
+        return
+    yield f"Behind what {verb}, gravest first: {counted(len(causes), 'cause')}"
+    for cause in causes[: limit or None]:
+        share = f"{changed[cause.id]:,} of its {counted(cause.count, 'result')}"
+        yield printable(f"  {cause.title} [{cause.id}; {cause.class_name}; {share}]")
+    if 0 < limit < len(causes):
+        yield f"  and {len(causes) - limit:,} more; --limit 0 lists them all"
+    yield ""

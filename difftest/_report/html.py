@@ -1,12 +1,12 @@
-"""The report as one HTML page. The page's script draws the matrix and the findings from embedded data."""
+"""The report as one HTML page. The page's script draws the causes and the matrix from embedded data."""
 
 import base64
 import hashlib
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Hashable
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -14,11 +14,12 @@ import jinja2
 from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
-from difftest._report.text import clipped, facts, printable
+from difftest._report.text import clipped, counted, facts, printable, shown_values
+from difftest._store.run_reader import StoredRun
 
-MAX_REPRODUCER = 20_000  # characters
 MAX_POINTS = 300
 _MAX_VALUE = 2_000
+_SCRIPTS = ("elements.js", "plot.js", "findings.js", "causes.js", "filters.js", "matrix.js", "address.js")
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
 
 
@@ -28,8 +29,12 @@ def render(summary: Summary) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["thousands"] = "{:,}".format
-    script = "".join(_asset(name) for name in ("elements.js", "findings.js", "matrix.js"))
-    totals = summary.totals
+    environment.filters["counted"] = counted
+    script = "\n".join(map(_asset, _SCRIPTS))
+    totals, positions = summary.totals, _numbering()
+    found = [
+        (number, summary.findings[id]) for number, each in enumerate(summary.causes) for id in each.findings
+    ]
     page = environment.from_string(_asset("report.html")).render(
         summary=summary,
         info=summary.run.info,
@@ -38,8 +43,11 @@ def render(summary: Summary) -> str:
         states={name: STATES[name] for name in _BAR_ORDER},
         verdicts=VERDICTS,
         matrix=_matrix(summary),
-        findings=[_heading(finding, summary) for finding in summary.findings],
-        details=[_details(finding, summary.run.folder) for finding in summary.findings],
+        causes=[
+            vars(each) | {"findings": [positions[id] for id in each.findings]} for each in summary.causes
+        ],
+        findings=[{**_heading(finding, summary), "cause": number} for number, finding in found],
+        details=[_details(finding, summary.run) for _, finding in found],
         style=_asset("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -60,7 +68,7 @@ def _numbering() -> dict[Hashable, int]:
 def _matrix(summary: Summary) -> dict[str, Any]:
     """Each op has flat lists of numbers, which index the other lists: a full sweep repeats few names often.
 
-    `counts` repeats target, check, dtype, outcome, count; `reasons` repeats target, check, state, message.
+    `counts` repeats target, check, dtype, outcome, count; `reasons` repeats target, check, dtype, state, message.
     """
     targets = {target: index for index, target in enumerate(summary.targets)}
     checks, dtypes, outcomes, messages = _numbering(), _numbering(), _numbering(), _numbering()
@@ -70,9 +78,14 @@ def _matrix(summary: Summary) -> dict[str, Any]:
         place = (targets[target], checks[check])
         for (dtype, verdict, state), count in group.counts.items():
             counts[op] += (*place, dtypes[dtype], outcomes[verdict, state], count)
-        for state in NOT_COMPARED:
-            for example in group.examples.get(state, ()):
-                reasons[op] += (*place, list(STATES).index(state), messages[example.message])
+        for (dtype, state), told in group.reasons.items():
+            for message in filter(None, told):
+                reasons[op] += (
+                    *place,
+                    dtypes[dtype],
+                    list(STATES).index(state),
+                    messages[printable(message)],
+                )
     return {
         "states": [{"name": name, **state._asdict()} for name, state in STATES.items()],
         "targets": [target._asdict() for target in targets],
@@ -80,45 +93,67 @@ def _matrix(summary: Summary) -> dict[str, Any]:
         "dtypes": list(dtypes),
         "outcomes": list(outcomes),
         "messages": list(messages),
-        "ops": [{"name": op, "counts": counts[op], "reasons": reasons[op]} for op in summary.ops],
+        "not_compared": NOT_COMPARED,
+        "chosen_dtypes": summary.run.info.options.dtypes,
+        "ops": [
+            {
+                "name": op,
+                "spellings": sorted(summary.spellings[op]),
+                "counts": counts[op],
+                "reasons": reasons[op],
+            }
+            for op in summary.ops
+        ],
     }
 
 
 def _heading(finding: Finding, summary: Summary) -> dict[str, Any]:
-    """What the list of findings shows and filters by."""
-    names = ("id", "op", "backend", "device", "check", "verdict", "kind", "edge", "known", "label", "count")
+    """What a list of findings shows, and what they are filtered and searched by."""
+    names = (
+        "id",
+        "op",
+        "backend",
+        "device",
+        "check",
+        "verdict",
+        "kind",
+        "edge",
+        "known",
+        "label",
+        "count",
+        "sample",
+    )
     return {
         **{name: getattr(finding, name) for name in names},
         "modes": finding.modes or [finding.mode],
+        "spellings": list(filter(None, finding.spellings or [finding.spelling])),
+        "message": clipped(finding.message, _MAX_VALUE),
         "dtypes": sorted({finding.dtype, *summary.dtypes.get(finding.id, ())} - {""}),
     }
 
 
-def _details(finding: Finding, folder: Path) -> dict[str, Any]:
-    shown = {name: finding.detail.get(name) for name in ("call", "expected", "actual")}
+def _details(finding: Finding, run: StoredRun) -> dict[str, Any]:
+    values = shown_values(finding)
+    texts = {name: clipped(getattr(values, name), _MAX_VALUE) for name in ("expected", "actual")}
     return {
-        **{name: clipped(value, _MAX_VALUE) for name, value in shown.items() if value is not None},
+        "call": clipped(finding.detail.get("call", ""), _MAX_VALUE),
+        "values": values._asdict() | texts,
         "facts": facts(finding),
-        "command": printable(finding.command),
+        "command": printable(_portable_command(finding, run)),
         "path": printable(finding.repro),
-        "source": _reproducer(folder, finding.repro),
+        "source": printable(run.text_of(finding.repro)),
         "plot": _points(finding.plot),
     }
 
 
-def _reproducer(folder: Path, relative: str) -> str:
-    try:
-        path = (folder / relative).resolve()
-        # The folder may come from elsewhere, and the page is made to be passed on.
-        if not path.is_relative_to(folder.resolve()) or not path.is_file():
-            return ""
-        with path.open(encoding="utf-8", errors="replace") as file:
-            source = file.read(MAX_REPRODUCER + 1)
-    except (OSError, ValueError):
+def _portable_command(finding: Finding, run: StoredRun) -> str:
+    """The finding's command, with its calls in it: a reader of the page lacks the run's folder."""
+    calls = run.text_of(f"findings/{finding.id}/call.jsonl").splitlines()
+    options = finding.command.partition(" --backends ")[2]
+    if not (calls and options):
         return ""
-    if len(source) > MAX_REPRODUCER:
-        source = source[:MAX_REPRODUCER] + "\n# Cut here: the whole script is in the run's folder."
-    return printable(source)
+    file = shlex.quote(f"./{finding.id}.jsonl")
+    return f"printf '%s\\n' {shlex.join(calls)} > {file}\ndifftest run {file} --backends {options}"
 
 
 def _points(plot: list[list[float]]) -> list[tuple[float, float | None]]:

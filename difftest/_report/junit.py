@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.outcomes import Target
 from difftest._data.results import FAILING
+from difftest._report.bug_report import cause_facts
 from difftest._report.summary import STATES, Group, Summary, gravest
 from difftest._report.text import clipped, one_line, printable
 
@@ -15,16 +17,19 @@ _TAGS: dict[str, str] = dict.fromkeys(FAILING, "failure")
 _TAGS |= {"error": "error", "known": "skipped", "unsupported": "skipped", "skipped": "skipped"}
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 _FINDINGS_SHOWN = 10
+_Found = list[tuple[Cause, Finding]]
 
 
 def render(summary: Summary) -> str:
     root = Element("testsuites", name="difftest")
     if isinstance(seconds := summary.run.info.seconds, (int, float)):
         root.set("time", f"{seconds:.3f}")
-    findings: dict[tuple[str, Target, str], list[Finding]] = defaultdict(list)
-    for finding in summary.new_findings:
-        for mode in finding.modes or [finding.mode]:
-            findings[finding.op, Target(finding.backend, finding.device, mode), finding.check].append(finding)
+    findings: dict[tuple[str, Target, str], _Found] = defaultdict(list)
+    for cause in summary.new_causes:
+        for finding in (summary.findings[id] for id in cause.findings):
+            for mode in [] if finding.known else finding.modes or [finding.mode]:
+                target = Target(finding.backend, finding.device, mode)
+                findings[finding.op, target, finding.check].append((cause, finding))
 
     suites = {
         target: _suite(root, str(target), summary.versions(target.backend)) for target in summary.targets
@@ -60,7 +65,7 @@ def _suite(root: Element, name: str, versions: str) -> Element:
     return suite
 
 
-def _test(suite: Element, name: str, states: Counter[str], group: Group, findings: list[Finding]) -> None:
+def _test(suite: Element, name: str, states: Counter[str], group: Group, findings: _Found) -> None:
     test = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
     counts = ", ".join(f"{states[name]:,} {state.label}" for name, state in STATES.items() if states[name])
     state = gravest(states)
@@ -74,17 +79,19 @@ def _test(suite: Element, name: str, states: Counter[str], group: Group, finding
         for example in group.examples.get(each, ())
     ]
     message = f"{counts}; {lines[0]}"
-    if state in FAILING:
-        for finding in findings[:_FINDINGS_SHOWN]:
-            lines += ["", *_described(finding)]
+    if state in FAILING and findings:
+        message = f"{findings[0][0].title} (cause {findings[0][0].id}); {counts}"
+        for cause, finding in findings[:_FINDINGS_SHOWN]:
+            lines += ["", *_described(cause, finding)]
     outcome = SubElement(test, _TAGS[state], type=state, message=one_line(message, 500))
     outcome.text = printable("\n".join(lines))
 
 
-def _described(finding: Finding) -> list[str]:
+def _described(cause: Cause, finding: Finding) -> list[str]:
     labelled = {
+        "cause": f"{cause.id}: {cause.title}",
         "finding": finding.id,
-        **{name: finding.detail.get(name) for name in ("call", "expected", "actual")},
+        **dict(cause_facts(cause, finding)),
         "reproducer": finding.repro,
         "rerun": finding.command,
     }

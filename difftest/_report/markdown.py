@@ -4,13 +4,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
+from difftest._data.op_families import distinct_name
 from difftest._data.results import FAILING, KINDS
-from difftest._report.summary import STATES, Summary, distinct_name, gravest
+from difftest._report.summary import STATES, Summary, gravest
 from difftest._report.text import counted, one_line
 
 MAX_SUMMARY = 60_000  # bytes; a comment on GitHub holds 65,536 characters
-_MAX_FINDINGS = 50
+_MAX_CAUSES = 50
 _MAX_LINES = 10
 
 
@@ -70,7 +72,7 @@ def _opening(summary: Summary) -> list[str]:
 
 
 def render_summary(summary: Summary) -> str:
-    info, new = summary.run.info, summary.new_findings
+    info, new = summary.run.info, summary.new_causes
     stale = [f"{rule.origin}: {rule.reason}" for rule in info.stale]
     lines = [
         f"## difftest: {summary.headline}",
@@ -80,14 +82,14 @@ def render_summary(summary: Summary) -> str:
         *_listed("Notes:", [*info.notes, *(line for line in info.uncompared if line not in info.problems)]),
         *_listed("Rules for known differences that no longer show:", stale),
     ]
-    if known := len(summary.findings) - len(new):
-        lines += [f"Not listed: {counted(known, 'known finding')}.", ""]
+    if known := len(summary.causes) - len(new):
+        lines += [f"Not listed: {counted(known, 'known cause')}.", ""]
     if new:
-        lines += ["### New findings, gravest first", ""]
-        lines += _head("Op", "Backend", "Check", "Kind", "Call", "Difference", "Reproducer")
+        lines += ["### New causes, gravest first", ""]
+        lines += _head("Cause", "Id", "Class", "Backends", "Call", "Difference", "Script")
         room = MAX_SUMMARY - len("\n".join(lines).encode()) - 200
         shown = 0
-        for row in map(_finding_row, new[:_MAX_FINDINGS]):
+        for row in (_cause_row(cause, summary.best(cause)) for cause in new[:_MAX_CAUSES]):
             room -= len(row.encode()) + 1
             if room < 0:
                 break
@@ -98,21 +100,14 @@ def render_summary(summary: Summary) -> str:
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _finding_row(finding: Finding) -> str:
-    detail = finding.detail
-    place = ", ".join(map(_name, [finding.device, *(finding.modes or [finding.mode])]))
-    kind = [finding.kind or finding.verdict, finding.edge and f"on {finding.edge}", finding.label]
-    return _row(
-        [
-            code(finding.op, 80),
-            f"{_name(finding.backend)} ({place})",
-            _name(finding.check),
-            ", ".join(_name(part) for part in kind if part),
-            code(detail.get("call") or finding.sample),
-            code(finding.message),
-            code(finding.repro),
-        ]
-    )
+def _cause_row(cause: Cause, best: Finding) -> str:
+    named = [
+        code(cause.title, 300),
+        code(cause.id),
+        _name(cause.class_name),
+        ", ".join(map(_name, cause.backends)),
+    ]
+    return _row([*named, code(best.detail.get("call") or best.sample), code(best.message), code(cause.repro)])
 
 
 def render_table(summary: Summary) -> str:

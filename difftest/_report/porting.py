@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from difftest._data.errors import UsageError
 from difftest._data.results import Result
+from difftest._data.sentences import first_sentences
 from difftest._report.text import blanked
 from difftest._store.run_reader import StoredRun, read_manifest
 
@@ -128,7 +128,7 @@ def _backend_lines(backend: str, results: list[Result]) -> list[str]:
 def _cause(results: list[Result]) -> str:
     result = min(results, key=_gravity)
     message = next((line.strip() for line in result.message.splitlines() if line.strip("- ")), "")
-    message = textwrap.shorten(message, 90, placeholder=" ...")
+    message = first_sentences(message, 90)
     what = "both sides rejected the call" if result.rejected else message or result.verdict
     if result.failing:
         # The kind `missing` is of a gradient, and would read as the standing of that name.

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, SpinnerColumn, TextColu
 from rich.progress import Progress as Bar
 
 from difftest._data.results import Result
-from difftest._report.text import blanked
+from difftest._report.text import blanked, counted
 
 
 class Progress:
@@ -39,7 +39,9 @@ class _LiveProgress(Progress):
             self.results += 1
             self.new += result.new
         self.done += 1
-        counts = f"{self.results} results, {self.new} new differences; " if self.results else ""
+        counts = f"{counted(self.results, 'result')}, {counted(self.new, 'new difference')}; " * bool(
+            self.results
+        )
         self.bar.update(
             self.task, completed=self.done, total=max(self.total, self.done), now=counts + blanked(what)
         )

@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
+from difftest._data.op_families import distinct_name
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import FAILING, Result
-from difftest._report.text import counted, one_line
+from difftest._data.sentences import first_sentences
+from difftest._report.text import counted, one_line, printable
 from difftest._store.run_reader import StoredRun
 
 
@@ -35,31 +38,9 @@ STATES = {
     "skipped": State("»", "skipped", "not compared, for a stated reason"),
     "rejected": State("=", "both reject", "both sides raise, so they agree but no value was compared"),
 }
-NOT_COMPARED = ("unsupported", "skipped", "error")
+NOT_COMPARED = ("unsupported", "skipped", "error", "rejected")
 _EXAMPLES = 3  # kept of each state, for each op, target and check
-
-_OPERATORS = {
-    **{name: name for name in ("add", "sub", "mul", "pow", "matmul", "abs", "neg")},
-    **{name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
-    "truediv": "div",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "pos": "positive",
-    "invert": "bitwise_not",
-    "lshift": "bitwise_left_shift",
-    "rshift": "bitwise_right_shift",
-}
-
-
-def distinct_name(op: str) -> str:
-    """One name for `add`, `add_`, `Tensor.add`, `Tensor.__add__`, `Tensor.__iadd__` and the like."""
-    name = op.removeprefix("Tensor.")
-    if not name.startswith("__"):
-        return name.removesuffix("_")
-    operator = name.strip("_")
-    reflected = operator[1:] if operator.startswith(("i", "r")) else ""
-    return _OPERATORS.get(operator) or _OPERATORS.get(reflected) or op
+_REASON_LENGTH = 200
 
 
 def state_of(result: Result) -> str:
@@ -84,6 +65,7 @@ class Group:
 
     counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by dtype, verdict and state
     examples: dict[str, list[Example]] = field(default_factory=dict)  # by state
+    reasons: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)  # by dtype and state
     kinds: set[str] = field(default_factory=set)
 
     def states(self) -> Counter[str]:
@@ -96,16 +78,18 @@ class Group:
 @dataclass
 class Summary:
     run: StoredRun
-    findings: list[Finding]
+    findings: dict[str, Finding]
+    causes: list[Cause]
     groups: dict[tuple[str, Target, str], Group] = field(default_factory=lambda: defaultdict(Group))
     backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # states
     compared: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # distinct ops
     dtypes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by finding
+    spellings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by op
     conclusive: int = 0
 
     @classmethod
-    def of(cls, run: StoredRun) -> Summary:
-        summary = cls(run, run.findings())
+    def of(cls, run: StoredRun, causes: list[Cause]) -> Summary:
+        summary = cls(run, {each.id: each for each in run.findings()}, causes)
         for result in run.results():
             summary._add(result)
         # Results arrive in any order, and a report should not depend on it.
@@ -120,19 +104,23 @@ class Summary:
         group.counts[result.dtype, result.verdict, state] += 1
         self.backends[result.backend][state] += 1
         self.conclusive += result.conclusive
+        self.spellings[result.op].add(result.spelling)
         if result.compared:
             self.compared[result.backend].add(distinct_name(result.op))
-        if result.verdict == "agree":
+        if state == "agree":
             return
+        if not result.failing:
+            reasons = group.reasons.setdefault((result.dtype, state), {})
+            if len(reasons) < _EXAMPLES:
+                reasons[first_sentences(result.message, _REASON_LENGTH)] = None
         if result.failing:
             group.kinds.update(result.kinds or [result.kind or result.verdict])
         if result.finding:
             self.dtypes[result.finding].add(result.dtype)
         examples = group.examples.setdefault(state, [])
         if len(examples) < _EXAMPLES:
-            example = Example(
-                result.sample, result.kind or "", one_line(result.reason if result.known else result.message)
-            )
+            told = first_sentences(result.reason if result.known else result.message, _REASON_LENGTH)
+            example = Example(result.sample, result.kind or "", printable(told))
             if all(example[1:] != other[1:] for other in examples):
                 examples.append(example)
 
@@ -154,8 +142,11 @@ class Summary:
         return sum(self.backends.values(), Counter())
 
     @property
-    def new_findings(self) -> list[Finding]:
-        return [finding for finding in self.findings if not finding.known]
+    def new_causes(self) -> list[Cause]:
+        return [cause for cause in self.causes if not cause.known]
+
+    def best(self, cause: Cause) -> Finding:
+        return self.findings[cause.findings[0]]
 
     @property
     def new_results(self) -> int:
@@ -177,10 +168,10 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        new = len(self.new_findings)
+        new = len(self.new_causes)
         if new or self.new_results:
             # A run that was cut short has results but no findings yet.
-            return counted(new, "new finding") if new else counted(self.new_results, "new failing result")
+            return counted(new, "new cause") if new else counted(self.new_results, "new failing result")
         if self.run.info.lost:
             return "Coverage was lost"
         return "The run is incomplete" if self.problems else "Nothing new found"

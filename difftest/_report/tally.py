@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.manifests import RunInfo
 from difftest._data.results import Result
+from difftest._data.sentences import first_sentences
 from difftest._store.run_reader import StoredRun
 
 _KEPT = 10
-_CAUSES = 5000
+_REASONS = 5000
 
 
 @dataclass
@@ -40,9 +42,9 @@ class Tally:
         if result.verdict == "error" and len(self.errors) < _KEPT:
             self.errors.append(result)
         if result.verdict in ("unsupported", "skipped"):
-            cause = (result.backend, result.verdict, result.message[:110])
-            if cause in self.uncompared or len(self.uncompared) < _CAUSES:
-                self.uncompared[cause] += 1
+            reason = (result.backend, result.verdict, first_sentences(result.message, 110))
+            if reason in self.uncompared or len(self.uncompared) < _REASONS:
+                self.uncompared[reason] += 1
         if result.check == "capture" and result.capture:
             shown = self.captures.setdefault(result.op, {})
             if result.failing or result.backend not in shown:
@@ -68,4 +70,5 @@ class Ending:
     run: StoredRun
     tally: Tally
     findings: list[Finding]
+    causes: list[Cause]
     exit_code: int

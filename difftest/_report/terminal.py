@@ -1,5 +1,6 @@
-"""A run in the terminal: a table, then each difference once. It is plain text when piped."""
+"""A run in the terminal: a table, the evidence, and last the answer. It is plain text when piped."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,13 +9,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._report import porting
-from difftest._report.bug_report import facts, title
+from difftest._report.cause_lines import CauseLines, command_for
 from difftest._report.tally import Ending, Tally
-from difftest._report.text import blanked, shown_path
+from difftest._report.text import blanked, counted, shown_path, some
 
-MAX_FINDINGS = 50
+MAX_DETAILED = 10
+MIN_BRIEF = 3
 MAX_KNOWN = 20
 MAX_ROWS = 120
 _STYLES = {
@@ -32,7 +35,7 @@ _STYLES = {
 def console() -> Console:
     made = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not made.is_terminal:
-        made.width = 200
+        made.size = 200, 25
     return made
 
 
@@ -47,26 +50,44 @@ def show(ending: Ending) -> None:
         say(f"{name}{role}: {backend.version_text}", "dim")
     if tally.totals:
         out.print(_table(tally, info.targets), soft_wrap=False)
-    new = [finding for finding in ending.findings if not finding.known]
-    for number, finding in enumerate(new[:MAX_FINDINGS], 1):
-        count = f" ({finding.count} results)" if finding.count > 1 else ""
-        say(f"{number}. {title(finding)}{count}", "bold red")
-        rows = facts(finding)
-        if finding.repro:
-            rows.append(("script", shown_path(ending.run.folder / finding.repro)))
-        if finding.command:
-            rows.append(("rerun", finding.command))
-        for name, text in rows:
-            out.print(Text.assemble((f"   {name:12} ", "dim"), blanked(text)))
-        say()
-    if len(new) > MAX_FINDINGS:
-        command = f"difftest report {shown_path(ending.run.folder)}"
-        say(f"{len(new) - MAX_FINDINGS} more findings: see `{command}`\n")
     for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
         say(text, style)
-    if lines := porting.summary(ending.run):
-        say("\n" + "\n".join(lines))
-    out.print(_closing_line(ending, len(new)))
+    new = [cause for cause in ending.causes if not cause.known]
+    lines = CauseLines(ending.run, {finding.id: finding for finding in ending.findings})
+    for number, cause in enumerate(new[:MAX_DETAILED], 1):
+        out.print("", *lines.with_evidence(number, cause), sep="\n")
+    if ported := porting.summary(ending.run):
+        say("\n" + "\n".join(ported))
+    out.print("", *_answer(ending, new, lines, out), sep="\n")
+
+
+def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -> list[Text]:
+    """What is wrong with the run, its counts, as many causes as fit the screen, and how to see the rest."""
+    info, folder = ending.run.info, shlex.quote(shown_path(ending.run.folder))
+    uncompared = [line for line in info.uncompared if line not in info.problems]
+    gaps = [*uncompared, *(f"Incomplete: {problem}" for problem in info.problems)]
+    answer = [*(Text(blanked(line), "bold magenta") for line in gaps), _counts(ending, len(new))]
+    if not new:
+        return answer
+
+    def closing(left: int) -> list[Text]:
+        one, every = (command_for(ending.run, words) for words in ("show ID", "show"))
+        rest = f"And {counted(left, 'more cause')}: `{every}` lists them all."
+        texts = [
+            *[rest] * bool(left),
+            f"`{one}` prints one in full. `difftest report {folder}` writes a page.",
+        ]
+        return [Text(blanked(text)) for text in texts]
+
+    shown = 0
+    for cause in new:
+        longer = [*answer, *lines.brief(shown + 1, cause)]
+        rows = sum(-(-line.cell_len // out.width) for line in longer + closing(len(new) - shown - 1))
+        # Two rows are left for the blank line above and the prompt below.
+        if rows > out.height - 2 and shown >= MIN_BRIEF:
+            break
+        answer, shown = longer, shown + 1
+    return answer + closing(len(new) - shown)
 
 
 def _table(tally: Tally, targets: list[str]) -> Table:
@@ -81,7 +102,7 @@ def _table(tally: Tally, targets: list[str]) -> Table:
             target: sum((row[target] for row in cells.values() if target in row), Counter[str]())
             for target in targets
         }
-        cells = {f"{len(cells)} ops": {target: counts for target, counts in summed.items() if counts}}
+        cells = {counted(len(cells), "op"): {target: counts for target, counts in summed.items() if counts}}
     for op in sorted(cells):
         ordered = sorted(cells[op], key=[*targets, *cells[op]].index)
         for place, target in enumerate(ordered):
@@ -99,10 +120,10 @@ def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
         yield "Known differences (--no-known shows them in full):", "yellow"
     for reason, group in list(by_reason.items())[:MAX_KNOWN]:
         ops, backends = list({each.op: None for each in group}), {each.backend: None for each in group}
-        named = ", ".join(ops[:4]) + (f" and {len(ops) - 4} more" if len(ops) > 4 else "")
-        yield f"  {named} on {', '.join(backends)}, {sum(each.count for each in group)} results: {reason}", ""
+        results = counted(sum(each.count for each in group), "result")
+        yield f"  {some(ops, 4)} on {', '.join(backends)}, {results}: {reason}", ""
     if len(by_reason) > MAX_KNOWN:
-        yield f"  and {len(by_reason) - MAX_KNOWN} more causes", ""
+        yield f"  and {counted(len(by_reason) - MAX_KNOWN, 'more reason')}", ""
 
 
 def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
@@ -116,13 +137,13 @@ def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
         )
         yield f"  {op}: {' | '.join(stats)}", ""
     if len(captures) > MAX_KNOWN:
-        yield f"  and {len(captures) - MAX_KNOWN} more ops", ""
+        yield f"  and {counted(len(captures) - MAX_KNOWN, 'more op')}", ""
 
 
 def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
     info, tally = ending.run.info, ending.tally
     if tally.uncompared:
-        yield "Not compared, commonest causes first:", "bold"
+        yield "Not compared, commonest reasons first:", "bold"
     for (backend, verdict, message), count in tally.uncompared.most_common(5):
         yield f"  {backend}, {count} {verdict}: {message}", "dim"
     for rule in info.stale:
@@ -138,12 +159,9 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
         yield f"Compared in the baseline, and no longer: {line}", "bold red"
     if len(info.lost) > MAX_KNOWN:
         yield f"  and {len(info.lost) - MAX_KNOWN} more, which run.json lists", "bold red"
-    yield from ((line, "bold magenta") for line in info.uncompared if line not in info.problems)
-    for problem in info.problems:
-        yield f"Incomplete: {problem}", "bold magenta"
 
 
-def _closing_line(ending: Ending, new: int) -> Text:
+def _counts(ending: Ending, new: int) -> Text:
     tally, folder = ending.tally, shown_path(ending.run.folder)
     counts = ", ".join(f"{tally.totals[verdict]} {verdict}" for verdict in _STYLES if tally.totals[verdict])
     if ending.run.info.state == "interrupted":
@@ -151,11 +169,12 @@ def _closing_line(ending: Ending, new: int) -> Text:
     elif not tally.conclusive:
         outcome = "Nothing was compared"
     else:
-        outcome = f"{new} new finding{'s' * (new != 1)}" if new else "Nothing new"
+        findings = counted(sum(not each.known for each in ending.findings), "new finding")
+        outcome = f"{counted(new, 'cause')}, from {findings}" if new else "Nothing new"
         if ending.run.info.lost:
             outcome = f"{outcome}, and coverage was lost" if new else "Coverage was lost"
         elif ending.exit_code == 3 and not new:
             outcome = "The run is incomplete"
     style = {0: "bold green", 1: "bold red"}.get(ending.exit_code, "bold magenta")
     summary = f"{counts or 'No results'}; {ending.run.info.seconds} s; saved in {folder}"
-    return Text.assemble((f"\n{outcome}. ", style), summary)
+    return Text.assemble((blanked(f"{outcome}. "), style), blanked(summary))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from difftest._data.findings import Finding
 
@@ -43,6 +44,27 @@ def some(names: Iterable[str], limit: int) -> str:
     listed = list(names)
     more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(one_line(name, 80) for name in listed[:limit]) + more
+
+
+class Values(NamedTuple):
+    """What the two sides gave. The texts are empty where they are too short to show the difference."""
+
+    expected: str
+    actual: str
+    are_gradients: bool
+    elements: list[tuple[str, str, str]]  # an index, the wrong value there and the right one
+
+
+def shown_values(finding: Finding) -> Values:
+    detail = finding.detail
+    expected, actual = (str(each or "") for each in (detail.get("expected"), detail.get("actual")))
+    elements = [(str(index), str(wrong), str(right)) for index, wrong, right in detail.get("elements", ())]
+    if expected == actual:
+        expected = actual = ""
+    of_gradients = finding.failed_check in ("grad", "backward")
+    return Values(
+        expected, actual, of_gradients and finding.kind not in (None, "raises", "message"), elements
+    )
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:

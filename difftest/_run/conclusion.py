@@ -1,4 +1,4 @@
-"""The end of a run: its results grouped into findings, and the new ones investigated."""
+"""The end of a run: its results grouped into findings, those investigated, and then joined into causes."""
 
 import json
 from collections import defaultdict
@@ -8,12 +8,14 @@ from typing import Any
 
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.results import Result
 from difftest._data.tasks import Unit
 from difftest._report import bug_report
 from difftest._report.tally import Tally
 from difftest._run.rerun_command import rerun_command
+from difftest._run.stored_causes import store_causes
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, replace_file
 from difftest._triage.grouping import Grouping, rank
@@ -46,10 +48,7 @@ class Conclusion:
             finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
         if "repro.py" in files:
             finding = replace(finding, repro=f"{subfolder}/repro.py", report=f"{subfolder}/report.md")
-            text = bug_report.markdown(
-                finding, files["repro.py"].decode(), info.backends, info.options.reference
-            )
-            files["report.md"] = text.encode()
+            files["report.md"] = bug_report.of_finding(finding, files["repro.py"].decode(), info).encode()
         if files:
             self.writer.write_files(subfolder, files)
         self.findings[finding.id] = finding
@@ -63,14 +62,14 @@ class Conclusion:
         )
         self._found[finding.id] = calls
 
-    def write(self) -> list[Finding]:
+    def write(self) -> tuple[list[Finding], list[Cause]]:
         ranked = sorted(self.findings.values(), key=rank)
         if ranked:
             self.writer.rewrite(map(self._annotated, self.run.results()))
         self.writer.write_json("findings.json", [asdict(finding) for finding in ranked])
         calls = [call for finding in ranked for call in self._found.get(finding.id, ())]
         replace_file(self.run.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls)))
-        return ranked
+        return ranked, store_causes(self.run, ranked)
 
     def _annotated(self, result: Result) -> Result:
         if not result.failing:

@@ -52,11 +52,11 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         conclusion = Conclusion(writer, StoredRun(writer.folder, info))
         for run in runs:
             _adopt_findings(run, conclusion)
-        findings = conclusion.write()
+        findings, causes = conclusion.write()
         note_uncompared(info, conclusion.tally, None)
         info.exit = conclusion.tally.exit_code(info)
         writer.write_info(info)
-    return Ending(conclusion.run, conclusion.tally, findings, info.exit)
+    return Ending(conclusion.run, conclusion.tally, findings, causes, info.exit)
 
 
 def _joined(lists: Iterable[list[T]]) -> list[T]:
@@ -101,8 +101,10 @@ def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
             continue
         subfolder, folder = Path("findings", finding.id), conclusion.run.folder
         if (run.folder / subfolder).is_dir():
+            # A shard's report of a cause lacks what the other shards found.
+            stale = shutil.ignore_patterns("cause.md")
             with writing(folder):
-                shutil.copytree(run.folder / subfolder, folder / subfolder, dirs_exist_ok=True)
+                shutil.copytree(run.folder / subfolder, folder / subfolder, ignore=stale, dirs_exist_ok=True)
         command = finding.command and rerun_command(finding, folder, run.info.options)
         named = [call for call in calls if call.id.partition("/")[0] == finding.sample]
         own = [call for call in named if finding.op in (call.op, call.case.partition(":")[0])]

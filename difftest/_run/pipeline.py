@@ -117,14 +117,14 @@ class _Run:
             self.writer.stop_adding()
             self.executor.close()
         conclusion = conclusion or Conclusion(self.writer, run)
-        findings = conclusion.write()
+        findings, causes = conclusion.write()
         info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
         if info.state == "finished":
             note_uncompared(info, conclusion.tally, self.ops)
             info.lost = self.baseline.lost(run.results, info, self.samples) if self.baseline else []
         info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
         self.writer.write_info(info)
-        return Ending(run, conclusion.tally, findings, info.exit)
+        return Ending(run, conclusion.tally, findings, causes, info.exit)
 
     def _start_backends(self, info: RunInfo, before: Mapping[str, BackendInfo]) -> _Places:
         info.backends = described = self.executor.start()

@@ -26,6 +26,11 @@ def rules_for(options: Options) -> list[Rule]:
     return load_rules(paths, [*entry_points(), *options.adapters], check_names())
 
 
+def deliberate_rules() -> list[Rule]:
+    """These say which differences a framework means to have. They make a cause a porting hazard, and never known."""
+    return load_rules(shipped_rule_files("deliberate"), list(entry_points()), check_names())
+
+
 def rule_warnings(rules: Iterable[Rule], catalogue: Catalogue) -> list[str]:
     known_ops = set(catalogue.names())
     return [

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from difftest._data.manifests import JUDGING, RunInfo
 from difftest._data.results import Result, Verdict
+from difftest._data.sentences import first_sentences
 from difftest._store.run_reader import StoredRun
 
 Sample = tuple[str, str]  # an op and a sample's id
@@ -43,12 +44,14 @@ class Seen(NamedTuple):
     failing: bool
     dtype: str
     spelling: str
+    finding: str
 
     @classmethod
     def of(cls, result: Result) -> "Seen":
         kinds = tuple(result.kinds or filter(None, [result.kind])) if result.verdict == "differ" else ()
         flags = result.known, result.rejected, result.compared, result.failing
-        return cls(result.verdict, kinds, *flags, sys.intern(result.dtype), sys.intern(result.spelling))
+        names = map(sys.intern, (result.dtype, result.spelling, result.finding))
+        return cls(result.verdict, kinds, *flags, *names)
 
 
 class Pair(NamedTuple):
@@ -186,4 +189,4 @@ class Baseline:
 def _why(result: Result | None) -> str:
     if result is None:
         return "without a result"
-    return f"{'rejected by both sides' if result.rejected else result.verdict}: {' '.join(result.message.split())[:120]}"
+    return f"{'rejected by both sides' if result.rejected else result.verdict}: {first_sentences(result.message, 120)}"

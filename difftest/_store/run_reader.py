@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from difftest._data.causes import Cause
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
 from difftest._data.manifests import RUN_FORMAT, RunInfo, manifest_from_json
 from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS, Result
+
+MAX_TEXT = 1_000_000  # bytes of a script or a call file that a report shows
 
 
 def read_json(path: Path) -> Any:
@@ -82,3 +85,20 @@ class StoredRun:
         path = self.folder / "findings.json"
         with refusing_damage(path):
             return [from_fields(Finding, entry) for entry in read_json(path)] if path.exists() else []
+
+    def causes(self) -> list[Cause]:
+        path = self.folder / "causes.json"
+        with refusing_damage(path):
+            return [from_fields(Cause, entry) for entry in read_json(path)] if path.exists() else []
+
+    def holds(self, relative: str) -> bool:
+        """Whether a path that the run names stays inside its folder, which may have come from elsewhere."""
+        return (self.folder / relative).resolve().is_relative_to(self.folder.resolve())
+
+    def text_of(self, relative: str) -> str:
+        """The whole of one of the run's files. It is empty if the file is absent, or larger than `MAX_TEXT`."""
+        path = self.folder / relative
+        with contextlib.suppress(OSError, ValueError):
+            if self.holds(relative) and path.is_file() and path.stat().st_size <= MAX_TEXT:
+                return path.read_text(encoding="utf-8", errors="replace")
+        return ""

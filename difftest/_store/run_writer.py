@@ -17,7 +17,15 @@ from difftest._data.results import Result
 from difftest._store.run_reader import StoredRun
 
 RUNS = Path("difftest-runs")
-_OWN = ("results.jsonl", "progress.jsonl", "findings.json", "found.jsonl", "report.html", "findings")
+_OWN = (
+    "results.jsonl",
+    "progress.jsonl",
+    "findings.json",
+    "causes.json",
+    "found.jsonl",
+    "report.html",
+    "findings",
+)
 _LOCK = ".lock"
 
 
@@ -25,6 +33,10 @@ def latest() -> Path:
     if not (RUNS / "latest").exists():
         raise UsageError(f"there is no earlier run in {RUNS}; name its folder with --out")
     return (RUNS / "latest").resolve()
+
+
+def is_latest(folder: Path) -> bool:
+    return folder.resolve() == (RUNS / "latest").resolve()
 
 
 def _next_folder() -> Path:

@@ -22,6 +22,7 @@ from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.results import Detail
+from difftest._data.sentences import first_sentences
 from difftest._data.tasks import Task, Unit
 from difftest._data.trees import leaves
 from difftest._execute.fewest import fewest
@@ -302,5 +303,5 @@ class _Investigation:
         place = (
             f"{finding.op} on {Target(finding.backend, finding.device, finding.mode)}, check {finding.check}"
         )
-        headline = f"{place}: {what}. {finding.message}"[:300]
+        headline = f"{place}: {what}. {first_sentences(finding.message, 200)}"
         return reproducer.write(side, shown, earlier, judgement, headline, self.setup.hang_seconds)

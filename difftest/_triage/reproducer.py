@@ -19,7 +19,7 @@ _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what
 # With this line a script's output opens with the difference, be that an error or a crash.
 _ERROR_FIRST = (
     'warnings.simplefilter("ignore"); faulthandler.enable(); sys.excepthook = lambda kind, error, trace: '
-    'print(f"{kind.__name__}: {str(error).strip()}\\n", *traceback.format_tb(trace), sep="", file=sys.stderr)'
+    'print(kind.__name__, ": ", str(error).strip("- \\n"), "\\n", *traceback.format_tb(trace), sep="", file=sys.stderr)'
 )
 
 
@@ -38,8 +38,7 @@ def write(
         _comment(headline),
         _comment(f"{seen} Exits non-zero while the difference lasts."),
         "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
-        _ERROR_FIRST,
-        adapter.quiet,
+        "; ".join(filter(None, (adapter.quiet, _ERROR_FIRST))),
         adapter.prelude(),
         adapter.preamble(side.device, mode, shown.check.name),
     ]

@@ -12,6 +12,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from difftest._cli.causes import known, show
 from difftest._cli.diff import diff
 from difftest._cli.report import report
 from difftest._data.findings import Finding
@@ -63,10 +64,12 @@ def store(tmp_path):
 
 @pytest.fixture
 def command():
-    """Runs `report` or `diff`. Errors are raised, where the real entry point would print them."""
+    """Runs `report`, `diff`, `show` or `known`. Errors are raised, where the real entry point would print them."""
     app = typer.Typer()
     app.command()(report)
     app.command()(diff)
+    app.command()(show)
+    app.command()(known)
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
@@ -176,6 +179,27 @@ class Browser:
             "  const field = document.getElementById('filters').elements[name];"
             "  field.value = value; field.dispatchEvent(new Event('input', {bubbles: true})); }"
         )
+
+    def resize(self, width, height=800):
+        self.send(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=height,
+            deviceScaleFactor=1,
+            mobile=False,
+        )
+        self.run("new Promise(r => requestAnimationFrame(() => requestAnimationFrame(r)))")
+
+    def press(self, key, shift=False):
+        for kind in ("keyDown", "keyUp"):
+            self.send(
+                "Input.dispatchKeyEvent",
+                type=kind,
+                key=key,
+                code=key,
+                windowsVirtualKeyCode=9,
+                modifiers=8 * shift,
+            )
 
     def screenshot(self):
         return base64.b64decode(self.send("Page.captureScreenshot")["data"])

@@ -8,9 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from difftest._data.errors import UsageError
+from difftest._data.op_families import distinct_name
 from difftest._report.html import MAX_POINTS
 from difftest._report.markdown import MAX_SUMMARY
-from difftest._report.summary import distinct_name
 
 DIFFER = {"verdict": "differ", "kind": "value"}
 AWKWARD = [
@@ -130,15 +130,8 @@ def test_users_text_stays_text(store, written, text):
 
     shown = " ".join(shown.split()).replace("\\|", "\\ |")
     summary, table = (parsed(written(folder, option)) for option in ("--markdown", "--table"))
-    assert rows(summary.findall("table")[-1])[1] == [
-        shown,
-        f"{shown} (cpu, eager)",
-        "output",
-        shown,
-        shown,
-        shown,
-        "",
-    ]
+    title, _, _, *others = rows(summary.findall("table")[-1])[1]
+    assert (title, others) == (f"{shown} on {shown} differs: {shown}", [shown, shown, shown, ""])
     assert rows(table.findall("table")[-1]) == [["Op", shown], [shown, f"≠ 1/1 {shown}"]]
     assert not {node.tag for page in (summary, table) for node in page.iter()} & {"a", "b", "em"}
 
@@ -146,7 +139,10 @@ def test_users_text_stays_text(store, written, text):
 def test_the_summary_is_bounded_and_says_what_it_leaves_out(store, written):
     long = "界" * 5000
     finding = {"detail": {"call": long}, "message": long}
-    text = written(store([DIFFER], [finding] * 200, notes=[long] * 50), "--markdown")
+    text = written(
+        store([DIFFER], [finding | {"op": f"op{index}"} for index in range(200)], notes=[long] * 50),
+        "--markdown",
+    )
     assert len(text.encode()) <= MAX_SUMMARY
     listed = len(rows(parsed(text).findall("table")[-1])) - 1
     assert listed > 10

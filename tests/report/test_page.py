@@ -1,6 +1,7 @@
 """The HTML report, in a real browser."""
 
 import math
+import subprocess
 
 import pytest
 
@@ -23,7 +24,14 @@ FINDINGS = [
         "count": 2,
         "repro": "tanh.py",
         "command": "difftest run tanh",
-        "detail": {"call": "tanh([9.0])", "expected": "[1.0]", "actual": "[0.9999]", "worst": math.inf},
+        "detail": {
+            "call": "tanh([9.0])",
+            "expected": "[1.0]",
+            "actual": "[0.9999]",
+            "worst": math.inf,
+            "index": [0],
+            "tolerance": "none",
+        },
         "plot": [[-1.0, 0.0], [0.5, 700.0], [9.0, math.inf], [math.nan, 1.0]],
     },
     {
@@ -36,7 +44,7 @@ FINDINGS = [
     },
     {"op": "relu", "known": True, "reason": "drops NaN"},
 ]
-OPS, FOUND = ".op th", "#finding-list summary code"
+OPS, TOPICS = ".op th", ".topic h3 span:first-child"
 
 
 @pytest.fixture
@@ -46,6 +54,7 @@ def show(browser, command):
         browser.open(folder / "report.html", fragment)
         return browser
 
+    browser.resize(1280)
     yield open_report
     assert browser.complaints() == []
 
@@ -58,8 +67,8 @@ def page(store, show):
 
 
 def test_headline_versions_and_chart(page):
-    assert page.texts("h1") == ["2 new findings"]
-    assert page.texts(".tiles dd") == ["6", "10", "4", "2", "1", "1"]
+    assert page.texts("h1") == ["2 new causes"]
+    assert page.texts(".tiles dd") == ["6", "10", "4", "2", "1", "2"]
     assert page.texts(".versions dd") == ["mindspore 2.10.0", "torch 2.13.0"]
     assert page.texts(".backend b") == ["ms", "mint"]
     agree, differ = (float(page.style(f".bar .{state}", "width")[:-2]) for state in ("agree", "differ"))
@@ -67,7 +76,7 @@ def test_headline_versions_and_chart(page):
 
 
 def test_loads_nothing_but_itself(page):
-    page.click(".finding summary")
+    page.click(".cause summary")
     [request] = page.seen("Network.requestWillBeSent")
     assert request["request"]["url"].endswith("/report.html")
 
@@ -75,31 +84,32 @@ def test_loads_nothing_but_itself(page):
 def test_matrix_has_a_cell_for_each_op_and_target(page):
     assert page.texts("#matrix thead th") == ["Op", "mscpu · eager", "mscpu · graph", "mintcpu · eager"]
     page.choose(search="tanh")
-    assert page.texts(".op td") == ["≠ 2/3", "\N{EN DASH}", "\N{EN DASH}"]
+    untried = "∅ not comparedNone of its samples ran on this target."
+    assert page.texts(".op td") == ["≠ 2/3", untried, untried]
 
 
 @pytest.mark.parametrize(
     ("filters", "ops", "found"),
     [
-        ({"search": " LINALG"}, ["linalg.det", "linalg.eig"], ["linalg.det"]),
+        ({"search": " LINALG"}, ["linalg.det", "linalg.eig"], ["det"]),
         ({"search": "*.e*"}, ["linalg.eig"], []),
         ({"search": "(*["}, [], []),
         ({"verdict": "differ"}, ["relu", "tanh"], ["tanh", "relu"]),
-        ({"verdict": "new"}, ["linalg.det", "tanh"], ["tanh", "linalg.det"]),
+        ({"verdict": "new"}, ["linalg.det", "tanh"], ["det", "tanh"]),
         ({"verdict": "known"}, ["relu"], ["relu"]),
-        ({"verdict": "not compared"}, ["linalg.eig"], []),
-        ({"dtype": "float16"}, ["tanh"], ["tanh"]),
-        ({"mode": "graph"}, ["add", "linalg.det"], ["linalg.det"]),
-        ({"check": "grad"}, ["linalg.det"], ["linalg.det"]),
-        ({"backend": "mint"}, ["add"], []),
+        ({"verdict": "not compared"}, ["linalg.eig", "view"], []),
+        ({"dtype": "float16", "verdict": "differ"}, ["tanh"], ["tanh"]),
+        ({"mode": "graph", "verdict": "agree"}, ["add"], []),
+        ({"check": "grad", "verdict": "new"}, ["linalg.det"], ["det"]),
+        ({"backend": "mint", "verdict": "agree"}, ["add"], []),
         ({"dtype": "float16", "verdict": "agree"}, [], []),
     ],
 )
 def test_filters(page, filters, ops, found):
     page.choose(**filters)
-    assert (page.texts(OPS), page.texts(FOUND)) == (ops, found)
+    assert (page.texts(OPS), page.texts(TOPICS)) == (ops, found)
     page.click("#clear")
-    assert (len(page.texts(OPS)), len(page.texts(FOUND))) == (6, 3)
+    assert (len(page.texts(OPS)), len(page.texts(TOPICS))) == (6, 3)
 
 
 def test_filters_are_kept_in_the_address(page, store, show):
@@ -120,15 +130,9 @@ def test_not_compared_differs_from_passed_without_colour(page):
 
 
 def test_finding_shows_both_results_reproducer_and_plot(page):
-    assert page.texts(".finding pre") == []
-    page.click(".finding summary")
-    assert page.texts(".finding pre") == [
-        "tanh([9.0])",
-        "[1.0]",
-        "[0.9999]",
-        "assert 1 < 2\n",
-        "difftest run tanh",
-    ]
+    assert page.texts(".cause pre") == []
+    page.click(".topic:nth-child(2) .cause summary")
+    assert page.texts(".cause pre") == ["tanh([9.0])", "[1.0]", "[0.9999]", "assert 1 < 2\n"]
     (x0, y0), (x1, y1) = page.run(
         "[...document.querySelectorAll('.plot circle')].map(c => [c.cx.baseVal.value, c.cy.baseVal.value])"
     )
@@ -147,7 +151,7 @@ def test_finding_shows_both_results_reproducer_and_plot(page):
 )
 def test_extreme_plots_have_real_coordinates(store, show, plot):
     page = show(store([DIFFER], [{"plot": plot}]))
-    page.click(".finding summary")
+    page.run("new Promise(r => setTimeout(r, 50))")
     drawn = page.run("document.querySelector('.plot').innerHTML")
     assert "NaN" not in drawn and "Infinity" not in drawn
 
@@ -181,18 +185,18 @@ def test_users_text_stays_text(store, show):
     page.click(".opened summary")
     assert page.texts("u") == []
     assert page.texts(OPS) == page.texts(".problems li") == [text]
-    assert page.texts(".opened pre") == [text, text, r"\x00\x1b\ud800", text, text]
+    assert page.texts(".opened pre") == [text, text, r"\x00\x1b\ud800", text]
 
 
 def test_a_large_run_is_drawn_a_page_at_a_time(store, show):
     ops = [{"op": f"op{index:03}"} for index in range(900)]
     page = show(store([op | DIFFER for op in ops], ops))
-    assert (len(page.texts(OPS)), len(page.texts(FOUND))) == (100, 50)
+    assert (len(page.texts(OPS)), len(page.texts(TOPICS))) == (100, 25)
     page.click("#op-more button")
-    page.click("#finding-more button:last-child")
-    assert (len(page.texts(OPS)), len(page.texts(FOUND))) == (200, 900)
+    page.click("#topics > div > .more button:last-child")
+    assert (len(page.texts(OPS)), len(page.texts(TOPICS))) == (200, 900)
     page.choose(search="op899")
-    assert page.texts(OPS) == page.texts(FOUND) == ["op899"]
+    assert page.texts(OPS) == page.texts(TOPICS) == ["op899"]
 
 
 @pytest.mark.parametrize(("results", "state"), [([], "finished"), ([{}], "interrupted")])
@@ -200,3 +204,117 @@ def test_an_incomplete_run_does_not_look_clean(store, show, results, state):
     page = show(store(results, state=state))
     assert page.texts("h1") == ["The run is incomplete"]
     assert len(page.texts(".problems li")) == 1
+
+
+def test_it_opens_on_causes_with_the_crash_first(page):
+    assert page.run("document.querySelector('section').id") == "causes"
+    assert (
+        page.texts(".cause .title")[0] == "linalg.det on ms in mode graph kills the process in its gradient"
+    )
+
+
+def test_an_op_that_was_never_tried_in_a_dtype_says_so(page):
+    page.choose(dtype="float16", search="add")
+    assert page.texts(OPS) == ["add"]
+    assert page.texts(".op td") == ["∅ not comparedIt has no sample in float16. Its samples are in float32."]
+
+
+def test_a_cell_where_both_sides_reject_is_not_green_and_gives_the_reason(store, show):
+    page = show(store([{"rejected": True, "message": "both raise: the shapes differ"}, {"op": "mul"}]))
+    assert "the shapes differ" in page.texts(".op td")[0]
+    assert page.style(".op .rejected", "backgroundColor") != page.style(".op .agree", "backgroundColor")
+
+
+def test_a_link_in_the_header_keeps_the_filter_and_back_undoes_it(page):
+    page.choose(verdict="new")
+    page.click("nav a[data-at=ops]")
+    assert page.texts(OPS) == ["linalg.det", "tanh"]
+    entries = page.send("Page.getNavigationHistory")["entries"]
+    assert entries[-1]["url"].endswith("#verdict=new&at=ops")
+    page.send("Page.navigateToHistoryEntry", entryId=[each for each in entries if "#" not in each["url"]][-1]["id"])
+    page.run("new Promise(r => setTimeout(r, 300))")
+    assert len(page.texts(OPS)) == 6
+    assert page.run("document.getElementById('filtered').hidden")
+
+
+def test_a_filtered_link_looks_filtered(store, show):
+    page = show(store(RESULTS, FINDINGS), "#verdict=new&search=tan")
+    assert page.texts("#filtered")[0].startswith("Filtered by search “tan”, verdict “new”: 1 cause and 1 op.")
+    assert page.run("[...document.querySelectorAll('#filters .set')].map(each => each.value)") == [
+        "tan",
+        "new",
+    ]
+
+
+@pytest.mark.parametrize("search", ["F1", "ops.Special", "inner_size", "kills the process"])
+def test_search_finds_ids_spellings_messages_and_titles(store, show, search):
+    crash = {
+        "op": "det",
+        "verdict": "crash",
+        "kind": None,
+        "spelling": "ops.special",
+        "message": "inner_size is zero",
+    }
+    page = show(store([{"op": "det", "verdict": "crash"}, DIFFER], [{}, crash]))
+    page.choose(search=search)
+    assert page.texts(TOPICS) == page.texts(OPS) == ["det"]
+
+
+@pytest.mark.parametrize("width", [390, 760, 1280])
+def test_nothing_is_cut_off_and_the_focus_stays_in_view(store, show, width):
+    ops = [
+        {"op": f"nn.functional.a_rather_long_name_{index}", "message": "long " * 60} for index in range(30)
+    ]
+    results = [op | DIFFER | {"mode": mode} for op in ops for mode in ("eager", "graph", "lax", "pijit")]
+    page = show(store(results, [op | {"detail": {"call": "x" * 300}} for op in ops]))
+    page.resize(width)
+    page.click(".cause summary")
+    page.click(".op button")
+    assert page.run("document.documentElement.scrollWidth") <= width
+    if width < 900:
+        assert (
+            page.run(
+                "Math.max(...[...document.querySelectorAll('main *')].map(e => e.getBoundingClientRect().right))"
+            )
+            <= width
+        )
+    page.run("[...document.querySelectorAll('.op button')].at(-1).focus()")
+    covered = """(() => { const e = document.activeElement, box = e.getBoundingClientRect();
+        return !e.contains(document.elementFromPoint(box.left + 5, box.top + Math.min(box.height / 2, 8))); })()"""
+    for _ in range(45):
+        page.press("Tab", shift=True)
+        assert not page.run(covered), page.run("document.activeElement.textContent")
+
+
+def test_a_long_script_is_copied_whole_and_the_command_needs_no_folder(store, show):
+    folder = store(
+        [DIFFER], [{"repro": "r.py", "command": "difftest run run/findings/f0/call.jsonl --backends ms"}]
+    )
+    script = "".join(f"line_{number} = {number}\n" for number in range(9000))
+    (folder / "r.py").write_text(script)
+    (folder / "findings" / "f0").mkdir(parents=True)
+    (folder / "findings" / "f0" / "call.jsonl").write_text('{"op": "add", "args": ["it\'s"]}\n')
+    page = show(folder)
+    page.run(
+        "navigator.clipboard.writeText = async (text) => { window.copied = text; }; new Promise(r => setTimeout(r, 50))"
+    )
+    page.click("h4 button")
+    assert page.run("copied") == script
+    writing, running = page.texts(".source")[1].splitlines()
+    subprocess.run(["sh", "-c", writing], cwd=folder, check=True)
+    assert (folder / "f0.jsonl").read_text() == (folder / "findings" / "f0" / "call.jsonl").read_text()
+    assert running == "difftest run ./f0.jsonl --backends ms"
+
+
+def test_equal_texts_give_way_to_the_elements_and_gradients_are_named(store, show):
+    detail = {
+        "call": "f(x)",
+        "expected": "[1, ...]",
+        "actual": "[1, ...]",
+        "elements": [[[7], "0.5", "0.25"]],
+    }
+    page = show(store([DIFFER], [{"check": "grad", "detail": detail}]))
+    page.run("new Promise(r => setTimeout(r, 50))")
+    assert page.texts(".cause pre") == ["f(x)"]
+    assert page.texts(".elements td") == ["[7]", "0.5", "0.25"]
+    assert "Elements of the gradient that differ" in page.texts(".cause h4")

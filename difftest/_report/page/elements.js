@@ -5,6 +5,7 @@ const byId = (id) => document.getElementById(id);
 const embedded = (id) => JSON.parse(byId(id).textContent);
 const thousands = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${thousands(number)} ${noun}${number === 1 ? "" : "s"}`;
+const shareOf = (part, whole) => (part === whole ? thousands(whole) : `${thousands(part)} of ${thousands(whole)}`);
 
 const matrix = embedded("matrix-data");
 const states = Object.fromEntries(matrix.states.map((state) => [state.name, state]));
@@ -34,19 +35,43 @@ function chip(state, text, title) {
   return element("span", { class: `chip ${state}`, title: title ?? meaning }, `${symbol} ${text}`);
 }
 
+const note = (text) => element("p", { class: "quiet note" }, text);
+
+function factList(rows) {
+  const given = rows.filter(([, value]) => value);
+  return element("dl", { class: "facts" }, given.flatMap(([label, value]) => [element("dt", {}, label), element("dd", {}, value)]));
+}
+
+// The body is drawn when it is first opened.
+function disclosure(name, heading, drawBody) {
+  const node = element("details", { class: name }, element("summary", {}, heading));
+  node.addEventListener("toggle", () => node.append(drawBody()), { once: true });
+  return node;
+}
+
 // Draws a page of items at a time, since laying out thousands of rows is what would be slow.
-function paged(list, footer, items, size, draw) {
+function paged(list, footer, items, size, draw, noun = "") {
   let shown = 0;
   function show(count) {
-    list.append(...items.slice(shown, shown + count).map(draw));
+    const added = items.slice(shown, shown + count).map(draw);
+    list.append(...added);
+    // The button that had the focus goes, so the focus moves to the first new item.
+    if (footer.contains(document.activeElement)) added[0].querySelector("summary, button").focus();
     shown += count;
     const left = items.length - shown;
     footer.replaceChildren();
-    if (left > size) footer.append(button(`Show ${size} more`, () => show(size)));
-    if (left > 0) footer.append(button(`Show all ${thousands(items.length)}`, () => show(left)));
+    if (left > size && noun) footer.append(button(`Show ${size} more`, () => show(size)));
+    if (left > 0) footer.append(button(`Show all ${thousands(items.length)} ${noun}`.trim(), () => show(left)));
   }
   list.replaceChildren();
+  footer.replaceChildren();
   show(size);
+}
+
+function pagedList(items, size, draw, noun) {
+  const [list, footer] = [element("div"), element("p", { class: "more" })];
+  paged(list, footer, items, size, draw, noun);
+  return element("div", {}, list, footer);
 }
 
 byId("theme").addEventListener("click", () => {

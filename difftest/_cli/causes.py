@@ -1,0 +1,74 @@
+"""`difftest show` and `difftest known`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest._data.errors import UsageError, read_text
+
+_IDS = "A cause's id or its start, its number in the list, or the id of one of its findings."
+Folder = Annotated[
+    Path | None,
+    typer.Option(
+        "--run", metavar="DIR", help="The run's folder. Default: the latest here that has the cause."
+    ),
+]
+
+
+def show(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=_IDS, show_default=False)] = None,
+    folder: Folder = None,
+) -> None:
+    """Print a cause in full, or with no ID list them all."""
+    from difftest._report.cause_lines import CauseLines, command_for
+    from difftest._report.terminal import console
+    from difftest._report.text import counted
+    from difftest._run.stored_causes import look_up
+
+    run, causes, chosen = look_up(ids or [], folder)
+    lines, out = CauseLines(run, {each.id: each for each in run.findings()}), console()
+    for place, cause in enumerate(chosen):
+        out.print(*["\n"] * bool(place), *lines.full(causes.index(cause) + 1, cause), sep="\n")
+    if not chosen:
+        for number, cause in enumerate(causes, 1):
+            out.print(lines.listed(number, cause))
+        more = f" `{command_for(run, 'show ID')}` prints one in full." if causes else ""
+        unfinished = "" if run.info.state == "finished" else " The run has not finished, so it may have more."
+        out.print(f"{counted(len(causes), 'cause')}.{more}{unfinished}")
+
+
+def known(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help=_IDS)],
+    folder: Folder = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="Add the rules to this file. Default: print them."),
+    ] = None,
+) -> None:
+    """Write rules that make these causes known, for you to edit."""
+    from difftest._data.options import Options
+    from difftest._report.rule_drafts import drafts
+    from difftest._report.text import counted
+    from difftest._run.scope import rules_for
+    from difftest._run.stored_causes import look_up
+
+    run, _, chosen = look_up(ids, folder)
+    texts = list(drafts(run, chosen))
+    if out is None:
+        typer.echo("\n".join(texts), nl=False)
+        return
+    before = ""
+    if out.exists():
+        # Only a file of rules is added to, so that a slip of the hand spoils no other.
+        rules_for(Options(known_files=(str(out),), adapters=run.info.options.adapters))
+        before = read_text(out)
+    added = [text for text in texts if text not in before]
+    try:
+        with out.open("a", encoding="utf-8") as file:
+            file.write("\n".join([""] * bool(before and added) + added))
+    except OSError as error:
+        raise UsageError(f"cannot write {out}: {error.strerror}") from None
+    had = f"; it had those of {len(texts) - len(added)} already" * (added != texts)
+    typer.echo(f"Added the rules of {counted(len(added), 'cause')} to {out}{had}.")
+    typer.echo(f"Edit their reasons and scopes, then run with --known {out}")

@@ -1,0 +1,147 @@
+"""Joins findings into causes, and ranks those by harm and then by how common their ops are."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from difftest._data.causes import Cause, Harm
+from difftest._data.findings import Finding
+from difftest._data.op_families import family, plain_name, rarity
+from difftest._data.outcomes import BackendInfo
+from difftest._data.records import from_fields
+from difftest._data.results import Result
+from difftest._store.rules import Rule
+from difftest._triage.joining import Joiner, Key
+from difftest._triage.symptoms import Symptom, symptom_of
+
+# Each harm, and whether it comes on ordinary inputs, gravest first.
+_GRAVITY: tuple[tuple[Harm, bool], ...] = (
+    ("crash", True),
+    ("silent wrong answer", True),
+    ("crash", False),
+    ("refusal", True),
+    ("silent wrong answer", False),
+    ("imprecision", True),
+    ("porting hazard", True),
+    ("refusal", False),
+    ("imprecision", False),
+    ("porting hazard", False),
+    ("convention", True),
+    ("convention", False),
+)
+_SLUG_LENGTH = 32
+_DEFAULTS = "Its signature documents the default."
+
+
+def joined(
+    findings: Sequence[Finding],
+    results: Iterable[Result],
+    backends: Mapping[str, BackendInfo],
+    deliberate: Sequence[Rule],
+) -> list[Cause]:
+    """New causes first, and the gravest of them first."""
+    meant = {each.id: _why_deliberate(each, backends, deliberate) for each in findings}
+    symptoms = {each.id: symptom_of(each) for each in findings}
+    symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in meant.items() if why}
+    keys = Joiner(findings, symptoms, backends).keys(results)
+    groups: dict[Key, list[Finding]] = defaultdict(list)
+    for finding in sorted(
+        findings, key=lambda each: _plainness(each, symptoms[each.id], [*backends, each.backend])
+    ):
+        groups[keys[finding.id]].append(finding)
+    # Aliases share a topic, which has the plainest of their names.
+    topics = {
+        family(each.op): plain_name(each.op) for each in sorted(findings, key=_preference, reverse=True)
+    }
+    causes = [_cause(key, own, symptoms[own[0].id], meant[own[0].id], topics) for key, own in groups.items()]
+    labelled = {each.id for each in findings if each.label}
+    return sorted(causes, key=lambda cause: _rank(cause, cause.findings[0] in labelled))
+
+
+def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules: Sequence[Rule]) -> str:
+    if sentence := finding.detail.get("documented"):
+        return f"Its docstring says: {sentence}"
+    result, info = from_fields(Result, vars(finding)), backends.get(finding.backend, BackendInfo())
+    for rule in rules:
+        applies = (
+            rule.allows("op", finding.op) and rule.applies_to(finding.backend, info) and rule.reaches(result)
+        )
+        if applies and rule.explains(result, finding.kind):
+            return rule.reason
+    return _DEFAULTS if finding.kind == "default" else ""
+
+
+def _preference(finding: Finding) -> tuple[object, ...]:
+    name = plain_name(finding.op)
+    return not name.islower(), len(name), name
+
+
+def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple[object, ...]:
+    """The least of a cause's findings by this key shows it best."""
+    proves = (finding.known, not finding.repro, bool(finding.label))
+    gravity = _GRAVITY.index((symptom.harm, not symptom.edge))
+    directness = (
+        finding.failed_check != "output",
+        len(finding.detail.get("primitives", ())),
+        bool(finding.blame),
+        backends.index(finding.backend),
+    )
+    return (
+        *proves,
+        gravity,
+        *directness,
+        rarity(finding.op),
+        finding.dtype != "float32",
+        len(finding.op),
+        finding.id,
+    )
+
+
+def _cause(
+    key: Key, findings: list[Finding], symptom: Symptom, deliberate: str, topics: Mapping[str, str]
+) -> Cause:
+    best = findings[0]
+    slug = re.sub(r"[^a-z0-9]+", "-", key.name.lower())[:_SLUG_LENGTH].strip("-") or "cause"
+    modes = best.modes or [best.mode]
+    place = (
+        best.backend
+        + f"'s {best.device}" * (best.device != "cpu")
+        + ("" if "eager" in modes else f" in mode {modes[0]}")
+    )
+    return Cause(
+        id=f"{slug}-{hashlib.sha256(repr(key[:-1]).encode()).hexdigest()[:6]}",
+        title=" ".join(f"{_subject(best)} on {place} {symptom.says}".split()),
+        topic=symptom.theme or topics[family(best.op)],
+        harm=symptom.harm,
+        ordinary=not symptom.edge,
+        findings=[each.id for each in findings],
+        known=all(each.known for each in findings),
+        deliberate=deliberate,
+        joined_by=key.why if len(findings) > 1 else "",
+        backends=list(dict.fromkeys(each.backend for each in findings)),
+        ops=list(dict.fromkeys(each.op for each in findings)),
+        count=sum(each.count for each in findings),
+        repro=best.repro,
+    )
+
+
+def _subject(finding: Finding) -> str:
+    """The name that the backend's users know the op by. A spelling that is a whole expression is too long."""
+    name = re.fullmatch(r"(\w+(?:\.\w+)+)(\([^()]*\))?", finding.spelling)
+    return name[1] if name and not name[1].startswith("input.") else finding.op
+
+
+def _rank(cause: Cause, is_labelled: bool) -> tuple[object, ...]:
+    """A cause whose best script does not fail by itself comes after those of its harm that do."""
+    gravity = _GRAVITY.index((cause.harm, cause.ordinary))
+    return (
+        cause.known,
+        gravity,
+        is_labelled,
+        min(map(rarity, cause.ops)),
+        -len(cause.ops),
+        -cause.count,
+        cause.id,
+    )

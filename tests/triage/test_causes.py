@@ -1,0 +1,151 @@
+"""Joining findings into causes, on evidence that is written out here. test_causes_of_runs.py has real evidence."""
+
+import itertools
+import random
+
+import pytest
+
+from difftest._data.findings import Finding
+from difftest._data.outcomes import BackendInfo
+from difftest._data.results import Result
+from difftest._triage.causes import joined
+
+BACKENDS = {
+    "ms": BackendInfo("ms", versions={"mindspore": "9", "numpy": "2"}),
+    "mindtorch": BackendInfo("mindtorch", versions={"mindtorch": "9", "mindspore": "9"}),
+}
+SERIAL = itertools.count()
+NAN = {"kind": "nonfinite", "edge": "nan", "elements": [[[0], "1.0", "nan"]]}
+CRASH = {"verdict": "crash", "kind": None}
+
+
+def finding(op, *primitives, **given):
+    fields = {"backend": "ms", "device": "cpu", "check": "output", "verdict": "differ", "kind": "value"}
+    fields |= {
+        "id": f"f{next(SERIAL)}",
+        "sample": "s",
+        "mode": "eager",
+        "spelling": f"ops.{op}",
+        "dtype": "float32",
+    }
+    own = {name: value for name, value in given.items() if name in Finding.__dataclass_fields__}
+    detail = {"primitives": list(primitives), **{name: given[name] for name in given.keys() - own.keys()}}
+    return Finding(**{**fields, "op": op, **own, "detail": detail})
+
+
+def causes(*findings, results=()):
+    return joined(findings, results, BACKENDS, [])
+
+
+def raising(op, *primitives, message, **given):
+    return finding(op, *primitives, kind="raises", message=message, **given)
+
+
+@pytest.mark.parametrize(
+    "findings",
+    [
+        [finding("foo", "Foo", **NAN), finding("bar", "Neg", "Foo", **NAN)],
+        [
+            finding("foo", "Foo", **NAN),
+            finding("baz", "Baz", check="grad", gradient_primitives=["Foo"], **NAN),
+        ],
+        [finding("foo", "Foo"), finding("Tensor.foo", "Foo", backend="mindtorch", blame="kernel: the same")],
+        [finding("foo", "Foo"), finding("foo", "Foo", dtype="int64", in_float32=True)],
+        [
+            finding("a", "Svd", stopped_in="Svd", **CRASH),
+            finding("b", "Mul", "Svd", stopped_in="Svd", **CRASH),
+        ],
+        [
+            raising("a", "Tile", message="RuntimeError: stride 0 of 3", edge="empty", stopped_in="Tile"),
+            raising(
+                "b", "Abs", "Tile", message="RuntimeError: stride 2 of 4", edge="empty", stopped_in="Tile"
+            ),
+        ],
+        [raising(op, message="ValueError: no", site="helper in a/b.py") for op in "ab"],
+        [finding(op, backend="mindtorch", check="backward", kind="missing") for op in "ab"],
+        [finding("inner", *"ABCDEF"), finding("outer", *"ZABCDEFG")],
+    ],
+)
+def test_these_join(findings):
+    [cause] = causes(*findings)
+    assert sorted(cause.findings) == sorted(each.id for each in findings)
+    assert cause.joined_by
+
+
+@pytest.mark.parametrize(
+    "findings",
+    [
+        [finding("foo", **NAN), finding("fooshrink", **NAN)],
+        [finding("signbit", "Less", **NAN), finding("copysign", "Abs", "Less", **NAN)],
+        [finding("gather", "Gather"), finding("select", "Gather")],
+        [finding("foo", "Foo"), finding("foo", "Foo", backend="mindtorch", blame="adapter: not there")],
+        [finding("foo", "Foo"), finding("foo", "Foo", dtype="int64", in_float32=False)],
+        [finding("foo", "Foo", check="grad"), finding("foo", "Foo", check="grad", dtype="complex64")],
+        [finding("foo", "Foo"), finding("foo", "Foo", mode="graph", modes=["graph"])],
+        [finding("foo", "Foo"), finding("foo", "Foo", device="gpu")],
+        [finding(op, op, message="killed by SIGSEGV", **CRASH) for op in ("Foo", "Bar")],
+        [raising(op, message="IndexError: tuple index out of range", site=f"{op} in a/b.py") for op in "ab"],
+        [raising(op, op, "Reshape", message="ValueError: Reshape: bad", stopped_in="Reshape") for op in "ab"],
+        [
+            finding("Tensor.add_", kind="mutation", message="input 0 is not changed: 1"),
+            finding("Tensor.mul_", kind="mutation", message="input 1 is changed: 1"),
+        ],
+    ],
+)
+def test_these_stay_apart(findings):
+    assert len(causes(*findings)) == 2
+
+
+@pytest.mark.parametrize(("samples", "count"), [(["a"], 1), (["a", "b"], 2)])
+def test_a_wrong_gradient_follows_the_output_only_if_each_of_its_calls_has_a_wrong_output(samples, count):
+    output, gradient = finding("foo", "Foo"), finding("foo", "Foo", check="grad")
+    failing = [(output, "a"), *((gradient, sample) for sample in samples)]
+    results = [
+        Result("foo", sample, "ms", "", "cpu", "eager", each.check, "differ", finding=each.id)
+        for each, sample in failing
+    ]
+    assert len(causes(output, gradient, results=results)) == count
+
+
+def test_rank_is_by_harm_then_by_how_common_the_op_is():
+    ranked = [
+        finding("softmax", **CRASH),
+        finding("acosh", **CRASH),
+        finding("matmul"),
+        finding("addbmm"),
+        finding("zeta", edge="empty", **CRASH),
+        raising("add", message="TypeError: no"),
+        finding("add", **NAN),
+        finding("add", kind="precision"),
+        finding("cross", documented="Shapes must be the same."),
+        finding("add", kind="dtype"),
+        finding("mul", known=True, **CRASH),
+    ]
+    found = causes(*random.Random(0).sample(ranked, len(ranked)))
+    assert [cause.findings for cause in found] == [[each.id] for each in ranked]
+    assert [found[index].class_name for index in (0, 4, 6, 8)] == [
+        "crash on ordinary inputs",
+        "crash on edge inputs",
+        "silent wrong answer on edge inputs",
+        "porting hazard on ordinary inputs",
+    ]
+
+
+def test_an_id_does_not_depend_on_which_findings_a_run_has():
+    root, user, other = finding("foo", "Foo", **NAN), finding("bar", "Neg", "Foo", **NAN), finding("mul")
+    again = finding("Tensor.foo", "Foo", dtype="float64", sample="other", **NAN)
+    [alone] = causes(again)
+    assert alone.id in {cause.id for cause in causes(user, other, root)}
+
+
+def test_a_cause_is_known_only_if_all_its_findings_are_and_is_shown_by_one_with_a_script():
+    known, new = finding("foo", "Foo", known=True), finding("Tensor.foo", "Foo", repro="r.py")
+    [cause] = causes(known, new)
+    assert (cause.known, cause.findings[0], cause.repro) == (False, new.id, "r.py")
+
+
+def test_aliases_share_a_topic_and_a_theme_is_one_symptom():
+    found = causes(
+        finding("arccos", "A"), finding("Tensor.acos", "B"), raising("mul", message="E: e", edge="empty")
+    )
+    assert [cause.topic for cause in found] == ["acos", "acos", "Refuses an empty tensor"]
