@@ -13,7 +13,7 @@ from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
 from difftest._data.results import Result
 from difftest._store.rules import Rule
-from difftest._triage.joining import Joiner, Key
+from difftest._triage.joining import Joiner, Key, stands_for
 from difftest._triage.symptoms import Symptom, symptom_of
 
 # Each harm, and whether it comes on ordinary inputs, gravest first.
@@ -43,9 +43,19 @@ def joined(
 ) -> list[Cause]:
     """New causes first, and the gravest of them first."""
     meant = {each.id: _why_deliberate(each, backends, deliberate) for each in findings}
-    symptoms = {each.id: symptom_of(each) for each in findings}
+    failing, by_id = [each for each in results if each.failing], {each.id: each for each in findings}
+    # Shrinking may leave a gross error only its last digit, so its size is taken from the call as it was planned.
+    sizes = {
+        each.finding: each.detail["errors"]
+        for each in failing
+        if "errors" in each.detail and each.finding in by_id and stands_for(each, by_id[each.finding])
+    }
+    symptoms = {
+        id: symptom_of(replace(each, detail=each.detail | {"errors": sizes[id]}) if id in sizes else each)
+        for id, each in by_id.items()
+    }
     symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in meant.items() if why}
-    keys = Joiner(findings, symptoms, backends).keys(results)
+    keys = Joiner(findings, symptoms, backends).keys(failing)
     groups: dict[Key, list[Finding]] = defaultdict(list)
     for finding in sorted(
         findings, key=lambda each: _plainness(each, symptoms[each.id], [*backends, each.backend])

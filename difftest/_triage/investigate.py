@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -104,6 +105,9 @@ class _Investigation:
         else:
             shown, label, history = self._confirmed()
             tasks = [*history, self.task]
+            # A crash that comes and goes may have come in the forward call this time, and left no gradient to show.
+            if finding.verdict == "crash" and not shown.target.outcome.expression:
+                shown = self._as_reported()
         judgement = shown.judgement if self._same(shown) else self._recalled()
         if judgement and self._same(shown):
             detail = shown.detail
@@ -218,14 +222,15 @@ class _Investigation:
         return _Trial(**vars(found), earlier=earlier)
 
     def _as_reported(self) -> _Trial:
-        """A call that hung is not tried again, since the run has given it a second try with a longer limit."""
+        """The hang or crash as the run saw it. A call that hung has had a second try there, with a longer limit."""
+        status: Literal["crash", "timeout"] = "crash" if self.finding.verdict == "crash" else "timeout"
         with closing(self.side):
             [prepared] = self.check.tasks(self.side, self.mode, [self.task])
             task = prepared if isinstance(prepared, Task) else self.task
             spelling, expression = self.side.runners[self.mode].spell(task)
-        outcome = Outcome("timeout", message=self.finding.message, spelling=spelling, expression=expression)
+        outcome = Outcome(status, message=self.finding.message, spelling=spelling, expression=expression)
         answer = self.side.answer(self.mode, task, outcome)
-        return _Trial(self.check, self.task, answer, self._expected, Judgement("timeout", outcome.message))
+        return _Trial(self.check, self.task, answer, self._expected, Judgement(status, outcome.message))
 
     @cached_property
     def _expected(self) -> Answer:

@@ -43,10 +43,9 @@ class Joiner:
             for finding in findings
             if self._crosses_ops(finding) and _is_a_primitives_own(finding)
         }
-        self._composites: dict[tuple[str, str, str], list[Finding]] = defaultdict(list)
+        self._alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
         for each in findings:
-            if len(_primitives(each)) >= _DISTINCTIVE_COUNT:
-                self._composites[each.backend, each.failed_check, symptoms[each.id].sign].append(each)
+            self._alike[self._look(each)].append(each)
 
     def keys(self, results: Iterable[Result]) -> dict[str, Key]:
         """By the id of each finding."""
@@ -58,40 +57,61 @@ class Joiner:
         return {id: key_of(id) for id in self.findings}
 
     def _leaders(self, results: Iterable[Result]) -> dict[str, str]:
-        """A wrong output has a wrong gradient. So a finding follows one of an earlier check that has all its calls."""
-        by_call: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+        """A wrong output has a wrong gradient.
+
+        So a finding follows one of an earlier check if most of its calls fail that check too, and with them the
+        call that its script shows.
+        """
+        by_call: dict[tuple[str, ...], list[Result]] = defaultdict(list)
         for result in results:
             if result.finding in self.findings:
-                by_call[result.key[:-1]][result.check] = result.finding
+                by_call[result.key[:-1]].append(result)
         order = {name: check.order for name, check in checks().items()}
-        calls, shared = Counter[str](), defaultdict[str, Counter[str]](Counter)
-        for failed in by_call.values():
-            for check, id in failed.items():
-                calls[id] += 1
+        calls, explained, leaders = Counter[str](), Counter[str](), {}
+        for failing in by_call.values():
+            failing.sort(key=lambda result: order.get(result.check, 0))
+            for place, result in enumerate(failing):
+                id = result.finding
                 earlier = [
-                    failed[each]
-                    for each in sorted(failed, key=lambda name: order.get(name, 0))
-                    if order.get(each, 0) < order.get(check, 0)
+                    each.finding
+                    for each in failing[:place]
+                    if each.check != result.check and self._looks_alike(each.finding, id)
                 ]
-                shared[id].update([each for each in earlier if self._looks_alike(each, id)][-1:])
-        return {
-            id: max(sorted(counts), key=counts.__getitem__)
-            for id, counts in shared.items()
-            if counts and counts.total() == calls[id]
-        }
+                calls[id] += 1
+                explained[id] += bool(earlier)
+                if earlier and stands_for(result, self.findings[id]):
+                    leaders[id] = earlier[-1]
+        return {id: leader for id, leader in leaders.items() if 2 * explained[id] > calls[id]}
 
     def _innermost(self, finding: Finding) -> Finding:
-        """A transformer layer runs all that attention does, so a symptom that both show is attention's."""
-        ran = set(_primitives(finding))
-        parts = [
-            each
-            for each in self._composites[
-                finding.backend, finding.failed_check, self.symptoms[finding.id].sign
-            ]
-            if set(_primitives(each)) < ran
-            and each.blame.partition(":")[0] == finding.blame.partition(":")[0]
-        ]
+        """The finding that shows the same symptom with only a part of this one's primitives, or else this one.
+
+        A transformer layer runs all that attention does, and a layered backend all that the native op does.
+        """
+        ran, blame = set(_primitives(finding)), finding.blame.partition(":")[0]
+
+        def is_part(other: Finding) -> bool:
+            if other.backend != finding.backend:
+                return (
+                    blame == "kernel"
+                    and other.op == finding.op
+                    and self._packages(other)[0] == self._packages(finding)[1]
+                )
+            return len(_primitives(other)) >= _DISTINCTIVE_COUNT and other.blame.partition(":")[0] == blame
+
+        alike = self._alike[self._look(finding)]
+        parts = [each for each in alike if set() < set(_primitives(each)) < ran and is_part(each)]
         return min(parts, key=lambda each: (len(_primitives(each)), each.id), default=finding)
+
+    def _look(self, finding: Finding) -> tuple[object, ...]:
+        symptom = self.symptoms[finding.id]
+        return (
+            symptom.sign,
+            symptom.harm,
+            finding.failed_check,
+            finding.device,
+            "eager" in (finding.modes or [finding.mode]),
+        )
 
     def _looks_alike(self, earlier: str, later: str) -> bool:
         first, second = self.symptoms[earlier], self.symptoms[later]
@@ -130,7 +150,9 @@ class Joiner:
         primitives, check = _primitives(finding), finding.failed_check
         ran = list(dict.fromkeys([*primitives, *finding.detail.get("gradient_primitives", ())]))
         if finding.verdict != "differ" and (stopped := finding.detail.get("stopped_in", "")) in ran:
-            return [stopped]
+            # An op of one primitive has one gradient, in whichever of that gradient's primitives it stops.
+            is_its_gradient = stopped not in primitives and _is_a_primitives_own(finding)
+            return [f"{primitives[0]} under {check}" if is_its_gradient else stopped]
         by_value = [each for each in ran if self._about(finding, each, "output") in self._culprits]
         return by_value or [
             f"{each} under {check}"
@@ -157,9 +179,7 @@ class Joiner:
             why = f"the primitive {' and '.join(guilty)}"
             return Key("-".join(guilty[:2]), under, symptom.sign, (*where, *guilty), why)
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
-        is_shared = finding.blame.startswith("kernel") or (
-            primitives and not finding.blame.startswith("adapter")
-        )
+        is_shared = finding.blame.startswith("kernel") or (primitives and not finding.blame)
         owner, listed = under if is_shared else own, ", ".join(primitives)
         if len(primitives) >= _TELLING_COUNT or (primitives and finding.op not in op_names()):
             return Key(
@@ -169,7 +189,7 @@ class Joiner:
                 (*where, check, *primitives),
                 f"one symptom, from the same primitives: {listed}",
             )
-        name = re.sub(r"\dd$", "", family(finding.op)) if primitives else family(finding.op)
+        name = re.sub(r"\dd$", "", _function_of(finding)) if primitives else family(finding.op)
         return Key(
             name,
             owner,
@@ -194,6 +214,17 @@ class Joiner:
             else own
         )
         return Key(family(finding.op), owner, symptom.sign, where, "one error of one op")
+
+
+def stands_for(result: Result, finding: Finding) -> bool:
+    return (result.sample, result.mode, result.spelling) == (finding.sample, finding.mode, finding.spelling)
+
+
+def _function_of(finding: Finding) -> str:
+    """The op's family, or that of another op whose function spells it, as `eigh` spells `eigvalsh`."""
+    called = finding.spelling.partition("(")[0].rpartition(".")[2]
+    namespace = finding.op.rpartition(".")[0]
+    return family(called if namespace and f"{namespace}.{called}" in op_names() else finding.op)
 
 
 def _is_a_primitives_own(finding: Finding) -> bool:

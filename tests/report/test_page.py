@@ -71,7 +71,9 @@ def test_headline_versions_and_chart(page):
     assert page.texts(".tiles dd") == ["6", "10", "4", "2", "1", "2"]
     assert page.texts(".versions dd") == ["mindspore 2.10.0", "torch 2.13.0"]
     assert page.texts(".backend b") == ["ms", "mint"]
-    agree, differ = (float(page.style(f".bar .{state}", "width")[:-2]) for state in ("agree", "differ"))
+    agree, differ = (
+        float(page.style(f".backend .bar .{state}", "width")[:-2]) for state in ("agree", "differ")
+    )
     assert agree / differ == pytest.approx(3 / 2, rel=0.02)
 
 
@@ -231,7 +233,9 @@ def test_a_link_in_the_header_keeps_the_filter_and_back_undoes_it(page):
     assert page.texts(OPS) == ["linalg.det", "tanh"]
     entries = page.send("Page.getNavigationHistory")["entries"]
     assert entries[-1]["url"].endswith("#verdict=new&at=ops")
-    page.send("Page.navigateToHistoryEntry", entryId=[each for each in entries if "#" not in each["url"]][-1]["id"])
+    page.send(
+        "Page.navigateToHistoryEntry", entryId=[each for each in entries if "#" not in each["url"]][-1]["id"]
+    )
     page.run("new Promise(r => setTimeout(r, 300))")
     assert len(page.texts(OPS)) == 6
     assert page.run("document.getElementById('filtered').hidden")

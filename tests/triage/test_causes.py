@@ -63,6 +63,7 @@ def raising(op, *primitives, message, **given):
         ],
         [raising(op, message="ValueError: no", site="helper in a/b.py") for op in "ab"],
         [finding(op, backend="mindtorch", check="backward", kind="missing") for op in "ab"],
+        [finding("f", "Add"), finding("f", "Add", "Mul", backend="mindtorch", blame="kernel: the same")],
         [finding("inner", *"ABCDEF"), finding("outer", *"ZABCDEFG")],
     ],
 )
@@ -96,12 +97,14 @@ def test_these_stay_apart(findings):
     assert len(causes(*findings)) == 2
 
 
-@pytest.mark.parametrize(("samples", "count"), [(["a"], 1), (["a", "b"], 2)])
-def test_a_wrong_gradient_follows_the_output_only_if_each_of_its_calls_has_a_wrong_output(samples, count):
+@pytest.mark.parametrize(("samples", "count"), [("s", 1), ("sab", 1), ("sxy", 2), ("ab", 2)])
+def test_a_wrong_gradient_follows_the_output_if_most_of_its_calls_and_its_own_have_a_wrong_output(
+    samples, count
+):
     output, gradient = finding("foo", "Foo"), finding("foo", "Foo", check="grad")
-    failing = [(output, "a"), *((gradient, sample) for sample in samples)]
+    failing = [(output, sample) for sample in "sab"] + [(gradient, sample) for sample in samples]
     results = [
-        Result("foo", sample, "ms", "", "cpu", "eager", each.check, "differ", finding=each.id)
+        Result("foo", sample, "ms", "ops.foo", "cpu", "eager", each.check, "differ", finding=each.id)
         for each, sample in failing
     ]
     assert len(causes(output, gradient, results=results)) == count
@@ -149,3 +152,23 @@ def test_aliases_share_a_topic_and_a_theme_is_one_symptom():
         finding("arccos", "A"), finding("Tensor.acos", "B"), raising("mul", message="E: e", edge="empty")
     )
     assert [cause.topic for cause in found] == ["acos", "acos", "Refuses an empty tensor"]
+
+
+def test_a_gross_error_stays_gross_when_shrinking_leaves_only_its_last_digit():
+    shrunk = finding("foo", elements=[[[0], "1.0000001", "1.0"]], errors={"value": [1e-7, 1e-7]})
+    planned = Result(
+        "foo",
+        "s",
+        "ms",
+        "ops.foo",
+        "cpu",
+        "eager",
+        "output",
+        "differ",
+        finding=shrunk.id,
+        detail={"errors": {"value": [4.0, 2.0]}},
+    )
+    assert [causes(shrunk, results=each)[0].harm for each in ([], [planned])] == [
+        "imprecision",
+        "silent wrong answer",
+    ]

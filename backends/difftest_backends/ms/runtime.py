@@ -44,7 +44,7 @@ class OnMindSpore(Adapter):
     carriers = (
         r"Cast|Contiguous|Identity|Clone|Copy\w*|InplaceCopy|Assign|Load|(Ones|Zeros)(Like)?|Fill\w*"
         r"|Reshape|Transpose|ExpandDims|Squeeze|BroadcastTo|(Tensor)?Shape|Rank|Size|DType|StopGradient|\w+To(Tensor|Scalar|Tuple)"
-        r"|Is\w+UnKnown|IsInstance"
+        r"|Is\w+UnKnown|IsInstance|Diagonal|(Strided)?Slice"
     )
     shared_files = (
         r"_checkparam|primitive\.py|auto_generate|manually_defined|_stub_tensor|_utils|/api\.py|composite/base"
