@@ -99,7 +99,7 @@ class Joiner:
                 )
             return len(_primitives(other)) >= _DISTINCTIVE_COUNT and other.blame.partition(":")[0] == blame
 
-        alike = self._alike[self._look(finding)]
+        alike = [] if self.symptoms[finding.id].systemic else self._alike[self._look(finding)]
         parts = [each for each in alike if set() < set(_primitives(each)) < ran and is_part(each)]
         return min(parts, key=lambda each: (len(_primitives(each)), each.id), default=finding)
 
