@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from difftest._checks import checks
 from difftest._data.findings import Finding
-from difftest._data.op_families import family
+from difftest._data.op_families import family, plain_name
 from difftest._data.op_names import op_names
 from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
@@ -144,7 +144,9 @@ class Joiner:
         )
 
     def _about(self, finding: Finding, primitive: str, check: str) -> tuple[str, ...]:
-        return self._packages(finding)[1], finding.device, self.symptoms[finding.id].sign, primitive, check
+        """A primitive that is wrong in one release of a framework explains nothing in another."""
+        release = self.backends.get(finding.backend, BackendInfo()).versions.get(self._packages(finding)[1], "")
+        return self._packages(finding)[1], release, finding.device, self.symptoms[finding.id].sign, primitive, check
 
     def _guilty_primitives(self, finding: Finding) -> list[str]:
         primitives, check = _primitives(finding), finding.failed_check
@@ -175,6 +177,9 @@ class Joiner:
         if finding.kind == "raises":
             return self._key_of_error(finding, where)
         check, primitives = finding.failed_check, _primitives(finding)
+        if finding.kind == "structure":
+            # The op's own Python code packs the results, whatever computes them.
+            return Key(plain_name(finding.op), own, symptom.sign, where, "one symptom of one op")
         if self._crosses_ops(finding) and (guilty := self._guilty_primitives(finding)):
             why = f"the primitive {' and '.join(guilty)}"
             return Key("-".join(guilty[:2]), under, symptom.sign, (*where, *guilty), why)

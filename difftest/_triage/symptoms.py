@@ -173,7 +173,8 @@ def _is_slight(finding: Finding) -> bool:
     absolute, relative = finding.detail.get("errors", {}).get(
         "value", (finding.detail.get("worst", math.inf), math.inf)
     )
-    return min(float(absolute), relative) < _SLIGHT
+    # Cancellation leaves a formula's small result all wrong, but an op that only picks elements has no such excuse.
+    return relative < _SLIGHT or ("trigger" in finding.detail and float(absolute) < _SLIGHT)
 
 
 def _value(finding: Finding, edge: str) -> Symptom:
@@ -264,7 +265,7 @@ def _default(finding: Finding, edge: str) -> Symptom:
 
 def _subnormal(finding: Finding, edge: str) -> Symptom:
     what = "flushes subnormal numbers to zero"
-    return Symptom("imprecision", what + _when(finding), what, what.capitalize())
+    return Symptom("imprecision", what + _when(finding), f"{what} {edge}", what.capitalize())
 
 
 def _other(finding: Finding, edge: str) -> Symptom:
