@@ -66,13 +66,13 @@ def joined(
         family(each.op): plain_name(each.op) for each in sorted(findings, key=_preference, reverse=True)
     }
     causes = [_cause(key, own, symptoms[own[0].id], meant[own[0].id], topics) for key, own in groups.items()]
-    labelled = {each.id for each in findings if each.label}
-    return sorted(causes, key=lambda cause: _rank(cause, cause.findings[0] in labelled))
+    doubtful = {each.id for each in findings if each.label or symptoms[each.id].stated}
+    return sorted(causes, key=lambda cause: _rank(cause, cause.findings[0] in doubtful))
 
 
 def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules: Sequence[Rule]) -> str:
     if sentence := finding.detail.get("documented"):
-        return f"Its docstring says: {sentence}"
+        return f"The framework says: {sentence}"
     result, info = from_fields(Result, vars(finding)), backends.get(finding.backend, BackendInfo())
     for rule in rules:
         applies = (
@@ -143,13 +143,13 @@ def _subject(finding: Finding) -> str:
     return name[1] if name and not name[1].startswith("input.") else finding.op
 
 
-def _rank(cause: Cause, is_labelled: bool) -> tuple[object, ...]:
-    """A cause whose best script does not fail by itself comes after those of its harm that do."""
+def _rank(cause: Cause, is_doubtful: bool) -> tuple[object, ...]:
+    """Among those of its harm, a cause comes late if its script does not fail by itself, or its error may be meant."""
     gravity = _GRAVITY.index((cause.harm, cause.ordinary))
     return (
         cause.known,
         gravity,
-        is_labelled,
+        is_doubtful,
         min(map(rarity, cause.ops)),
         -len(cause.ops),
         -cause.count,

@@ -91,16 +91,19 @@ class Joiner:
         ran, blame = set(_primitives(finding)), finding.blame.partition(":")[0]
 
         def is_part(other: Finding) -> bool:
-            if other.backend != finding.backend:
+            theirs = set(_primitives(other))
+            if other.backend == finding.backend:
                 return (
-                    blame == "kernel"
-                    and other.op == finding.op
-                    and self._packages(other)[0] == self._packages(finding)[1]
+                    theirs < ran
+                    and len(theirs) >= _DISTINCTIVE_COUNT
+                    and other.blame.partition(":")[0] == blame
                 )
-            return len(_primitives(other)) >= _DISTINCTIVE_COUNT and other.blame.partition(":")[0] == blame
+            is_native = other.op == finding.op and self._packages(other)[0] == self._packages(finding)[1]
+            # The native op may run a primitive more in the newer release.
+            return blame == "kernel" and is_native and (theirs < ran or theirs > ran > set())
 
         alike = [] if self.symptoms[finding.id].systemic else self._alike[self._look(finding)]
-        parts = [each for each in alike if set() < set(_primitives(each)) < ran and is_part(each)]
+        parts = [each for each in alike if _primitives(each) and is_part(each)]
         return min(parts, key=lambda each: (len(_primitives(each)), each.id), default=finding)
 
     def _look(self, finding: Finding) -> tuple[object, ...]:
@@ -137,6 +140,7 @@ class Joiner:
         """A gross error on ordinary inputs is more often in how an op uses a primitive than in the primitive."""
         symptom = self.symptoms[finding.id]
         is_gross = symptom.harm in ("silent wrong answer", "porting hazard") and not symptom.edge
+        is_gross &= finding.kind != "mutation"  # Only a kernel can write to an input that it is handed.
         return (
             not is_gross
             and not finding.blame.startswith("adapter")
@@ -145,8 +149,17 @@ class Joiner:
 
     def _about(self, finding: Finding, primitive: str, check: str) -> tuple[str, ...]:
         """A primitive that is wrong in one release of a framework explains nothing in another."""
-        release = self.backends.get(finding.backend, BackendInfo()).versions.get(self._packages(finding)[1], "")
-        return self._packages(finding)[1], release, finding.device, self.symptoms[finding.id].sign, primitive, check
+        release = self.backends.get(finding.backend, BackendInfo()).versions.get(
+            self._packages(finding)[1], ""
+        )
+        return (
+            self._packages(finding)[1],
+            release,
+            finding.device,
+            self.symptoms[finding.id].sign,
+            primitive,
+            check,
+        )
 
     def _guilty_primitives(self, finding: Finding) -> list[str]:
         primitives, check = _primitives(finding), finding.failed_check

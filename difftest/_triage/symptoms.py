@@ -13,7 +13,11 @@ from difftest._data.sentences import first_sentences
 
 # A wrong value is imprecise if it is off by less than this, in itself or as a share of the right one.
 _SLIGHT = 2e-3
+_SLIGHT_BY_DTYPE = {"float16": 5e-2, "bfloat16": 2e-1}
 _FLOAT32_ROUNDING = 1e-4
+_RESTRICTION = re.compile(
+    r"\b(must|should|only supports?|can ?not|is incorrect|not supported|expect(s|ed)?)\b"
+)
 _PYTORCHS_DTYPES = re.compile(r"\b(Int|Byte|Char|Short|Complex)\b|[{},]")
 _INPUTS = {
     "empty": "an empty tensor",
@@ -43,6 +47,7 @@ class Symptom:
     sign: str  # the same for findings that look alike, whatever their op
     theme: str = ""  # the topic, where that is not the op
     edge: str = ""  # it is empty for ordinary inputs
+    stated: bool = False  # an error that states a restriction, which its author may well mean
     systemic: bool = False  # it lies in machinery that all of a backend's ops go through, not in the op
 
 
@@ -97,12 +102,10 @@ def _raises(finding: Finding, edge: str) -> Symptom:
         )
         return Symptom("refusal", says, _wording(finding), "Lacks a kernel that its docstring promises")
     theme = f"Refuses {_INPUTS[edge]}" if edge in ("empty", "0-d", "mixed", "scalar") else ""
-    return Symptom(
-        "refusal",
-        f"raises{_when(finding)}{_given(edge) or _in_dtype(finding)}: {error}",
-        _wording(finding),
-        theme,
-    )
+    says = f"raises{_when(finding)}{_given(edge) or _in_dtype(finding)}: {error}"
+    # A restriction that only the gradient meets is on a call that the framework makes itself.
+    stated = bool(_RESTRICTION.search(error)) and not _of_gradient(finding)
+    return Symptom("refusal", says, _wording(finding), theme, stated=stated)
 
 
 def _accepts(finding: Finding, edge: str) -> Symptom:
@@ -138,7 +141,7 @@ def _mutation(finding: Finding, edge: str) -> Symptom:
         return Symptom("silent wrong answer", how, how)
     says, in_place = "leaves its tensor unchanged", is_in_place(finding.op)
     theme = "An in-place op leaves its tensor unchanged" * in_place
-    return Symptom("silent wrong answer", says, f"unchanged {_form(finding)}", theme, systemic=in_place)
+    return Symptom("silent wrong answer", says, "unchanged", theme, systemic=in_place)
 
 
 def _numbers(finding: Finding) -> tuple[str, str]:
@@ -174,7 +177,9 @@ def _is_slight(finding: Finding) -> bool:
         "value", (finding.detail.get("worst", math.inf), math.inf)
     )
     # Cancellation leaves a formula's small result all wrong, but an op that only picks elements has no such excuse.
-    return relative < _SLIGHT or ("trigger" in finding.detail and float(absolute) < _SLIGHT)
+    return relative < _SLIGHT or (
+        "trigger" in finding.detail and float(absolute) < _SLIGHT_BY_DTYPE.get(finding.dtype, _SLIGHT)
+    )
 
 
 def _value(finding: Finding, edge: str) -> Symptom:

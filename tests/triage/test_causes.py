@@ -117,7 +117,8 @@ def test_rank_is_by_harm_then_by_how_common_the_op_is():
         finding("matmul"),
         finding("addbmm"),
         finding("zeta", edge="empty", **CRASH),
-        raising("add", message="TypeError: no"),
+        raising("zeta", message="AttributeError: no"),
+        raising("add", message="ValueError: x must be 2-d"),
         finding("add", **NAN),
         finding("add", kind="precision"),
         finding("cross", documented="Shapes must be the same."),
@@ -126,7 +127,7 @@ def test_rank_is_by_harm_then_by_how_common_the_op_is():
     ]
     found = causes(*random.Random(0).sample(ranked, len(ranked)))
     assert [cause.findings for cause in found] == [[each.id] for each in ranked]
-    assert [found[index].class_name for index in (0, 4, 6, 8)] == [
+    assert [found[index].class_name for index in (0, 4, 7, 9)] == [
         "crash on ordinary inputs",
         "crash on edge inputs",
         "silent wrong answer on edge inputs",

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+import contextlib
+import inspect
+import re
+from typing import Any, ClassVar
 
 from difftest.adapter import Environment
 from difftest_backends.mindtorch import bridge
@@ -57,6 +60,16 @@ class MindTorch(TorchLike, OnMindSpore):
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
         return "\n".join([*layers.copy_state(state, dtype), f"layer.train({training})"])
+
+    def documentation(self, function: Any) -> str:
+        """mindtorch has few docstrings. Its code marks the arguments that it ignores, or warns of them."""
+        source = ""
+        with contextlib.suppress(OSError, TypeError):
+            source = inspect.getsource(function)
+        ignored = re.findall(r"(?:unsupported_attr\(|warning\(.*don't support )(\w+)", source)
+        return "".join(
+            f"The argument {name} is not supported.\n" for name in ignored
+        ) + super().documentation(function)
 
     def load(self) -> dict[str, str]:
         versions = super().load()
