@@ -37,8 +37,8 @@ def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
     if raises and arrays and not arrays[0].shape:
         yield r"Error: If .*(?:dimension|rank|length of shape).* less than \d|(?:dimension|rank).* greater than"
     if finding.kind in ("value", "shape", "structure"):
-        given = (name for name, value in call.kwargs.items() if value is not None)
-        yield from (rf"^The argument {name} is not supported" for name in given)
+        for name, value in call.kwargs.items():
+            yield rf"^The argument {name} is not supported, and is taken for (?!{re.escape(repr(value)[:20])}\.)"
     if finding.kind == "precision":
         yield r"loss of (?:accuracy|precision)|(?:accuracy|precision) (?:loss|error|degradation)"
     if finding.kind == "dtype" and (given := re.search(rf"^output\S* is ({_DTYPE}),", finding.message)):

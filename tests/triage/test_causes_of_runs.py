@@ -131,3 +131,28 @@ def test_a_run_of_the_first_release_gets_causes_when_it_is_reported(cli):
 )
 def test_the_help_names_no_python_types(cli, command):
     assert not re.search(r"<(bool|list|str|int|float|path)", cli(command, "--help").stdout, re.IGNORECASE)
+
+
+def test_an_argument_that_mindtorch_marks_as_unsupported_is_a_hazard_only_where_it_is_used(cli):
+    values = tensor([[2.0, 1.0], [2.0, 1.0]])
+    cli.write_calls(
+        [{"id": "rows", "op": "unique", "args": [values], "kwargs": {"return_counts": False, "dim": 0}}]
+    )
+    cli(
+        "run",
+        "calls.jsonl",
+        "--backends",
+        "mindtorch,torch",
+        "--modes",
+        "eager",
+        "--checks",
+        "output",
+        "--no-triage",
+        "--out",
+        "run",
+    )
+    [cause] = cli.json("run/causes.json")
+    assert (cause["harm"], cause["deliberate"]) == (
+        "porting hazard",
+        "The framework says: The argument dim is not supported, and is taken for None.",
+    )

@@ -63,13 +63,16 @@ class MindTorch(TorchLike, OnMindSpore):
 
     def documentation(self, function: Any) -> str:
         """mindtorch has few docstrings. Its code marks the arguments that it ignores, or warns of them."""
-        source = ""
-        with contextlib.suppress(OSError, TypeError):
-            source = inspect.getsource(function)
-        ignored = re.findall(r"(?:unsupported_attr\(|warning\(.*don't support )(\w+)", source)
-        return "".join(
-            f"The argument {name} is not supported.\n" for name in ignored
-        ) + super().documentation(function)
+        notes = []
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            marked = re.findall(
+                r"(?:unsupported_attr\(|warning\(.*don't support )(\w+)", inspect.getsource(function)
+            )
+            for name, parameter in inspect.signature(function).parameters.items():
+                notes += [
+                    f"The argument {name} is not supported, and is taken for {parameter.default!r}."
+                ] * (name in marked)
+        return "\n".join([*notes, super().documentation(function)])
 
     def load(self) -> dict[str, str]:
         versions = super().load()
