@@ -39,6 +39,10 @@ def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
     if finding.kind in ("value", "shape", "structure"):
         for name, value in call.kwargs.items():
             yield rf"^The argument {name} is not supported, and is taken for (?!{re.escape(repr(value)[:20])}\.)"
+    if finding.message.startswith("its docstring lists"):
+        # The docstring may take the device back for one of the call's arguments.
+        for name in call.kwargs:
+            yield rf"only (?:the )?Ascend.*\b{name}\b|\b{name}\b.*only (?:\w+ ){{0,3}}Ascend|^CPU.*\b{name}\b.* must be"
     if finding.kind == "precision":
         yield r"loss of (?:accuracy|precision)|(?:accuracy|precision) (?:loss|error|degradation)"
     if finding.kind == "dtype" and (given := re.search(rf"^output\S* is ({_DTYPE}),", finding.message)):

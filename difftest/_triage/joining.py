@@ -168,7 +168,9 @@ class Joiner:
             # An op of one primitive has one gradient, in whichever of that gradient's primitives it stops.
             is_its_gradient = stopped not in primitives and _is_a_primitives_own(finding)
             return [f"{primitives[0]} under {check}" if is_its_gradient else stopped]
-        by_value = [each for each in ran if self._about(finding, each, "output") in self._culprits]
+        # A gradient need not use the output, so the forward primitives count only through `_leaders`.
+        suspects = finding.detail.get("gradient_primitives", primitives)
+        by_value = [each for each in suspects if self._about(finding, each, "output") in self._culprits]
         return by_value or [
             f"{each} under {check}"
             for each in primitives

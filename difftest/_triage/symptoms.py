@@ -139,9 +139,9 @@ def _mutation(finding: Finding, edge: str) -> Symptom:
             else "changes an input that PyTorch leaves alone"
         )
         return Symptom("silent wrong answer", how, how)
-    says, in_place = "leaves its tensor unchanged", is_in_place(finding.op)
+    says, in_place = f"leaves its tensor unchanged{_given(edge)}", is_in_place(finding.op)
     theme = "An in-place op leaves its tensor unchanged" * in_place
-    return Symptom("silent wrong answer", says, "unchanged", theme, systemic=in_place)
+    return Symptom("silent wrong answer", says, "unchanged", theme, systemic=in_place and not edge)
 
 
 def _numbers(finding: Finding) -> tuple[str, str]:

@@ -78,6 +78,14 @@ def test_these_join(findings):
     [
         [finding("foo", **NAN), finding("fooshrink", **NAN)],
         [finding("signbit", "Less", **NAN), finding("copysign", "Abs", "Less", **NAN)],
+        [
+            finding("foo", "Foo", **NAN),
+            finding("foo", "Foo", check="grad", gradient_primitives=["Bar"], **NAN),
+        ],
+        [
+            finding(op, kind="mutation", message="input 0 is not changed", edge=edge)
+            for op, edge in (("add_", ""), ("copy_", "noncontiguous"))
+        ],
         [finding("gather", "Gather"), finding("select", "Gather")],
         [finding("foo", "Foo"), finding("foo", "Foo", backend="mindtorch", blame="adapter: not there")],
         [finding("foo", "Foo"), finding("foo", "Foo", dtype="int64", in_float32=False)],
