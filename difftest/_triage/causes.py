@@ -66,7 +66,7 @@ def joined(
         family(each.op): plain_name(each.op) for each in sorted(findings, key=_preference, reverse=True)
     }
     causes = [_cause(key, own, symptoms[own[0].id], meant[own[0].id], topics) for key, own in groups.items()]
-    doubtful = {each.id for each in findings if each.label or symptoms[each.id].stated}
+    doubtful = {each.id for each in findings if each.label or symptoms[each.id].minor}
     return sorted(causes, key=lambda cause: _rank(cause, cause.findings[0] in doubtful))
 
 
@@ -144,7 +144,7 @@ def _subject(finding: Finding) -> str:
 
 
 def _rank(cause: Cause, is_doubtful: bool) -> tuple[object, ...]:
-    """Among those of its harm, a cause comes late if its script does not fail by itself, or its error may be meant."""
+    """Among those of its harm, a cause comes late if its script does not fail by itself, or its symptom is minor."""
     gravity = _GRAVITY.index((cause.harm, cause.ordinary))
     return (
         cause.known,

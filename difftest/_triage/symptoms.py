@@ -47,7 +47,7 @@ class Symptom:
     sign: str  # the same for findings that look alike, whatever their op
     theme: str = ""  # the topic, where that is not the op
     edge: str = ""  # it is empty for ordinary inputs
-    stated: bool = False  # an error that states a restriction, which its author may well mean
+    minor: bool = False  # the least of its harm, such as an error that states a restriction
     systemic: bool = False  # it lies in machinery that all of a backend's ops go through, not in the op
 
 
@@ -105,7 +105,7 @@ def _raises(finding: Finding, edge: str) -> Symptom:
     says = f"raises{_when(finding)}{_given(edge) or _in_dtype(finding)}: {error}"
     # A restriction that only the gradient meets is on a call that the framework makes itself.
     stated = bool(_RESTRICTION.search(error)) and not _of_gradient(finding)
-    return Symptom("refusal", says, _wording(finding), theme, stated=stated)
+    return Symptom("refusal", says, _wording(finding), theme, minor=stated)
 
 
 def _accepts(finding: Finding, edge: str) -> Symptom:
@@ -270,7 +270,7 @@ def _default(finding: Finding, edge: str) -> Symptom:
 
 def _subnormal(finding: Finding, edge: str) -> Symptom:
     what = "flushes subnormal numbers to zero"
-    return Symptom("imprecision", what + _when(finding), f"{what} {edge}", what.capitalize())
+    return Symptom("imprecision", what + _when(finding), f"{what} {edge}", what.capitalize(), minor=True)
 
 
 def _other(finding: Finding, edge: str) -> Symptom:
