@@ -10,7 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from difftest._api import Run, run
+    from difftest._api import Run, assert_model_agrees, model, run
     from difftest._capture import assert_executed_by_graph_mode
     from difftest._data.arrays import DType, array
     from difftest._data.case import Captures, Case, Raises, Spelling
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _HOMES = {
     **dict.fromkeys(("Captures", "Case", "Raises", "Spelling"), "_data.case"),
     **dict.fromkeys(("DType", "array"), "_data.arrays"),
-    **dict.fromkeys(("Run", "run"), "_api"),
+    **dict.fromkeys(("Run", "assert_model_agrees", "model", "run"), "_api"),
     "Result": "_data.results",
     "UsageError": "_data.errors",
     "assert_executed_by_graph_mode": "_capture",
@@ -37,6 +37,8 @@ __all__ = [
     "UsageError",
     "array",
     "assert_executed_by_graph_mode",
+    "assert_model_agrees",
+    "model",
     "run",
 ]
 

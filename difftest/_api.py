@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,14 @@ from difftest._data.case import Case
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.manifests import INTERRUPTED
+from difftest._data.model_report import ModelReport
 from difftest._data.results import Result
 from difftest._plan.catalogue import check_cases
+from difftest._report import model_lines
 from difftest._report.progress import Progress
+from difftest._report.tally import Ending
+from difftest._run import model_run
+from difftest._run.model_options import model_options
 from difftest._run.options import resolve
 from difftest._run.pipeline import execute
 
@@ -25,6 +31,7 @@ class Run:
     problems: list[str]  # why the run is incomplete
     folder: Path | None  # None unless `out` was given
     causes: list[Cause] = field(default_factory=list)
+    model: dict[str, Any] | None = None  # what model.json holds, for a run of a whole model
 
 
 def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
@@ -37,9 +44,44 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     named = [each for each in selection if not isinstance(each, Case)]
     with tempfile.TemporaryDirectory() as scratch:
         resolved = resolve({**options, "selection": named, "out": options.get("out") or scratch})
-        ending = execute(resolved, Progress(), cases=cases)
-        if ending.exit_code == INTERRUPTED:
-            raise KeyboardInterrupt
-        stored, folder = ending.run, ending.run.folder if options.get("out") else None
-        results = list(stored.results())
-        return Run(results, ending.findings, ending.exit_code, stored.info.problems, folder, ending.causes)
+        return _run_of(execute(resolved, Progress(), cases=cases), is_kept=bool(options.get("out")))
+
+
+def model(
+    file: str | os.PathLike[str],
+    *,
+    port: Mapping[str, str | os.PathLike[str]] | None = None,
+    map: Mapping[str, str] | None = None,
+    steps: int = 3,
+    packages: Iterable[str] = (),
+    **options: Any,
+) -> Run:
+    """Does what `difftest model` does. `packages` are those of `--with`, and other options are keywords as for `run`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        given = {**options, "out": options.get("out") or scratch}
+        ending = model_run.execute(model_options(file, port, map, packages, steps, given), Progress())
+        return _run_of(ending, is_kept=bool(options.get("out")))
+
+
+def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
+    """`model` for a test. It fails with the answer unless the command would exit with 0."""
+    __tracebackhide__ = True
+    ended = model(file, **options)
+    if ended.exit_code:
+        report = ModelReport.from_json(ended.model or {})
+        lines = [*model_lines.answer(report), *model_lines.evidence(report, ended.folder)]
+        raise AssertionError(
+            "\n".join([*(line.plain for line in lines), *(f"Incomplete: {each}" for each in ended.problems)])
+        )
+    return ended
+
+
+def _run_of(ending: Ending, is_kept: bool) -> Run:
+    if ending.exit_code == INTERRUPTED:
+        raise KeyboardInterrupt
+    stored, report = ending.run, ending.run.model()
+    results, folder = list(stored.results()), stored.folder if is_kept else None
+    answer = report.to_json() if report else None
+    return Run(
+        results, ending.findings, ending.exit_code, stored.info.problems, folder, ending.causes, answer
+    )

@@ -12,9 +12,21 @@ from typing import Any, ClassVar
 
 from difftest._data.errors import Unsupported
 from difftest._data.limitations import Limitation, Refusal, declare
+from difftest._data.model_kit import Members, ModelKit
 from difftest._data.outcomes import Capture, Mode
 
-__all__ = ["Adapter", "Capture", "Environment", "Gradient", "Limitation", "Refusal", "Unsupported", "declare"]
+__all__ = [
+    "Adapter",
+    "Capture",
+    "Environment",
+    "Gradient",
+    "Limitation",
+    "Members",
+    "ModelKit",
+    "Refusal",
+    "Unsupported",
+    "declare",
+]
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Adapter:
     torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
     quiet: ClassVar[str] = ""  # source that silences the framework's logs in a reproducer, before its import
     tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
+    models: ClassVar[ModelKit | None] = None  # for `difftest model`, and for optimizers
     missing_dtypes: ClassVar[tuple[str, ...]] = ()
     limitations: ClassVar[tuple[Limitation, ...]] = ()  # the first that covers an error decides
     # Regular expressions, searched in "TypeName: message".
@@ -64,7 +77,10 @@ class Adapter:
     shared_files: ClassVar[str] = ""  # is found in the paths of files that raise on behalf of many ops
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`."""
+        """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`.
+
+        While a program is written, `own_modules` names the user's modules that it calls.
+        """
         self.settings = settings or {}
 
     def __init_subclass__(cls, **keywords: Any) -> None:

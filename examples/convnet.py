@@ -1,4 +1,7 @@
-"""A small residual convolutional network that learns which channel is brightest, in plain PyTorch."""
+"""A small residual convolutional network that learns which channel is brightest, in plain PyTorch.
+
+It runs as a script, for `difftest trace`, and has the four functions that `difftest model` calls.
+"""
 
 import argparse
 
@@ -35,6 +38,22 @@ class ConvNet(nn.Module):
         return self.head(self.dropout(torch.flatten(x, 1)))
 
 
+def make_model():
+    return ConvNet()
+
+
+def make_inputs():
+    return (torch.randn(4, CHANNELS, 8, 8),)
+
+
+def loss(output):
+    return F.cross_entropy(output, torch.arange(len(output)) % CHANNELS)
+
+
+def make_optimizer(parameters):
+    return torch.optim.SGD(parameters, lr=0.1, momentum=0.9)
+
+
 def batch():
     images = torch.randn(4, CHANNELS, 8, 8)
     return images, images.mean(dim=(2, 3)).argmax(dim=1)
@@ -46,8 +65,8 @@ def main():
     steps = parser.parse_args().steps
 
     torch.manual_seed(0)
-    model = ConvNet()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    model = make_model()
+    optimizer = make_optimizer(model.parameters())
     for step in range(steps):
         images, labels = batch()
         loss = F.cross_entropy(model(images), labels)

@@ -1,4 +1,7 @@
-"""A small causal transformer that learns to count, in plain PyTorch."""
+"""A small causal transformer that learns to count, in plain PyTorch.
+
+It runs as a script, for `difftest trace`, and has the four functions that `difftest model` calls.
+"""
 
 import argparse
 import math
@@ -52,14 +55,31 @@ class Transformer(nn.Module):
         return self.head(self.blocks(x))
 
 
+def make_model():
+    return Transformer()
+
+
+def make_inputs():
+    return (torch.randint(0, VOCABULARY, (4, LENGTH)),)
+
+
+def loss(output):
+    logits = output.reshape(-1, VOCABULARY)
+    return F.cross_entropy(logits, torch.arange(len(logits)) % VOCABULARY)
+
+
+def make_optimizer(parameters):
+    return torch.optim.AdamW(parameters, lr=0.01)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=3)
     steps = parser.parse_args().steps
 
     torch.manual_seed(0)
-    model = Transformer()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    model = make_model()
+    optimizer = make_optimizer(model.parameters())
     for step in range(steps):
         text = (torch.randint(0, VOCABULARY, (4, 1)) + torch.arange(LENGTH + 1)) % VOCABULARY
         logits = model(text[:, :-1])

@@ -13,10 +13,10 @@ from difftest._data.outcomes import Unreadable
 from difftest._data.tasks import Task
 from difftest._data.trees import subscript
 from difftest._source.literals import elements, literal, numpy_source
+from difftest._source.scripts import DATA_FILE
 from difftest.adapter import Adapter
 
 MAX_INLINE = 4096  # elements; larger arrays go in a file beside the script
-DATA_FILE = "arrays.npz"
 _UNEQUAL = "f'got {actual.tolist()}, expected {expected.tolist()}'"
 
 

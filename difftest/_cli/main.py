@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from difftest._cli import causes, diff, exec, machine, report, run, trace
+from difftest._cli import causes, diff, exec, machine, model, report, run, trace
 from difftest._cli.help_pages import Command, Group
 from difftest._data.errors import IncompleteError, UsageError
 
@@ -21,6 +21,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _command = partial(app.command, cls=Command)
 _command()(run.run)
+_command()(model.model)
 _command()(causes.show)
 _command()(causes.known)
 _command("list")(machine.list_cases)

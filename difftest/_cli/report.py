@@ -7,7 +7,7 @@ import typer
 
 from difftest._data.errors import IncompleteError, UsageError
 
-_RUN_FILES = ("run.json", "results.jsonl", "findings.json", "causes.json")
+_RUN_FILES = ("run.json", "results.jsonl", "findings.json", "causes.json", "model.json")
 
 
 def report(

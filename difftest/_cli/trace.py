@@ -45,7 +45,7 @@ def trace(
     install: Annotated[bool, typer.Option(help="Build the backend's environment if it is missing.")] = True,
 ) -> None:
     """Run a PyTorch script and record its tensor calls, for `difftest run` to check."""
-    from difftest._report.porting import Tally, tally_path
+    from difftest._report.trace_tally import Tally, tally_path
     from difftest._run.options import configured
     from difftest._workers import backends, bootstrap, client
 
@@ -69,7 +69,7 @@ def trace(
             "tally": str(written),
             "keep": keep,
             "max_bytes": max_size * 2**20,
-            "random_ops": _random_ops(),
+            **_about_the_catalogue(),
         }
         status = _run([backend.provide(install and options.install), "-c", _START, json.dumps(setup)])
         tally = Tally.read(written) if written.exists() else None
@@ -106,14 +106,19 @@ def _prepare(out: Path) -> None:
         raise UsageError(f"cannot write {out}: {error.strerror}") from None
 
 
-def _random_ops() -> list[str]:
-    """The ops that `difftest run` will not compare by value."""
-    from difftest._data.calls import Call
+def _about_the_catalogue() -> dict[str, Any]:
+    """The ops that are not compared by value, the defaults that differ somewhere, and the optimizers that have a case."""
+    from difftest._data.calls import Call, is_layer, is_optimizer
     from difftest._data.op_names import op_names
     from difftest._plan.catalogue import Catalogue
 
     catalogue = Catalogue()
-    return [op for op in sorted(op_names()) if catalogue.case_of(Call("", op)).compare == "random"]
+    cases = {op: catalogue.case_of(Call("", op)) for op in sorted(op_names())}
+    return {
+        "random_ops": [op for op, case in cases.items() if case.compare == "random"],
+        "explicit": {op: list(case.defaults) for op, case in cases.items() if is_layer(op)},
+        "optimizers": list(filter(is_optimizer, catalogue.cases)),
+    }
 
 
 def _run(command: list[str]) -> int:

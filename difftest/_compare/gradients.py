@@ -11,7 +11,7 @@ from difftest._compare.numbers import TOLERANCES, Discrepancy, coarsest, compare
 from difftest._compare.outputs import Mismatch, compare_types, from_discrepancy
 from difftest._compare.referee import Referee
 from difftest._data.arrays import COMPLEXES, Array, Values, array, is_inexact
-from difftest._data.calls import Call, is_layer
+from difftest._data.calls import Call, statistics
 from difftest._data.case import Case
 from difftest._data.tasks import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
@@ -19,7 +19,7 @@ from difftest._data.trees import arrays_in, leaves, map_arrays
 
 def differentiated(case: Case, call: Call, output: Any, read: Callable[[Array], Any]) -> Any:
     """What the cotangents weigh: the outputs as `read` gives them, or what the case makes of those."""
-    if is_layer(call.op) and any(each.constant for each in arrays_in(call.kwargs.get("state"))):
+    if statistics(call):
         output = output[0]  # The other outputs are running statistics.
     values = map_arrays(read, output)
     return eval(case.through, {"y": values}) if case.through else values

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest._data.arrays import Array
-from difftest._data.calls import Call, Dynamic, Vmap, is_layer
+from difftest._data.calls import Call, Dynamic, Vmap, is_layer, is_optimizer
 from difftest._data.encoding import Spill, decode, encode, is_indices, is_name
 from difftest._data.errors import UsageError, unknown
 from difftest._data.trees import arrays_in
@@ -116,6 +116,22 @@ def _require_names(names: Iterable[str]) -> None:
     for name in names:
         if not is_name(name):
             raise UsageError(f"{name!r} is not the name of an argument")
+
+
+def check_optimizer(call: Call) -> None:
+    def are_alike(tensors: Any, others: Any) -> bool:
+        is_list = isinstance(tensors, (list, tuple)) and all(isinstance(each, Array) for each in tensors)
+        return (
+            is_list and bool(tensors) and [each.shape for each in tensors] == [each.shape for each in others]
+        )
+
+    if not is_optimizer(call.op):
+        return
+    start, steps = call.args if len(call.args) == 2 and isinstance(call.args[1], (list, tuple)) else ((), ())
+    if arrays_in(call.kwargs) or not all(are_alike(each, start) for each in (start, *steps)):
+        raise UsageError(
+            "an optimizer's args are a list of parameters, and a list of their gradients for each step"
+        )
 
 
 def check_layer(call: Call) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -94,6 +95,21 @@ class Call:
 def is_layer(op: str) -> bool:
     """A layer's call passes `init`, `options`, `state` and `training` as its keywords."""
     return op.startswith("nn.") and op[3:4].isupper()
+
+
+def is_optimizer(op: str) -> bool:
+    """An optimizer's call passes a list of parameters, and a list of their gradients for each step."""
+    return op.startswith("optim.")
+
+
+def statistics(call: Call) -> list[str]:
+    """The names in a layer's state that it may update, and that are therefore among its outputs."""
+    state = call.kwargs.get("state", {}) if is_layer(call.op) else {}
+    return [
+        name
+        for name, each in state.items()
+        if each.constant and not re.search("weight|bias", name.rpartition(".")[2])
+    ]
 
 
 def is_in_place(op: str) -> bool:

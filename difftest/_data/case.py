@@ -7,6 +7,7 @@ import copy
 import hashlib
 import inspect
 import math
+import os
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -102,6 +103,7 @@ class Case:
         random: Callable[..., object] | None = None,
         conventional_grad: bool = False,
         formula: str = "",
+        compiled: bool = True,
         **spellings: str | Spelling | Sequence[str | Spelling] | None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][\w.]*(:[\w.]+)?", name):
@@ -128,9 +130,11 @@ class Case:
         self.vmap = vmap
         self.dynamic = dynamic
         self.quick = quick
+        self.compiled = compiled
         self.spellings = {backend: _listed(backend, given) for backend, given in spellings.items()}
         self.formula = formula and str(_listed("formula", formula)[0])
         self.origin = _declaring_line()
+        self.folder = os.path.dirname(os.path.abspath(self.origin.rpartition(":")[0]))
         self.family = ""  # the catalogue's module that holds it
         # A function that detaches a tensor does not mean its gradient to be the derivative.
         self.conventional_grad = conventional_grad or "detach" in self.function

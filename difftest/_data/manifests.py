@@ -14,6 +14,7 @@ RUN_FORMAT = 1
 RECORDING_FORMAT = 2
 # This rises whenever a release corrects the kinds or the blame that it gives, so that older baselines still match.
 JUDGING = 2
+MODEL_DIGEST = "model"
 INTERRUPTED = 130  # the exit status of a run that was stopped
 
 _Manifest = TypeVar("_Manifest", "RunInfo", "RecordingInfo")
@@ -31,7 +32,7 @@ class StaleRule:
 class RunInfo:
     format: int = RUN_FORMAT
     options: Options = field(default_factory=Options)
-    digest: str = ""  # of the run's inputs; "fuzz" or "merged" for a run that cannot be resumed
+    digest: str = ""  # of the run's inputs; "fuzz", "merged" or "model" for a run that cannot be resumed
     reference: str = ""  # this and `targets` are written like "ms-cpu-eager"
     started: str = ""
     state: Literal["running", "interrupted", "finished"] = "finished"

@@ -58,6 +58,9 @@ class Detail(TypedDict, total=False):
     referee: str
     truth: str
     ulps: float
+    layer: str  # for a module of a whole model: its class, the phase in which it is wrong, and why
+    phase: str
+    why: str
     # The rest is what findings are joined into causes by.
     primitives: list[str]  # those that compute the output, each once
     gradient_primitives: list[str]  # those that only the gradient runs

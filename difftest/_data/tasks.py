@@ -30,6 +30,7 @@ class PlannedCall:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "case", self.case.for_call(self.call))
+        object.__setattr__(self, "compiled", self.compiled and self.case.compiled)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Step:
     with_output: bool = False  # a gradient program returns the output too, which saves a compilation
     seeded: bool = False  # the op is random, so the framework's generators are seeded first
     exact: bool = False
+    folder: str = ""  # of the case's file, where a module that the spelling names may lie
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Task:
         case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
         spelling = self.spelling or ""
         step = Step(call, self.form, spelling, case.params, case.function, case.through, self.cotangents)
-        return replace(step, seeded=case.compare == "random", exact=self.exact)
+        return replace(step, seeded=case.compare == "random", exact=self.exact, folder=case.folder)
 
     @property
     def forward(self) -> Task:

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from difftest._data.callfile import check_layer
+from difftest._data.callfile import check_layer, check_optimizer
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.errors import UsageError, choose, read_text, unknown
@@ -123,6 +123,7 @@ class Catalogue:
             elif name != call.op:
                 call = replace(call, op=name)
         check_layer(call)
+        check_optimizer(call)
         return call
 
     def case_of(self, call: Call) -> Case:

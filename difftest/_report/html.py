@@ -19,7 +19,16 @@ from difftest._store.run_reader import StoredRun
 
 MAX_POINTS = 300
 _MAX_VALUE = 2_000
-_SCRIPTS = ("elements.js", "plot.js", "findings.js", "causes.js", "filters.js", "matrix.js", "address.js")
+_SCRIPTS = (
+    "elements.js",
+    "plot.js",
+    "findings.js",
+    "causes.js",
+    "model.js",
+    "filters.js",
+    "matrix.js",
+    "address.js",
+)
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
 
 
@@ -43,6 +52,7 @@ def render(summary: Summary) -> str:
         states={name: STATES[name] for name in _BAR_ORDER},
         verdicts=VERDICTS,
         matrix=_matrix(summary),
+        model=model.to_json() if (model := summary.run.model()) else None,
         causes=[
             vars(each) | {"findings": [positions[id] for id in each.findings]} for each in summary.causes
         ],

@@ -1,158 +1,203 @@
-"""Will my model port? The results of a traced call file, weighted by how often the model made each call."""
+"""Will my model port? The results of a traced call file, as a verdict for each phase of the script."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from difftest._data.errors import UsageError
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
-from difftest._report.text import blanked
-from difftest._store.run_reader import StoredRun, read_manifest
+from difftest._report.text import blanked, counted, some
+from difftest._report.trace_tally import Tally, tally_path
+from difftest._store.run_reader import StoredRun
+from difftest._workers.backends import adapter_class, entry_points
 
-MAX_OPS = 20
-MAX_SITES = 3
-# A call's standing is that of its gravest result, and the gravest come first.
-_STANDINGS = ("differ", "missing", "not compared", "agree")
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What a tracer says of a script, in the file that `tally_path` names."""
-
-    complete: bool  # false if the script was killed, so that the counts are too low
-    failure: str
-    kept: int
-    recorded: int
-    unrecorded: list[dict[str, Any]]  # each with op, reason, source and count
-
-    @classmethod
-    def read(cls, path: Path) -> Tally:
-        fields = read_manifest(path, "trace", 1)
-        try:
-            tally = cls(**{name: fields[name] for name in cls.__dataclass_fields__})
-            tally.lines()
-        except (KeyError, TypeError):
-            raise UsageError(f"{path}: the file is damaged") from None
-        return tally
-
-    def lines(self) -> list[str]:
-        total = self.recorded + sum(entry["count"] for entry in self.unrecorded)
-        lines = [f"Recorded {self.recorded} of {total} tensor calls ({_share(self.recorded, total)})."]
-        if not self.complete:
-            lines = ["The script was killed, so each kept call is counted once."]
-        counts: Counter[tuple[str, str]] = Counter()
-        sources: dict[tuple[str, str], str] = {}
-        for entry in self.unrecorded:
-            counts[entry["op"], entry["reason"]] += entry["count"]
-            sources.setdefault((entry["op"], entry["reason"]), entry["source"])
-        for (op, reason), count in counts.most_common():
-            lines.append(f"  not recorded: {op} ({_calls(count)}, {sources[op, reason]}): {reason}")
-        return [blanked(line).replace("\n", " ") for line in lines]
+SCREEN = 22  # lines, for all backends together
+PLAIN_BACKWARD = "plain_backward"
+_PHASES = ("forward", "backward", "update", "set-up")
+# A call's standing in a phase is that of its gravest result there, and the gravest come first.
+_STANDINGS = ("differs", "is missing", "was not compared", "agrees")
 
 
-def tally_path(calls: Path) -> Path:
-    return calls.with_suffix(".trace.json")
+@dataclass
+class _Phase:
+    name: str
+    calls: dict[tuple[str, ...], Result] = field(default_factory=dict)  # the gravest result of each
+
+    def add(self, result: Result) -> None:
+        key = (result.op, result.sample, result.meta["source"])
+        self.calls[key] = min(self.calls.get(key, result), result, key=_gravity)
+
+    @property
+    def gravity(self) -> int:
+        return min((_gravity(each)[0] for each in self.calls.values()), default=len(_STANDINGS))
+
+    def verdict(self) -> str:
+        counts = [
+            sum(each.meta["count"] for each in self.calls.values() if _standing(each) == standing)
+            for standing in _STANDINGS
+        ]
+        words = ("differing", "missing", "not compared", "agreeing")
+        told = ", ".join(f"{count:,} {word}" for count, word in zip(counts, words, strict=True) if count)
+        heading = (
+            "differs",
+            "lacks ops",
+            "is not compared in full" if counts[-1] else "was not compared",
+            "agrees",
+        )[self.gravity]
+        return f"{self.name} {heading} (calls: {told})"
+
+    def troubles(self) -> list[list[Result]]:
+        """The calls of one op that stand alike are one trouble. `backward()` itself leads, and then the commonest."""
+        groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in self.calls.values():
+            if _standing(result) != "agrees":
+                groups[_standing(result), result.op].append(result)
+
+        def rank(group: list[Result]) -> tuple[object, ...]:
+            return (
+                _gravity(group[0])[0],
+                group[0].op != PLAIN_BACKWARD,
+                -sum(each.meta["count"] for each in group),
+                group[0].op,
+            )
+
+        return sorted(groups.values(), key=rank)
 
 
 def summary(run: StoredRun) -> list[str]:
     """Plain lines; none unless the run had a traced call file."""
-    gravest: dict[str, dict[tuple[str, str, str], Result]] = defaultdict(dict)
+    backends: dict[str, dict[str, _Phase]] = defaultdict(lambda: {name: _Phase(name) for name in _PHASES})
+    switched: dict[str, dict[str, None]] = defaultdict(dict)  # the ops that fail the check `backward` alone
     for result in run.results():
-        if _is_traced(result.meta):
-            calls, key = gravest[result.backend], (result.op, result.sample, result.meta["source"])
-            calls[key] = min(calls.get(key, result), result, key=_gravity)
-    if not gravest:
+        # The reference has results of its own in its other modes, which are no matter for a port.
+        if not _is_traced(result.meta) or (
+            result.backend == run.info.options.reference and not result.failing
+        ):
+            continue
+        if result.failed_check == "backward":
+            switched[result.backend].update({result.op: None} if result.failing else {})
+        else:
+            backends[result.backend][_phase_of(result)].add(result)
+    if not backends:
         return []
-    lines = ["Will the model port?"]
-    for name in run.info.options.selection:
-        # The tally is optional: the call file may have been copied here without it.
-        if str(name).endswith(".jsonl") and tally_path(Path(name)).is_file():
-            try:
-                lines += Tally.read(tally_path(Path(name))).lines()
-            except UsageError as error:
-                lines.append(str(error))
-    for backend in sorted(gravest):
-        results = list(gravest[backend].values())
-        # The reference has results of its own only in its other modes, or where it crashed.
-        if backend != run.info.options.reference or any(result.failing for result in results):
-            lines += ["", *_backend_lines(backend, results)]
+    lines = ["Will the model port?", *_not_recorded(run)]
+    room = (SCREEN - len(lines)) // len(backends)
+    for name in sorted(
+        backends, key=lambda name: (min(each.gravity for each in backends[name].values()), name)
+    ):
+        lines += _backend_lines(name, backends[name], list(switched[name]), run, room)
     return [blanked(line).replace("\n", " ") for line in lines]
 
 
 def _is_traced(meta: Any) -> bool:
-    counted = isinstance(meta, dict) and type(meta.get("count")) is int and meta["count"] > 0
-    return counted and isinstance(meta.get("source"), str)
+    has_count = isinstance(meta, dict) and type(meta.get("count")) is int and meta["count"] > 0
+    return has_count and isinstance(meta.get("source"), str)
+
+
+def _phase_of(result: Result) -> str:
+    meta = result.meta
+    if result.failed_check == "grad":
+        return "backward"
+    if meta.get("phase") in _PHASES:
+        return str(meta["phase"])
+    # A trace of the first release names no phases, so they are told from the user's line.
+    code = str(meta.get("code", ""))
+    return "update" if ".step(" in code else "forward" if meta.get("module") or "loss" in code else "set-up"
+
+
+def _not_recorded(run: StoredRun) -> Iterator[str]:
+    for name in run.info.options.selection:
+        # The tally is optional: the call file may have been copied here without it.
+        if str(name).endswith(".jsonl") and tally_path(Path(name)).is_file():
+            try:
+                tally = Tally.read(tally_path(Path(name)))
+            except UsageError as error:
+                yield str(error)
+                continue
+            if not tally.complete:
+                yield "The script was killed, so its later calls were not recorded."
+            if ops := dict.fromkeys(entry["op"] for entry in tally.unrecorded):
+                yield f"Not recorded, and so not compared: {some(ops, 6)}. {tally_path(Path(name)).name} says why."
 
 
 def _standing(result: Result) -> str:
     if result.failing:
-        return "differ"
+        return "differs"
     if result.verdict == "unsupported":
-        return "missing"
+        return "is missing"
     # The model's own call did not raise, so a call that both sides reject was not replayed as it ran.
-    return "agree" if result.compared else "not compared"
+    return "agrees" if result.compared else "was not compared"
 
 
 def _gravity(result: Result) -> tuple[int, bool]:
-    return _STANDINGS.index(_standing(result)), (result.check, result.mode) != ("output", "eager")
+    return _STANDINGS.index(_standing(result)), result.mode != "eager"
 
 
-def _weight(results: list[Result]) -> int:
-    return sum(result.meta["count"] for result in results)
+def _backend_lines(
+    name: str, phases: dict[str, _Phase], switched: list[str], run: StoredRun, room: int
+) -> list[str]:
+    ranked = sorted((each for each in phases.values() if each.calls), key=lambda each: each.gravity)
+    blocks = {each.name: [f"{name}: {each.verdict()}"] for each in ranked}
+    if absent := [each.name for each in phases.values() if not each.calls]:
+        blocks[""] = [f"{name}: nothing of the {' or '.join(absent)} was recorded and compared"]
+    if switched:
+        hint = "With a private switch that the script does not set, backward() still fails for"
+        blocks.setdefault("backward", []).append(f"  {hint} {some(switched, 4)}.")
+    room -= sum(map(len, blocks.values()))
+    troubles = {each.name: each.troubles() for each in ranked if each.troubles()}
+    room -= len(troubles)  # Each phase keeps a line for the ops that find no room.
+    for phase, groups in troubles.items():
+        told: list[str] = []
+        while groups and (
+            len(lines := _trouble_lines(groups[0], run)) <= room or groups[0][0].op == PLAIN_BACKWARD
+        ):
+            told, room = told + lines, room - len(lines)
+            groups.pop(0)
+        if groups:
+            told.append(
+                f"  {'Also' if told else 'In'} {some(dict.fromkeys(each[0].op for each in groups), 6)}."
+            )
+        blocks[phase][1:1] = told
+        room += not groups
+    return [line for block in blocks.values() for line in block]
 
 
-def _backend_lines(backend: str, results: list[Result]) -> list[str]:
-    grouped: dict[str, list[Result]] = {standing: [] for standing in _STANDINGS}
-    for result in results:
-        grouped[_standing(result)].append(result)
-    total, agreeing = _weight(results), _weight(grouped.pop("agree"))
-    rest = "".join(f", {_weight(group)} {standing}" for standing, group in grouped.items() if group)
-    lines = [f"{backend}: {_share(agreeing, total)} of the model's {_calls(total)} agree{rest}"]
-    for standing, group in grouped.items():
-        by_op: dict[str, list[Result]] = defaultdict(list)
-        for result in group:
-            by_op[result.op].append(result)
-        ranked = sorted(by_op.items(), key=lambda item: (-_weight(item[1]), item[0]))
-        for op, alike in ranked[:MAX_OPS]:
-            lines.append(f"  {standing}: {op} ({_calls(_weight(alike))}): {_cause(alike)}")
-            lines += _site_lines(alike)
-        if ranked[MAX_OPS:]:
-            lines.append(f"  {standing}: also {', '.join(op for op, _ in ranked[MAX_OPS:])}")
-    return lines
+def _trouble_lines(results: list[Result], run: StoredRun) -> list[str]:
+    result = min(results, key=lambda each: (_gravity(each), -each.meta["count"], each.sample))
+    meta, others = result.meta, len({each.meta["source"] for each in results}) - 1
+    module = f" in {meta['module']}" if meta.get("module") else ""
+    lines = [
+        f"  {_what_is_wrong(result, run)}",
+        f"    {meta['source']}{module}: {meta.get('code', '')}".removesuffix(": ")
+        + f" (and {counted(others, 'more line')})" * bool(others),
+    ]
+    return lines + ([f"    through {meta['library']}"] if meta.get("library") else [])
 
 
-def _cause(results: list[Result]) -> str:
-    result = min(results, key=_gravity)
-    message = next((line.strip() for line in result.message.splitlines() if line.strip("- ")), "")
-    message = first_sentences(message, 90)
-    what = "both sides rejected the call" if result.rejected else message or result.verdict
-    if result.failing:
-        # The kind `missing` is of a gradient, and would read as the standing of that name.
-        kind = "" if result.kind == "missing" and message else result.kind or result.verdict
-        what = ": ".join(filter(None, [kind, message]))
-    where = [each for each in (result.check, result.mode) if each not in ("output", "eager")]
-    return what + (f" [{', '.join(where)}]" if where else "") + (" (known)" if result.known else "")
-
-
-def _site_lines(results: list[Result]) -> list[str]:
-    sites: dict[str, dict[str, Any]] = {}
-    for result in sorted(results, key=lambda each: (-each.meta["count"], each.sample)):
-        sites.setdefault(result.meta["source"], result.meta)
-    lines = []
-    for source, meta in list(sites.items())[:MAX_SITES]:
-        module = f" in {meta['module']}" if meta.get("module") else ""
-        lines.append(f"      {source}{module}: {meta.get('code', '')}".removesuffix(": "))
-    return lines + ([f"      and {len(sites) - MAX_SITES} more"] if len(sites) > MAX_SITES else [])
-
-
-def _calls(count: int) -> str:
-    return f"{count} call{'' if count == 1 else 's'}"
-
-
-def _share(part: int, whole: int) -> str:
-    # The share is rounded down, so that 100% means every call.
-    return f"{1000 * part // max(whole, 1) / 10:g}%"
+def _what_is_wrong(result: Result, run: StoredRun) -> str:
+    if result.op == PLAIN_BACKWARD:
+        kind = run.info.backends[result.backend].kind if result.backend in run.info.backends else ""
+        kit = adapter_class(kind).models if kind in entry_points() else None
+        if kit and kit.backward_advice:
+            return f"As the script is written, {kit.backward_advice}."
+    message = first_sentences(
+        next((line.strip() for line in result.message.splitlines() if line.strip("- ")), ""), 110
+    )
+    what = "both sides rejected the call" if result.rejected else message or result.kind or result.verdict
+    spelling = "" if result.spelling == "function" else result.spelling.partition("(")[0]
+    named = (
+        spelling
+        if spelling.endswith(result.op)
+        else f"{result.op}, as {spelling},"
+        if spelling
+        else result.op
+    )
+    tags = "".join(
+        f" [{tag}]" for tag in (result.mode * (result.mode != "eager"), "known" * result.known) if tag
+    )
+    return f"{named} {_standing(result)}: {what}{tags}"

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
-from difftest._report import porting
+from difftest._report import model_lines, porting
 from difftest._report.cause_lines import CauseLines, command_for
 from difftest._report.tally import Ending, Tally
 from difftest._report.text import blanked, counted, shown_path, some
@@ -56,9 +56,20 @@ def show(ending: Ending) -> None:
     lines = CauseLines(ending.run, {finding.id: finding for finding in ending.findings})
     for number, cause in enumerate(new[:MAX_DETAILED], 1):
         out.print("", *lines.with_evidence(number, cause), sep="\n")
+    out.print("", *_answer(ending, new, lines, out), sep="\n")
     if ported := porting.summary(ending.run):
         say("\n" + "\n".join(ported))
-    out.print("", *_answer(ending, new, lines, out), sep="\n")
+
+
+def show_model(ending: Ending) -> None:
+    report = ending.run.model()
+    assert report
+    parts = (
+        model_lines.answer(report),
+        model_lines.evidence(report, ending.run.folder),
+        model_lines.closing(ending),
+    )
+    console().print(*(line for part in parts for line in part), sep="\n")
 
 
 def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -> list[Text]:

@@ -44,7 +44,7 @@ class Conclusion:
     def file(self, dossier: Dossier) -> None:
         finding, files, info = dossier.finding, dict(dossier.files), self.run.info
         subfolder = f"findings/{finding.id}"
-        if files:
+        if "call.jsonl" in files:
             finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
         if "repro.py" in files:
             finding = replace(finding, repro=f"{subfolder}/repro.py", report=f"{subfolder}/report.md")

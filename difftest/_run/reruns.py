@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest._data.errors import UsageError
+from difftest._data.manifests import MODEL_DIGEST
 from difftest._data.options import Options
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
@@ -23,6 +24,8 @@ FREE_OPTIONS = (*_ABOUT_THE_MACHINE, "batch", "triage", "shrink_seconds")
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
     run = StoredRun.open(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
+    if run.info.digest == MODEL_DIGEST:
+        raise UsageError(f"{run.folder} was made by `difftest model`; run that command again")
     return run, run.info.options
 
 

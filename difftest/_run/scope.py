@@ -23,6 +23,10 @@ def selection_for(options: Options, cases: Iterable[Case] = ()) -> Selection:
 
 def rules_for(options: Options) -> list[Rule]:
     paths = [*shipped_rule_files(), *map(Path, options.known_files)] if options.known else []
+    return load_rule_files(paths, options)
+
+
+def load_rule_files(paths: Iterable[Path], options: Options) -> list[Rule]:
     return load_rules(paths, [*entry_points(), *options.adapters], check_names())
 
 

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from difftest._data.arrays import Array
-from difftest._data.calls import is_in_place, is_layer
+from difftest._data.calls import is_in_place, is_layer, is_optimizer, statistics
+from difftest._data.errors import Unsupported
 from difftest._data.tasks import Step
 from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import literal, tuple_of
+from difftest._source.own_modules import import_lines, knowing, own_names
 from difftest._source.spelling import input_names
 from difftest.adapter import Adapter, Gradient
 
@@ -29,9 +31,15 @@ class Program:
 def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
     """Several steps share one function, whose result then has an entry for each."""
     first = steps[0]
+    adapter = knowing(adapter, (name[0] for step in steps for name in own_names(step, adapter)))
     inputs = dict(zip(input_names(), (each for step in steps for each in step.call.arrays)))
     # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
     lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
+    lines += dict.fromkeys(import_lines(step, adapter) for step in steps)
+    if is_optimizer(first.call.op):
+        return Program(
+            "\n".join(filter(None, [*lines, *_training(first, expressions[0], adapter)])) + "\n", inputs
+        )
     lines += [adapter.seed()] if first.seeded else []
     state: dict[str, str] = {}
     if is_layer(first.call.op):
@@ -76,9 +84,29 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
             function = "mapped"
             lines.append(adapter.vmap(params, first.call.vmap.in_axes, first.call.vmap.out_axes))
         lines += [adapter.compile(function, mode), f"result = run({', '.join(params)})"]
-        if buffers := [attribute for attribute, name in state.items() if inputs[name].constant]:
+        if buffers := [
+            attribute
+            for attribute, key in zip(state, first.call.kwargs.get("state", ()))
+            if key in statistics(first.call)
+        ]:
             lines.append(f"result = (result, {', '.join(buffers)})")
     return Program("\n".join(line for line in lines if line) + "\n", inputs)
+
+
+def _training(step: Step, constructor: str, adapter: Adapter) -> list[str]:
+    if adapter.models is None:
+        raise Unsupported("the backend has no optimizers")
+    (start, gradients), names = step.call.args, input_names()
+    # Each parameter is a copy, so that the update does not reach the call's own input.
+    copies = [(name, f"tensor(to_numpy({name}).copy(), {each.dtype!r})") for each, name in zip(start, names)]
+    parameters = ", ".join(adapter.models.parameter.format(value=value, name=name) for name, value in copies)
+    return [
+        adapter.models.update.rstrip(),
+        f"parameters = [{parameters}]",
+        f"optimizer = {constructor}",
+        f"for grads in {literal(list(gradients), names, adapter.dtype_source)}: update(optimizer, parameters, grads)",
+        "result, grads = tuple(parameters), None",
+    ]
 
 
 def _layer_state(step: Step, adapter: Adapter, constructor: str, inputs: dict[str, Array]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from difftest._data.calls import is_layer
+from difftest._data.calls import is_layer, is_optimizer
 from difftest._data.case import bind, signature
 from difftest._data.errors import Unsupported
 from difftest._data.tasks import Step
@@ -52,7 +52,7 @@ def input_names(start: int = 0) -> Iterator[str]:
 def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int = 0) -> tuple[str, str]:
     """The spelling used, and the expression. Statements may precede it, joined by semicolons.
 
-    For a layer the expression constructs it. `namespace` holds what the backend's preamble defines.
+    For a layer or an optimizer the expression constructs it. `namespace` holds what the backend's preamble defines.
     """
     call, names = step.call, input_names(start)
 
@@ -63,7 +63,7 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
         args = [source(value) for value in call.kwargs.get("init", ())]
         kwargs = {name: source(value) for name, value in call.kwargs.get("options", {}).items()}
     else:
-        args = [source(value) for value in call.args]
+        args = ["list(parameters)"] if is_optimizer(call.op) else [source(value) for value in call.args]
         kwargs = {name: source(value) for name, value in call.kwargs.items()}
     spelling = step.spelling or _by_name(step, adapter, namespace)
     if not _is_callable_name(spelling, step.params):

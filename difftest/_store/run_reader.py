@@ -12,7 +12,8 @@ from typing import Any
 from difftest._data.causes import Cause
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
-from difftest._data.manifests import RUN_FORMAT, RunInfo, manifest_from_json
+from difftest._data.manifests import MODEL_DIGEST, RUN_FORMAT, RunInfo, manifest_from_json
+from difftest._data.model_report import MODEL_FORMAT, ModelReport
 from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS, Result
 
@@ -90,6 +91,13 @@ class StoredRun:
         path = self.folder / "causes.json"
         with refusing_damage(path):
             return [from_fields(Cause, entry) for entry in read_json(path)] if path.exists() else []
+
+    def model(self) -> ModelReport | None:
+        """The answer for a whole model, if that is what the run compared."""
+        if self.info.digest != MODEL_DIGEST or not (path := self.folder / "model.json").exists():
+            return None
+        with refusing_damage(path):
+            return ModelReport.from_json(read_manifest(path, "model's run", MODEL_FORMAT))
 
     def holds(self, relative: str) -> bool:
         """Whether a path that the run names stays inside its folder, which may have come from elsewhere."""

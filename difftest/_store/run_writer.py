@@ -22,6 +22,7 @@ _OWN = (
     "progress.jsonl",
     "findings.json",
     "causes.json",
+    "model.json",
     "found.jsonl",
     "report.html",
     "findings",

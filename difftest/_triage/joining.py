@@ -185,6 +185,16 @@ class Joiner:
             *(() if "eager" in modes else modes),
             *(["meant"] if symptom.harm == "porting hazard" else []),
         )
+        if layer := finding.detail.get("layer"):
+            line = finding.meta.get("source", finding.op) if isinstance(finding.meta, dict) else finding.op
+            has_reason = "why" in finding.detail
+            return Key(
+                layer,
+                finding.backend,
+                symptom.sign,
+                (*where, "" if has_reason else line),
+                f"their class, and {'the reason' if has_reason else 'the line'}",
+            )
         if symptom.systemic:
             return Key(
                 symptom.theme, own, symptom.sign, where, "one symptom, in code that all these ops go through"

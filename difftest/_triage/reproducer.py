@@ -6,21 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from difftest._checks.assertions import DATA_FILE, Script
+from difftest._checks.assertions import Script
 from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Side
+from difftest._data.outcomes import Target
 from difftest._data.tasks import Batch, Form, Step
 from difftest._source.literals import tensor_source
 from difftest._source.program import build
+from difftest._source.scripts import DATA_FILE, opening
 
 _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what it leaves behind"
-# With this line a script's output opens with the difference, be that an error or a crash.
-_ERROR_FIRST = (
-    'warnings.simplefilter("ignore"); faulthandler.enable(); sys.excepthook = lambda kind, error, trace: '
-    'print(kind.__name__, ": ", str(error).strip("- \\n"), "\\n", *traceback.format_tb(trace), sep="", file=sys.stderr)'
-)
 
 
 def write(
@@ -33,15 +30,7 @@ def write(
 ) -> dict[str, bytes]:
     """The files, by name. `shown` has the difference, and needs the `earlier` answers to have run before it."""
     adapter, mode, script = side.adapter, shown.target.mode, Script(side.adapter, shown.target.task)
-    seen = f"Seen with {side.info.version_text} on {side.info.processor}."
-    lines = [
-        _comment(headline),
-        _comment(f"{seen} Exits non-zero while the difference lasts."),
-        "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
-        "; ".join(filter(None, (adapter.quiet, _ERROR_FIRST))),
-        adapter.prelude(),
-        adapter.preamble(side.device, mode, shown.check.name),
-    ]
+    lines = opening(adapter, side.info, Target(side.name, side.device, mode), shown.check.name, headline)
 
     def source_of(steps: Sequence[Step], expressions: Sequence[str]) -> str:
         """Adds the lines that make the program's inputs, and returns the program."""
@@ -83,11 +72,6 @@ def _one_of(batch: Batch, form: Form) -> str:
         if before and batch.outcome.changed
     ]
     return f"{''.join(renamed)}result = result[{batch.index}]\n"
-
-
-def _comment(text: str) -> str:
-    # Python would take "coding:" in the first two lines for the name of the file's encoding.
-    return "# " + "".join(each if each.isprintable() else " " for each in text).replace("coding", "coding ")
 
 
 def _variable(form: Form) -> str:

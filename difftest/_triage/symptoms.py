@@ -56,8 +56,25 @@ def symptom_of(finding: Finding) -> Symptom:
     edge = finding.detail.get("trigger", finding.edge) or ("complex" if finding.dtype in COMPLEXES else "")
     if finding.kind == "nonfinite" and "nan" in _numbers(finding)[1]:
         edge = edge or "domain"  # Inputs at which PyTorch itself gives NaN are not ordinary.
+    if "layer" in finding.detail:
+        return _of_a_module(finding)
     describe = _BY_KIND.get(finding.kind or finding.verdict, _other)
     return replace(describe(finding, edge), edge=edge)
+
+
+def _of_a_module(finding: Finding) -> Symptom:
+    """A module of a whole model, whose class is its topic."""
+    detail = finding.detail
+    harm: Harm = "silent wrong answer"
+    what = {"backward": "has a wrong gradient", "training": "trains wrongly"}.get(
+        detail.get("phase", ""), "gives wrong values"
+    )
+    if finding.verdict != "differ":
+        harm, what = "crash", "never returns" if finding.verdict == "timeout" else "kills the process"
+    elif finding.kind == "raises":
+        harm, what = "refusal", f"fails: {first_sentences(finding.message, 120).rstrip('.')}"
+    why = f": {detail['why']}" if "why" in detail and harm != "refusal" else ""
+    return Symptom(harm, what + why, f"{harm} {gist(what)}{why}", detail["layer"])
 
 
 def _given(edge: str) -> str:

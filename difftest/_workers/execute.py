@@ -20,11 +20,14 @@ import numpy as np
 from difftest._data.arrays import DTYPES, Array, DType, array
 from difftest._data.encoding import MAX_DEPTH
 from difftest._data.errors import Unsupported
+from difftest._data.models import Reply
 from difftest._data.outcomes import Outcome, Unreadable
 from difftest._data.tasks import Step
 from difftest._source.literals import tensor_source
+from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build
 from difftest._source.spelling import express, look_up
+from difftest._workers.model_server import ModelServer
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
@@ -39,7 +42,9 @@ class Executor:
         self.device, self.mode = role["device"], role["mode"]
         adapter.settings = {**adapter.settings, "mode": self.mode, "check": role["check"]}
         self.serial = itertools.count()
+        self.scratch = os.getcwd()  # A model is made in the user's folder, where nothing may be written.
         self.namespace: dict[str, Any] = {}
+        self._model: ModelServer | None = None
 
     def devices(self) -> Iterator[dict[str, int]]:
         yield self.adapter.devices()
@@ -71,6 +76,19 @@ class Executor:
             os.dup2(file.fileno(), 2)
         yield self._run([step])[0]
 
+    def model(self, method: str, *arguments: Any) -> Iterator[Reply]:
+        """A request to the `ModelServer`."""
+        if self._model is None:
+            self._prepare()
+            self._model = ModelServer(self.adapter, self.device, self.mode, self._names_after)
+        yield self._model.answer(method, *arguments)
+
+    def _names_after(self, source: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        module = self._module()
+        vars(module).update({name: value for name, value in given.items() if not name.startswith("__")})
+        self._exec(source, module, as_file=True)
+        return vars(module)
+
     def _run(self, steps: Sequence[Step]) -> list[Outcome]:
         spelled: list[tuple[str, str]] = []
         try:
@@ -100,7 +118,26 @@ class Executor:
     def _spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
         # The inputs of a program's steps are numbered in one series.
         starts = itertools.accumulate((len(step.call.arrays) for step in steps), initial=0)
-        return [express(step, self.adapter, self.namespace, start) for step, start in zip(steps, starts)]
+        return [
+            express(step, self.adapter, self._names_for(step), start) for step, start in zip(steps, starts)
+        ]
+
+    def _names_for(self, step: Step) -> dict[str, Any]:
+        """The preamble's names, and the user's modules that the step's spelling names."""
+        source = import_lines(step, self.adapter)
+        if not source:
+            return self.namespace
+        sys.dont_write_bytecode = True
+        try:
+            exec(source, names := dict(self.namespace))
+        except ModuleNotFoundError as error:
+            # A module that the spelling names and that is absent is a missing op. One that fails to import is an error.
+            if f"import {error.name}" not in source.splitlines():
+                raise
+            raise Unsupported(
+                f"there is no {step.spelling}: no module {error.name} lies in {step.folder} or is installed"
+            ) from None
+        return names
 
     def _is_documented(self, spelling: str) -> bool:
         function = look_up(spelling, self.namespace)
@@ -119,7 +156,7 @@ class Executor:
     def _module(self) -> types.ModuleType:
         # PI-JIT caches by code object and name, and gives another program's results unless each is unique.
         module = types.ModuleType(f"program_{os.getpid()}_{next(self.serial)}")
-        module.__file__ = os.path.abspath(f"{module.__name__}.py")
+        module.__file__ = os.path.join(self.scratch, f"{module.__name__}.py")
         vars(module).update(self.namespace)
         return module
 

@@ -61,7 +61,7 @@ def requirement(text: str) -> str:
 def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install: bool) -> dict[str, str]:
     """The environment variables under which a command runs in `python`, with `packages` and pytest."""
     interpreter = _inspect(python)
-    additions = _additions(interpreter, packages, install)
+    additions = _additions(interpreter, packages, install, unasked=["pytest"])
     overlay = _overlay(adapter, interpreter, additions)
 
     own, launchers = Path(python).parent, overlay / "bin"
@@ -86,6 +86,11 @@ def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install
     }
 
 
+def packages_folder(python: str, packages: Sequence[str], *, install: bool) -> Path | None:
+    """The folder of those of the packages that `python` lacks, if it lacks any."""
+    return _additions(_inspect(python), packages, install) if packages else None
+
+
 def _inspect(python: str) -> _Interpreter:
     try:
         command = [python, "-I", "-c", _INSPECT]
@@ -96,10 +101,12 @@ def _inspect(python: str) -> _Interpreter:
     return _Interpreter(python, prefix, version, {canonicalize_name(k): v for k, v in installed.items()})
 
 
-def _additions(interpreter: _Interpreter, packages: Sequence[str], install: bool) -> Path | None:
-    """The folder of the packages that the interpreter lacks."""
+def _additions(
+    interpreter: _Interpreter, packages: Sequence[str], install: bool, unasked: Sequence[str] = ()
+) -> Path | None:
+    """The folder of the packages that the interpreter lacks. It can do without the `unasked` ones."""
     asked = [package for package in packages if not interpreter.has(package)]
-    missing = sorted({*asked, *(() if interpreter.has("pytest") else ("pytest",))})
+    missing = sorted({*asked, *(package for package in unasked if not interpreter.has(package))})
     if not missing:
         return None
 
@@ -114,7 +121,7 @@ def _additions(interpreter: _Interpreter, packages: Sequence[str], install: bool
     except IncompleteError as error:
         if asked:
             raise
-        environments.say(f"Going on without pytest: {error}")
+        environments.say(f"Going on without {', '.join(unasked)}: {error}")
         return None
 
 

@@ -101,7 +101,7 @@ class Lease:
         try:
             outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
         except WorkerLost as lost:
-            return [_outcome_of(lost)] * len(steps)
+            return [outcome_of_loss(lost)] * len(steps)
         return [self._screened(worker, outcome) for outcome in outcomes]
 
     def spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
@@ -147,10 +147,10 @@ class Lease:
         if lost.status == "timeout":
             self.hung.add(step.call.op)
         [(spelling, expression)] = self.spell([step])
-        return replace(_outcome_of(lost), spelling=spelling, expression=expression)
+        return replace(outcome_of_loss(lost), spelling=spelling, expression=expression)
 
 
-def _outcome_of(lost: WorkerLost) -> Outcome:
+def outcome_of_loss(lost: WorkerLost) -> Outcome:
     if lost.killed:
         message = "its worker was killed from outside, as the system does when memory runs out"
         return Outcome("skipped", message=message, out_of_memory=True)

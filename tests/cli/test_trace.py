@@ -46,6 +46,7 @@ except RuntimeError:
     pass
 model = nn.Sequential(nn.Linear(2, 4), nn.Sequential(nn.ReLU(inplace=True)))
 neighbour.apply(model, x)
+nn.init.uniform_(torch.empty(3))
 heads = torch.ones(1, 3, 4)
 nn.MultiheadAttention(4, 2, dropout=0.5)(heads, heads, heads, need_weights=False)
 if not os.fork():
@@ -100,6 +101,12 @@ def test_uninitialised_memory_is_not_recorded(traced):
     assert {value for call in traced.of("Tensor.uniform_") for value in call.args[0].values.flat} == {7}
 
 
+def test_a_layers_own_initialisation_is_left_out_and_the_scripts_names_the_librarys_line(traced):
+    [uniform] = traced.of("Tensor.uniform_")
+    assert uniform.meta["phase"] == "set-up"
+    assert uniform.meta["library"].startswith("torch/nn/init.py:")
+
+
 def test_operators_are_told_from_methods(traced):
     ops = [call.op for text in ("x += 1", "x **= 1", "x.add(2)", "2 - x") for call in traced.at(text)]
     assert ops == ["Tensor.__iadd__", "Tensor.__ipow__", "Tensor.add", "Tensor.__rsub__"]
@@ -143,24 +150,26 @@ def test_what_is_not_recorded_is_listed(traced, op, reason):
 
 
 def test_a_call_names_the_users_line_and_module(traced):
-    [relu] = traced.of("nn.functional.relu")
+    [relu] = traced.of("nn.ReLU")
     assert relu.meta == {
         "source": "neighbour.py:2",
         "code": "return model(x)",
         "module": "Sequential.1.0",
         "count": 1,
+        "phase": "forward",
     }
-    assert relu.kwargs == {}
+    assert relu.kwargs["options"] == {}
 
 
 def test_only_what_learns_is_differentiated(traced):
-    linear = traced.of("nn.functional.linear")[0]
+    linear = traced.of("nn.Linear")[0]
     assert [each.differentiable for each in linear.arrays] == [False, True, True]
 
 
 def test_attention_is_recorded_without_its_dropout(traced):
-    [attention] = traced.of("nn.functional.scaled_dot_product_attention")
-    assert attention.args[4] == 0
+    [attention] = traced.of("nn.MultiheadAttention")
+    assert (attention.kwargs["init"], attention.kwargs["options"]) == ((4, 2), {"dropout": 0.0})
+    assert attention.args[3:] == (None, False)
     assert "dropout" in attention.meta["note"]
 
 
@@ -218,15 +227,34 @@ def test_the_examples_are_recorded_unchanged_and_checked(cli, tmp_path):
     assert plain.stdout.count("loss") == 6
     assert done.stdout == plain.stdout
 
-    tally = json.loads((tmp_path / "calls.trace.json").read_text())
-    for name in ("transformer.py", "convnet.py"):
-        calls = [call for call in read_calls(tmp_path / "calls.jsonl") if name in call.meta["source"]]
-        left_out = sum(entry["count"] for entry in tally["unrecorded"] if name in entry["source"])
-        assert sum(call.meta["count"] for call in calls) >= 19 * left_out > 0
+    assert json.loads((tmp_path / "calls.trace.json").read_text())["unrecorded"] == []
 
     options = ["--backends", "mindtorch,torch", "--modes", "eager", "--checks", "output", "--no-triage"]
-    checked = cli("run", "calls.jsonl", *options, "--out", "run")
-    assert checked.returncode in (0, 1), checked.stderr
-    assert f"of the model's {tally['recorded']} calls agree" in " ".join(checked.stdout.split())
-    random = ("nn.functional.dropout", "randn", "randint", "Tensor.uniform_", "Tensor.normal_")
-    assert {result["verdict"] for result in cli.rows() if result["op"] in random} == {"agree"}
+    summary = cli("run", "calls.jsonl", *options, "--out", "run").stdout.partition("Will the model port?\n")[
+        2
+    ]
+    verdicts = [line.partition(" (")[0] for line in summary.splitlines() if line.startswith("mindtorch")]
+    assert verdicts == [
+        f"mindtorch: {each}"
+        for each in ("backward differs", "forward agrees", "update agrees", "set-up agrees")
+    ]
+    assert "leaves every .grad None" in summary and "optimizer.step(grads)" in summary and "%" not in summary
+    assert {
+        result["verdict"] for result in cli.rows() if result["op"] in ("nn.Dropout", "randn", "optim.AdamW")
+    } == {"agree"}
+
+
+def test_a_layer_is_replayed_on_the_backends_own(cli, tmp_path):
+    (tmp_path / "a.py").write_text(
+        "import torch\nx = torch.randn(4, 2, 8)\n"
+        "torch.nn.MultiheadAttention(8, 2)(x, x, x, attn_mask=torch.ones(4, 4).triu(1).bool())\n"
+        "with torch.no_grad():\n    torch.nn.Conv1d(2, 3, 3)(x)\n"
+    )
+    cli("trace", "a.py")
+    done = cli("run", "calls.jsonl", "--modes", "eager", "--checks", "output", "--no-triage")
+    summary = done.stdout.partition("Will the model port?\n")[2].splitlines()
+    assert summary[0] == "mindtorch: forward differs (calls: 1 differing, 1 agreeing)"
+    assert summary[1].startswith("  torch.nn.MultiheadAttention differs") and summary[2].startswith(
+        "    a.py:3 in"
+    )
+    assert "ms: forward agrees (calls: 2 agreeing)" in summary

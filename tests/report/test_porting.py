@@ -9,7 +9,7 @@ from difftest._store.run_reader import StoredRun
 
 def result(op, verdict, count, *, backend="ms", check="output", code="y = f(x)", **fields):
     meta = {"source": "net.py:7", "code": code, "module": "Net.head", "count": count}
-    return Result(op, op, backend, "", "cpu", "eager", check, verdict, **{"meta": meta, **fields})
+    return Result(op, op, backend, f"ops.{op}_", "cpu", "eager", check, verdict, **{"meta": meta, **fields})
 
 
 def lines_for(folder, *results):
@@ -23,47 +23,69 @@ def test_other_runs_have_no_summary(tmp_path):
     assert lines_for(tmp_path, *(result("add", "agree", 1, meta=meta) for meta in metas)) == []
 
 
-def test_calls_are_weighted_and_take_their_gravest_result(tmp_path):
+def test_each_phase_gets_a_verdict_gravest_first(tmp_path):
+    library = {
+        "source": "net.py:9",
+        "code": "clip(p)",
+        "count": 1,
+        "phase": "update",
+        "library": "lib/a.py:3: f(x)",
+    }
     lines = lines_for(
         tmp_path,
         result("add", "agree", 6),
         result("add", "agree", 6, check="grad"),
         result("gelu", "agree", 3),
         result("gelu", "differ", 3, check="grad", kind="value", known=True),
-        result("lerp", "unsupported", 1, message="there is no lerp"),
+        result("lerp", "unsupported", 1, message="there is no lerp", meta=library),
+        result("add", "differ", 6, check="backward", backend="mindtorch"),
         result("add", "agree", 6, backend="mindtorch"),
         result("add", "agree", 6, backend="torch"),
     )
     assert lines[1:] == [
-        "",
-        "mindtorch: 100% of the model's 6 calls agree",
-        "",
-        "ms: 60% of the model's 10 calls agree, 3 differ, 1 missing",
-        "  differ: gelu (3 calls): value [grad] (known)",
-        "      net.py:7 in Net.head: y = f(x)",
-        "  missing: lerp (1 call): there is no lerp",
-        "      net.py:7 in Net.head: y = f(x)",
+        "ms: backward differs (calls: 3 differing, 6 agreeing)",
+        "  gelu, as ops.gelu_, differs: value [known]",
+        "    net.py:7 in Net.head: y = f(x)",
+        "ms: update lacks ops (calls: 1 missing)",
+        "  lerp, as ops.lerp_, is missing: there is no lerp",
+        "    net.py:9: clip(p)",
+        "    through lib/a.py:3: f(x)",
+        "ms: forward agrees (calls: 9 agreeing)",
+        "ms: nothing of the set-up was recorded and compared",
+        "mindtorch: forward agrees (calls: 6 agreeing)",
+        "mindtorch: nothing of the backward or update or set-up was recorded and compared",
+        "  With a private switch that the script does not set, backward() still fails for add.",
     ]
 
 
 def test_what_was_not_compared_does_not_agree(tmp_path):
-    lines = lines_for(
-        tmp_path,
+    results = (
         result("add", "agree", 99_998),
         result("mul", "agree", 1, rejected=True),
         result("div", "skipped", 1),
     )
-    assert "ms: 99.9% of the model's 100000 calls agree, 2 not compared" in lines
+    assert "ms: forward is not compared in full (calls: 2 not compared, 99,998 agreeing)" in lines_for(
+        tmp_path, *results
+    )
+
+
+def test_the_summary_fits_a_screen(tmp_path):
+    checks = [(backend, check) for backend in ("ms", "mindtorch") for check in ("output", "grad")]
+    lines = lines_for(
+        tmp_path, *(result(f"op{n}", "differ", 1, backend=b, check=c) for n in range(50) for b, c in checks)
+    )
+    assert len(lines) <= 24
+    assert sum(" more." in line for line in lines) == 4
 
 
 def test_the_tally_beside_the_call_file_is_shown(tmp_path):
     entry = {"op": "svd", "reason": "too large", "source": "net.py:9", "count": 1}
     tally = {"format": 1, "complete": True, "failure": "", "kept": 1, "recorded": 3, "unrecorded": [entry]}
     (tmp_path / "calls.trace.json").write_text(json.dumps(tally))
-    assert lines_for(tmp_path, result("add", "agree", 3))[1:3] == [
-        "Recorded 3 of 4 tensor calls (75%).",
-        "  not recorded: svd (1 call, net.py:9): too large",
-    ]
+    assert (
+        lines_for(tmp_path, result("add", "agree", 3))[1]
+        == "Not recorded, and so not compared: svd. calls.trace.json says why."
+    )
     (tmp_path / "calls.trace.json").write_text(json.dumps({**tally, "unrecorded": [1]}))
     assert "damaged" in lines_for(tmp_path, result("add", "agree", 3))[1]
 

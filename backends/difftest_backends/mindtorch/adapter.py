@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from difftest.adapter import Environment
 from difftest_backends.mindtorch import bridge
+from difftest_backends.mindtorch.models import MindTorchModels
 from difftest_backends.ms import layers
 from difftest_backends.ms.runtime import NIGHTLY_ENVIRONMENT, OnMindSpore
 from difftest_backends.torch_like import TorchLike
@@ -34,6 +35,7 @@ class MindTorch(TorchLike, OnMindSpore):
     requires: ClassVar[dict[str, str]] = {"mindtorch": "==0.4.0", "mindspore-dev": "<2.6.0.dev0"}
     checks = (*OnMindSpore.checks, "backward")
     default = True
+    models = MindTorchModels()
     native = "ms"
     torch_module = "import mindtorch.torch as torch"
     inlined = ("mindtorch",)

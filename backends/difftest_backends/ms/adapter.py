@@ -6,8 +6,9 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from difftest.adapter import Environment
+from difftest.adapter import Environment, ModelKit
 from difftest_backends.ms import layers
+from difftest_backends.ms.models import MindSporeModels
 from difftest_backends.ms.runtime import NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore, ms_dtype
 from difftest_backends.synonyms import same_ops
 
@@ -42,6 +43,7 @@ _RENAMED = {
 class MindSpore(OnMindSpore):
     requires: ClassVar[dict[str, str]] = {"mindspore": ">=2.5"}
     default = True
+    models: ClassVar[ModelKit | None] = MindSporeModels()
     imports = "from mindspore import Tensor, nn, ops\n"
 
     def environment(self, version: str | None) -> Environment:

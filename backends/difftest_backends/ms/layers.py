@@ -35,6 +35,21 @@ def attribute(constructor: str, name: str) -> str:
     return ".".join([*inner, *(_PART_NAMES.get(part, part) for part in parts), last])
 
 
+def part_names(name: str) -> list[str]:
+    """What a cell of any kind may call the child that PyTorch calls `name`."""
+    return list(dict.fromkeys([name, _PART_NAMES.get(name, name)]))
+
+
+def tensor_names(name: str) -> list[str]:
+    """The same for a parameter or a buffer."""
+    in_norm = _NORM_NAMES.get(name, name)
+    return list(
+        dict.fromkeys(
+            [name, in_norm, f"bn2d.{in_norm}", *(_WEIGHT_NAMES.values() if name == "weight" else ())]
+        )
+    )
+
+
 def copy_state(state: dict[str, str], dtype: str) -> list[str]:
     """Lines that copy each named tensor into its parameter."""
     if not state:

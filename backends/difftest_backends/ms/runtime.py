@@ -78,7 +78,12 @@ class OnMindSpore(Adapter):
         if mode == "pijit":
             # Without these names PI-JIT breaks the graph at the first call into another module.
             config = {"allowed_inline_modules": ["mindspore", *self.inlined]}
-            return f"run = ms.jit({function}, {self.pijit_keyword()}, jit_config={config!r})"
+            # MindSpore 2.10 takes the names of the user's modules only through its default configuration.
+            own = self.settings.get("own_modules")
+            allowing = (
+                f"ms._c_expression.update_pijit_default_config(allowed_inline_modules={own!r})\n" * bool(own)
+            )
+            return f"{allowing}run = ms.jit({function}, {self.pijit_keyword()}, jit_config={config!r})"
         return f"run = {function if mode == 'eager' else self.net(function)}"
 
     def pijit_keyword(self) -> str:

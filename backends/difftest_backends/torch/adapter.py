@@ -8,6 +8,7 @@ import os
 from typing import Any, ClassVar
 
 from difftest.adapter import Capture, Environment, Gradient, Unsupported, declare
+from difftest_backends.torch.models import TorchModels
 from difftest_backends.torch_like import TorchLike
 
 _CONVERSIONS = """\
@@ -68,6 +69,7 @@ class Torch(TorchLike):
     role = "reference"
     torch_module = "import torch"
     tracer = "difftest_backends.torch.trace"
+    models = TorchModels()
     limitations = _LIMITATIONS
     fatal_messages = ("device-side assert", "CUDA error")
     primitive_line = r"primitive: (\w+)"

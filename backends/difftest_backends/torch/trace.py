@@ -45,13 +45,14 @@ def _start(setup: dict[str, Any]) -> None:
 
     recorder = Recorder(setup)
     recorder.__enter__()
+    recorder.watch_layers_and_optimizers()
     # The trace is closed only at exit, since the script's own exit handlers may still use tensors.
     atexit.register(recorder.finish)
     os.register_at_fork(after_in_child=recorder.stand_down)
 
 
 def main(setup: dict[str, Any]) -> None:
-    """`setup` holds `script`, `arguments`, `out`, `tally`, `keep`, `max_bytes` and `random_ops`."""
+    """`setup` holds `script`, `arguments`, `out`, `tally`, `keep`, `max_bytes`, and what `Recorder` needs of the catalogue."""
     script = os.path.abspath(setup["script"])
     # Dynamo would compile the recorder along with the model.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-_NOT_THE_USERS = tuple(
-    folder + os.sep
-    for folder in (sysconfig.get_path("stdlib"), os.path.dirname(torch.__file__), os.path.dirname(__file__))
-)
+_TORCH, _OURS = (os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+_NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, _TORCH, _OURS)
+_CALL = torch.nn.Module._call_impl.__code__
+_LAYERS, _OPTIMIZERS = (os.path.join(_TORCH, *parts, "") for parts in (("nn", "modules"), ("optim",)))
+_MAKING = ("__init__", "reset_parameters", "_load_from_state_dict", "_apply")
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -38,16 +39,53 @@ def site_of(caller: FrameType, script: str) -> tuple[str, int]:
     return caller.f_code.co_filename, caller.f_lineno or 0
 
 
+def library_line(caller: FrameType, script: str) -> str:
+    """The line of another package than PyTorch that stands between the user's line and the call, if there is one."""
+    for frame in _outwards(caller):
+        file = frame.f_code.co_filename
+        if file == script or _is_the_users(file):
+            break
+        if "-packages" + os.sep in file and not file.startswith((_LAYERS, _OURS)) and not _is_plumbing(file):
+            code = linecache.getline(file, frame.f_lineno or 0).strip()[:200]
+            return f"{file.rpartition('-packages' + os.sep)[2]}:{frame.f_lineno}: {code}"
+    return ""
+
+
+def _is_plumbing(file: str) -> bool:
+    """These files of PyTorch's only hand a call on."""
+    return file.startswith(_TORCH) and not file.startswith(
+        (os.path.join(_TORCH, "nn", "utils"), os.path.join(_TORCH, "nn", "init"))
+    )
+
+
+def is_internal(caller: FrameType) -> bool:
+    """Whether PyTorch makes the call to build one of its layers, or inside one of its optimizers. A backend has its own."""
+    for frame in _outwards(caller):
+        file = frame.f_code.co_filename
+        if not file.startswith((_TORCH, _OURS)):
+            return False
+        if file.startswith(_OPTIMIZERS) or (file.startswith(_LAYERS) and frame.f_code.co_name in _MAKING):
+            return True
+    return False
+
+
+def is_in_a_step(caller: FrameType) -> bool:
+    """The user's own optimizer, or a clipping of gradients."""
+    files = (frame.f_code.co_filename for frame in _outwards(caller))
+    return any(file.startswith(_OPTIMIZERS) or file.endswith("clip_grad.py") for file in files)
+
+
 def describe(site: tuple[str, int], folder: str) -> dict[str, Any]:
     path, line = site
     shown = path.removeprefix(os.path.join(folder, ""))
     return {"source": f"{shown}:{line}", "code": linecache.getline(path, line).strip()[:200]}
 
 
-def module_path(caller: FrameType) -> str:
+def module_path(caller: FrameType, layer: Any = None) -> str:
     """Such as `Net.blocks.0.norm`: the innermost running module, named from the outermost that holds it."""
-    entry = torch.nn.Module._call_impl.__code__
-    running = [frame.f_locals["self"] for frame in _outwards(caller) if frame.f_code is entry]
+    running = [layer] * (layer is not None) + [
+        frame.f_locals["self"] for frame in _outwards(caller) if frame.f_code is _CALL
+    ]
     for root in reversed(running):
         for name, module in root.named_modules(prefix=type(root).__name__):
             if module is running[0]:

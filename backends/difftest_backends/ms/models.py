@@ -1,0 +1,96 @@
+"""MindSpore's cells, for `difftest model`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from difftest.adapter import Members, ModelKit
+from difftest_backends.ms import layers
+
+# The values are reshaped because MindSpore's 1-d convolutions keep their weights in four dimensions.
+# After `set_data` on MindSpore 2.10, a compiled optimizer that has run before no longer updates the parameter.
+_ASSIGN = """\
+def assign(slot, values):
+    given = ms.Tensor(values.reshape(slot.shape).copy(), slot.dtype)
+    ms.ops.assign(slot, given) if isinstance(slot, ms.Parameter) else slot.assign_value(given)
+"""
+# An optimizer takes the gradients in an order of its own, once its parameters are in groups.
+UPDATE = """\
+def update(optimizer, parameters, grads):
+    by_id = dict(zip(map(id, parameters), grads))
+    optimizer{step}(tuple(by_id[id(each)] for each in optimizer.parameters))
+"""
+_RENAMED = {"epsilon": "eps", "group": "groups", "learning_rate": "lr", "use_nesterov": "nesterov"}
+
+
+class CellModels(ModelKit):
+    """What holds for every module that is a cell."""
+
+    seed = "ms.set_seed({0}); ms.manual_seed({0})"
+    assign = _ASSIGN
+
+    def members(self, module: Any) -> Members:
+        # A tuple of parameters is registered under each one's `name`, which is not a path.
+        listed = vars(module).get("_params_list", {})
+        in_tuples = {
+            f"{name}.{index}": each for name, items in listed.items() for index, each in enumerate(items)
+        }
+        ids = set(map(id, in_tuples.values()))
+        parameters = {name: each for name, each in module._params.items() if id(each) not in ids}
+        return Members(module._cells, {**parameters, **in_tuples}, vars(module).get("_buffers", {}))
+
+    def settings(self, holder: Any) -> dict[str, Any]:
+        groups = getattr(holder, "param_groups", None)
+        is_optimizer = hasattr(holder, "parameters") and not callable(holder.parameters)
+        given = groups[0] if groups else {**vars(holder), **(holder._params if is_optimizer else {})}
+        return {name: _number(value) if is_optimizer else value for name, value in given.items()}
+
+
+class MindSporeModels(CellModels):
+    ported = True
+    entry = "construct"
+    set_training = "set_train"
+    unkept = ("num_batches_tracked",)
+    module_class = "ms.nn.Cell"
+    parameter = "ms.Parameter({value}, name={name!r})"
+    update = UPDATE.format(step="")
+    backward_advice = (
+        "loss.backward() has no counterpart. "
+        "Take gradients with mindspore.value_and_grad(f, None, optimizer.parameters), and call optimizer(grads)"
+    )
+
+    def module_names(self, name: str) -> Sequence[str]:
+        return layers.part_names(name)
+
+    def tensor_names(self, name: str) -> Sequence[str]:
+        return layers.tensor_names(name)
+
+    def settings(self, holder: Any) -> dict[str, Any]:
+        given = super().settings(holder)
+        if not type(holder).__module__.startswith("mindspore."):
+            return given
+        settings = {_RENAMED.get(name, name): value for name, value in given.items()}
+        if type(holder).__name__ == "LeakyReLU":
+            settings["negative_slope"] = settings.get("alpha")
+        if "keep_prob" in settings and settings.get("p") is None:
+            settings["p"] = 1 - settings["keep_prob"]
+        if "beta1" in settings:
+            settings["betas"] = (settings["beta1"], settings.get("beta2"))
+        if (mode := str(settings.get("pad_mode", "pad")).lower()) != "pad":
+            settings["padding"] = 0 if mode == "valid" else mode
+        return settings
+
+    def remarks(self, module: Any) -> dict[str, str]:
+        if hasattr(module, "moving_mean") and type(module).__name__.startswith("BatchNorm"):
+            return {"momentum": "MindSpore's argument is 1 minus PyTorch's"}
+        if hasattr(module, "keep_prob") and getattr(module, "p", 0) is None:
+            return {"p": "MindSpore's first argument is keep_prob, so write p="}
+        return {}
+
+
+def _number(value: Any) -> Any:
+    """An optimizer keeps its settings in tensors."""
+    if hasattr(value, "asnumpy") and value.size == 1:
+        return float(f"{value.asnumpy().item():.6g}")
+    return value

@@ -1,0 +1,73 @@
+"""Optimizers. A call has the parameters, then their gradients at each step, and returns the parameters after the last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from difftest import Case, array
+from difftest.families import Call, Context, draw, function, tensors
+
+_SHAPES = ((2, 3), (5,))
+_STEPS = 4
+_DECAY, _ASCENT = {"weight_decay": 0.1}, {"maximize": True}
+_ADAM: list[dict[str, Any]] = [{"betas": (0.8, 0.9)}, {"eps": 0.01}, _DECAY]
+_OPTIONS: dict[str, list[dict[str, Any]]] = {
+    "SGD": [
+        {"momentum": 0.9},
+        {"momentum": 0.9, "dampening": 0.5},
+        {"momentum": 0.9, "nesterov": True},
+        _DECAY,
+        _ASCENT,
+    ],
+    "Adam": [*_ADAM, {"amsgrad": True}, _ASCENT],
+    "AdamW": [*_ADAM, {"amsgrad": True}, _ASCENT],
+    "Adamax": _ADAM,
+    "NAdam": [*_ADAM, {"momentum_decay": 0.1}],
+    "RAdam": _ADAM,
+    "RMSprop": [{"alpha": 0.9}, {"eps": 0.01}, {"momentum": 0.9}, {"centered": True}, _DECAY],
+    "Adagrad": [{"lr_decay": 0.1}, {"initial_accumulator_value": 0.5}, {"eps": 0.01}, _DECAY],
+    "Adadelta": [{"rho": 0.5}, {"eps": 0.01}, _DECAY],
+    "ASGD": [{"lambd": 0.1}, {"alpha": 0.5}, _DECAY],
+    "Rprop": [{"etas": (0.4, 1.5)}, {"step_sizes": (0.01, 0.11)}],
+}
+
+
+def _moved(out: Any, parameters: Any, gradients: Any, lr: float = 1.0, **_: Any) -> tuple[Any, ...]:
+    """The tolerance would pass an optimizer that skipped small steps altogether, so whether each one moved counts too."""
+    return (
+        *out,
+        *(np.float64(np.any(after != before)) for after, before in zip(out, parameters, strict=False)),
+    )
+
+
+def _optimizer(name: str) -> Case:
+    def make(context: Context) -> Iterator[Call]:
+        for options in ({}, *_OPTIONS[name]):
+            label = "-".join(options) or "defaults"
+            start, *gradients = (
+                [array(draw(context.rng(label, step, shape), shape, "float32").values) for shape in _SHAPES]
+                for step in range(1 + _STEPS)
+            )
+            yield Call(label, context.op, (start, gradients), {"lr": 0.1, **options})
+
+    spelling = f"ms.experimental.optim.{name}"
+    return Case(f"optim.{name}", make, promise=_moved, grad=False, compiled=False, quick=False, ms=spelling)
+
+
+optimizers = list(map(_optimizer, _OPTIONS))
+
+
+@function(tensors((3,), dtypes=("float32",))[:1], grad=False, compiled=False, quick=False, ms=None, mint=None)
+def plain_backward(torch: Any, x: Any) -> Any:
+    """`backward()` as a script calls it. The check `backward` first sets a private switch that a script does not."""
+    from os import environ
+    from unittest.mock import patch
+
+    weight = torch.nn.Parameter(x * 1)
+    # mindtorch's error asks for this variable, so its users set it.
+    with patch.dict(environ, ENABLE_BACKWARD="1"):
+        torch.sin(weight).sum().backward()
+    return x * 0 if weight.grad is None else weight.grad

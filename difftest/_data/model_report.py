@@ -1,0 +1,100 @@
+"""What model.json holds: the answer for a whole model on each backend."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from difftest._data.models import LOSS, OPTIMIZER
+from difftest._data.outcomes import Device, Mode
+from difftest._data.records import from_fields
+
+MODEL_FORMAT = 1
+Phase = Literal["forward", "backward", "training"]
+PHASES: tuple[Phase, ...] = ("forward", "backward", "training")
+Standing = Literal["agrees", "differs", "not compared"]
+
+
+def public_path(path: str) -> str:
+    return {LOSS: "loss", OPTIMIZER: "optimizer"}.get(path, path)
+
+
+def shown_name(path: str) -> str:
+    """PyTorch's path for the model itself is empty."""
+    return public_path(path) or "(model)"
+
+
+@dataclass
+class Culprit:
+    module: str
+    kind: str  # its class
+    phase: Phase
+    message: str
+    why: str = ""
+    line: str = ""  # such as "port.py:12"
+    code: str = ""
+    known: bool = False
+    script: str = ""  # relative to the run's folder
+
+
+@dataclass
+class TargetAnswer:
+    device: Device
+    mode: Mode
+    standings: dict[Phase, Standing]
+    gaps: dict[Phase, str] = field(default_factory=dict)  # why a phase was not compared, in whole or in part
+    captured: str = ""  # how a compiler took the model
+    culprits: list[Culprit] = field(
+        default_factory=list
+    )  # those that eager mode has too are listed there alone
+    # For each module as it ran: its path, its own error and its allowance, as shares of its largest element.
+    # An error is None where the shape differs or a value is not finite.
+    errors: dict[Phase, list[tuple[str, float | None, float]]] = field(default_factory=dict)
+    losses: list[float | None] = field(
+        default_factory=list
+    )  # of its own run, before each step and after the last
+
+
+@dataclass
+class BackendAnswer:
+    guilty: list[str] = field(default_factory=list)
+    first: str | None = None
+    targets: list[TargetAnswer] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, target: TargetAnswer, paths: list[str]) -> None:
+        """`paths` are the modules in the order in which they ran. They place what an earlier target did not have."""
+        ranks = {public_path(path): number for number, path in enumerate(paths)}
+        for module in (each.module for each in target.culprits if each.module not in self.guilty):
+            later = [ranks.get(each, len(ranks)) > ranks.get(module, len(ranks)) for each in self.guilty]
+            self.guilty.insert(later.index(True) if self.targets and any(later) else len(later), module)
+        self.targets.append(target)
+        self.first = next(iter(self.guilty), None)
+
+    def note(self, text: str) -> None:
+        self.notes += [text] * (text not in self.notes)
+
+
+@dataclass
+class ModelReport:
+    model: str
+    steps: int
+    losses: list[float | None] = field(default_factory=list)  # PyTorch's, in float64
+    backends: dict[str, BackendAnswer] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    format: int = MODEL_FORMAT
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> ModelReport:
+        def target(each: dict[str, Any]) -> TargetAnswer:
+            culprits = [from_fields(Culprit, culprit) for culprit in each["culprits"]]
+            return from_fields(TargetAnswer, {**each, "culprits": culprits})
+
+        backends = {
+            name: from_fields(BackendAnswer, {**each, "targets": list(map(target, each["targets"]))})
+            for name, each in stored["backends"].items()
+        }
+        return from_fields(cls, {**stored, "backends": backends})

@@ -1,0 +1,181 @@
+"""A user's model as data: its layout, the calls of its modules, and the requests that a worker answers.
+
+Values travel in bundles, which are `.npz` files, since a model's may be gigabytes. A bundle has a tensor of the
+model under `held(name)`, a module's input or output under its `Leaf.name`, and a gradient under `gradient_of`
+either name. Names and paths are PyTorch's, unless they are called own.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from difftest._data.outcomes import Outcome
+
+MAX_VISITS = 20_000
+# These paths hold characters that no module's path does.
+LOSS, OPTIMIZER, FILE = "<loss>", "<optimizer>", "<file>"
+Role = Literal["weight", "frozen", "buffer", "attribute"]
+
+
+def held(name: str) -> str:
+    return f"held {name}"
+
+
+def gradient_of(name: str) -> str:
+    return f"d {name}"
+
+
+def joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, then that of each module around it, up to the model's own, which is empty."""
+    while path:
+        yield path
+        path = path.rpartition(".")[0]
+    yield ""
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    code: str
+
+    def __str__(self) -> str:
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.number}"
+
+
+@dataclass(frozen=True)
+class Module:
+    kind: str
+    training: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+    line: Line | None = None  # where the user's code defines what it does, or else makes it
+
+
+@dataclass(frozen=True)
+class Held:
+    """A tensor that the model, or the model's file, holds."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    role: Role
+    first: str  # the first of its names, which differs from its own where weights are tied
+
+
+@dataclass(frozen=True)
+class Layout:
+    modules: dict[str, Module]  # with `LOSS` and `OPTIMIZER`, where the file defines them
+    tensors: dict[str, Held]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """Stands for a tensor among a module's arguments or outputs."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    learns: bool = False  # a gradient flows through it
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Stands for an argument that is not plain data."""
+
+    kind: str
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """One call of a module on PyTorch. `inputs` and `outputs` are keyed by the source that picks each out."""
+
+    key: str  # the path and the number of the call
+    path: str
+    caller: str | None  # the key of the visit that made this one
+    bundle: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: dict[str, Leaf]
+    result: Any = None
+    outputs: dict[str, Leaf] = field(default_factory=dict)
+    ops: tuple[str, ...] = ()  # those that its own code calls
+    writes_input: bool = False
+    then_loss: bool = False  # it stands for the model and its loss together
+
+
+def visit_key(path: str, number: int) -> str:
+    return f"{path}#{number}"
+
+
+def matched(own: Sequence[str], expected: Mapping[str, Leaf]) -> dict[str, Leaf]:
+    """PyTorch's tensor for each of a backend's: by place where the places are the same, and otherwise in order."""
+    if set(own) <= set(expected) or set(own) >= set(expected):
+        return {place: expected[place] for place in own if place in expected}
+    return dict(zip(own, expected.values()))
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How a worker makes the model."""
+
+    file: str
+    folder: str  # the user's working folder
+    seed: int
+    packages: str = ""  # a folder of packages to add
+    makes_inputs: bool = False
+    float64: bool = False
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A backend's own path for each of PyTorch's modules and tensors that has a partner."""
+
+    modules: dict[str, str]
+    tensors: dict[str, str]
+    trained: tuple[str, ...]  # the weights that get gradients, each once
+    buffers: tuple[str, ...]
+    shapes: dict[str, tuple[int, ...]]  # PyTorch's, which bundles keep to
+    firsts: dict[str, str]  # the name under which bundles have each tensor
+    in_float64: bool  # the user's model is
+
+    @classmethod
+    def none(cls) -> Binding:
+        return cls({}, {}, (), (), {}, {}, False)
+
+    def trained_in(self, path: str) -> list[str]:
+        """The weights that a module holds, by their first names."""
+        inside = {first for name, first in self.firsts.items() if path in lineage(name)}
+        return [name for name in self.trained if name in inside]
+
+
+@dataclass(frozen=True)
+class State:
+    """What the model holds when a request starts."""
+
+    bundles: tuple[str, ...]  # a later one overrides an earlier one
+    training: tuple[tuple[str, bool], ...]  # own paths, outer ones first; each sets all that is inside it
+    nudge: float = 0.0  # each weight moves by this share of its size, in a direction that is fixed
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A worker's answer. The value of its outcome depends on the request."""
+
+    outcome: Outcome
+    line: Line | None = None  # the user's line that raised
+
+
+@dataclass
+class Walk:
+    """What happened while a model ran with PyTorch's values pinned to its modules."""
+
+    counts: dict[str, int] = field(default_factory=dict)  # calls, by path
+    raised: dict[str, Reply] = field(default_factory=dict)  # by key
+    called_at: dict[str, Line] = field(default_factory=dict)  # by key

@@ -1,0 +1,145 @@
+"""A guilty module's script: the source that the worker ran for that module alone, and an assertion."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from difftest._data.models import OPTIMIZER, Visit, gradient_of, held, lineage
+from difftest._models.faults import Fault, described, worst
+from difftest._models.probes import SCALE_TOLERANCE, SHARE_TOLERANCE
+from difftest._models.scenes import LOCAL_SHARE
+from difftest._models.sides import Alone, Side
+from difftest._models.training import Course
+from difftest._source import model_program
+from difftest._source.scripts import DATA_FILE, opening
+
+_COMPARE = """\
+what, actual, expected = {what!r}, to_numpy({actual}){reshape}, data["expected"]
+assert actual.shape == expected.shape, f"{{what}} has shape {{actual.shape}}, not {{expected.shape}}"
+error = np.where((actual == expected) | (actual != actual) & (expected != expected), 0, abs(actual - 1.0 * expected)).max()
+assert error <= {allowed:.3g}, f"{{what}} is off by {{error:.3g}} from PyTorch's in float64, where {allowed:.3g} is allowed"
+"""
+_DROPS = """\
+y = to_numpy(result); drops = float((y < y.max()).mean()), float(y.max())
+assert abs(drops[0] - {0:.4f}) < {share:.4f} and abs(drops[1] / {1:.7g} - 1) < {scale}, f"it drops and scales by {{drops}}, not ({0:.2f}, {1:.4g})"
+"""  # noqa: E501
+_COMMENT = "# It loads your own file, so it passes once that, or the framework, is mended."
+
+
+class ScriptWriter:
+    def __init__(self, side: Side, fault: Fault, course: Course | None) -> None:
+        assert side.client.backend.adapter.models
+        self.side, self.fault, self.course, self.kit = side, fault, course, side.client.backend.adapter.models
+        self.arrays: dict[str, Any] = {}
+        self.fails_alone = True
+
+    def files(self, headline: str) -> dict[str, bytes]:
+        client = self.side.client
+        backend, hangs = client.backend, self.fault.verdict == "timeout"
+        lines = [
+            *opening(backend.adapter, backend.info, client.target, "output", headline),
+            _COMMENT,
+            f"data = np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))",
+            *([f"faulthandler.dump_traceback_later({client.limit:g}, exit=True)"] if hangs else []),
+            model_program.loading_source(self.kit, client.loading),
+            model_program.MAKE_MODEL,
+            *self._trial(),
+        ]
+        np.savez(buffer := io.BytesIO(), **self.arrays)
+        return {
+            "repro.py": "".join(line.rstrip("\n") + "\n" for line in lines if line).encode(),
+            DATA_FILE: buffer.getvalue(),
+        }
+
+    def _trial(self) -> list[str]:
+        if self.fault.path == OPTIMIZER:
+            return self._optimizer()
+        if self.fault.visit is None:
+            return []  # Making the model is what fails.
+        candidates = (self.fault.visit, *self.fault.scene.callers_of(self.fault.visit))
+        visit = next(
+            each
+            for each in candidates
+            if model_program.stands_alone(each) and each.path in self.side.binding.modules
+        )
+        return self._module(visit)
+
+    def _held(self, names: list[str]) -> list[str]:
+        scene, tensors = self.fault.scene, self.side.binding.tensors
+        layout = scene.reference.single.layout
+        self.arrays |= {held(tensors[name]): scene.held(held(layout.tensors[name].first)) for name in names}
+        copying = 'for name in data: name.startswith("held ") and assign(find(name[5:]), data[name])'
+        return [self.kit.assign, copying] if names else []
+
+    def _module(self, visit: Visit) -> list[str]:
+        fault, side, scene = self.fault, self.side, self.fault.scene
+        forward = side.run(Alone(visit), scene)
+        trial = Alone(visit, differentiate=fault.phase == "backward" and forward.outcome.ok)
+        places = forward.outcome.value if trial.differentiate else None
+        program = model_program.alone(
+            visit, side.binding, side.client.backend.adapter, side.client.target.mode, places
+        )
+        names = [name for name in side.binding.tensors if visit.path in lineage(name) or name.startswith("<")]
+        lines = [*self._held(names), model_program.training_source(self.kit, side.state(scene).training)]
+        with np.load(visit.bundle) as given:
+            self.arrays |= {
+                name: given[leaf.name] if leaf.name else np.zeros((), "float32")
+                for name, leaf in program.inputs.items()
+            }
+        for name, leaf in program.cotangents.items():
+            self.arrays[name] = scene.cotangents_of(visit)[gradient_of(leaf.name)]
+        leaves = {**program.inputs, **program.cotangents}
+        lines.append(
+            "; ".join(f"{name} = tensor(data[{name!r}], {leaf.dtype!r})" for name, leaf in leaves.items())
+        )
+        lines += [program.definitions, program.call]
+        answer = side.run(trial, scene)
+        if not answer.outcome.ok:
+            return [*lines, f"print({'grads' if trial.differentiate else 'result'})"]
+        if fault.drops:
+            return [*lines, _DROPS.format(*fault.drops, share=SHARE_TOLERANCE, scale=SCALE_TOLERANCE)]
+        if fault.kind == "structure":
+            count = "len(result) if isinstance(result, (tuple, list, dict)) else 1"
+            return [*lines, f"assert ({count}) >= {len(visit.outputs)}, {fault.message!r}"]
+        yardstick = scene.yardstick(trial)
+        errors = yardstick.errors(answer.values)
+        found = worst(errors) or worst(yardstick.errors(answer.values, share=LOCAL_SHARE))
+        self.fails_alone = found is not None
+        if not errors:
+            return lines
+        name, error = found or max(errors.items(), key=lambda pair: pair[1].relative(pair[1].size))
+        sources = {leaf.name: f"result{place}" for place, leaf in forward.outcome.value.items()}
+        sources |= {held(each): f"find({side.binding.tensors[each]!r})" for each in side.binding.buffers}
+        for index, each in enumerate(program.graded):
+            sources[gradient_of(held(each) if isinstance(each, str) else each.name)] = f"grads[{index}]"
+        self.arrays["expected"] = yardstick.truth[name]
+        return [*lines, self._comparison(sources[name], name, error.allowed)]
+
+    def _comparison(self, actual: str, name: str, allowed: float) -> str:
+        reshape = '.reshape(data["expected"].shape)' if "held " in name else ""
+        return _COMPARE.format(actual=actual, reshape=reshape, what=described(name), allowed=allowed)
+
+    def _optimizer(self) -> list[str]:
+        """Only the weight that went most wrong gets its gradients, which keeps the data small."""
+        assert self.course
+        fault, binding = self.fault, self.side.binding
+        steps = self.course.steps[: 1 + [step.scene for step in self.course.steps].index(fault.scene)]
+        weight = fault.weight or binding.trained[0]
+        self.arrays["before"] = np.stack([step.scene.held(held(weight)) for step in steps])
+        self.arrays["gradients"] = np.stack([step.gradients[gradient_of(held(weight))] for step in steps])
+        dtype = fault.scene.reference.single.layout.tensors[weight].dtype
+        lines = [
+            self.kit.assign,
+            self.kit.update,
+            model_program.optimizer_source(binding),
+            f"weight = find({binding.tensors[weight]!r})",
+            'for before, gradient in zip(data["before"], data["gradients"]):',
+            "    assign(weight, before)",
+            "    update(optimizer, parameters, [tensor(gradient.reshape(p.shape) if p is weight "
+            f"else np.zeros(p.shape, gradient.dtype), {dtype!r}) for p in parameters])",
+        ]
+        if fault.error is None:
+            return lines
+        self.arrays["expected"] = steps[-1].after.truth[held(weight)]
+        return [*lines, self._comparison("weight", held(weight), fault.error.allowed)]

@@ -1,0 +1,114 @@
+"""A model's answer in the terminal. It comes first, and the counts last."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from difftest._data.model_report import BackendAnswer, Culprit, ModelReport, TargetAnswer, shown_name
+from difftest._report.tally import Ending
+from difftest._report.text import blanked, counted, shown_path, some
+
+MAX_CULPRITS = 8  # that are told in full, for each target
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(blanked(text).replace("\n", " "), style)
+
+
+def answer(report: ModelReport) -> Iterator[Text]:
+    """For each backend: how each phase stands, the first guilty module, and its line."""
+    for name, backend in report.backends.items():
+        for target in backend.targets:
+            standings = ", ".join(f"{phase} {standing}" for phase, standing in target.standings.items())
+            states = set(target.standings.values())
+            style = (
+                "bold red"
+                if "differs" in states
+                else "bold green"
+                if states == {"agrees"}
+                else "bold magenta"
+            )
+            yield _line(
+                f"{_place(name, target)}: {'; '.join(filter(None, [standings, target.captured]))}", style
+            )
+        if first := _first(backend):
+            yield _line(
+                f"  First guilty module: {_named(first)}{f', at {first.line}: {first.code}' if first.line else ''}"
+            )
+            yield _line(f"  {first.why or first.message}")
+
+
+def _first(backend: BackendAnswer) -> Culprit | None:
+    return next(
+        (each for target in backend.targets for each in target.culprits if each.module == backend.first), None
+    )
+
+
+def _place(name: str, target: TargetAnswer) -> str:
+    return f"{name} ({target.device}, {target.mode})"
+
+
+def _named(culprit: Culprit) -> str:
+    return f"{shown_name(culprit.module)} ({culprit.kind})"
+
+
+def evidence(report: ModelReport, folder: Path | None) -> Iterator[Text]:
+    for name, backend in report.backends.items():
+        for target in backend.targets:
+            if target.culprits:
+                yield _line("")
+                yield _line(
+                    f"{counted(len(target.culprits), 'guilty module')} on {_place(name, target)}, as they ran:",
+                    "bold",
+                )
+            for number, culprit in enumerate(target.culprits[:MAX_CULPRITS], 1):
+                yield _line(
+                    f"{number}. {_named(culprit)}, {culprit.phase}{' (known)' * culprit.known}: {culprit.message}"
+                )
+                rows = {
+                    "why": culprit.why,
+                    "line": culprit.line and f"{culprit.line}: {culprit.code}",
+                    "script": shown_path(folder / culprit.script) if folder and culprit.script else "",
+                }
+                yield from (_line(f"   {label:7}{text}") for label, text in rows.items() if text)
+            if rest := target.culprits[MAX_CULPRITS:]:
+                yield _line(f"And {some((shown_name(each.module) for each in rest), 10)}.")
+    if remarks := list(_remarks(report)):
+        yield from map(_line, ["", *remarks])
+
+
+def _remarks(report: ModelReport) -> Iterator[str]:
+    yield from (f"Note: {note}" for note in report.notes)
+    for name, backend in report.backends.items():
+        yield from (f"Note on {name}: {note}" for note in backend.notes)
+        for target in backend.targets:
+            for gap in dict.fromkeys(target.gaps.values()):
+                phases = " and ".join(phase for phase, each in target.gaps.items() if each == gap)
+                yield f"Not compared on {_place(name, target)}, {phases}: {gap}"
+            if target.standings["training"] == "differs" and len(target.losses) == len(report.losses) > 1:
+                own, right = (
+                    " to ".join(
+                        f"{each[end]:.4g}" if each[end] is not None else "no number" for end in (0, -1)
+                    )
+                    for each in (target.losses, report.losses)
+                )
+                yield f"In {counted(report.steps, 'step')} the loss goes from {own} on {name}, and from {right} on PyTorch."
+
+
+def closing(ending: Ending) -> Iterator[Text]:
+    info, folder = ending.run.info, shown_path(ending.run.folder)
+    yield _line("")
+    yield from (_line(f"Incomplete: {problem}", "bold magenta") for problem in info.problems)
+    new = sum(not cause.known for cause in ending.causes)
+    outcome = (
+        f"{counted(new, 'cause')}"
+        if new
+        else "Nothing new"
+        if ending.exit_code == 0
+        else "The run is incomplete"
+    )
+    yield _line(
+        f"{outcome}; {info.seconds} s; saved in {folder}. `difftest report {shlex.quote(folder)}` writes a page with plots."
+    )

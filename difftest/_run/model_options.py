@@ -1,0 +1,116 @@
+"""What `difftest model` is asked to do, checked before anything starts."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from difftest._data.errors import UsageError, read_text
+from difftest._data.options import Options
+from difftest._report.text import shown_path
+from difftest._run.options import configured, resolve
+from difftest._workers import backends, overlay
+
+MAX_STEPS = 1000
+_TIMEOUT = 600.0  # for one pass through the model
+Pairs = Mapping[str, Any] | Iterable[str] | str | None
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    file: str
+    ports: dict[str, str]  # by backend
+    renames: dict[str, str]
+    packages: list[str]
+    steps: int
+    run: Options
+
+    def command(self, backend: str, mode: str) -> str:
+        """Runs one backend again."""
+        words = ["difftest", "model", shown_path(self.file)]
+        words += ["--port", f"{backend}={shown_path(self.ports[backend])}"] if backend in self.ports else []
+        words += ["--backends", ",".join(dict.fromkeys([backend, self.run.reference])), "--modes", mode]
+        words += ["--steps", str(self.steps), *(["--seed", str(self.run.seed)] if self.run.seed else [])]
+        for pair in self.renames.items() if backend in self.ports else ():
+            words += ["--map", "=".join(pair)]
+        return shlex.join(words + [word for package in self.packages for word in ("--with", package)])
+
+
+def model_options(
+    file: str | os.PathLike[str],
+    port: Pairs,
+    renames: Pairs,
+    packages: Iterable[str],
+    steps: int,
+    given: Mapping[str, Any],
+) -> ModelOptions:
+    if type(steps) is not int or not 0 <= steps <= MAX_STEPS:
+        raise UsageError(f"steps is a whole number from 0 to {MAX_STEPS}, not {steps!r}")
+    aliases = configured().adapters
+    named = _pairs(port, "--port takes BACKEND=FILE, such as ms=port.py")
+    files = {backends.canonical_name(name, aliases): _python_file(path) for name, path in named.items()}
+    defaults = {"modes": "eager", "timeout": _TIMEOUT, "backends": [*files, *_running_pytorchs_code()]}
+    given = {name: value for name, value in given.items() if value is not None}
+    run = resolve({**defaults, **given, "selection": [_python_file(file)]})
+    # The truth comes from PyTorch, whether or not it is listed.
+    if backends.find(run.reference, None, run.adapters).kind != (
+        reference := backends.with_role("reference")
+    ):
+        run = resolve({"reference": reference}, run)
+    ports = _ports(files, run)
+    mapped = _pairs(renames, "--map takes PYTORCH_PATH=PORT_PATH, such as blocks.*.mlp=layers.*.ffn")
+    if mapped and not ports:
+        raise UsageError("--map names paths in a port, and there is no --port")
+    return ModelOptions(run.selection[0], ports, mapped, list(map(overlay.requirement, packages)), steps, run)
+
+
+def _running_pytorchs_code() -> list[str]:
+    adapters = {name: backends.adapter_class(name) for name in backends.entry_points()}
+    return [
+        name for name, each in adapters.items() if each.default and each.models and not each.models.ported
+    ]
+
+
+def _ports(files: Mapping[str, str], run: Options) -> dict[str, str]:
+    """By backend. A port for `ms` serves `ms@2.7.0` too."""
+    targets = [name for name in run.backends if name != run.reference]
+    for name in files.keys() - {*targets, *(each.partition("@")[0] for each in targets)}:
+        raise UsageError(
+            f"--port names {name}, which is not among the backends that are compared with {run.reference}"
+        )
+    ports = {name: path for name in targets if (path := files.get(name) or files.get(name.partition("@")[0]))}
+    for name in targets:
+        kit = backends.find(name, None, run.adapters).adapter.models
+        if kit is None:
+            raise UsageError(f"the backend {name} does not run models")
+        if kit.ported and name not in ports:
+            raise UsageError(
+                f"{name} cannot run PyTorch's code; name your port of the model with --port {name}=FILE"
+            )
+    return ports
+
+
+def _pairs(given: Pairs, usage: str) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(name).strip(): os.fspath(value) for name, value in given.items()}
+    pairs: dict[str, str] = {}
+    for text in [given] if isinstance(given, str) else given or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals):
+            raise UsageError(f"{usage}, not {text!r}")
+        if pairs.setdefault(name, value) != value:
+            raise UsageError(f"{name} is given twice, as {pairs[name]} and as {value}")
+    return pairs
+
+
+def _python_file(given: str | os.PathLike[str]) -> str:
+    path = Path(given).expanduser()
+    if path.suffix.lower() != ".py":
+        raise UsageError(f"{path}: a model is a Python file that defines make_model()")
+    try:
+        compile(read_text(path), str(path), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise UsageError(f"{path}:{error.lineno or 1}: {error.msg}") from None
+    return os.path.abspath(path)

@@ -1,0 +1,78 @@
+"""Makes the user's model on each backend, and pairs it with PyTorch's."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from difftest._data.errors import UsageError
+from difftest._data.model_report import shown_name
+from difftest._data.models import FILE, LOSS, OPTIMIZER, Layout, Loading
+from difftest._data.outcomes import Target
+from difftest._models.pairing import Pairing, check_renames, pair
+from difftest._models.probes import is_dropout
+from difftest._models.staging import loaded, staged
+from difftest._report.text import shown_path, some
+from difftest._run.model_options import ModelOptions
+from difftest._workers import overlay
+from difftest._workers.backends import Backend
+from difftest._workers.model_client import ModelClient
+
+MAX_ERRORS = 20  # weights that a message names
+
+
+class ModelSetup:
+    """Making one refuses a model that does not run on PyTorch, and a port that does not load or pair."""
+
+    def __init__(self, asked: ModelOptions, started: Mapping[str, Backend], scratch: Path) -> None:
+        self.asked, self.backends, self.scratch = asked, started, scratch
+        self._packages: dict[str, str] = {}  # the folder of added packages, by interpreter
+        home = Target(asked.run.reference)
+        self.stage = staged(partial(self._client, home), self._loading(home.backend), scratch)
+        self.layout = self.stage.scene.reference.single.layout
+        check_renames(asked.renames, self.layout)
+        for name in asked.ports.keys() & started.keys():
+            self._check_port(name)
+
+    def connect(self, target: Target) -> ModelClient:
+        # Every backend is given PyTorch's inputs, so those that it makes itself are never read.
+        return self._client(target, self._loading(target.backend), str(self.scratch / "unread.npz"))
+
+    def pair(self, name: str, layout: Layout) -> Pairing:
+        kit = self.backends[name].adapter.models
+        assert kit
+        renames = self.asked.renames if name in self.asked.ports else {}
+        return pair(self.layout, layout, kit, renames, self.stage.drawn, self.stage.changing)
+
+    def remarks(self) -> Iterator[str]:
+        calmed = (path for path in self.stage.scene.calmed if not is_dropout(self.layout.modules[path].kind))
+        if names := some(sorted(map(shown_name, calmed)), 5):
+            yield f"Run in eval mode, since their own code is random, so its rate was not compared: {names}."
+        if names := some(sorted(each.removeprefix(f"{FILE}.") for each in self.stage.drawn), 5):
+            yield f"Drawn at random by the file, and copied to each backend that has them: {names}."
+
+    def _client(self, target: Target, loading: Loading, inputs: str) -> ModelClient:
+        return ModelClient(self.backends[target.backend], target, loading, self.asked.run.timeout, inputs)
+
+    def _loading(self, name: str) -> Loading:
+        options, python, port = self.asked.run, self.backends[name].python, self.asked.ports.get(name)
+        assert python
+        if python not in self._packages:
+            folder = overlay.packages_folder(python, self.asked.packages, install=options.install)
+            self._packages[python] = str(folder or "")
+        return Loading(port or self.asked.file, os.getcwd(), options.seed, self._packages[python], not port)
+
+    def _check_port(self, name: str) -> None:
+        with closing(self.connect(Target(name))) as client:
+            layout, _ = loaded(client)
+        port, model = shown_path(self.asked.ports[name]), shown_path(self.asked.file)
+        for path, function in ((LOSS, "loss(output)"), (OPTIMIZER, "make_optimizer(parameters)")):
+            if (path in layout.modules) != (path in self.layout.modules):
+                has, lacks = (port, model) if path in layout.modules else (model, port)
+                raise UsageError(f"{lacks}: it defines no function {function}, and {has} does")
+        if errors := self.pair(name, layout).errors:
+            listed = "".join(f"\n  {each}" for each in errors[:MAX_ERRORS])
+            more = f"\n  and {len(errors) - MAX_ERRORS} more" * (len(errors) > MAX_ERRORS)
+            hint = "Where only the paths differ, say so with --map PYTORCH_PATH=PORT_PATH."
+            raise UsageError(f"{port}: the weights of {model} do not fit it:{listed}{more}\n{hint}")

@@ -1,0 +1,105 @@
+"""A model's source. A worker runs it after the backend's preamble, and a guilty module's script is the same text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from difftest._data.model_kit import ModelKit
+from difftest._data.models import FILE, LOSS, Binding, Leaf, Loading, Opaque, Visit
+from difftest._data.trees import leaves, map_leaves
+from difftest._source.literals import literal, tuple_of
+from difftest._source.own_modules import knowing
+from difftest.adapter import Adapter, Gradient
+
+_LOAD = """\
+import functools, importlib.machinery, os, sys, types
+os.chdir({folder!r}); sys.argv = [{file!r}]; sys.path.insert(0, os.path.dirname(sys.argv[0]))
+user = sys.modules["user_model"] = types.ModuleType("user_model"); user.__file__ = sys.argv[0]
+importlib.machinery.SourceFileLoader("user_model", sys.argv[0]).exec_module(user)
+"""
+MAKE_MODEL = f"""\
+model = user.make_model()
+part = lambda o, p: user if p == {FILE!r} else o[int(p)] if isinstance(o, (list, tuple)) else o[p] if isinstance(o, dict) else getattr(o, p)
+find = lambda path: functools.reduce(part, filter(None, path.split(".")), model)
+"""  # noqa: E501
+
+
+def seeding(kit: ModelKit, seed: int) -> str:
+    small = seed % 2**31
+    return f"import random; random.seed({small}); np.random.seed({small}); {kit.seed.format(small)}"
+
+
+def loading_source(kit: ModelKit, loading: Loading) -> str:
+    """Imports the user's file as `user`. `MAKE_MODEL` then binds `model`, and `find`, which takes an own path."""
+    packages = f"import site; site.addsitedir({loading.packages!r})" if loading.packages else ""
+    parts = [packages, kit.setup, seeding(kit, loading.seed), _LOAD.format(**vars(loading))]
+    return "".join(part.rstrip("\n") + "\n" for part in parts if part)
+
+
+def training_source(kit: ModelKit, training: Sequence[tuple[str, bool]]) -> str:
+    return f"for path, flag in {list(training)!r}: find(path).{kit.set_training}(flag)\n"
+
+
+def optimizer_source(binding: Binding) -> str:
+    own = [binding.tensors[name] for name in binding.trained]
+    return (
+        f"parameters = [find(name) for name in {own!r}]\noptimizer = user.make_optimizer(list(parameters))\n"
+    )
+
+
+@dataclass(frozen=True)
+class Alone:
+    """A program that runs one visit by itself. It leaves `result`, or `grads`."""
+
+    definitions: str
+    call: str  # this may run again and again, and compiles only once
+    inputs: dict[str, Leaf]
+    cotangents: dict[str, Leaf]  # each name holds the gradient of that output
+    graded: list[Leaf | str]  # the input, or the name of the weight, for each of `grads`
+
+
+def stands_alone(visit: Visit) -> bool:
+    return not any(isinstance(leaf, Opaque) for _, leaf in leaves((visit.args, visit.kwargs)))
+
+
+class _Name(str):
+    """It stands in source as a variable."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def alone(
+    visit: Visit, binding: Binding, adapter: Adapter, mode: str, outputs: Mapping[str, Leaf] | None = None
+) -> Alone:
+    """Given the places of its outputs on this backend, the program differentiates them."""
+    adapter = knowing(adapter, ["user_model"])
+    names = {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(visit.inputs.values()))}
+    # A compiler wants at least one tensor.
+    inputs = {str(name): leaf for leaf, name in names.items()} or {"x0": Leaf("", (), "float32")}
+
+    def source(value: object) -> str:
+        named = map_leaves(lambda leaf: names[leaf] if isinstance(leaf, Leaf) else leaf, value)
+        return literal(named, iter(()), adapter.dtype_source)
+
+    given = [*map(source, visit.args), *(f"{name}={source(value)}" for name, value in visit.kwargs.items())]
+    called = f"module({', '.join(given)})"
+    lines = [
+        "module = user.loss" if visit.path == LOSS else f"module = find({binding.modules[visit.path]!r})"
+    ]
+    lines += ["loss = user.loss"] * visit.then_loss
+    lines += [f"def f({', '.join(inputs)}):", f"    y = {f'loss({called})' if visit.then_loss else called}"]
+    if outputs is None:
+        lines += ["    return y", adapter.compile("f", mode)]
+        return Alone("\n".join(lines) + "\n", f"result = run({', '.join(inputs)})\n", inputs, {}, [])
+    learning = {place: leaf for place, leaf in outputs.items() if leaf.learns}
+    cotangents = {f"w{index}": leaf for index, leaf in enumerate(learning.values())}
+    wrt = [name for name, leaf in inputs.items() if leaf.learns]
+    weights = binding.trained_in(visit.path)
+    own = [f"find({binding.tensors[name]!r})" for name in weights]
+    lines.append(f"    return {tuple_of([f'y{place}' for place in learning])}")
+    lines += adapter.grad(Gradient(list(inputs), wrt, own, list(cotangents), False), mode).splitlines()
+    end = 1 + next(index for index, line in enumerate(lines) if line.startswith("run = "))
+    definitions, call = ("\n".join(part) + "\n" for part in (lines[:end], lines[end:]))
+    return Alone(definitions, call, inputs, cotangents, [*(inputs[name] for name in wrt), *weights])

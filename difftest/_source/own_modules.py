@@ -1,0 +1,70 @@
+"""A spelling may name a module of the user's, such as `mykernels.rms_norm`. Its program then imports that."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+from collections.abc import Iterable
+from functools import cache
+
+from difftest._data.case import signature
+from difftest._data.tasks import Step
+from difftest.adapter import Adapter
+
+
+def knowing(adapter: Adapter, modules: Iterable[str]) -> Adapter:
+    """The adapter, told which modules of the user's the program calls. A compiler may have to be let into them."""
+    informed = copy.copy(adapter)
+    informed.settings = {**adapter.settings, "own_modules": list(dict.fromkeys(modules))}
+    return informed
+
+
+def own_names(step: Step, adapter: Adapter) -> list[tuple[str, ...]]:
+    """The dotted names in the spelling that start with no name of the preamble's, and with no argument."""
+    # Which names a preamble binds depends on neither the device, the mode nor the check.
+    bound = {*_bound_by(adapter.preamble("cpu", "eager", "output")), *signature(step.params).parameters}
+    return [each for each in _dotted_names(step.spelling) if each[0] not in bound and step.folder]
+
+
+def import_lines(step: Step, adapter: Adapter) -> str:
+    """The module is looked for among the backend's packages, and then beside the case's file."""
+    paths = own_names(step, adapter)
+    if not paths:
+        return ""
+    lines = [f"import pkgutil, sys; sys.path += [{step.folder!r}] * ({step.folder!r} not in sys.path)"]
+    lines += [f"import {root}" for root in dict.fromkeys(each[0] for each in paths)]
+    for root, *inner in (each[:-1] for each in paths if len(each) > 2):
+        # A package need not import its own submodules. MindSpore's parser fails on one that has no file.
+        lines.append(
+            f"pkgutil.resolve_name({'.'.join([root, *inner])!r}); {root}.__file__ = {root}.__file__ or ''"
+        )
+    return "\n".join(lines)
+
+
+@cache
+def _dotted_names(spelling: str) -> list[tuple[str, ...]]:
+    nodes = list(ast.walk(ast.parse(spelling or "None", mode="eval")))
+    inner = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
+    local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    texts = (ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute) and id(node) not in inner)
+    paths = (tuple(text.split(".")) for text in texts)
+    return [
+        each
+        for each in paths
+        if all(map(str.isidentifier, each)) and each[0] not in {*local, "np", *vars(builtins)}
+    ]
+
+
+@cache
+def _bound_by(source: str) -> frozenset[str]:
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return frozenset(names)

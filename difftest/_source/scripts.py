@@ -1,0 +1,30 @@
+"""How every script opens."""
+
+from __future__ import annotations
+
+from difftest._data.outcomes import BackendInfo, Target
+from difftest.adapter import Adapter
+
+DATA_FILE = "arrays.npz"
+# With this line a script's output opens with the difference, be that an error or a crash.
+_ERROR_FIRST = (
+    'warnings.simplefilter("ignore"); faulthandler.enable(); sys.excepthook = lambda kind, error, trace: '
+    'print(kind.__name__, ": ", str(error).strip("- \\n"), "\\n", *traceback.format_tb(trace), sep="", file=sys.stderr)'
+)
+
+
+def opening(adapter: Adapter, info: BackendInfo, target: Target, check: str, headline: str) -> list[str]:
+    seen = f"Seen with {info.version_text} on {info.processor}."
+    return [
+        _comment(headline),
+        _comment(f"{seen} Exits non-zero while the difference lasts."),
+        "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
+        "; ".join(filter(None, (adapter.quiet, _ERROR_FIRST))),
+        adapter.prelude(),
+        adapter.preamble(target.device, target.mode, check),
+    ]
+
+
+def _comment(text: str) -> str:
+    # Python would take "coding:" in the first two lines for the name of the file's encoding.
+    return "# " + "".join(each if each.isprintable() else " " for each in text).replace("coding", "coding ")
