@@ -25,6 +25,7 @@ class ModelKit:
     # Source, which follows the adapter's preamble.
     setup: ClassVar[str] = ""  # runs before the user's file is imported
     seed: ClassVar[str] = ""  # `{}` stands for the seed
+    reseeding: ClassVar[str] = ""  # for the reference: makes each seed that the user's file sets another one
     module_class: ClassVar[str] = ""
     parameter: ClassVar[str] = ""  # makes a trainable parameter of the tensor `{value}`, called `{name}`
     assign: ClassVar[str] = ""  # defines `assign(slot, values)`, which copies NumPy values into a tensor

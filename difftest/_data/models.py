@@ -130,6 +130,7 @@ class Loading:
     packages: str = ""  # a folder of packages to add
     makes_inputs: bool = False
     float64: bool = False
+    reseeded: bool = False  # the seeds that the file sets itself are changed too
 
 
 @dataclass(frozen=True)

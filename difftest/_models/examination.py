@@ -1,21 +1,19 @@
-"""Examines a model on one target: forward, backward and in training."""
+"""Examines a model on one target in eager mode: forward, backward and in training."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import pairwise
 
 from difftest._compare.model_errors import Error
-from difftest._data.limitations import Refusal
-from difftest._data.model_report import PHASES, Phase, Standing
-from difftest._data.models import LOSS, Module, Reply
-from difftest._data.outcomes import Capture, Outcome
+from difftest._data.model_report import PHASES, Phase, Standing, shown_name
+from difftest._data.models import Module, Reply
+from difftest._data.outcomes import Capture
 from difftest._models import pinning
 from difftest._models.faults import Fault, failure
 from difftest._models.narrowing import Incomparable, fault_alone, narrowed
 from difftest._models.probes import Probes
 from difftest._models.scenes import Scene
-from difftest._models.sides import Alone, Side
+from difftest._models.sides import Side
 from difftest._models.staging import Stage
 from difftest._models.training import Course
 
@@ -35,7 +33,7 @@ class Examination:
     losses: list[float] = field(default_factory=list)
     optimizer: Module = field(default_factory=lambda: Module(""))
     capture: Capture | None = None
-    probes: Probes | None = None
+    probes: Probes | None = None  # it holds the inputs that the scripts of its faults need
 
     def blame(self, faults: Iterable[Fault]) -> None:
         for fault in faults:
@@ -58,12 +56,10 @@ class Examination:
                 self.standings[later] = "differs"
 
 
-def _check_possible(stage: Stage, course: Course | None, phase: Phase) -> None:
+def check_possible(stage: Stage, course: Course | None, phase: Phase) -> None:
     if stage.still_random:
-        names = ", ".join(sorted(path or "the model's own code" for path in stage.still_random)).replace(
-            LOSS, "the loss"
-        )
-        raise Incomparable(f"{names} draws random numbers even in eval mode")
+        names = ", ".join(sorted(map(shown_name, stage.still_random)))
+        raise Incomparable(f"the code of {names} draws random numbers even in eval mode")
     if phase != "forward" and course is None:
         raise Incomparable(_NO_GRADIENTS)
     if phase == "training" and course and not course.steps:
@@ -78,24 +74,21 @@ class _Eager:
     def forward(self) -> None:
         scene, found = self.stage.scene, self.found
         attempt = pinning.forward(self.side, scene, self.paths)
-        self.settled, found.pinned, found.probes = (
-            attempt.trial,
-            attempt.trial.paths,
-            Probes(self.side, scene),
-        )
+        self.settled, found.pinned = attempt.trial, attempt.trial.paths
+        found.probes = Probes(self.side, scene)
         found.errors["forward"] = {
             path: each for path, each in attempt.errors.items() if path not in self.stage.still_random
         }
         # A probe shows the same fault more plainly than the model's own input does.
         found.blame(found.probes.faults(found.pinned))
         found.blame(fault for fault in attempt.faults.values() if fault.path not in self.stage.still_random)
-        _check_possible(self.stage, self.course, "forward")
+        check_possible(self.stage, self.course, "forward")
         self._as_a_whole(scene, "forward")
         if self.stage.evaluation:
             self._as_a_whole(self.stage.evaluation, "forward")
 
     def backward(self) -> None:
-        _check_possible(self.stage, self.course, "backward")
+        check_possible(self.stage, self.course, "backward")
         if "forward" in self.found.gaps:
             raise Incomparable(self.found.gaps["forward"])
         attempt = pinning.backward(self.side, self.stage.scene, self.settled)
@@ -104,7 +97,7 @@ class _Eager:
         self._as_a_whole(self.stage.scene, "backward")
 
     def training(self) -> None:
-        _check_possible(self.stage, self.course, "training")
+        check_possible(self.stage, self.course, "training")
         assert self.course
         self.found.losses = list(self.course.own_losses(self.side))
         for step in self.course.steps:
@@ -134,11 +127,8 @@ class _Eager:
         )
         if is_explained and scene.label != "eval":
             return
-        visits = (
-            [scene.whole]
-            if phase != "forward" or scene.label not in ("step-1", "eval")
-            else [scene.model, scene.whole]
-        )
+        # At later steps the loss stands for the outputs, which saves a pass.
+        visits = dict.fromkeys([*[scene.model] * (phase == "forward" and not reported_as), scene.whole])
         visit = next((each for each in visits if fault_alone(self.side, scene, each, phase)), None)
         if visit is None:
             return
@@ -167,54 +157,4 @@ def unmade(side: Side, stage: Stage, reply: Reply) -> Examination:
     found.blame([replace(fault, message=fault.message.replace("it", "making the model", 1))])
     for phase in PHASES[1:]:
         found.standings[phase], found.gaps[phase] = "not compared", "the model cannot be made"
-    return found
-
-
-def _compiler_declines(side: Side, outcome: Outcome) -> bool:
-    refusal = Refusal(f"{outcome.error_type}: {outcome.message}", "", compiled=True)
-    limitation = side.client.backend.adapter.limitation(refusal) if outcome.status == "raised" else None
-    return limitation is not None and limitation.lacks == "mode"
-
-
-def compiled(side: Side, stage: Stage, course: Course | None, eager: Examination | None) -> Examination:
-    """The whole model is compiled. `eager` is what was found in that mode, whose faults are not found again."""
-    found, first = Examination(side), stage.scene
-    narrow = partial(narrowed, side, eager=eager.side if eager else None)
-
-    def compare(phase: Phase) -> None:
-        _check_possible(stage, course, phase)
-        if phase == "forward":
-            answer = side.run(Alone(first.model), first)
-            found.capture = answer.outcome.capture
-            if side.client.target.backend == first.reference.name and _compiler_declines(
-                side, answer.outcome
-            ):
-                raise Incomparable(answer.outcome.error)
-            if answer.outcome.ok and not (found.capture and found.capture.graphs):
-                raise Incomparable("the compiler captured nothing, so the model ran in eager mode")
-            for scene in filter(None, (first, stage.evaluation)):
-                found.blame(narrow(scene, scene.model, phase))
-            if not found.faults and first.whole.then_loss:
-                found.blame(narrow(first, first.whole, phase))
-        elif "forward" in found.gaps:
-            raise Incomparable(found.gaps["forward"])
-        elif not all(each.error for each in found.faults.values()):
-            raise Incomparable("the model does not get that far")
-        elif phase == "backward" and not found.faults:
-            found.blame(narrow(first, first.whole, phase))
-        elif phase == "training" and course:
-            for scene, each in ((step.scene, each) for step in course.steps for each in PHASES):
-                if not found.faults:
-                    found.blame(
-                        replace(fault, phase=each if scene is first else phase)
-                        for fault in narrow(scene, scene.whole, each)
-                    )
-
-    for phase in PHASES:
-        found.during(phase, partial(compare, phase))
-        # The optimizer runs in eager mode whatever the model does.
-        if eager and eager.standings[phase] != "agrees" and found.standings[phase] == "agrees":
-            found.standings[phase] = eager.standings[phase]
-            found.gaps.update({phase: eager.gaps[phase]} if phase in eager.gaps else {})
-    found.inherit()
     return found

@@ -1,6 +1,7 @@
 """Loads the model on PyTorch, gives it weights that hide nothing, and stills what is random in it."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from difftest._compare.model_errors import distances, largest
 from difftest._data.arrays import FLOATS, Values, epsilon
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.models import LOSS, Layout, Loading, Reply, Visit, held
+from difftest._data.models import Layout, Loading, Reply, Visit, held
 from difftest._models.pairing import pair
 from difftest._models.pinning import caller_among
 from difftest._models.probes import is_dropout
@@ -19,7 +20,9 @@ from difftest._models.sides import Bundle, Pinned, Side
 from difftest._source.model_program import stands_alone
 from difftest._workers.model_client import ModelClient
 
-_SPREAD = 0.1
+_SPREAD = 0.2
+# Code that seeds these itself repeats its numbers on PyTorch, but another framework draws others.
+_DRAWING = re.compile(r"rand\w*|(bernoulli|normal|uniform|multinomial|poisson|exponential)_?")
 _SAME_ULPS = 100  # two runs of PyTorch may differ by this much without being random
 # Given how to load the model, and a file for its inputs, this makes a client on the reference.
 Connect = Callable[[Loading, str], ModelClient]
@@ -32,9 +35,8 @@ class Stage:
     inputs: Bundle
     drawn: frozenset[str]  # tensors that the file draws at random, and keeps outside the model's state
     changing: frozenset[str]  # buffers that a forward pass changes
-    entangled: frozenset[
-        str
-    ]  # modules that cannot be pinned, since their callers rely on what they do in place
+    # These modules cannot be pinned, since their callers rely on what they do in place.
+    entangled: frozenset[str]
     still_random: frozenset[str]  # modules that are random even in eval mode
 
 
@@ -72,7 +74,9 @@ def staged(connect: Connect, loading: Loading, folder: Path) -> Stage:
             f"{loading.file}: make_inputs() returns only tensors, numbers and text, in tuples, lists and dicts"
         )
     values = _dumped(single, [name for name, each in layout.tensors.items() if each.first == name], folder)
-    drawn = _drawn(connect(replace(loading, seed=loading.seed + 1), spare.path), layout, values, folder)
+    drawn = _drawn(
+        connect(replace(loading, seed=loading.seed + 1, reseeded=True), spare.path), layout, values, folder
+    )
     rng = np.random.default_rng(loading.seed)
     kept = {name: each for name, each in layout.tensors.items() if each.role != "attribute" or name in drawn}
     firsts = {
@@ -88,13 +92,10 @@ def staged(connect: Connect, loading: Loading, folder: Path) -> Stage:
     loaded(double)
     for client in (single, double):
         client.bind(binding)
-    dtypes = {*(each.dtype for each in kept.values()), *(each.dtype for each in start.inputs.values())} & {
-        *FLOATS
-    }
+    dtypes = [each.dtype for each in kept.values()] + [each.dtype for each in start.inputs.values()]
+    coarsest = max((epsilon(each) for each in dtypes if each in FLOATS), default=epsilon("float32"))
     narrow, wide = (Side(client, layout, binding, folder) for client in (single, double))
-    reference = Reference(
-        single.target.backend, narrow, wide, start, max(map(epsilon, dtypes or ["float32"])), loading.seed
-    )
+    reference = Reference(single.target.backend, narrow, wide, start, coarsest, loading.seed)
     training = {path: module.training for path, module in layout.modules.items()}
     dropouts = frozenset(path for path, module in layout.modules.items() if is_dropout(module.kind))
     scene = Scene(reference, (weights,), training, dropouts, seed=loading.seed)
@@ -132,10 +133,8 @@ def _with_remainder(
 
 
 def _check_outputs(scene: Scene) -> None:
-    file, shapes = (
-        scene.reference.single.client.loading.file,
-        [leaf.shape for leaf in scene.whole.outputs.values()],
-    )
+    file = scene.reference.single.client.loading.file
+    shapes = [leaf.shape for leaf in scene.whole.outputs.values()]
     if not scene.model.outputs:
         raise UsageError(f"{file}: the model returns no tensor, so there is nothing to compare")
     if scene.whole.then_loss and [math.prod(shape) for shape in shapes] != [1]:
@@ -167,24 +166,16 @@ def _unsettled(name: str, layout: Layout, values: Values, rng: np.random.Generat
     """A weight that is all zeros or all ones, as many start, would hide a slip in how it is used."""
     tensor = layout.tensors[name]
     counts = tensor.role in ("weight", "frozen") or name.rpartition(".")[2].startswith("running_")
-    if not (
-        counts
-        and tensor.dtype in FLOATS
-        and values.size
-        and values.min() == values.max()
-        and values.flat[0] in (0, 1)
-    ):
+    is_constant = any((values == number).all() for number in (0, 1))
+    if not (counts and tensor.dtype in FLOATS and is_constant):
         return values
-    return np.asarray(values + rng.uniform(-_SPREAD, _SPREAD, values.shape) * 2, values.dtype)
+    return np.asarray(values + rng.uniform(-_SPREAD, _SPREAD, values.shape), values.dtype)
 
 
 def _astray(scene: Scene, same_seed: bool = False) -> dict[str, Visit]:
     """The modules whose own code does not give its recorded values again, when all the others are pinned."""
     reference, (visits, recorded) = scene.reference, scene.recording
-    paths = frozenset(visit.path for visit in visits.values()) | {
-        "",
-        *({LOSS} & reference.single.layout.modules.keys()),
-    }
+    paths = frozenset(visit.path for visit in visits.values())
     again = scene.reseeded(scene.seed + (not same_seed))
     answer = reference.single.run(Pinned(paths), again)
     reference.require(answer.reply)
@@ -193,16 +184,15 @@ def _astray(scene: Scene, same_seed: bool = False) -> dict[str, Visit]:
         if name not in answer.values:
             return False
         first, second = recorded[name], answer.values[name]
-        return first.shape != second.shape or distances(second, first).max(
-            initial=0
-        ) > _SAME_ULPS * reference.epsilon * largest(first)
+        allowed = _SAME_ULPS * reference.epsilon * largest(first)
+        return first.shape != second.shape or bool((distances(second, first) > allowed).any())
 
     found = {}
     for visit in visits.values():
         caller = caller_among(paths, visit, scene)
-        if visit.key in answer.outcome.value.raised or any(
-            strays(leaf.name) for leaf in visit.outputs.values()
-        ):
+        draws = not same_seed and any(map(_DRAWING.fullmatch, visit.ops))
+        has_raised = visit.key in answer.outcome.value.raised
+        if draws or has_raised or any(strays(leaf.name) for leaf in visit.outputs.values()):
             found[visit.path] = visit
         if caller and any(strays(leaf.name) for leaf in visit.inputs.values()):
             found[caller.path] = caller

@@ -14,6 +14,7 @@ from difftest._data.model_report import BackendAnswer, ModelReport, shown_name
 from difftest._data.models import Binding
 from difftest._data.outcomes import Target
 from difftest._models import examination
+from difftest._models.compiling import in_compiled_mode
 from difftest._models.examination import Examination
 from difftest._models.scripts import ScriptWriter
 from difftest._models.sides import Side
@@ -110,7 +111,7 @@ class _ModelRun:
                 self.info.problems.append(f"{place.backend} has no mode {mode} here: {missing[mode]}")
             elif mode != "eager" and (side := self._side(place._replace(mode=mode))):
                 with closing(side):
-                    self._store(examination.compiled(side, stage, self.course, eager))
+                    self._store(in_compiled_mode(side, stage, self.course, eager))
         if eager:
             eager.side.close()
 

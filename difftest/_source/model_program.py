@@ -33,7 +33,13 @@ def seeding(kit: ModelKit, seed: int) -> str:
 def loading_source(kit: ModelKit, loading: Loading) -> str:
     """Imports the user's file as `user`. `MAKE_MODEL` then binds `model`, and `find`, which takes an own path."""
     packages = f"import site; site.addsitedir({loading.packages!r})" if loading.packages else ""
-    parts = [packages, kit.setup, seeding(kit, loading.seed), _LOAD.format(**vars(loading))]
+    parts = [
+        packages,
+        kit.setup,
+        kit.reseeding * loading.reseeded,
+        seeding(kit, loading.seed),
+        _LOAD.format(**vars(loading)),
+    ]
     return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+torch.manual_seed(3)
 TARGET = torch.randn(4, 3)
 
 

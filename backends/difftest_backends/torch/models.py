@@ -13,10 +13,17 @@ def update(optimizer, parameters, grads):
     for parameter, gradient in zip(parameters, grads): parameter.grad = gradient
     optimizer.step()
 """
+_RESEEDING = """\
+torch.manual_seed = torch.random.manual_seed = lambda seed, original=torch.manual_seed: original(seed + 1)
+class Generator(torch.Generator):
+    def manual_seed(self, seed): return super().manual_seed(seed + 1)
+torch.Generator = Generator
+"""
 
 
 class TorchModels(ModelKit):
     seed = "torch.manual_seed({})"
+    reseeding = _RESEEDING
     module_class = "torch.nn.Module"
     parameter = "torch.nn.Parameter({value})"
     assign = "def assign(slot, values): slot.data = torch.tensor(values, device=slot.device).to(slot.dtype)\n"
