@@ -68,7 +68,8 @@ def test_a_compilers_fault_is_narrowed_down_to_a_submodule(cli):
 
 
 def test_a_model_that_is_always_random_does_not_pass(cli):
-    noisy = "class Net(nn.Linear):\n    def forward(self, x):\n        return super().forward(x) + torch.randn(2, generator=torch.Generator().manual_seed(0))\n"
+    noise = "torch.randn(2, generator=torch.Generator().manual_seed(0))"
+    noisy = f"class Net(nn.Linear):\n    def forward(self, x):\n        return super().forward(x) + {noise}\n"
     (cli.folder / "net.py").write_text(IMPORTS + noisy + "def make_model():\n    return Net(8, 2)\n" + INPUTS)
     done = cli("model", "net.py", "--out", "run")
     assert done.returncode == 3
