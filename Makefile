@@ -15,8 +15,9 @@ setup: .venv/.installed
 run: setup
 	.venv/bin/difftest run lerp --backends ms,mindtorch,torch
 
+# Many tests wait for a worker that hangs or is starting, so three keep even two cores busy.
 test: setup
-	.venv/bin/pytest tests cases -n auto --maxprocesses 4 --dist loadfile
+	.venv/bin/pytest tests cases -n 3 --dist loadfile
 
 lint: setup
 	.venv/bin/ruff check .

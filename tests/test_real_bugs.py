@@ -105,7 +105,7 @@ def test_each_difference_has_a_short_script_and_a_report(run, name):
     ("name", "sign"),
     [
         ("tanh", "AssertionError"),
-        ("cummin", "Int32"),
+        ("cummin", "the dtype is int32, not int64"),
         ("singular", "accepted"),
         ("cumprod", "AssertionError"),
         ("cholesky", ""),
@@ -141,7 +141,8 @@ def test_the_printed_command_reruns_just_that_finding(run):
         for each in run.json("run/findings.json")
         if (each["sample"], each["backend"]) == ("cummin", "ms") and each["check"] == "output"
     ]
-    assert finding["command"] in run.printed
-    assert "\x1b" not in run.printed
+    shown = run("show", finding["id"], "--run", "run").stdout
+    assert finding["command"] in shown
+    assert "\x1b" not in run.printed + shown
     assert run(*shlex.split(finding["command"])[1:], "--out", "again").returncode == 1
     assert [(row["op"], row["kind"]) for row in run.rows("again")] == [("cummin", "dtype")]

@@ -85,7 +85,8 @@ def render_summary(summary: Summary) -> str:
     if known := len(summary.causes) - len(new):
         lines += [f"Not listed: {counted(known, 'known cause')}.", ""]
     if new:
-        lines += ["### New causes, gravest first", ""]
+        joined = counted(sum(not each.known for each in summary.findings.values()), "new finding")
+        lines += ["### New causes, gravest first", "", f"They account for {joined}.", ""]
         lines += _head("Cause", "Id", "Class", "Backends", "Call", "Difference", "Script")
         room = MAX_SUMMARY - len("\n".join(lines).encode()) - 200
         shown = 0

@@ -22,9 +22,11 @@ def knowing(adapter: Adapter, modules: Iterable[str]) -> Adapter:
 
 def own_names(step: Step, adapter: Adapter) -> list[tuple[str, ...]]:
     """The dotted names in the spelling that start with no name of the preamble's, and with no argument."""
+    if not step.folder:
+        return []
     # Which names a preamble binds depends on neither the device, the mode nor the check.
     bound = {*_bound_by(adapter.preamble("cpu", "eager", "output")), *signature(step.params).parameters}
-    return [each for each in _dotted_names(step.spelling) if each[0] not in bound and step.folder]
+    return [each for each in _dotted_names(step.spelling) if each[0] not in bound]
 
 
 def import_lines(step: Step, adapter: Adapter) -> str:

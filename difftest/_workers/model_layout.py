@@ -56,9 +56,13 @@ def line_above(frame: FrameType, making: Any = None) -> Line | None:
 
 
 def is_ours(error: BaseException) -> bool:
-    """Whether difftest itself failed: neither the user's code nor a program was running."""
-    files = [each.filename for each in traceback.extract_tb(error.__traceback__)]
-    return not any(_is_the_users(file) or _is_a_program(file) for file in files)
+    """Whether difftest itself failed: neither the user's code, nor a program, nor a layer was running."""
+    frames = traceback.extract_tb(error.__traceback__)
+    # A model may be made of the framework's own layers alone, and then has no frame in the user's file.
+    in_a_layer = any(each.name in ("forward", "construct") for each in frames)
+    return not in_a_layer and not any(
+        _is_the_users(each.filename) or _is_a_program(each.filename) for each in frames
+    )
 
 
 def line_of_error(error: BaseException) -> Line | None:

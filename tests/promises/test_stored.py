@@ -1,8 +1,9 @@
 """What users stored with a release opens whole.
 
 The folder 42c7319 holds a small project as that release left it. Only its absolute paths were changed, to
-/project, /venv and /scratch. `run` is `difftest run first.jsonl second.jsonl`, `half-finished` is the same run killed
-midway, `recording` records the same calls on ms, and `traced.*` is the trace of a script with one layer.
+/project, /venv and /scratch, and with them one checksum of the recording. `run` is
+`difftest run first.jsonl second.jsonl`, `half-finished` is the same run killed midway, `recording` records the
+same calls on ms, and `traced.*` is the trace of a script with one layer.
 """
 
 import json
@@ -56,7 +57,7 @@ def test_a_run_is_reported_whole(project):
     done = project("report", "run", "--junit", "junit.xml", "--markdown", "summary.md")
     assert done.returncode == 0, done.stderr
     summary = (project.folder / "summary.md").read_text()
-    assert "6 new findings" in summary
+    assert "4 new causes" in summary and "6 new findings" in summary
     assert f"{len(project.rows())} results on 4 targets" in summary
     assert ElementTree.parse(project.folder / "junit.xml").getroot().get("failures") == "16"
     page = (project.folder / "run/report.html").read_text()
@@ -112,7 +113,7 @@ def test_a_recording_is_judged_as_the_run_was(project):
 
 def test_a_trace_runs_with_its_tensors_and_its_tally(project):
     done = project("run", "traced.jsonl", "--modes", "eager", "--checks", "output", "--out", "traced")
-    assert "Recorded 6 of 7 tensor calls" in done.stdout
+    assert "Not recorded, and so not compared: Tensor.backward" in done.stdout
     assert Counter(row["verdict"] for row in project.rows("traced")) == {"agree": 4, "unsupported": 2}
 
 

@@ -153,6 +153,8 @@ class Browser:
             self.send("Page.navigate", url=url)
             while not self.seen("Page.loadEventFired"):
                 self.receive()
+        # A full history drops entries, and may drop the one that a test goes back to.
+        self.send("Page.resetNavigationHistory")
 
     def run(self, script):
         reply = self.send("Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True)

@@ -1,7 +1,9 @@
 """A run says what it did not compare, and does not pass on it."""
 
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -98,9 +100,31 @@ def test_a_recording_leaves_out_no_backend_as_the_reference(cli):
     assert [(row["backend"], row["verdict"]) for row in cli.rows()] == [("numpy", "agree")]
 
 
-def run_with(cli, folder, *more, torch="x.sin()", target="torch.sin"):
+def write_cases(cli, torch="x.sin()", target="torch.sin"):
     (cli.folder / "my_cases.py").write_text(CASES.format(torch=torch, target=target))
+
+
+def run_with(cli, folder, *more, **spellings):
+    write_cases(cli, **spellings)
     return cli.planted("run", "my_cases.py", *OPTIONS, *more, "--out", folder)
+
+
+@pytest.fixture(scope="module")
+def stored(shared_cli):
+    """Puts the run `old` of the given spellings in a test's folder. Each such run is made once."""
+
+    @functools.cache
+    def made(**spellings):
+        folder = f"old-{made.cache_info().currsize}"
+        return shared_cli.folder / folder, run_with(shared_cli, folder, **spellings).returncode
+
+    def put(cli, **spellings):
+        folder, status = made(**spellings)
+        shutil.copytree(folder, cli.folder / "old")
+        write_cases(cli, **spellings)
+        return status
+
+    return put
 
 
 def pytest_with_baseline(cli):
@@ -125,8 +149,8 @@ def pytest_with_baseline(cli):
     [{"target": None}, {"target": "x.reshape(3)", "torch": "x.reshape(3)"}],
     ids=["unsupported", "rejected"],
 )
-def test_lost_coverage_fails_a_baseline_a_diff_and_pytest(cli, change):
-    assert run_with(cli, "old").returncode == 0
+def test_lost_coverage_fails_a_baseline_a_diff_and_pytest(cli, stored, change):
+    assert stored(cli) == 0
     ended = run_with(cli, "new", "--baseline", "old", **change)
     assert ended.returncode == 1
     assert "sin on unchanged-cpu-eager, output, 1 now" in ended.stdout
@@ -143,8 +167,8 @@ def test_what_was_rejected_or_is_no_longer_selected_is_not_lost(cli):
     assert cli("diff", "old", "new").returncode == 0
 
 
-def test_pytest_honours_a_configured_baseline(cli):
-    run_with(cli, "old", target="x.cos()")
+def test_pytest_honours_a_configured_baseline(cli, stored):
+    stored(cli, target="x.cos()")
     assert "2 passed, 6 deselected, 2 xfailed" in pytest_with_baseline(cli).stdout
 
 
@@ -176,22 +200,22 @@ def as_released(cli, change):
     ],
     ids=["spelling", "kind", "blame"],
 )
-def test_what_has_been_corrected_since_still_matches_a_released_baseline(cli, case, change):
-    assert run_with(cli, "old", **case).returncode == 1
+def test_what_has_been_corrected_since_still_matches_a_released_baseline(cli, stored, case, change):
+    assert stored(cli, **case) == 1
     as_released(cli, change)
     assert run_with(cli, "new", "--baseline", "old", **case).returncode == 0
     assert cli("diff", "old", "new").returncode == 0
 
 
 @pytest.mark.parametrize(("released", "code"), [(True, 0), (False, 1)])
-def test_a_false_alarm_of_a_released_baseline_may_become_unsupported(cli, released, code):
-    run_with(cli, "old", target="x.cos()")
+def test_a_false_alarm_of_a_released_baseline_may_become_unsupported(cli, stored, released, code):
+    stored(cli, target="x.cos()")
     if released:
         as_released(cli, lambda row: row)
     assert run_with(cli, "new", "--baseline", "old", target=None).returncode == code
 
 
-def test_a_kind_that_was_never_confused_with_the_old_one_is_new(cli):
-    run_with(cli, "old", target="x.cos()")
+def test_a_kind_that_was_never_confused_with_the_old_one_is_new(cli, stored):
+    stored(cli, target="x.cos()")
     as_released(cli, lambda row: {**row, "kind": "dtype", "kinds": ["dtype"]})
     assert run_with(cli, "new", "--baseline", "old", target="x.cos()").returncode == 1
