@@ -7,7 +7,7 @@ only the methods under "In the worker" may import it.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from difftest._data.errors import Unsupported
@@ -48,6 +48,7 @@ class Gradient:
     weights: list[str]  # a layer's parameters, as expressions
     cotangents: list[str]
     with_output: bool  # also leave what `f` returns in `result`
+    tangents: list[str] = field(default_factory=list)  # one for each of `wrt`, in `gradgrad` and `jvp`
 
 
 class Adapter:
@@ -63,6 +64,7 @@ class Adapter:
     quiet: ClassVar[str] = ""  # source that silences the framework's logs in a reproducer, before its import
     tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
     models: ClassVar[ModelKit | None] = None  # for `difftest model`, and for optimizers
+    broadcast: ClassVar[str] = "Tensor.broadcast_to"  # takes a tensor and a shape, and gives a view
     missing_dtypes: ClassVar[tuple[str, ...]] = ()
     limitations: ClassVar[tuple[Limitation, ...]] = ()  # the first that covers an error decides
     # Regular expressions, searched in "TypeName: message".
@@ -149,6 +151,25 @@ class Adapter:
     def backward(self, gradient: Gradient) -> str:
         """The same, through `Tensor.backward()` and `.grad`."""
         raise NotImplementedError
+
+    def gradgrad(self, gradient: Gradient) -> str:
+        """Leaves in `grads` the gradients of the first gradients, which have the `tangents` for cotangents."""
+        raise NotImplementedError
+
+    def jvp(self, gradient: Gradient) -> str:
+        """Leaves in `grads` the derivative of each output of `f` along the `tangents`, by forward mode."""
+        raise NotImplementedError
+
+    def again(self, mode: str) -> str:
+        """Binds `run` to `f`, whose last argument is a Python number that changes from call to call."""
+        return self.compile("f", mode)
+
+    def storage(self) -> str:
+        """An expression for what tells the memory of the tensor `t` from any other. It is empty if nothing does.
+
+        With it, `t.stride()` must give the tensor's strides.
+        """
+        return ""
 
     def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
         """Binds `mapped` to `f`, vectorised."""

@@ -1,9 +1,10 @@
-"""Regenerate difftest/_data/op_names.txt from the installed PyTorch."""
+"""Regenerate difftest/_data/op_names.txt and ops_with_out.txt from the installed PyTorch."""
 
 import inspect
 from pathlib import Path
 
 import torch
+from torch.testing._internal.common_methods_invocations import op_db
 
 # Operators of ATen that reach files, storage, devices, autograd state or Python callables.
 NOT_TENSOR_OPS = """
@@ -52,8 +53,22 @@ def names():
             yield f"nn.{name}"
 
 
+def names_with_out():
+    for info in op_db:
+        if info.supports_out and torch.float32 in info.supported_dtypes("cpu"):
+            sample = next(iter(info.sample_inputs("cpu", torch.float32)))
+            result = info(sample.input, *sample.args, **sample.kwargs)
+            if isinstance(result, torch.Tensor) and result.dtype == torch.float32:
+                yield from (info.name, *(alias.name for alias in info.aliases))
+
+
 if __name__ == "__main__":
-    version = torch.__version__.partition("+")[0]
-    header = f"# The tensor ops of PyTorch {version}, written by scripts/list_op_names.py.\n"
-    path = Path(__file__).parents[1] / "difftest" / "_data" / "op_names.txt"
-    path.write_text(header + "".join(f"{name}\n" for name in sorted(set(names()))))
+    version, known = torch.__version__.partition("+")[0], set(names())
+    lists = {
+        "op_names.txt": ("tensor ops", known),
+        "ops_with_out.txt": ("ops with `out`", known & set(names_with_out())),
+    }
+    for file, (what, listed) in lists.items():
+        header = f"# The {what} of PyTorch {version}, written by scripts/list_op_names.py.\n"
+        path = Path(__file__).parents[1] / "difftest" / "_data" / file
+        path.write_text(header + "".join(f"{name}\n" for name in sorted(listed)))

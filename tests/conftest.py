@@ -48,6 +48,9 @@ class Command:
         assert len(found) == 1, found
         return found[0]
 
+    def go_deep(self):
+        (self.folder / "difftest.toml").write_text("depth = true\n")
+
     def write_calls(self, calls, name="calls.jsonl"):
         (self.folder / name).write_text("".join(json.dumps(call) + "\n" for call in calls))
         return name
@@ -66,6 +69,12 @@ class Command:
 def tensor(values, dtype="float32"):
     """An array as a call file has it."""
     return {"dtype": dtype, "shape": list(np.shape(values)), "data": values}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shallow_commands(tmp_path_factory):
+    """Deep samples double a run's time, so only a test that asks for them gets them."""
+    (tmp_path_factory.getbasetemp() / "difftest.toml").write_text("depth = false\n")
 
 
 @pytest.fixture

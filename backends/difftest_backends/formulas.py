@@ -26,6 +26,7 @@ class Formulas(Adapter):
             "is unsupported in linalg",
         )
     )
+    broadcast = "np.broadcast_to"
     missing_dtypes = ("bfloat16",)
 
     def preamble(self, device: str, mode: str, check: str) -> str:

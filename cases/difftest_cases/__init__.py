@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from difftest import Case
+    from difftest.families import Samples
 
 
 def fallback(op: str) -> Case:
@@ -13,3 +14,10 @@ def fallback(op: str) -> Case:
     from difftest_cases._opinfo import generic
 
     return generic(op)
+
+
+def deep_samples(op: str) -> list[Samples]:
+    """Deep samples that cannot be derived from the samples of the op's case."""
+    from difftest_cases._long import long_inputs
+
+    return long_inputs(op)

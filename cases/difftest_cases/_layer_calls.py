@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import nan
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from difftest import Case, array
-from difftest.families import REALS, Call, Context, draw
+from difftest.families import REALS, Call, Context, covering, draw
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -41,11 +41,17 @@ def x(*shape: int) -> Drawn:
     return Drawn(shape)
 
 
-def layer(name: str, *setups: Setup, **options: Any) -> Case:
+def combinations(**options: tuple[Any, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Rows in which every three options meet in all their values, each with a label."""
+    for row in covering(options, 3):
+        yield "options-" + "".join(str(options[name].index(value)) for name, value in row.items()), row
+
+
+def layer(name: str, *setups: Setup, deep: Callable[[], Iterable[Setup]] = tuple, **options: Any) -> Case:
     """A case with a call for each setup.
 
     The first also comes in eval mode, in other dtypes and with edge inputs. One with running statistics
-    always comes in both modes.
+    always comes in both modes. `deep` makes the setups of further deep samples.
     """
 
     def make(context: Context) -> Iterator[Call]:
@@ -57,7 +63,10 @@ def layer(name: str, *setups: Setup, **options: Any) -> Case:
             yield _call(context, setups[0], dtype)
         yield from _edges(_call(context, setups[0]))
 
-    return Case(f"nn.{name}", make, quick=False, **options)
+    def deeper(context: Context) -> Iterator[Call]:
+        return (_call(context, setup) for setup in deep())
+
+    return Case(f"nn.{name}", make, quick=False, deep=[deeper], **options)
 
 
 def _call(context: Context, setup: Setup, dtype: str = "float32") -> Call:

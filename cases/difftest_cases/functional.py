@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from difftest import Case, Spelling, array
+from difftest.families import Call, Context, Samples
 from difftest_cases._chance import fractional_maxima_2d, fractional_maxima_3d
+from difftest_cases._layer_calls import combinations
 from difftest_cases._opinfo import FINITE, FLOATING, STRUCTURED, Extra, drawn, given, many, moving, op
 
 # Promises are unannotated, since they are copied into reproducers.
@@ -47,6 +50,16 @@ def _maxima_3d(out, input, *_, **__):
 _MAXIMA = {1: _maxima_1d, 2: _maxima_2d, 3: _maxima_3d}
 
 
+def _in_combinations(*args: Any, **options: tuple[Any, ...]) -> list[Samples]:
+    """Deep samples for an op to which OpInfo passes its options by position, so that they cannot be recombined."""
+
+    def make(context: Context) -> Iterator[Call]:
+        for label, row in combinations(**options):
+            yield from many(*args, id=label, **row)[0](context)
+
+    return [make]
+
+
 def _convolution(rank: int) -> Case:
     def names_padding(
         input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, *_: Any, **__: Any
@@ -59,6 +72,9 @@ def _convolution(rank: int) -> Case:
         f"{_F}conv{rank}d",
         FINITE,
         given(_IMAGES[rank], weight, drawn(3)) + given(_IMAGES[rank], weight, stride=2, padding=1),
+        deep=_in_combinations(
+            drawn(1, 2, *[5] * rank), weight, stride=(1, 2), padding=(0, 1), dilation=(1, 2)
+        ),
         params="input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1",
         ms=[
             Spelling(f"{start}, pad_mode=padding)", names_padding),
@@ -75,6 +91,7 @@ def _average_pool(rank: int) -> Case:
     rest = "ceil_mode=ceil_mode, count_include_pad=count_include_pad"
     if rank > 1:
         params, rest = f"{params}, divisor_override=None", f"{rest}, divisor_override=divisor_override or 0"
+    divisors = {"divisor_override": (None, 2)} if rank > 1 else {}
     sides = ", ".join(f"padding[{axis}], padding[{axis}]" for axis in range(rank))
 
     def spelling(by_kernel: bool, by_axis: bool) -> Spelling:
@@ -97,6 +114,15 @@ def _average_pool(rank: int) -> Case:
         f"{_F}avg_pool{rank}d",
         FLOATING,
         given(_IMAGES[rank], 2, 2) + given(_IMAGES[rank], 2),
+        deep=_in_combinations(
+            drawn(1, 2, *[6] * rank),
+            3,
+            2,
+            ceil_mode=(False, True),
+            count_include_pad=(True, False),
+            padding=(0, 1),
+            **divisors,
+        ),
         params=params,
         defaults={"stride": None},
         ms=[spelling(by_kernel, by_axis) for by_kernel in (False, True) for by_axis in (False, True)],

@@ -5,12 +5,13 @@ A spelling constructs the layer. A keyword that the call omits stays out, so Min
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from difftest import Case, Spelling, array
 from difftest_cases import _chance as chance
-from difftest_cases._layer_calls import Drawn, Setup, Shapes, layer, x
+from difftest_cases._layer_calls import Drawn, Setup, Shapes, combinations, layer, x
 
 
 def _affine(*weight: int, bias: int | None = None) -> Shapes:
@@ -76,6 +77,26 @@ def _convolution(rank: int, transposed: bool) -> Case:
         setups.append(setup("same", 2, padding="same", bias=True))
         setups.append(setup("reflected", padding=1, padding_mode="reflect", bias=True))
         params += "dilation=1, groups=1, bias=True, padding_mode='zeros'"
+
+    def deep() -> Iterator[Setup]:
+        last: dict[str, Any] = (
+            {"output_padding": (0, 1)} if transposed else {"padding_mode": ("zeros", "circular")}
+        )
+        for label, row in combinations(
+            stride=(1, 2), padding=(0, 1), dilation=(1, 2), groups=(1, 2), bias=(True, False), **last
+        ):
+            yield setup(label, 2, **row)
+        # On 3 elements, a kernel of 2 with a dilation of 3 leaves an empty output, and with one of 4 a negative one.
+        misfits = {"empty-output": {"dilation": 3}, "negative-output": {"dilation": 4}}
+        for label, misfit in (
+            {"empty-output": {"padding": 2}, "negative-output": {"padding": 3}} if transposed else misfits
+        ).items():
+            yield replace(
+                setup(label, 2, edge="geometry", **{**plain, **misfit}), inputs=(x(1, 2, *[3] * rank),)
+            )
+        yield replace(setup("kernel-too-large", 4, edge="geometry", **plain), inputs=(x(1, 2, *[3] * rank),))
+        yield replace(setup("wrong-channels", edge="geometry", **plain), inputs=(x(1, 3, *[5] * rank),))
+
     start = f"nn.Conv{rank}d{'Transpose' if transposed else ''}({arguments}"
     # MindSpore takes an amount of padding for each side.
     sides = ", ".join(f"padding[{axis // 2}]" for axis in range(2 * rank)) if rank > 1 else "padding[0]"
@@ -86,6 +107,7 @@ def _convolution(rank: int, transposed: bool) -> Case:
     return layer(
         f"Conv{'Transpose' if transposed else ''}{rank}d",
         *setups,
+        deep=deep,
         params=params,
         defaults=plain,
         ms=[
@@ -205,6 +227,15 @@ def _pool(kind: str, rank: int) -> Case:
         arguments = ", ".join(filter(None, ["kernel_size", f"stride={stride}", options]))
         return Spelling(f"nn.{kind}Pool{rank}d({arguments})", _given(params, fits))
 
+    def deep() -> Iterator[Setup]:
+        own: dict[str, Any] = (
+            {"count_include_pad": (True, False)}
+            if kind == "Avg"
+            else {"dilation": (1, 2), "return_indices": (False, True)}
+        )
+        for label, row in combinations(stride=(2, 3), padding=(0, 1), ceil_mode=(False, True), **own):
+            yield Setup(label, (3,), batch, options=row)
+
     return layer(
         f"{kind}Pool{rank}d",
         Setup("overlapping", (3, 2), batch),
@@ -212,6 +243,7 @@ def _pool(kind: str, rank: int) -> Case:
         Setup("padded", (3, 2, 1), batch),
         Setup("ceiling", (2, 2), batch, options={"ceil_mode": True}),
         last,
+        deep=deep,
         params=params,
         defaults={"stride": None},
         ms=[spelling(stride, options) for stride in ("stride", "kernel_size") for options in ("", padded)],

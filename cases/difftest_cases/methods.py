@@ -203,6 +203,7 @@ _CASTABLE = elementwise(dtypes=FEW_DTYPES, without=("nan", "inf", "limits"))
 casts = [
     *(_method(name, _ONE, "exact") for name in ("float", "double", "half", "bool")),
     *(_method(name, _CASTABLE, "equal") for name in ("int", "long")),
+    *(_method(name, _called(_MATRIX, ()), "exact") for name in ("T", "mT")),
     _method("to", _called(_MATRIX, (DType("float64"),), (DType("int32"),), (DType("bool"),)), "exact"),
 ]
 

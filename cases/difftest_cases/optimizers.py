@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from difftest import Case, array
-from difftest.families import Call, Context, draw, function, tensors
+from difftest import Case
+from difftest.families import FLOAT_DTYPES, Call, Context, draw, function, tensors
 
 _SHAPES = ((2, 3), (5,))
 _STEPS = 4
+_FUSED = ("SGD", "Adam", "AdamW", "Adagrad")
 _DECAY, _ASCENT = {"weight_decay": 0.1}, {"maximize": True}
 _ADAM: list[dict[str, Any]] = [{"betas": (0.8, 0.9)}, {"eps": 0.01}, _DECAY]
 _OPTIONS: dict[str, list[dict[str, Any]]] = {
@@ -45,16 +46,40 @@ def _moved(out: Any, parameters: Any, gradients: Any, lr: float = 1.0, **_: Any)
 
 def _optimizer(name: str) -> Case:
     def make(context: Context) -> Iterator[Call]:
-        for options in ({}, *_OPTIONS[name]):
-            label = "-".join(options) or "defaults"
-            start, *gradients = (
-                [array(draw(context.rng(label, step, shape), shape, "float32").values) for shape in _SHAPES]
-                for step in range(1 + _STEPS)
-            )
-            yield Call(label, context.op, (start, gradients), {"lr": 0.1, **options})
+        return (_call(context, options) for options in ({}, *_OPTIONS[name]))
+
+    def deep(context: Context) -> Iterator[Call]:
+        """Each of PyTorch's implementations with each option, and in each dtype on a parameter of several vectors."""
+        for form in ({}, {"foreach": True}, *[{"fused": True}] * (name in _FUSED)):
+            yield from (_call(context, {**options, **form}) for options in _OPTIONS[name] if form)
+            for dtype in FLOAT_DTYPES:
+                yield _call(context, {"lr": 0.5, **form}, ((67,),), dtype)
 
     spelling = f"ms.experimental.optim.{name}"
-    return Case(f"optim.{name}", make, promise=_moved, grad=False, compiled=False, quick=False, ms=spelling)
+    return Case(
+        f"optim.{name}",
+        make,
+        promise=_moved,
+        grad=False,
+        compiled=False,
+        quick=False,
+        deep=[deep],
+        ms=spelling,
+    )
+
+
+def _call(
+    context: Context,
+    options: dict[str, Any],
+    shapes: tuple[tuple[int, ...], ...] = _SHAPES,
+    dtype: str = "float32",
+) -> Call:
+    label = "-".join(options) or "defaults"
+    start, *gradients = (
+        [draw(context.rng(label, step, shape), shape, dtype) for shape in shapes]
+        for step in range(1 + _STEPS)
+    )
+    return Call(label, context.op, (start, gradients), {"lr": 0.1, **options})
 
 
 optimizers = list(map(_optimizer, _OPTIONS))

@@ -11,7 +11,7 @@ from difftest._compare.outputs import Mismatch
 from difftest._data.arrays import Array, DType, Values
 from difftest._data.outcomes import Unreadable
 from difftest._data.tasks import Task
-from difftest._data.trees import subscript
+from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import elements, literal, numpy_source
 from difftest._source.scripts import DATA_FILE
 from difftest.adapter import Adapter
@@ -52,6 +52,17 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     actual = f"{mismatch.subject}{subscript(mismatch.path)}"
     if mismatch.kind == "missing":
         return [f"assert {actual} is not None, 'the gradient is None'"]
+    if mismatch.kind == "aliasing":
+        shared, right = expected
+        other, fault = (right, "does not share") if right else (shared, "shares")
+        test = f"storage({actual}) {'==' if right else '!='} storage({other})"
+        return [
+            f"storage = lambda t: {script.adapter.storage()}",
+            f"assert {test}, {f'{actual} {fault} memory with {other}'!r}",
+        ]
+    if mismatch.kind == "strides":
+        axes, strides = expected
+        return _equal(f"[{actual}.stride()[axis] for axis in {axes}]", strides, "the list of strides")
     if mismatch.kind == "shape":
         return _equal(f"tuple({actual}.shape)", expected.shape, "the shape")
     if mismatch.kind == "dtype":
@@ -118,10 +129,11 @@ def _promise(script: Script) -> list[str]:
     definitions[0].name = "promise"
     invocations = []
     for index, call in enumerate(task.call.parts()):
-        arrays = iter([f"wide({script.array(each.values)})" for each in call.arrays])
-        arguments = [literal(each, arrays, repr) for each in call.args]
-        arguments += [f"{name}={literal(each, arrays, repr)}" for name, each in call.kwargs.items()]
-        out = f"read(result[{index}])" if task.call.dynamic else "read(result)"
+        args, kwargs = call.arguments
+        arrays = iter([f"wide({script.array(each.values)})" for each in arrays_in((args, kwargs))])
+        arguments = [literal(each, arrays, repr) for each in args]
+        arguments += [f"{name}={literal(each, arrays, repr)}" for name, each in kwargs.items()]
+        out = f"read(result[{index}])" if task.call.dynamic or task.call.again else "read(result)"
         if task.call.vmap:
             axes = task.call.vmap.out_axes
             axis = axes if isinstance(axes, int) else f"{axes}[i]"

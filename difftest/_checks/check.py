@@ -1,5 +1,6 @@
 """What a check is. The defaults here run a call on both sides and settle errors, so a check need only `compare`."""
 
+import math
 import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,18 +12,20 @@ from difftest._checks.judgement import Judgement, judged, unsupported
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.describe import describe
 from difftest._compare.outputs import Incomparable, Mismatch
-from difftest._compare.referee import Referee
+from difftest._compare.referee import Referee, in_double
 from difftest._data.calls import Call
 from difftest._data.case import Case, Context, Raises
 from difftest._data.limitations import Limitation
 from difftest._data.outcomes import MODES, Mode, Outcome
 from difftest._data.tasks import Form, PlannedCall, Task
-from difftest._data.trees import arrays_in
+from difftest._data.trees import arrays_in, map_arrays
 from difftest.adapter import Adapter
 
 _NOT_COMPILED = Limitation("mode", "a compiled mode counts only where it proves that it compiled a graph")
 _OUT_OF_MEMORY = (r"^\w*MemoryError", "can't allocate memory", "out of memory")
 _LARGE = 2**24  # elements; with fewer in its inputs and outputs, a call has no excuse to run out of memory
+# From this many elements on, a sum in that dtype can stall, or a kernel takes its vectorised path.
+_LONG_BY_DTYPE = {"float16": 32, "bfloat16": 32, "float32": 2**16}
 
 
 class Check:
@@ -124,6 +127,28 @@ class Check:
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
         """Holds the reference's own answer to the truth. It gives a verdict only on a gross error."""
         return None
+
+    def audit_in_double(self, reference: Reference, answer: Answer) -> Judgement | None:
+        """For a call in which rounding errors may pile up: holds the reference to its own answer in float64."""
+        planned = answer.task.planned
+        if not answer.outcome.ok or not self.loses_digits(planned.call) or planned.case.compare != "close":
+            return None
+        [wide] = self.expected(reference, [replace(planned, call=in_double(planned.call))])
+        given, truths = arrays_in(answer.outcome.value), arrays_in(wide.outcome.value)
+        if [each.shape for each in given] != [each.shape for each in truths]:
+            return None
+        # The truth stands in for a target that is right. The referee then finds the reference wrong, or excuses it.
+        supply = (each.holding(truth.values) for each, truth in zip(given, truths, strict=True))
+        right = replace(answer.outcome, value=map_arrays(lambda _: next(supply), answer.outcome.value))
+        return self.judge(
+            replace(answer, outcome=right), answer, self.referee(reference, planned)
+        ).of_reference
+
+    def loses_digits(self, call: Call) -> bool:
+        sizes = (_LONG_BY_DTYPE.get(each.dtype, math.inf) for each in call.arrays)
+        return call.is_plain and max((each.size for each in call.arrays), default=0) >= min(
+            sizes, default=math.inf
+        )
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         """Judges two answers of which neither is an error."""

@@ -11,6 +11,7 @@ from difftest._checks.builtin import output
 from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
+from difftest._checks.reduction import Reducer
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.describe import describe
 from difftest._compare.outputs import alike
@@ -28,6 +29,7 @@ _OF_VALUES = ("value", "nonfinite", "precision", "subgradient")
 class Comparer:
     def __init__(self, side: Side, reference: Reference) -> None:
         self.side, self.reference = side, reference
+        self._reducer = Reducer(side, reference)
         self._is_home = side.name == reference.side.name and side.device == "cpu"
 
     def close(self) -> None:
@@ -39,6 +41,7 @@ class Comparer:
         tasks = {check: check.worthwhile(self.reference, own) for check, own in taken.items()}
         results = []
         for comparison in self.compare_all(mode, tasks):
+            comparison = self._reduced(comparison)
             stage = comparison.check.builds_on
             if stage and stage not in chosen and (failure := self._failed_stage(comparison, stage, mode)):
                 result = self._result(unit, failure)
@@ -79,11 +82,23 @@ class Comparer:
             return check.audit(self.reference, answer) if self.reference.self_check else None
 
     def _referee(self, check: Check, planned: PlannedCall) -> Referee | None:
-        # Checks that make their referee by the same method share it, and with it what it has computed.
-        key, referees = (type(check).referee, planned.call.digest), self.reference.referees
+        # `backward` computes what `grad` does, so the two share a referee, and with it what that has computed.
+        key, referees = (
+            (check.form.replace("backward", "grad"), type(check).referee, planned.call.digest),
+            self.reference.referees,
+        )
         if key not in referees and (referee := check.referee(self.reference, planned)):
             referees[key] = referee
         return referees.get(key)
+
+    def _reduced(self, comparison: Comparison) -> Comparison:
+        """A failing program is cut down here already, since only what is left of it tells one fault from another."""
+        check, judgement = comparison.check, comparison.judgement
+        if not (comparison.task.call.steps and judgement and judgement.failing):
+            return comparison
+        return self._reducer.reduced(
+            comparison, lambda task: self.compare(check, comparison.target.mode, [task])[0]
+        )
 
     def _failed_stage(self, comparison: Comparison, stage: Check, mode: Mode) -> Comparison | None:
         """The failure of the check that this one builds on, where that left this one nothing to compare."""

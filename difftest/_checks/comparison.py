@@ -1,6 +1,7 @@
 """One check of one call on one side, and the result that is stored for it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from difftest._checks.check import Check
@@ -13,9 +14,11 @@ from difftest._data.results import Detail, Result
 from difftest._data.sentences import first_sentences
 from difftest._data.tasks import Batch, Task
 from difftest._plan.edges import edge_at, edge_of
+from difftest._plan.programs.roles import COMPUTATION, roles
 
 _NUMBERS_AND_DTYPES = re.compile(
-    rf"0x\w+|c10::|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]", re.IGNORECASE
+    rf"0x\w+|c10::|(?<=got )(nan|-?inf)\b|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]",
+    re.IGNORECASE,
 )
 _GIST_LENGTH = 160
 _REASON_LENGTH = 200  # a sweep stores some 50,000 reasons why nothing was compared
@@ -30,6 +33,7 @@ class Comparison:
     expected: Answer  # the same answer as `target`, where the target is the reference itself
     judgement: Judgement | None  # None where that leaves nothing to say
     batch: Batch | None = None  # set where the target fails only when it is compiled with other calls
+    reduction: Sequence[Sequence[str]] = ()  # the changes that made `task` of the program that was planned
 
     @property
     def of_reference(self) -> "Comparison | None":
@@ -45,6 +49,10 @@ class Comparison:
         detail = Detail(call=describe_call(call), size=call.size, actual=self._shown(self.target.outcome))
         if self.expected is not self.target:
             detail["expected"] = self._shown(self.expected.outcome)
+        if self.reduction:
+            detail["reduction"] = [list(change) for change in self.reduction]
+        if call.steps:
+            detail["steps"], detail["call"] = roles(call), describe_call(call, self.target.outcome.expression)
         if self.batch:
             steps = self.batch.steps
             checks = ["output", steps[0].form] if steps[0].with_output else [self.check.name]
@@ -104,6 +112,10 @@ class Comparison:
             parts = []
         elif judgement.kind in ("raises", "accepts", "message"):
             parts = [gist(judgement.message)]
+        if self.task.call.steps and judgement.kind not in ("raises", "accepts"):
+            parts = sorted(set(roles(self.task.call)) - {COMPUTATION})
+        # Bytecode capture is a compiler of its own, and programs are there to find the faults of compilers.
+        parts += ["captured"] * bool(self.task.call.steps and only_compiled and self.target.mode == "pijit")
         return ", ".join(parts + ["compiled"] * only_compiled + ["with other calls"] * bool(self.batch))
 
     def _shown(self, outcome: Outcome) -> str:

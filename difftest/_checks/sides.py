@@ -21,6 +21,7 @@ class Answer:
     outcome: Outcome
     limitation: Limitation | None = None  # what the backend lacks for the task, if that is why it failed
     forward: Outcome | None = None  # for a gradient, the outcome of the call itself
+    eager: Outcome | None = None  # in a compiled mode, what the same side did with the task in eager mode
 
     @property
     def lacks_documented_kernel(self) -> bool:
@@ -43,7 +44,11 @@ class Side:
         return tasks_of(planned, self.info.kind)
 
     def plans(self, planned: PlannedCall) -> bool:
-        return self.adapter.plans(planned.call.op) or bool(planned.case.spellings.get(self.info.kind))
+        case = planned.case
+        # A case with a reference of its own is no op of PyTorch's, so only the backends that spell it have it.
+        return (self.adapter.plans(planned.call.op) and not case.reference) or bool(
+            case.spellings.get(self.info.kind)
+        )
 
     def answer(self, mode: Mode, task: Task, outcome: Outcome) -> Answer:
         limitation = None

@@ -39,6 +39,7 @@ NoSelfCheck = Annotated[
 ]
 Seed = Annotated[int | None, _value(_WHAT, "N", "Seeds the samples and cotangents. Default: 0.")]
 Thorough = Annotated[bool | None, _switch(_WHAT, "--thorough", "Every sample in the compiled modes too.")]
+Shallow = Annotated[bool, _switch(_WHAT, "--shallow", "Leave out the deep samples, and further derivatives.")]
 Cases = Annotated[
     list[Path] | None, _value(_WHAT, "FILE.py", "Load a case file without selecting its cases.")
 ]
@@ -72,6 +73,7 @@ Failed = Annotated[
 # Each flag that switches an option off, and that option.
 _NEGATIONS = {
     "no_known": "known",
+    "shallow": "depth",
     "no_self_check": "self_check",
     "no_install": "install",
     "no_batch": "batch",

@@ -22,6 +22,7 @@ def run(
     no_self_check: flags.NoSelfCheck = False,
     seed: flags.Seed = None,
     thorough: flags.Thorough = None,
+    shallow: flags.Shallow = False,
     cases: flags.Cases = None,
     shard: flags.Shard = None,
     no_known: flags.NoKnown = False,
@@ -71,14 +72,22 @@ def run(
 
 
 def fuzz(
-    selection: Annotated[list[str], typer.Argument(metavar="OP...", help="Ops, globs or case files.")],
+    selection: Annotated[
+        flags.Names, typer.Argument(metavar="[OP]...", help="Ops, globs or case files.")
+    ] = None,
+    programs: Annotated[bool, typer.Option("--programs", help="Generate programs of several steps.")] = False,
     minutes: Annotated[float, typer.Option(min=0, max=10_000, metavar="N", help="How long to search.")] = 1,
     backends: flags.Backends = None,
     devices: flags.Devices = None,
-    modes: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Default: eager.")] = None,
-    checks: Annotated[list[str] | None, typer.Option(metavar="LIST", help="Default: output,grad.")] = None,
+    modes: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help="Default: eager, or all for programs.")
+    ] = None,
+    checks: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help="Default: output,grad, and again for programs.")
+    ] = None,
     dtypes: flags.Dtypes = None,
     reference: flags.Reference = None,
+    no_self_check: flags.NoSelfCheck = False,
     seed: flags.Seed = None,
     no_known: flags.NoKnown = False,
     known_files: flags.KnownFiles = None,
@@ -87,22 +96,37 @@ def fuzz(
     timeout: flags.Timeout = None,
     python: flags.Pythons = None,
     no_install: flags.NoInstall = False,
+    inductor: flags.Inductor = None,
     framework_threads: flags.FrameworkThreads = False,
     verbose: flags.Verbose = None,
 ) -> None:
     """Search beyond the fixed samples, and save what is found as a call file."""
-    given = flags.given({name: value for name, value in locals().items() if name != "minutes"})
+    given = flags.given(
+        {name: value for name, value in locals().items() if name not in ("minutes", "programs")}
+    )
+    from difftest._data.errors import UsageError
     from difftest._plan.fuzzing import Fuzzing
+    from difftest._plan.programs.fuzzing import ProgramFuzzing
     from difftest._report import terminal
     from difftest._report.progress import on_terminal
     from difftest._report.text import shown_path
     from difftest._run import options, pipeline, scope
 
-    resolved = options.resolve({"modes": "eager", "checks": "output,grad", **given})
+    if programs == bool(selection):
+        raise UsageError("fuzz takes either ops, globs and case files, or --programs")
+    if programs and dtypes:
+        raise UsageError("programs are generated in float32, so --programs takes no --dtypes")
+    defaults = {"checks": "output,grad,again"} if programs else {"modes": "eager", "checks": "output,grad"}
+    resolved, seconds = options.resolve({**defaults, "depth": False, **given}), minutes * 60
     with on_terminal() as progress:
-        ending = pipeline.execute(
-            resolved, progress, plan=Fuzzing(scope.selection_for(resolved), minutes * 60)
-        )
+        if programs:
+            ending = pipeline.execute(
+                resolved, progress, plan=ProgramFuzzing(resolved.seed, seconds, resolved.inductor)
+            )
+        else:
+            ending = pipeline.execute(
+                resolved, progress, plan=Fuzzing(scope.selection_for(resolved), seconds)
+            )
     terminal.show(ending)
     if ending.tally.new:
         print(f"The calls that differ are in {shown_path(ending.run.folder / 'found.jsonl')}")
@@ -122,6 +146,7 @@ def record(
     dtypes: flags.Dtypes = None,
     seed: flags.Seed = None,
     thorough: flags.Thorough = None,
+    shallow: flags.Shallow = False,
     cases: flags.Cases = None,
     shard: flags.Shard = None,
     jobs: flags.Jobs = None,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from difftest._data.arrays import Array, DType, Values
-from difftest._data.calls import Call
+from difftest._data.calls import Call, Ref
 from difftest._data.outcomes import Unreadable
 from difftest._source.literals import elements
 
@@ -26,15 +26,23 @@ def describe(value: Any) -> str:
         return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, dict):
         return "{" + _clipped(", ".join(f"{key!r}: {describe(item)}" for key, item in value.items())) + "}"
+    if isinstance(value, Ref):
+        return value.name
     if isinstance(value, Unreadable):
         return f"<{value.what}>"
     return value.name if isinstance(value, DType) else _clipped(repr(value))
 
 
-def describe_call(call: Call) -> str:
+def describe_call(call: Call, source: str = "") -> str:
+    """A program is shown as `source`, which is how a backend spells its steps."""
     keywords = [f"{name}={describe(value)}" for name, value in call.kwargs.items()]
     arguments = [*map(describe, call.args), *keywords]
     text = f"{call.op}({', '.join(arguments)})"
+    if call.steps:
+        inputs = [f"x{index} = {describe(each)}" for index, each in enumerate(call.args)]
+        text = "; ".join([*inputs, source or f"a program of {', '.join(step.op for step in call.steps)}"])
+    if call.again:
+        return f"{text} called again with {' and '.join(map(repr, call.again.then))} for {call.again.value!r}"
     if call.vmap:
         return f"{text} with in_axes {call.vmap.in_axes}, out_axes {call.vmap.out_axes}"
     return f"{text} compiled for shapes {call.dynamic.shapes}" if call.dynamic else text

@@ -1,13 +1,14 @@
 """Gradients by finite differences in float64. They need only an op's outputs, so they owe nothing to autograd."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from difftest._compare.gradients import differentiated
-from difftest._compare.referee import in_double
-from difftest._data.arrays import COMPLEXES, Values, epsilon, is_inexact
+from difftest._compare.referee import Truth, in_double
+from difftest._data.arrays import COMPLEXES, Array, Values, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.tasks import Cotangents
@@ -98,3 +99,37 @@ class FiniteDifferences:
         except (AttributeError, LookupError, TypeError, ValueError):
             return None
         return np.asarray(np.concatenate(terms).astype(float) - (0 if less is None else less))
+
+
+def slopes_along(
+    call: Call, tangents: Sequence[Array], evaluate: Callable[[Sequence[Call]], list[list[Values] | None]]
+) -> Truth:
+    """A `Truth` for the derivatives of what `evaluate` gives, along a tangent for each differentiable input."""
+    sizes = np.abs(np.concatenate([each.values.ravel() for each in call.arrays if each.differentiable]))
+    # All elements move at once, so the step suits the smallest of them.
+    step = _STEP * np.clip(sizes[sizes > 0].min(initial=1), 1e-4, 1)
+
+    def moved(by: float) -> Call:
+        supply = iter(tangents)
+        return call.with_arrays(
+            each.holding(each.values + by * next(supply).values) if each.differentiable else each
+            for each in call.arrays
+        )
+
+    @cache
+    def around() -> list[list[Values] | None]:
+        return evaluate([call, *(moved(side * step) for side in _SIDES)])
+
+    def truth(index: int, doubted: Values, by_autograd: Values) -> Values | None:
+        arrays = [each[index] for each in around() if each and each[index].shape == by_autograd.shape]
+        if len(arrays) < 3 or any(each.dtype != np.float64 for each in arrays):
+            return None
+        centre, *beside = arrays
+        left, right = ((each - centre) / (side * step) for each, side in zip(beside, _SIDES, strict=True))
+        slope, bend = (left + 2 * right) / 3, np.abs(left - right)
+        noise = 64 * epsilon("float64") * np.abs(centre).max(initial=0) / step
+        smooth = np.isfinite(slope) & (bend <= _SMOOTH * np.abs(slope) + noise)
+        borne_out = np.abs(slope - by_autograd) <= _SMOOTH * np.abs(slope) + noise + bend
+        return np.asarray(np.where(smooth, np.where(borne_out, by_autograd, slope), np.nan))
+
+    return truth

@@ -1,6 +1,6 @@
 """Cotangents, and the comparison of gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -47,6 +47,12 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
     )
 
 
+def tangents(call: Call, seed: int) -> tuple[Array, ...]:
+    """One for each differentiable input. They are drawn like cotangents, but are not the same."""
+    inputs = (each for each in call.arrays if each.differentiable)
+    return tuple(_cotangent(seed + 1, index, each.shape, each.dtype) for index, each in enumerate(inputs))
+
+
 @lru_cache(maxsize=256)
 def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Array:
     # Eighths are exact in every dtype. No cotangent is 0 or 1, either of which would hide a wrong gradient.
@@ -58,20 +64,22 @@ def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Arr
 
 def compare_gradients(
     case: Case,
-    call: Call,
+    subjects: Sequence[tuple[str, Array]],
     gradients: Any,
     references: Any,
     referee: Referee | None,
     form: Form,
     defined: Values | None,
 ) -> list[Mismatch]:
-    """`defined` masks the elements of an elementwise op at which there is a gradient to speak of."""
-    inputs = [(index, each) for index, each in enumerate(call.arrays) if each.differentiable]
+    """`subjects` names each gradient, beside an array of its shape and dtype.
+
+    `defined` masks the elements of an elementwise op at which there is a gradient to speak of.
+    """
     found = []
-    for place, ((index, given), actual, expected) in enumerate(
-        zip(inputs, gradients, references, strict=True)
+    for place, ((where, given), actual, expected) in enumerate(
+        zip(subjects, gradients, references, strict=True)
     ):
-        where, path = f"the gradient of input {index}", (place,)
+        path = (place,)
         if not isinstance(actual, Array) and form == "backward" and expected is not None:
             found.append(Mismatch("missing", f"{where} is None", "grads", path, expected))
             continue
@@ -89,7 +97,12 @@ def compare_gradients(
         discrepancies = compare_floats(
             values, expected.values, dtype, consult, elementwise=works_by_element(case)
         )
-        if discrepancies and case.ties and _alike_among_ties(given, values, expected.values, dtype):
+        if (
+            discrepancies
+            and case.ties
+            and form != "jvp"
+            and _alike_among_ties(given, values, expected.values, dtype)
+        ):
             continue
         for each in discrepancies:
             if referee and _at_kink(each, values, expected.values, dtype, referee, place):
@@ -133,6 +146,8 @@ def where_defined(call: Call, output: Any) -> Values | None:
 
     PyTorch documents its gradient as arbitrary where an input is NaN or the function is not defined.
     """
+    if any(leaf != leaf for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, float)):
+        return np.zeros((), bool)
     outputs = [each.values for each in arrays_in(output)]
     holes = [np.isnan(each.values) for each in call.arrays] + [~np.isfinite(each) for each in outputs]
     if not any(each.any() for each in holes):

@@ -69,13 +69,13 @@ def comparable(case: Case, call: Call, value: Any) -> list[Values | None]:
     """The arrays whose values count: the outputs, or what the case promises of them."""
     if case.promise is None:
         return [None if (each := as_array(leaf)) is None else each.values for _, leaf in leaves(value)]
-    if call.vmap or call.dynamic:
+    if not call.is_plain:
         parts = call.parts()
         values = (
             [_member(value, call.vmap.out_axes, index) for index in range(len(parts))] if call.vmap else value
         )
         return [each for part, own in zip(parts, values, strict=True) for each in comparable(case, part, own)]
-    out, args, kwargs = map_arrays(promise_input, (value, call.args, call.kwargs))
+    out, args, kwargs = map_arrays(promise_input, (value, *call.arguments))
     promised = case.promise(out, *args, **kwargs)
     return [np.asarray(each) for each in (promised if isinstance(promised, (tuple, list)) else [promised])]
 

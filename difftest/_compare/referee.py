@@ -36,9 +36,8 @@ def in_double(call: Call, integers: bool = False) -> Call:
             return leaf.holding(leaf.values, wide_dtype(leaf.dtype))
         return DType(wide_dtype(leaf.name)) if isinstance(leaf, DType) and is_inexact(leaf.name) else leaf
 
-    args, kwargs = map_leaves(widened, (call.args, call.kwargs))
     dynamic = call.dynamic and replace(call.dynamic, then=map_leaves(widened, call.dynamic.then))
-    return replace(call, args=args, kwargs=kwargs, dynamic=dynamic)
+    return replace(call.mapped(widened), dynamic=dynamic)
 
 
 class Referee:

@@ -17,8 +17,11 @@ INTEGERS = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "in
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEXES = ("complex64", "complex128")
 DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEXES)
-# How a non-contiguous tensor is made: with its first and last axes swapped in memory, or with gaps.
+# The two layouts that every family tries: with the first and last axes swapped in memory, and with gaps.
 LAYOUTS = ("transposed", "strided")
+# A `sliced` tensor lies inside a larger one. An `expanded` one holds its first row once. An `overlapping` one
+# starts a row later in the memory of the call's previous array.
+ALL_LAYOUTS = (*LAYOUTS, "sliced", "expanded", "channels-last", "overlapping")
 
 
 def carrier(dtype: str) -> str:
@@ -82,7 +85,13 @@ class Array:
     def holding(self, values: Any, dtype: str | None = None) -> Array:
         """Other values, in the same role and layout."""
         made = array(values, dtype or self.dtype, constant=self.constant)
-        return replace(made, layout=self.layout) if self.layout and made.shape else made
+        return replace(made, layout=self.layout) if self.layout and made.takes(self.layout) else made
+
+    def takes(self, layout: str) -> bool:
+        """Whether a tensor of these values can have that layout."""
+        if layout == "expanded" and self.shape and self.size:
+            return self.data == self.values[:1].tobytes() * self.shape[0]
+        return len(self.shape) >= (3 if layout == "channels-last" else 1)
 
 
 def array(values: Any, dtype: str = "float32", *, constant: bool = False) -> Array:
@@ -101,3 +110,9 @@ def _round_to_bfloat16(values: Values) -> Values:
     nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
     rounded = nearest_even.astype(np.uint32).view(np.float32).reshape(values.shape)
     return np.where(np.isnan(values), values, rounded)
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """Whether one tensor could hold both, with the second starting a row later than the first."""
+    alike = (first.dtype, first.shape) == (second.dtype, second.shape) and bool(first.shape and first.size)
+    return alike and not first.layout and first.values[1:].tobytes() == second.values[:-1].tobytes()

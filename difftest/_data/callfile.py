@@ -8,15 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from difftest._data.arrays import Array
-from difftest._data.calls import Call, Dynamic, Vmap, is_layer, is_optimizer
+from difftest._data.arrays import Array, overlap
+from difftest._data.calls import PROGRAM, Again, Call, Dynamic, Ref, Vmap, is_layer, is_optimizer
 from difftest._data.encoding import Spill, decode, encode, is_indices, is_name
 from difftest._data.errors import UsageError, unknown
+from difftest._data.program_lines import decode_program, encode_program
 from difftest._data.trees import arrays_in
 
 MAX_LINE = 2**27
 _TEXT_FIELDS = ("edge", "case", "spelling")
-_FIELDS = ("id", "op", "args", "kwargs", "meta", "vmap", "dynamic", *_TEXT_FIELDS)
+_FIELDS = (
+    "id",
+    "op",
+    "args",
+    "kwargs",
+    "meta",
+    "vmap",
+    "dynamic",
+    "again",
+    "steps",
+    "returns",
+    *_TEXT_FIELDS,
+)
+MAX_ROUNDS = 64
 _LAYER_KEYWORDS = {"init": (tuple, list), "options": (dict,), "state": (dict,), "training": (bool,)}
 
 
@@ -32,6 +46,11 @@ def encode_call(call: Call, spill: Spill | None = None) -> dict[str, Any]:
     if call.dynamic:
         then = encode([list(arrays) for arrays in call.dynamic.then], spill)
         line["dynamic"] = {"shapes": call.dynamic.shapes, "then": then}
+    if call.again:
+        line["again"] = {"value": call.again.value, "then": call.again.then}
+    if call.steps:
+        del line["op"]
+        line.update(encode_program(call))
     return line
 
 
@@ -93,6 +112,12 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
         raise UsageError("a call is a JSON object with id, op and args")
     for name in line.keys() - _FIELDS:
         raise unknown("field", name, _FIELDS)
+    if "steps" in line:
+        for name in line.keys() & {"op", "kwargs", "case", "spelling"}:
+            raise UsageError(f"a program has steps, so {name} belongs to one of those")
+        line = {"op": PROGRAM, "args": [], **line}
+    elif "returns" in line:
+        raise UsageError("returns goes with steps")
     for name, kind in (("op", str), ("args", list)):
         if not isinstance(line.get(name), kind):
             raise UsageError(f"a call needs {name}, as a {'string' if kind is str else 'list'}")
@@ -106,10 +131,18 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     args, kwargs = tuple(decode(line["args"], folder)), decode({"dict": kwargs or {}}, folder)
     _require_names(kwargs)
     plain = Call(str(sample), line["op"].strip(), args, kwargs)
+    if "steps" in line:
+        plain = decode_program(plain, line["steps"], line.get("returns"), folder)
+    for ref in set(plain.refs) - {Ref(f"x{index}") for index in range(len(plain.arrays))}:
+        raise UsageError(
+            f"a ref names one of the call's arrays, x0 being the first; there is no {ref.name!r}"
+        )
+    _check_overlaps(plain.arrays)
+    again = _decode_again(line, plain) if "again" in line else None
     vmap = _decode_vmap(line["vmap"], plain.arrays) if "vmap" in line else None
     dynamic = _decode_dynamic(line["dynamic"], plain.arrays, folder) if "dynamic" in line else None
     texts = {name: line.get(name, "") for name in _TEXT_FIELDS}
-    return replace(plain, vmap=vmap, dynamic=dynamic, meta=line.get("meta"), **texts)
+    return replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=line.get("meta"), **texts)
 
 
 def _require_names(names: Iterable[str]) -> None:
@@ -149,6 +182,29 @@ def check_layer(call: Call) -> None:
         raise UsageError("a layer's state holds arrays only")
     if arrays_in([call.kwargs.get("init"), call.kwargs.get("options")]):
         raise UsageError("a layer's arrays go in its state, not in init or options")
+
+
+def _check_overlaps(arrays: list[Array]) -> None:
+    for previous, given in zip([None, *arrays], arrays):
+        if given.layout == "overlapping" and not (previous and overlap(previous, given)):
+            raise UsageError(
+                "an overlapping array starts with the rows of the array before it, less the first"
+            )
+
+
+def _decode_again(line: dict[str, Any], plain: Call) -> Again:
+    fields = line["again"]
+    if line.keys() & {"vmap", "dynamic"} or is_layer(plain.op) or is_optimizer(plain.op):
+        raise UsageError("again is for an op or a program, without vmap and dynamic")
+    if not isinstance(fields, dict) or fields.keys() != {"value", "then"} or type(fields["then"]) is not list:
+        raise UsageError("again is an object with a number as value, and a list of numbers as then")
+    numbers = [fields["value"], *fields["then"]]
+    if not 1 < len(numbers) <= MAX_ROUNDS or any(type(each) not in (int, float, bool) for each in numbers):
+        raise UsageError(f"again takes from 2 to {MAX_ROUNDS} numbers, those of value and then together")
+    again = Again(numbers[0], tuple(numbers[1:]))
+    if replace(plain, again=again).with_number(...).digest == replace(plain, again=again).digest:
+        raise UsageError(f"again changes the number {again.value!r}, which is not among the arguments")
+    return again
 
 
 def _decode_vmap(fields: Any, arrays: list[Array]) -> Vmap:

@@ -1,16 +1,20 @@
-"""A call: an op, by its PyTorch name, and its arguments."""
+"""A call: an op, by its PyTorch name, and its arguments. A program is a call whose op is a list of steps."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from difftest._data.arrays import Array
-from difftest._data.trees import arrays_in, map_arrays
+from difftest._data.trees import arrays_in, leaves, map_arrays, map_leaves
+
+PROGRAM = "program"  # the op of every program
+DEEP = "deep-"  # starts the id of a deep sample, after the name of a variant
+ALIAS = "="  # the op of a step that only gives a value a second name
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,32 @@ class Dynamic:
 
 
 @dataclass(frozen=True)
+class Again:
+    """One compiled function, called with `value` and then with each of `then`.
+
+    The number is an argument of the function, and stands wherever the call has one that is equal and of its type.
+    """
+
+    value: float
+    then: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A value that the call has already: `x0` is its first array, and `v0` the result of its first step."""
+
+    name: str
+
+    @property
+    def is_input(self) -> bool:
+        return self.name.startswith("x")
+
+    @property
+    def number(self) -> int:
+        return int(self.name[1:])
+
+
+@dataclass(frozen=True)
 class Call:
     id: str
     op: str
@@ -44,6 +74,10 @@ class Call:
     vmap: Vmap | None = None
     dynamic: Dynamic | None = None
     meta: Any = None
+    again: Again | None = None
+    # A program's arrays are its `args`. Its steps are calls that hold a `Ref` in place of each tensor.
+    steps: tuple[Call, ...] = ()
+    returns: tuple[Ref, ...] = ()
 
     @cached_property
     def arrays(self) -> list[Array]:
@@ -53,12 +87,44 @@ class Call:
     def digest(self) -> bytes:
         """Changes with anything that changes the call's source or inputs. Its repr tells 1 from 1.0 and True."""
         rounds = self.dynamic and (self.dynamic.shapes, self.dynamic.then)
-        content = (self.id, self.op, self.case, self.args, self.kwargs, self.vmap, rounds)
+        program = [each.digest for each in self.steps], self.returns
+        content = (
+            self.id,
+            self.op,
+            self.case,
+            self.args,
+            self.kwargs,
+            self.vmap,
+            rounds,
+            self.again,
+            program,
+        )
         return hashlib.sha256(repr(map_arrays(lambda each: each.digest, content)).encode()).digest()
 
     @property
     def is_plain(self) -> bool:
-        return not self.vmap and not self.dynamic
+        return not self.vmap and not self.dynamic and not self.again
+
+    @property
+    def refs(self) -> list[Ref]:
+        return [leaf for _, leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Ref)]
+
+    @property
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The args and kwargs as the op gets them: an array that is passed twice stands in both places."""
+        given = (self.args, self.kwargs)
+        args, kwargs = map_leaves(lambda leaf: self.arrays[leaf.number] if type(leaf) is Ref else leaf, given)
+        return args, kwargs
+
+    @property
+    def written(self) -> int | None:
+        """The place among the arrays of the one that the call writes its result into, if there is one."""
+        out = self.kwargs.get("out")
+        if isinstance(out, Ref):
+            return out.number
+        if isinstance(out, Array):
+            return next(index for index, each in enumerate(self.arrays) if each is out)
+        return 0 if is_in_place(self.op) else None
 
     @property
     def dtype(self) -> str:
@@ -75,9 +141,24 @@ class Call:
         args, kwargs = map_arrays(lambda _: next(supply), (self.args, self.kwargs))
         return replace(self, args=args, kwargs=kwargs)
 
+    def mapped(self, change: Callable[[Any], Any]) -> Call:
+        """The call with each leaf of its arguments changed, and of its steps' arguments."""
+        args, kwargs = map_leaves(change, (self.args, self.kwargs))
+        return replace(
+            self, args=args, kwargs=kwargs, steps=tuple(each.mapped(change) for each in self.steps)
+        )
+
+    def with_number(self, by: Any) -> Call:
+        """The call with something else in place of the number that `again` changes."""
+        assert self.again
+        kind, value = type(self.again.value), self.again.value
+        return self.mapped(lambda leaf: by if type(leaf) is kind and leaf == value else leaf)
+
     def parts(self) -> list[Call]:
-        """The plain calls that it stands for: one for each member of a vmap's batch, or each dynamic round."""
-        plain = self if self.is_plain else replace(self, vmap=None, dynamic=None)
+        """The plain calls that it stands for: one for each member of a vmap's batch, or for each round."""
+        plain = self if self.is_plain else replace(self, vmap=None, dynamic=None, again=None)
+        if self.again:
+            return [plain, *(replace(self.with_number(each), again=None) for each in self.again.then)]
         if self.dynamic:
             return [plain, *(plain.with_arrays(arrays) for arrays in self.dynamic.then)]
         if not self.vmap:
@@ -90,6 +171,12 @@ class Call:
             )
             for index in range(size)
         ]
+
+
+def is_traced(meta: Any) -> bool:
+    """Whether `difftest trace` wrote the call that has this `meta`."""
+    has_count = isinstance(meta, dict) and type(meta.get("count")) is int and meta["count"] > 0
+    return has_count and isinstance(meta.get("source"), str)
 
 
 def is_layer(op: str) -> bool:

@@ -33,6 +33,7 @@ class Context:
     seed: int
     thorough: bool
     borrow: Borrow
+    deep: bool = False  # whether the run takes the case's deep samples
 
     def rng(self, *labels: object) -> np.random.Generator:
         """Seeded by the run's seed, the case and the labels alone, so that nothing else changes a sample."""
@@ -104,6 +105,8 @@ class Case:
         conventional_grad: bool = False,
         formula: str = "",
         compiled: bool = True,
+        deep: bool | Sequence[Samples] = True,
+        reference: str = "",
         **spellings: str | Spelling | Sequence[str | Spelling] | None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][\w.]*(:[\w.]+)?", name):
@@ -131,6 +134,10 @@ class Case:
         self.dynamic = dynamic
         self.quick = quick
         self.compiled = compiled
+        self.is_deepened = deep is not False
+        self.deep: tuple[Samples, ...] = () if isinstance(deep, bool) else tuple(deep)
+        self.reference = reference
+        self.of_steps: dict[str, Case] = {}  # for a program, the cases of its steps by name
         self.spellings = {backend: _listed(backend, given) for backend, given in spellings.items()}
         self.formula = formula and str(_listed("formula", formula)[0])
         self.origin = _declaring_line()
@@ -222,11 +229,12 @@ def _sources(function: Callable[..., Any], found: dict[Any, str] | None = None) 
 def _accepts(when: Callable[..., object] | None, call: Call) -> bool:
     if when is None:
         return True
+    args, kwargs = call.arguments
     try:
-        inspect.signature(when).bind(*call.args, **call.kwargs)
+        inspect.signature(when).bind(*args, **kwargs)
     except TypeError:
         return False
-    return bool(when(*call.args, **call.kwargs))
+    return bool(when(*args, **kwargs))
 
 
 def _listed(backend: str, given: Any) -> tuple[str | Spelling, ...]:

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from difftest._data.arrays import COMPLEXES, DTYPES, FLOATS, LAYOUTS, Array, DType, Values, array, carrier
+from difftest._data.arrays import ALL_LAYOUTS, COMPLEXES, DTYPES, FLOATS, Array, DType, Values, array, carrier
+from difftest._data.calls import Ref
 from difftest._data.errors import UsageError, choose, unknown
 
 MAX_DEPTH = 32
 MAX_RANK = 32
 MAX_ELEMENTS = 2**26
 _NONFINITE = ("nan", "inf", "+inf", "-inf", "infinity", "-infinity")
-_TAGS = ("tuple", "slice", "ellipsis", "float", "complex", "type", "dict")
+_TAGS = ("tuple", "slice", "ellipsis", "float", "complex", "type", "dict", "ref")
 _ARRAY_FIELDS = ("dtype", "shape", "data", "file", "offset", "layout", "constant")
 
 # Keeps an array's bytes elsewhere and returns the `file` and `offset` fields, or None for inline data.
@@ -38,6 +39,8 @@ def encode(value: Any, spill: Spill | None = None) -> Any:
         return {"slice": [value.start, value.stop, value.step]}
     if isinstance(value, DType):
         return {"type": value.name}
+    if isinstance(value, Ref):
+        return {"ref": value.name}
     if isinstance(value, complex):
         return {"complex": _elements(value)}
     if isinstance(value, float) and not math.isfinite(value):
@@ -88,6 +91,8 @@ def decode(value: Any, folder: Path, depth: int = 0) -> Any:
         return _element(content, "complex128")
     if tag == "type" and isinstance(content, str):
         return DType(choose("dtype", content, DTYPES))
+    if tag == "ref" and isinstance(content, str):
+        return Ref(content.strip())
     raise UsageError(f"{_brief(content)} is not a valid {tag}")
 
 
@@ -121,8 +126,12 @@ def _decode_array(fields: dict[str, Any], folder: Path) -> Array:
     else:
         flat = [_element(item, dtype) for item in _flatten(fields["data"], shape)]
     made = array(flat, dtype, constant=bool(fields.get("constant")))
-    layout = choose("layout", str(fields["layout"]), LAYOUTS) if fields.get("layout") and shape else ""
-    return replace(made, shape=tuple(shape), layout=layout)
+    layout = choose("layout", str(fields["layout"]), ALL_LAYOUTS) if fields.get("layout") and shape else ""
+    made = replace(made, shape=tuple(shape), layout=layout)
+    if layout and not made.takes(layout):
+        needs = "equal rows" if layout == "expanded" else "at least 3 dimensions"
+        raise UsageError(f"an array of the layout {layout} needs {needs}")
+    return made
 
 
 def _read_beside(folder: Path, fields: dict[str, Any], dtype: str, count: int) -> Values:

@@ -22,6 +22,7 @@ class Refusal:
     dtypes: tuple[str, ...] = ()  # of its tensors and dtype arguments, with the one that names the call first
     gradient: bool = False
     compiled: bool = False
+    forward_mode: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Options:
     self_check: bool = True  # whether the reference's other modes and devices are targets too
     seed: int = 0
     thorough: bool = False
+    depth: bool = True  # whether cases get their deep samples, and calls their further derivatives
     known: bool = True
     known_files: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()  # case files that are loaded, not selected
@@ -47,6 +48,7 @@ class Options:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Options:
+        stored = {"depth": False, **stored}  # Run format 1 has no deep samples.
         return from_fields(
             cls, {name: tuple(each) if type(each) is list else each for name, each in stored.items()}
         )

@@ -77,6 +77,13 @@ class Unreadable:
     what: str
 
 
+class Placement(NamedTuple):
+    """Where an output tensor lies."""
+
+    shares: str  # the first input, or else earlier output, that is in the same memory, as source: `x0`, `result[0]`
+    strides: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Probe:
     """What is seen of a task when it is watched from inside."""
@@ -106,6 +113,7 @@ class Outcome:
     site: str = ""  # if it raised, the innermost function of the framework's that is not shared by many ops
     out_of_memory: bool = False  # the system killed its worker, so it is skipped
     batch: Batch | None = None  # set where the task came out otherwise when it was compiled with others
+    memory: tuple[Placement, ...] = ()  # one for each output tensor, if the backend can tell
 
     @property
     def ok(self) -> bool:

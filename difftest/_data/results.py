@@ -24,6 +24,8 @@ Kind = Literal[
     "dtype",
     "accepts",
     "message",
+    "aliasing",
+    "strides",
     "default",
     "subgradient",
     "subnormal",
@@ -32,6 +34,7 @@ Kind = Literal[
 Wrong = Literal["target", "reference", "both"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILING: tuple[Verdict, ...] = ("differ", "crash", "timeout")
+GRADIENT_CHECKS = ("grad", "backward", "gradgrad", "jvp")
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -53,6 +56,8 @@ class Detail(TypedDict, total=False):
     errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
     stage: str  # the check that failed, where it is one that the result's own check builds on
     together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
+    reduction: list[list[Any]]  # for a program, the changes that leave the least of it that fails
+    steps: list[str]  # and what each step of that does: compute, view, write and so on
     witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
     wrong: Wrong  # this and the next three are the referee's ruling
     referee: str

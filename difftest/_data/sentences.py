@@ -1,6 +1,7 @@
 """Shortening a framework's message without cutting a fact in two."""
 
 import re
+from collections.abc import Sequence
 
 # A sentence or a clause ends here. MindSpore joins its advice to an error with a comma.
 _END = re.compile(r"(?<=[^.]\.)(?= [A-Z])|(?=; )|(?=, (?:[Pp]lease|or refer) )")
@@ -11,3 +12,7 @@ def first_sentences(text: str, limit: int) -> str:
     line = " ".join(text.split())
     ends = [*(match.start() for match in _END.finditer(line)), len(line)]
     return line[: max((end for end in ends if end <= limit), default=ends[0])]
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

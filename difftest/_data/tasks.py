@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from difftest._data.arrays import Array, DType
-from difftest._data.calls import Call
+from difftest._data.arrays import Array, DType, array
+from difftest._data.calls import Call, Ref
 from difftest._data.case import Case
 from difftest._data.limitations import Refusal
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import Path, leaves
 
-# What a program computes: the call's outputs, or its gradients by the functional API or by `Tensor.backward()`.
-Form = Literal["output", "grad", "backward"]
+# What a task computes: the call's outputs, its gradients by the functional API or by `Tensor.backward()`, or the
+# derivative along its tangents of those gradients or of its outputs.
+Form = Literal["output", "grad", "backward", "gradgrad", "jvp"]
 Cotangents = tuple[tuple[Path, Array], ...]
 # A recording's outcomes for one unit, backend and device, by mode, check, sample and spelling.
 Tape = dict[tuple[object, ...], Outcome]
@@ -27,6 +29,8 @@ class PlannedCall:
     from_file: bool = False
     compiled: bool = True  # whether the compiled modes take it
     captured: bool = True  # whether the check `capture` takes it
+    by_backward: bool = True  # whether the check `backward` takes it
+    further: bool = True  # whether the checks of further derivatives take it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "case", self.case.for_call(self.call))
@@ -61,6 +65,8 @@ class Step:
     seeded: bool = False  # the op is random, so the framework's generators are seeded first
     exact: bool = False
     folder: str = ""  # of the case's file, where a module that the spelling names may lie
+    tangents: tuple[Array, ...] = ()  # one for each differentiable input
+    inner: tuple[Step, ...] = ()  # a program's steps, each with its own spelling
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,8 @@ class Task:
     cotangents: Cotangents = ()
     batchable: bool = True  # whether it may share a compilation with other tasks
     exact: bool = False  # asks the referee's backend for arbitrary precision
+    tangents: tuple[Array, ...] = ()
+    backend: str = ""  # the adapter's name, by which a program's steps are spelled
 
     @property
     def case(self) -> Case:
@@ -96,19 +104,25 @@ class Task:
     @cached_property
     def digest(self) -> tuple[object, ...]:
         cotangents = tuple((path, each.digest) for path, each in self.cotangents)
-        return self.call.digest, self.spelling, self.check, self.form, self.exact, cotangents
+        tangents = tuple(each.digest for each in self.tangents)
+        return self.call.digest, self.spelling, self.check, self.form, self.exact, cotangents, tangents
 
     @property
     def step(self) -> Step:
         case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
         spelling = self.spelling or ""
         step = Step(call, self.form, spelling, case.params, case.function, case.through, self.cotangents)
-        return replace(step, seeded=case.compare == "random", exact=self.exact, folder=case.folder)
+        inner = tuple(
+            Step(each, spelling=own[0], params=case.params, folder=case.folder)
+            for each, case, own in _spelled_steps(self.planned, self.backend)
+        )
+        step = replace(step, seeded=case.compare == "random", exact=self.exact, folder=case.folder)
+        return replace(step, tangents=self.tangents, inner=inner)
 
     @property
     def forward(self) -> Task:
         """The task that only asks for the same call's outputs."""
-        return Task(self.planned, self.spelling)
+        return Task(self.planned, self.spelling, backend=self.backend)
 
     def refusal(self, outcome: Outcome, mode: Mode) -> Refusal:
         """The task and its error, for the backend's limitations to look at."""
@@ -116,7 +130,13 @@ class Task:
         named = [leaf.name for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, DType)]
         dtypes = dict.fromkeys(filter(None, [call.dtype, *(each.dtype for each in call.arrays), *named]))
         return Refusal(
-            text, call.op, outcome.expression, tuple(dtypes), self.form != "output", mode != "eager"
+            text,
+            call.op,
+            outcome.expression,
+            tuple(dtypes),
+            self.form != "output",
+            mode != "eager",
+            self.form == "jvp",
         )
 
     def with_call(self, call: Call) -> Task:
@@ -128,4 +148,16 @@ def tasks_of(planned: PlannedCall, backend: str) -> list[Task]:
     spellings, named = planned.case.spellings_of(backend, planned.call), planned.call.spelling
     if planned.from_file:
         spellings = [named] if named and named in spellings else spellings[:1]
-    return [Task(planned, each) for each in spellings] or [Task(planned, None)]
+    if not spellings or not all(own for *_, own in _spelled_steps(planned, backend)):
+        return [Task(planned, None)]
+    return [Task(planned, each, backend=backend) for each in spellings]
+
+
+def _spelled_steps(planned: PlannedCall, backend: str) -> Iterator[tuple[Call, Case, list[str]]]:
+    """Each step of a program, with its case and its spellings."""
+    # A spelling's condition tells tensors from numbers. What a step's tensors hold is not known before it runs.
+    tensor = next(iter(planned.call.arrays), array(0))
+    for step in planned.call.steps:
+        case = planned.case.of_steps[step.case or step.op]
+        filled = step.mapped(lambda leaf: tensor if isinstance(leaf, Ref) else leaf)
+        yield step, case, case.spellings_of(backend, filled)

@@ -60,7 +60,9 @@ class Batching(Runner):
             if task.batchable
             and task.case.compare != "random"
             and task.forward.digest not in self._left_out
-            and not (task.case.function or is_layer(task.call.op) or is_in_place(task.call.op))
+            and not (
+                task.case.function or task.call.steps or is_layer(task.call.op) or is_in_place(task.call.op)
+            )
         ]
         forwards = self._eager.run([task.forward for task in plain])
         chosen = [task for task, each in zip(plain, forwards, strict=True) if self._computes(task, each)]
@@ -117,7 +119,9 @@ class Batching(Runner):
         expression, plain = self._eager.run([task])[0].expression, True
         for each, part in parts:
             if part.changed or not self._alike(each, part.value, self._eager.run([each])[0].value):
-                self._odd[each.digest], plain = replace(batch, outcome=part), False
+                self._odd[each.digest], plain = replace(batch, outcome=replace(part, memory=())), False
+            # Where an output lies is judged on the call alone, since a batch's compiler may place it otherwise.
+            plain &= each.form != "output" or part.memory == self._eager.run([each])[0].memory
         if whole and plain:
             self._kept.update((each.digest, replace(part, expression=expression)) for each, part in parts)
         elif whole:

@@ -1,5 +1,6 @@
 """The cases at hand: those of installed catalogues, and the user's."""
 
+import copy
 import fnmatch
 import importlib
 import pkgutil
@@ -15,11 +16,13 @@ from types import ModuleType
 from typing import Any, Literal
 
 from difftest._data.callfile import check_layer, check_optimizer
-from difftest._data.calls import Call
+from difftest._data.calls import ALIAS, PROGRAM, Call, is_layer, is_optimizer
 from difftest._data.case import Case
 from difftest._data.errors import UsageError, choose, read_text, unknown
 from difftest._data.op_names import op_names
 from difftest._workers.backends import entry_points
+
+_PROGRAM = Case(PROGRAM)
 
 
 @cache
@@ -48,6 +51,8 @@ def shipped_cases() -> dict[str, Case]:
                 for case in cases_in(vars(importlib.import_module(f"{package.__name__}.{module.name}"))):
                     case.family = case.family or module.name
                     cases.setdefault(case.name, case)
+        for case in cases.values() if hasattr(package, "deep_samples") else ():
+            case.deep += tuple(package.deep_samples(case.name))
     return cases
 
 
@@ -113,6 +118,8 @@ class Catalogue:
 
     def resolve(self, call: Call) -> Call:
         """Checks a call from a file, and puts its op's name in its proper form."""
+        if call.steps:
+            return replace(call, steps=tuple(self._resolve_step(*each) for each in enumerate(call.steps, 1)))
         if call.case:
             case = self.cases[choose("case", call.case, self.cases)]
             call = replace(call, op=case.op, case=case.name)
@@ -126,7 +133,34 @@ class Catalogue:
         check_optimizer(call)
         return call
 
+    def _resolve_step(self, number: int, step: Call) -> Call:
+        try:
+            step = step if step.op == ALIAS else self.resolve(step)
+            case = self.case_of(step)
+            if case.function or case.reference or is_layer(step.op) or is_optimizer(step.op):
+                raise UsageError(
+                    f"a step is a function, a method or an operator of PyTorch's, and {step.op} is not"
+                )
+            # Programs have no promises. An op that only leaves ties to choose from needs none on other values.
+            if case.compare == "random" or (case.promise and case.compare == "close"):
+                raise UsageError(
+                    f"{step.op} has more than one right result, so no program can be judged on it"
+                )
+        except UsageError as error:
+            raise UsageError(f"step {number}: {error}") from None
+        return step
+
     def case_of(self, call: Call) -> Case:
+        if call.steps:
+            cases = {step.case or step.op: self.case_of(step) for step in call.steps}
+            program = copy.copy(_PROGRAM)
+            program.of_steps = cases
+            program.conventional_grad = any(
+                each.conventional_grad or "detach" in each.op for each in cases.values()
+            )
+            return program
+        if call.op == ALIAS:
+            return _PROGRAM
         return self.cases.get(call.case or call.op) or self._fallback(call.op)
 
     def _name(self, given: str) -> str:
@@ -134,10 +168,10 @@ class Catalogue:
             return given
         name = given.strip().removeprefix("torch.")
         name = f"nn.functional.{name[2:]}" if name.startswith("F.") else name
-        return choose("op", name, self.names())
+        return choose("op", name, (each for each in self.names() if each != PROGRAM))
 
     def names(self) -> Iterator[str]:
-        yield from self.cases
+        yield from (*self.cases, PROGRAM)
         yield from (case.label for case in self.cases.values())
         yield from sorted(op_names())
 

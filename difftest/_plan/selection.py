@@ -11,19 +11,17 @@ from pathlib import Path
 from typing import Protocol
 
 from difftest._data.callfile import read_calls
-from difftest._data.calls import Call
+from difftest._data.calls import Call, is_traced
 from difftest._data.case import Borrow, Case, Context
 from difftest._data.errors import UsageError
 from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue, load_case_file
+from difftest._plan.depth import deep_samples
+from difftest._plan.portions import Effort, planned_calls
 
 FILE_UNIT = 50
 CASE_UNIT = 250
 UNIT_ELEMENTS = 2**22
-# What compiled modes take of a case's samples, unless the run is thorough.
-COMPILED_ORDINARY = 4
-COMPILED_EDGES = ("nan", "empty", "0-d", "scalar")
-_COMPILED_DTYPES = ("float16", "int64")
 
 # A check may need samples of its own. Given a case and its samples, this makes them.
 Derive = Callable[[Case, Sequence[Call], Context], Iterable[Call]]
@@ -49,6 +47,8 @@ class Sampling:
     dtypes: tuple[str, ...] = ()  # all of them, if it is empty
     shard: tuple[int, int] = (0, 1)  # its index and the number of shards
     derived: tuple[Derive, ...] = ()
+    depth: bool = True  # whether cases get their deep samples
+    further: bool = True  # whether any call goes to the checks of further derivatives
 
     def takes(self, call: Call) -> bool:
         return not self.dtypes or (call.dtype or "float32") in self.dtypes
@@ -62,10 +62,16 @@ class Selection:
     """Reads every file once on creation, so that bad input is refused before a framework starts.
 
     `named` holds ops, globs, files and cases. The cases in `case_files` are loaded, but not selected.
+    With `quick`, a case of the catalogue runs as in the quick tier even though it is named.
     """
 
     def __init__(
-        self, named: Sequence[str | Case], sampling: Sampling, case_files: Iterable[str], everything: bool
+        self,
+        named: Sequence[str | Case],
+        sampling: Sampling,
+        case_files: Iterable[str],
+        everything: bool,
+        quick: bool = False,
     ) -> None:
         self.sampling = sampling
         names = [each for each in dict.fromkeys(named) if isinstance(each, str)]
@@ -76,6 +82,10 @@ class Selection:
         unselected = [case for path in case_files for case in load_case_file(Path(path))]
         self.catalogue = Catalogue([*unselected, *chosen])
         chosen += [case for each in names if not is_file_name(each) for case in self.catalogue.select(each)]
+        # The cases that run only as part of the quick tier.
+        self._quick = {case.name for case in chosen if case.family and quick}
+        if not everything and not (chosen or paths):
+            self._quick = set(self.catalogue.cases)
         if everything or not (chosen or paths):
             chosen += [case for case in self.catalogue.cases.values() if everything or case.quick]
         self.cases = list({case.name: case for case in chosen}.values())
@@ -106,20 +116,27 @@ class Selection:
             if only is None or group in only:
                 calls = itertools.islice(read_calls(path, self.catalogue.resolve), shard, None, shards)
                 taken = filter(self.sampling.takes, calls)
-                planned = (PlannedCall(self.catalogue.case_of(call), call, from_file=True) for call in taken)
+                # A traced script takes no further derivatives, so they say nothing of whether it ports.
+                planned = (
+                    PlannedCall(
+                        self.catalogue.case_of(call),
+                        call,
+                        from_file=True,
+                        further=self.sampling.further and not is_traced(call.meta),
+                    )
+                    for call in taken
+                )
                 yield from chunks(group, planned, FILE_UNIT)
 
     def calls_of(self, case: Case, borrow: Borrow, seed: int) -> list[PlannedCall]:
-        thorough = self.sampling.thorough
-        samples = _samples(case, Context(case.name, case.op, seed, thorough, borrow), self.sampling.derived)
-        taken = list(filter(self.sampling.takes, samples))
-        plain = [call for call in taken if call.is_plain]
-        compiled = [call.id for call in (plain if thorough else _thinned(case, plain))]
-        captured = compiled if thorough else compiled[:1]
-        return [
-            PlannedCall(case, call, False, call.id in compiled or not call.is_plain, call.id in captured)
-            for call in taken
-        ]
+        thorough, depth = self.sampling.thorough, self.sampling.depth
+        is_full = depth and (thorough or case.name not in self._quick)
+        context = Context(case.name, case.op, seed, thorough, borrow, is_full)
+        own, deep = (
+            list(filter(self.sampling.takes, each))
+            for each in _samples(case, context, self.sampling.derived, depth)
+        )
+        return planned_calls(case, own, deep, Effort(is_full, thorough, self.sampling.further))
 
 
 def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit]:
@@ -127,6 +144,10 @@ def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit
     held: list[PlannedCall] = []
     elements = 0
     for planned in calls:
+        # A unit has one reference.
+        if held and held[0].case.reference != planned.case.reference:
+            yield Unit(f"{group}#{next(numbers)}", tuple(held))
+            held, elements = [], 0
         held.append(planned)
         elements += planned.call.size
         if len(held) == most or elements > UNIT_ELEMENTS:
@@ -136,9 +157,13 @@ def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit
         yield Unit(f"{group}#{next(numbers)}", tuple(held))
 
 
-def _samples(case: Case, context: Context, derived: Iterable[Derive]) -> list[Call]:
+def _samples(
+    case: Case, context: Context, derived: Iterable[Derive], depth: bool
+) -> tuple[list[Call], list[Call]]:
+    """The case's own samples, and its deep ones."""
     try:
         calls = [call for family in case.samples for call in family(context)]
+        deep = list(deep_samples(case, calls, context)) if depth else []
     except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
@@ -148,24 +173,14 @@ def _samples(case: Case, context: Context, derived: Iterable[Derive]) -> list[Ca
         replace(twin, id=f"{call.id}-spelled-out") for call in ordinary if (twin := case.with_defaults(call))
     ]
     calls += [call for derive in derived for call in derive(case, calls, context)]
+    # A default that differs has been shown by now, and would hide whatever else a deep sample finds.
+    deep = [case.with_defaults(call) or call for call in deep]
     variant = case.name.partition(":")[2]
     seen: Counter[str] = Counter()
     named = []
-    for call in calls:
+    for call in (*calls, *deep):
         name = "-".join(filter(None, (variant, call.id, call.dtype)))
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}-{seen[name]}"
         named.append(replace(call, id=unique, op=case.op, case=case.name if case.name != case.op else ""))
-    return named
-
-
-def _thinned(case: Case, calls: list[Call]) -> list[Call]:
-    # A random op has a sample of many draws, which must not take the place of another.
-    most = COMPILED_ORDINARY + any(case.for_call(call).compare == "random" for call in calls)
-    ordinary = sorted((call for call in calls if not call.edge), key=lambda call: call.dtype != "float32")
-    picks = ordinary[:most]
-    for dtype in _COMPILED_DTYPES:
-        picks += [call for call in ordinary[most:] if call.dtype == dtype][:1]
-    for edge in COMPILED_EDGES:
-        picks += [call for call in calls if call.edge == edge][:1]
-    return picks or calls[:COMPILED_ORDINARY]
+    return named[: len(calls)], named[len(calls) :]

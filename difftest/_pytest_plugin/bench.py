@@ -56,9 +56,10 @@ class Bench:
             raise IncompleteError("; ".join([*self.session.problems, *absent]))
         if subject is not self._subject:
             self._units = {unit.id: unit for unit in subject.plan.units(self.session.borrow)}
-            self._subject, self._results, reference = subject, {}, self.session.reference()
+            self._subject, self._results = subject, {}
+            references = {name: self.session.reference(unit) for name, unit in self._units.items()}
             self._comparers = {
-                (unit.id, name, device): self.session.comparer(unit, name, device, reference)
+                (unit.id, name, device): self.session.comparer(unit, name, device, references[unit.id])
                 for unit in self._units.values()
                 for name in devices
                 for device in devices[name]

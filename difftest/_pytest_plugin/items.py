@@ -62,7 +62,10 @@ class CaseFile(pytest.File):
             else:
                 cases = self._cases(bench.options.all)
                 bench.collected += cases
-                subjects = [Subject(case.name, selection_for(options, [case])) for case in cases]
+                subjects = [
+                    Subject(case.name, selection_for(options, [case], quick=not bench.options.all))
+                    for case in cases
+                ]
             for subject in subjects:
                 yield from self._checks(bench, subject)
         except UsageError as error:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from difftest._data.calls import is_traced
 from difftest._data.errors import UsageError
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
@@ -75,7 +75,7 @@ def summary(run: StoredRun) -> list[str]:
     switched: dict[str, dict[str, None]] = defaultdict(dict)  # the ops that fail the check `backward` alone
     for result in run.results():
         # The reference has results of its own in its other modes, which are no matter for a port.
-        if not _is_traced(result.meta) or (
+        if not is_traced(result.meta) or (
             result.backend == run.info.options.reference and not result.failing
         ):
             continue
@@ -92,11 +92,6 @@ def summary(run: StoredRun) -> list[str]:
     ):
         lines += _backend_lines(name, backends[name], list(switched[name]), run, room)
     return [blanked(line).replace("\n", " ") for line in lines]
-
-
-def _is_traced(meta: Any) -> bool:
-    has_count = isinstance(meta, dict) and type(meta.get("count")) is int and meta["count"] > 0
-    return has_count and isinstance(meta.get("source"), str)
 
 
 def _phase_of(result: Result) -> str:

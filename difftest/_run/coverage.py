@@ -1,7 +1,10 @@
-"""Says which backends a run compared nothing on, and why."""
+"""Says which backends a run compared nothing on, and why, and how many programs it got to compile."""
+
+from collections.abc import Iterable
 
 from difftest._checks.comparer import checks_for
 from difftest._data.manifests import RunInfo
+from difftest._data.results import Result
 from difftest._report.tally import Tally
 from difftest._workers.backends import adapter_class
 
@@ -46,4 +49,21 @@ def _cause(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
     if ops and not any(map(adapter.plans, ops)):
         return f"{min(ops)} and the like belong to another backend"
     checks = f"the check {' or '.join(options.checks)}" if options.checks else "a check"
-    return f"no selected call is one that {checks} takes; `grad` needs a floating input, `vmap` and `dynamic` their own samples"
+    needs = "gradients need a floating input, and `vmap`, `dynamic` and `again` their own samples"
+    return f"no selected call is one that {checks} takes; {needs}"
+
+
+def programs_tried(results: Iterable[Result]) -> str:
+    """A compiled mode agrees or differs in value only where it has proved that it compiled a graph."""
+    tried: set[str] = set()
+    compiled: dict[str, set[str]] = {}
+    for result in results:
+        if result.check == "output":
+            tried.add(result.sample)
+            is_compiled = (
+                result.compared and result.kind != "raises" and (result.capture or {"graphs": 1})["graphs"]
+            )
+            if result.mode != "eager":
+                compiled.setdefault(result.target, set()).update([result.sample] * bool(is_compiled))
+    counts = ", ".join(f"{len(samples):,} on {target}" for target, samples in sorted(compiled.items()))
+    return f"programs tried: {len(tried):,}" + f"; compiled: {counts}" * bool(counts)

@@ -15,12 +15,13 @@ from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
 from difftest._data.tasks import group_of
+from difftest._plan.programs.fuzzing import ProgramFuzzing
 from difftest._plan.selection import Plan
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.cluster import Cluster
 from difftest._run.conclusion import Conclusion
-from difftest._run.coverage import note_uncompared
+from difftest._run.coverage import note_uncompared, programs_tried
 from difftest._run.executors import Executor, Local
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
@@ -120,6 +121,8 @@ class _Run:
         findings, causes = conclusion.write()
         info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
         if info.state == "finished":
+            if isinstance(self.plan, ProgramFuzzing):
+                info.notes.append(programs_tried(run.results()))
             note_uncompared(info, conclusion.tally, self.ops)
             info.lost = self.baseline.lost(run.results, info, self.samples) if self.baseline else []
         info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
@@ -145,6 +148,9 @@ class _Run:
         places = {home: [], **places}
         places[home] = ["eager", *(mode for mode in places[home] if mode != "eager")]
 
+        if isinstance(self.plan, ProgramFuzzing):
+            self._screen(self.plan, places)
+
         def works() -> Iterator[Work]:
             for unit in self.plan.units(self.executor.borrow):
                 self.ops.update(each.call.op for each in unit.calls)
@@ -163,6 +169,26 @@ class _Run:
 
         self.progress.stage("Comparing", self.plan.size * sum(map(len, places.values())) - len(done))
         self.executor.assess(works(), deliver)
+
+    def _screen(self, plan: ProgramFuzzing, places: _Places) -> None:
+        """Tries the steps of programs alone, so that no time goes to programs that fail by one of them."""
+        unit, results = plan.screening(), list[Result]()
+        self.progress.stage("Trying each op alone", len(places))
+        # The reference's compiler may take seconds for each call, and the programs will show its faults anyway.
+        works = (
+            Work(
+                unit,
+                name,
+                device,
+                ("eager", *(mode for mode in modes if mode != "eager" and name != self.options.reference)),
+            )
+            for (name, device), modes in places.items()
+        )
+        self.executor.assess(works, lambda _, __, found: results.extend(found))
+        if ops := plan.avoid(results):
+            self.executor.notes.append(
+                f"programs leave out the forms of these ops that are wrong alone: {', '.join(ops)}"
+            )
 
     def _is_repeat(self, result: Result) -> bool:
         """Every target that is right shows the same fault of the reference, and it is kept once."""

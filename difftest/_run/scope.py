@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from difftest._checks import check_names, checks
+from difftest._checks.directional import Directional
 from difftest._data.case import Case
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device
@@ -15,10 +16,13 @@ from difftest._store.run_reader import StoredRun
 from difftest._workers.backends import entry_points
 
 
-def selection_for(options: Options, cases: Iterable[Case] = ()) -> Selection:
+def selection_for(options: Options, cases: Iterable[Case] = (), quick: bool = False) -> Selection:
     derived = tuple(check.samples for check in checks().values())
-    sampling = Sampling(options.seed, options.thorough, options.dtypes, options.shard_numbers, derived)
-    return Selection([*cases, *options.selection], sampling, options.cases, options.all)
+    further = options.depth or any(isinstance(checks()[name], Directional) for name in options.checks)
+    sampling = Sampling(
+        options.seed, options.thorough, options.dtypes, options.shard_numbers, derived, options.depth, further
+    )
+    return Selection([*cases, *options.selection], sampling, options.cases, options.all, quick)
 
 
 def rules_for(options: Options) -> list[Rule]:

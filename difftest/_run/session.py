@@ -87,7 +87,9 @@ class Session:
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
         return self.side(self.fleet.backends[name], device, fresh, self.options.batch, eager)
 
-    def reference(self, fresh: Container[Mode] = ()) -> Reference:
+    def reference(self, unit: Unit, fresh: Container[Mode] = ()) -> Reference:
+        """It is the run's, unless the unit's case names another: NumPy, for a function that is modelled on it."""
+
         def shared(backend: Backend) -> Side:
             side = self.side(backend, "cpu", fresh)
             return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
@@ -97,9 +99,9 @@ class Session:
             return shared(backend) if kind and (backend := self.fleet.helper(kind)) else None
 
         kind = backends.with_role("referee")
-        return Reference(
-            shared(self.fleet.backends[self.options.reference]), kind, formulas, self.options.self_check
-        )
+        own = unit.calls[0].case.reference
+        backend = (own and self.fleet.helper(own)) or self.fleet.backends[self.options.reference]
+        return Reference(shared(backend), kind, formulas, self.options.self_check)
 
     def comparer(self, unit: Unit, name: str, device: Device, reference: Reference) -> Comparer:
         if self.recording and name in self.recording.backends:
@@ -112,7 +114,7 @@ class Session:
         with self._lock:
             # Units are handed out in order, so only the latest few can still be in use.
             if work.unit.id not in self._references:
-                self._references[work.unit.id] = self.reference()
+                self._references[work.unit.id] = self.reference(work.unit)
                 if len(self._references) > self.options.jobs + 1:
                     self._references.popitem(last=False)
             reference = self._references[work.unit.id]
@@ -131,7 +133,7 @@ class Session:
 
         def comparer(fresh: bool, batch: bool) -> Comparer:
             reference = self.reference(
-                [mode] if fresh and finding.place == Target(self.options.reference) else []
+                unit, [mode] if fresh and finding.place == Target(self.options.reference) else []
             )
             if backend is None:
                 return self.comparer(unit, name, device, reference)
@@ -140,7 +142,7 @@ class Session:
         def native() -> Comparer | None:
             kind = backend.adapter.native if backend else ""
             if backend and kind and (below := self.fleet.helper(kind, backend.python)):
-                return Comparer(self.side(below, device), self.reference())
+                return Comparer(self.side(below, device), self.reference(unit))
             return None
 
         def probed(step: Step, hangs: bool) -> Probe:

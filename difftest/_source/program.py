@@ -6,19 +6,18 @@ defines the function `f`, and leaves its outputs in `result`, its gradients in `
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from difftest._data.arrays import Array
-from difftest._data.calls import is_in_place, is_layer, is_optimizer, statistics
+from difftest._data.calls import Call, is_in_place, is_layer, is_optimizer, statistics
 from difftest._data.errors import Unsupported
 from difftest._data.tasks import Step
 from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import literal, tuple_of
 from difftest._source.own_modules import import_lines, knowing, own_names
-from difftest._source.spelling import input_names
+from difftest._source.spelling import NUMBER, input_names, statements
 from difftest.adapter import Adapter, Gradient
 
 
@@ -30,12 +29,12 @@ class Program:
 
 def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
     """Several steps share one function, whose result then has an entry for each."""
-    first = steps[0]
-    adapter = knowing(adapter, (name[0] for step in steps for name in own_names(step, adapter)))
+    first, spelled = steps[0], [*steps, *steps[0].inner]
+    adapter = knowing(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
     inputs = dict(zip(input_names(), (each for step in steps for each in step.call.arrays)))
     # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
     lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
-    lines += dict.fromkeys(import_lines(step, adapter) for step in steps)
+    lines += dict.fromkeys(import_lines(step, adapter) for step in spelled)
     if is_optimizer(first.call.op):
         return Program(
             "\n".join(filter(None, [*lines, *_training(first, expressions[0], adapter)])) + "\n", inputs
@@ -51,23 +50,24 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         arguments = literal(list(first.call.args), passed, adapter.dtype_source)
         expressions = [f"layer({arguments[1:-1]})"]
     params = [name for name in inputs if name not in state.values()]
-    lines.append(_define(steps, expressions, params))
+    lines.append(_define(steps, expressions, params + [NUMBER] * bool(first.call.again)))
 
     if first.form != "output":
         supply = (cotangent for step in steps for _, cotangent in step.cotangents)
         cotangents = {f"w{index}": cotangent for index, cotangent in enumerate(supply)}
         wrt = [name for name in params if inputs[name].differentiable]
         weights = [attribute for attribute, name in state.items() if inputs[name].differentiable]
-        gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output)
+        tangents = {f"t{index}": tangent for index, tangent in enumerate(first.tangents)}
+        gradient = Gradient(params, wrt, weights, list(cotangents), first.with_output, list(tangents))
         if first.exact:
             lines.append(adapter.exact(params, gradient))
+        elif first.form == "grad":
+            lines.append(adapter.grad(gradient, mode))
         else:
-            lines.append(
-                adapter.backward(gradient) if first.form == "backward" else adapter.grad(gradient, mode)
-            )
+            lines.append(getattr(adapter, first.form)(gradient))
         if weights:
             lines.append(_in_given_shapes([*wrt, *(state[attribute] for attribute in weights)], dtype))
-        inputs.update(cotangents)
+        inputs.update(tangents if first.form == "jvp" else {**cotangents, **tangents})
     elif first.exact:
         lines.append(adapter.exact(params, None))
     elif first.call.dynamic:
@@ -78,6 +78,17 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         dtypes = [each.dtype for each in first.call.arrays]
         lines.append(adapter.dynamic(list(zip(first.call.dynamic.shapes, dtypes)), mode))
         lines.append("result = " + tuple_of([f"run({', '.join(names)})" for names in rounds]))
+    elif first.call.again:
+        rounds = [params]
+        for _ in first.call.again.then:
+            # Each round has tensors of its own, since the call may write to them.
+            rounds.append(list(islice(input_names(len(inputs)), len(params))))
+            inputs.update(zip(rounds[-1], first.call.arrays))
+        numbers = [first.call.again.value, *first.call.again.then]
+        invocations = [
+            ", ".join([*names, literal(each, iter(()), str)]) for names, each in zip(rounds, numbers)
+        ]
+        lines += [adapter.again(mode), f"result = {tuple_of([f'run({each})' for each in invocations])}"]
     else:
         function = "f"
         if first.call.vmap:
@@ -97,14 +108,18 @@ def _training(step: Step, constructor: str, adapter: Adapter) -> list[str]:
     if adapter.models is None:
         raise Unsupported("the backend has no optimizers")
     (start, gradients), names = step.call.args, input_names()
-    # Each parameter is a copy, so that the update does not reach the call's own input.
-    copies = [(name, f"tensor(to_numpy({name}).copy(), {each.dtype!r})") for each, name in zip(start, names)]
-    parameters = ", ".join(adapter.models.parameter.format(value=value, name=name) for name, value in copies)
+    # The optimizer gets copies, since it updates the parameters, and may use the gradients as scratch space.
+    given = zip(step.call.arrays, names)
+    copies = [(name, f"tensor(to_numpy({name}).copy(), {each.dtype!r})") for each, name in given]
+    copied_gradients = (value for _, value in copies[len(start) :])
+    parameters = ", ".join(
+        adapter.models.parameter.format(value=value, name=name) for name, value in copies[: len(start)]
+    )
     return [
         adapter.models.update.rstrip(),
         f"parameters = [{parameters}]",
         f"optimizer = {constructor}",
-        f"for grads in {literal(list(gradients), names, adapter.dtype_source)}: update(optimizer, parameters, grads)",
+        f"for grads in {literal(list(gradients), copied_gradients, adapter.dtype_source)}: update(optimizer, parameters, grads)",
         "result, grads = tuple(parameters), None",
     ]
 
@@ -128,10 +143,10 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
     differentiated = steps[0].form != "output"
     body, returned = [], []
     for index, (step, expression) in enumerate(zip(steps, expressions)):
-        *statements, value = _statements(expression)
-        if differentiated and is_in_place(step.call.op):
-            body.append("x0 = x0 * 1")  # autograd refuses to change a leaf; in-place calls are never batched
-        body += statements
+        *before, value = statements(expression)
+        # Autograd refuses to change a leaf. Calls that write are never batched, so their inputs start at x0.
+        body += [f"x{place} = x{place} * 1" for place in _written_inputs(step.call) if differentiated]
+        body += before
         paths = [path for path, _ in step.cotangents]
         if not differentiated or (paths == [()] and not step.through):
             returned.append(value)
@@ -145,8 +160,8 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
     return "\n    ".join([f"def f({', '.join(params)}):", *body])
 
 
-def _statements(expression: str) -> list[str]:
-    if ";" not in expression:
-        return [expression]
-    # The expression is parsed, since the semicolon may be inside a string argument.
-    return [ast.unparse(statement) for statement in ast.parse(expression).body]
+def _written_inputs(call: Call) -> list[int]:
+    """A program may write to an input through a view, so all that have a gradient count if it writes at all."""
+    if any(is_in_place(step.op) for step in call.steps):
+        return [place for place, each in enumerate(call.arrays) if each.differentiable]
+    return [0] if is_in_place(call.op) else []

@@ -5,16 +5,19 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from difftest._data.calls import is_layer, is_optimizer
+from difftest._data.arrays import Array
+from difftest._data.calls import ALIAS, PROGRAM, Call, Ref, is_layer, is_optimizer
 from difftest._data.case import bind, signature
 from difftest._data.errors import Unsupported
 from difftest._data.tasks import Step
-from difftest._source.literals import literal
+from difftest._source.literals import literal, tuple_of
 from difftest.adapter import Adapter
 
+NUMBER = "k"  # the parameter that takes the numbers of a call's `again`
 _BINARY = {
     "add": "+",
     "sub": "-",
@@ -43,6 +46,7 @@ _OPERATORS = {
     "getitem": "a[b]",
     "setitem": "a[b] = c; a",
 }
+_ATTRIBUTES = ("Tensor.T", "Tensor.mT")
 
 
 def input_names(start: int = 0) -> Iterator[str]:
@@ -55,6 +59,12 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
     For a layer or an optimizer the expression constructs it. `namespace` holds what the backend's preamble defines.
     """
     call, names = step.call, input_names(start)
+    if call.steps:
+        return PROGRAM, _program(step, adapter, namespace)
+    call = call.mapped(
+        lambda leaf: Ref(f"x{start + leaf.number}") if start and isinstance(leaf, Ref) else leaf
+    )
+    call = call.with_number(Ref(NUMBER)) if call.again else call
 
     def source(value: Any) -> str:
         return literal(value, names, adapter.dtype_source)
@@ -69,7 +79,13 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
     if not _is_callable_name(spelling, step.params):
         return spelling, _fill(spelling, step.params, args, kwargs, source)
     if spelling.startswith("Tensor.__"):
-        return spelling, _operator(spelling[9:-2], args, kwargs)
+        # A program may compute with plain numbers, as in `k + 0.5`.
+        has_operand = _starts_with_a_value(call) or not call.arrays
+        return spelling, _operator(spelling[9:-2], args, kwargs, has_operand)
+    if spelling in _ATTRIBUTES:
+        if kwargs or len(args) != 1 or not _starts_with_a_value(call):
+            raise Unsupported("an attribute takes one tensor")
+        return spelling, args[0] + spelling.removeprefix("Tensor")
     if spelling == "op":
         return "function", _invocation("op", args, kwargs)
     function = look_up(spelling, namespace)
@@ -77,10 +93,33 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
         raise Unsupported(f"there is no {spelling}")
     kwargs = adapter.keywords(function, kwargs)
     if spelling.startswith("Tensor."):
-        if not call.args or not args[0].startswith("x"):
+        if not _starts_with_a_value(call):
             raise Unsupported("a method needs a tensor as its first argument")
         return spelling, _invocation(f"{args[0]}.{spelling[7:]}", args[1:], kwargs)
     return spelling, _invocation(spelling, args, kwargs)
+
+
+def statements(expression: str) -> list[str]:
+    if ";" not in expression:
+        return [expression]
+    # The expression is parsed, since the semicolon may be inside a string argument.
+    return [ast.unparse(statement) for statement in ast.parse(expression).body]
+
+
+def _program(program: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
+    call, lines = program.call, []
+    used = {*call.returns, *(ref for each in call.steps for ref in each.refs)}
+    for index, step in enumerate(program.inner):
+        own = replace(step, call=replace(step.call, again=call.again))
+        expression = step.call.args[0].name if step.call.op == ALIAS else express(own, adapter, namespace)[1]
+        *before, value = statements(expression)
+        lines += [*before, f"v{index} = {value}"] if Ref(f"v{index}") in used else before or [value]
+    names = [each.name for each in call.returns]
+    return "; ".join([*lines, names[0] if len(names) == 1 else tuple_of(names)])
+
+
+def _starts_with_a_value(call: Call) -> bool:
+    return bool(call.args) and isinstance(call.args[0], (Array, Ref))
 
 
 def _by_name(step: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
@@ -89,7 +128,7 @@ def _by_name(step: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
             raise Unsupported("the function is written in PyTorch's spelling")
         return "op"
     for name in adapter.names(step.call.op):
-        if name.startswith("Tensor.__") or look_up(name, namespace) is not None:
+        if name.startswith("Tensor.__") or name in _ATTRIBUTES or look_up(name, namespace) is not None:
             return name
     raise Unsupported(f"there is no {step.call.op}")
 
@@ -115,10 +154,10 @@ def _invocation(function: str, args: list[str], kwargs: dict[str, str]) -> str:
     return f"{function}({', '.join([*args, *(f'{name}={value}' for name, value in kwargs.items())])})"
 
 
-def _operator(name: str, args: list[str], kwargs: dict[str, str]) -> str:
+def _operator(name: str, args: list[str], kwargs: dict[str, str], has_operand: bool) -> str:
     template = _OPERATORS[name]
     operands = 3 if name == "setitem" else 1 if name in ("neg", "pos", "invert", "abs") else 2
-    if kwargs or len(args) != operands or not args[0].startswith("x"):
+    if kwargs or len(args) != operands or not has_operand:
         raise Unsupported(f"the operator takes a tensor and {operands - 1} more operands")
     tree = _Substitute(dict(zip("abc", args)), set()).visit(ast.parse(template))
     return "; ".join(ast.unparse(statement) for statement in tree.body)

@@ -8,7 +8,7 @@ from typing import Any
 
 from difftest._data.callfile import decode_call, encode_call
 from difftest._data.encoding import decode, encode
-from difftest._data.outcomes import Capture, Outcome, Unreadable
+from difftest._data.outcomes import Capture, Outcome, Placement, Unreadable
 from difftest._data.tasks import Batch, Step
 from difftest._data.trees import map_leaves
 
@@ -35,6 +35,11 @@ def decode_outcome(fields: dict[str, Any], folder: Path, format: int) -> Outcome
         )
     decoded = {"value": value, "changed": decode(fields.get("changed", {"tuple": []}), folder)}
     decoded["capture"] = Capture(**fields["capture"]) if "capture" in fields else None
+    decoded["memory"] = tuple(
+        Placement(shares, tuple(strides)) for shares, strides in fields.get("memory", ())
+    )
+    if not all(re.fullmatch(r"(x\d+|result(\[(\d+|'\w*')\])*)?", each.shares) for each in decoded["memory"]):
+        raise ValueError("its memory names no input or output")
     ast.parse(fields.get("expression", ""))
     if batch := fields.get("batch"):
         ast.parse("\n".join(batch["expressions"]))

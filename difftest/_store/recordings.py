@@ -23,7 +23,7 @@ from difftest._store.run_writer import replace_file, writing
 
 _MANIFEST = "recording.json"
 _SUBFOLDERS = ("calls", "outcomes")
-_FLAGS = ("from_file", "compiled", "captured")
+_FLAGS = ("from_file", "compiled", "captured", "by_backward", "further")
 
 
 class RecordingWriter:
@@ -91,7 +91,9 @@ class RecordingReader:
             except UsageError as error:
                 hint = "If the case is your own, name its file with --cases."
                 raise UsageError(f"{path}:{line_number}: {error} {hint}") from None
-            yield PlannedCall(case_of(call), call, *(line[name] for name in _FLAGS))
+            # Format 1 has outcomes of `backward` for all that it compiled, and none of further derivatives.
+            flags = {"by_backward": True, "further": False, **line}
+            yield PlannedCall(case_of(call), call, *(flags[name] for name in _FLAGS))
 
     def tape(self, number: int, backend: str, device: str) -> Tape:
         path, tape = self.folder / f"outcomes/{number}-{backend}-{device}.jsonl", {}

@@ -141,6 +141,8 @@ def _subject(finding: Finding) -> str:
     """The name that the backend's users know the op by. A spelling that is a whole expression is too long."""
     if layer := finding.detail.get("layer"):
         return f"{finding.op} ({layer})"
+    if steps := finding.detail.get("steps"):
+        return f"A program ({', '.join(steps)})"
     name = re.fullmatch(r"(\w+(?:\.\w+)+)(\([^()]*\))?", finding.spelling)
     return name[1] if name and not name[1].startswith("input.") else finding.op
 

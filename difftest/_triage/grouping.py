@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from difftest._data.calls import DEEP
 from difftest._data.findings import Finding
 from difftest._data.outcomes import MODES
 from difftest._data.records import from_fields
@@ -83,5 +84,5 @@ def _key(result: Result) -> Key:
 
 def _plainness(result: Result) -> tuple[object, ...]:
     """The least of a finding's results by this key stands for it."""
-    unusual = (bool(result.edge), MODES.index(result.mode), result.dtype != "float32")
+    unusual = (bool(result.edge), MODES.index(result.mode), result.dtype != "float32", DEEP in result.sample)
     return (*unusual, result.detail.get("size", 0), result.sample, result.spelling)

@@ -14,6 +14,7 @@ from difftest._checks.builtin import output
 from difftest._checks.comparer import Comparer, tasks_in
 from difftest._checks.comparison import Comparison, gist
 from difftest._checks.judgement import Judgement
+from difftest._checks.reduction import after
 from difftest._checks.sides import Answer
 from difftest._compare.numbers import Discrepancy
 from difftest._compare.outputs import Mismatch, Subject
@@ -84,14 +85,18 @@ class _Investigation:
         position = next(index for index, each in enumerate(unit.calls) if each.call.id == finding.sample)
         spellings = self.side.tasks_of(unit.calls[position])
         self.task = next((each for each in spellings if each.spelling == finding.spelling), spellings[0])
-        before, after = (
+        before, later = (
             tasks_in(calls, self.side, self.mode, output.CHECK)
             for calls in (unit.calls[:position], unit.calls[position + 1 :])
         )
         # All of a unit's outputs are computed before the first task that builds on one.
         self.earlier = (
-            before + spellings[: spellings.index(self.task)] + (after if self.check.builds_on else [])
+            before + spellings[: spellings.index(self.task)] + (later if self.check.builds_on else [])
         )
+        with closing(comparer):
+            self.task = (
+                after(self.task, finding.detail.get("reduction", ()), self.side, self.reference) or self.task
+            )
         self.earlier_checks = [self.check.builds_on, self.check] if self.check.builds_on else [output.CHECK]
 
     def run(self) -> Dossier:
@@ -113,6 +118,8 @@ class _Investigation:
             detail = shown.detail
             if "stage" in finding.detail:
                 detail["stage"] = finding.detail["stage"]
+            if "reduction" in finding.detail:
+                detail["reduction"] = finding.detail["reduction"]
             if self.witnessed:
                 detail["witness"] = finding.detail["witness"]
             edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
@@ -130,7 +137,8 @@ class _Investigation:
         return Dossier(finding, files, [self._filed(task) for task in tasks])
 
     def with_evidence(self, finding: Finding, task: Task) -> Finding:
-        if self.setup.probe is None:
+        # The primitives of a program's steps are each right alone, and so tell nothing of its fault.
+        if self.setup.probe is None or task.call.steps:
             return finding
         side = self.reference.side if self.witnessed else self.side
         own = self.reference.task(task.planned) if self.witnessed else task

@@ -102,7 +102,11 @@ class Joiner:
             # The native op may run a primitive more in the newer release.
             return blame == "kernel" and is_native and (theirs < ran or theirs > ran > set())
 
-        alike = [] if self.symptoms[finding.id].systemic else self._alike[self._look(finding)]
+        alike = (
+            []
+            if self.symptoms[finding.id].systemic or "steps" in finding.detail
+            else self._alike[self._look(finding)]
+        )
         parts = [each for each in alike if _primitives(each) and is_part(each)]
         return min(parts, key=lambda each: (len(_primitives(each)), each.id), default=finding)
 
@@ -143,6 +147,7 @@ class Joiner:
         is_gross &= finding.kind != "mutation"  # Only a kernel can write to an input that it is handed.
         return (
             not is_gross
+            and "steps" not in finding.detail
             and not finding.blame.startswith("adapter")
             and "eager" in (finding.modes or [finding.mode])
         )
@@ -195,6 +200,9 @@ class Joiner:
                 (*where, "" if has_reason else line),
                 f"their class, and {'the reason' if has_reason else 'the line'}",
             )
+        if "steps" in finding.detail:
+            why = "their error" if finding.kind == "raises" else "what their steps do, once they are cut down"
+            return Key(finding.op, under, symptom.sign, where, why)
         if symptom.systemic:
             return Key(
                 symptom.theme, own, symptom.sign, where, "one symptom, in code that all these ops go through"

@@ -3,6 +3,7 @@
 import ast
 import io
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Side
 from difftest._data.outcomes import Target
 from difftest._data.tasks import Batch, Form, Step
-from difftest._source.literals import tensor_source
+from difftest._source.literals import tensor_lines
 from difftest._source.program import build
 from difftest._source.scripts import DATA_FILE, opening
 
@@ -35,10 +36,9 @@ def write(
     def source_of(steps: Sequence[Step], expressions: Sequence[str]) -> str:
         """Adds the lines that make the program's inputs, and returns the program."""
         program = build(steps, expressions, adapter, mode)
-        made = [
-            f"{name} = {tensor_source(script.array(each.values), each.dtype, each.layout)}"
-            for name, each in program.inputs.items()
-        ]
+        made = tensor_lines(
+            program.inputs, cache(lambda name: script.array(program.inputs[name].values)), adapter.broadcast
+        )
         lines.extend(made if len(made) <= 3 else ["; ".join(made)])
         return program.source
 

@@ -26,6 +26,10 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
                 return candidate
         return None
 
+    # A program's values were chosen to keep clear of ties and kinks, and its steps have been cut down already.
+    if call.steps:
+        plain = call.with_arrays(replace(each, layout="") for each in call.arrays)
+        return first_failing(iter([plain])) or call
     if not is_layer(call.op):  # a layer's shapes are fixed by how it was made
         call = first_failing(_one_element(call, worst)) or call
         while smaller := first_failing(_halved(call)):

@@ -9,7 +9,9 @@ from difftest._data.arrays import COMPLEXES, INTEGERS, dtype_class, is_inexact
 from difftest._data.calls import is_in_place
 from difftest._data.causes import Harm
 from difftest._data.findings import Finding
-from difftest._data.sentences import first_sentences
+from difftest._data.results import GRADIENT_CHECKS
+from difftest._data.sentences import first_sentences, listed
+from difftest._plan.programs.roles import COMPUTATION
 
 # A wrong value is imprecise if it is off by less than this, in itself or as a share of the right one.
 _SLIGHT = 2e-3
@@ -19,6 +21,9 @@ _RESTRICTION = re.compile(
     r"\b(must|should|only supports?|can ?not|is incorrect|not supported|expect(s|ed)?)\b"
 )
 _PYTORCHS_DTYPES = re.compile(r"\b(Int|Byte|Char|Short|Complex)\b|[{},]")
+# Many ops mishandle these inputs alike, so each is a topic.
+_THEMES = ("complex", "empty", "nan", "odd-number", "geometry", "long", "shared", "out")
+_REFUSED = ("empty", "0-d", "mixed", "scalar", "odd-number", "geometry", "out")
 _INPUTS = {
     "empty": "an empty tensor",
     "0-d": "a 0-d tensor",
@@ -37,6 +42,11 @@ _INPUTS = {
     "noncontiguous": "a non-contiguous tensor",
     "invalid": "invalid arguments",
     "complex": "complex inputs",
+    "odd-number": "an unusual number as an argument",
+    "geometry": "an unusual size or count",
+    "long": "many elements",
+    "shared": "one tensor twice",
+    "out": "a tensor as out",
 }
 
 
@@ -59,7 +69,20 @@ def symptom_of(finding: Finding) -> Symptom:
     if "layer" in finding.detail:
         return _of_a_module(finding)
     describe = _BY_KIND.get(finding.kind or finding.verdict, _other)
-    return replace(describe(finding, edge), edge=edge)
+    symptom = replace(describe(finding, edge), edge=edge)
+    if finding.op.startswith("numpy."):
+        symptom = replace(symptom, says=symptom.says.replace("PyTorch", "NumPy"))
+    return _of_a_program(finding, symptom) if "steps" in finding.detail else symptom
+
+
+def _of_a_program(finding: Finding, symptom: Symptom) -> Symptom:
+    """Its steps are each right alone, so it is told by what they do together, or else by its error."""
+    roles = sorted(set(finding.detail["steps"]) - {COMPUTATION})
+    if finding.kind in ("raises", "accepts"):
+        return replace(symptom, theme="A program raises", systemic=False)
+    topic = f"Programs with {listed(roles)}" if roles else "Programs of plain computations"
+    sign = f"{symptom.harm} {_when(finding)} {roles}"
+    return replace(symptom, sign=sign, theme=topic, systemic=False)
 
 
 def _of_a_module(finding: Finding) -> Symptom:
@@ -82,13 +105,18 @@ def _given(edge: str) -> str:
 
 
 def _of_gradient(finding: Finding) -> bool:
-    return finding.failed_check in ("grad", "backward")
+    return finding.failed_check in GRADIENT_CHECKS
 
 
 def _when(finding: Finding) -> str:
-    return {"output": "", "grad": " in its gradient", "backward": " in backward()"}.get(
-        finding.failed_check, f" under {finding.failed_check}"
-    )
+    return {
+        "output": "",
+        "grad": " in its gradient",
+        "backward": " in backward()",
+        "gradgrad": " in its second-order gradient",
+        "jvp": " in forward mode",
+        "again": " when it is called again with another number",
+    }.get(finding.failed_check, f" under {finding.failed_check}")
 
 
 def _error_text(finding: Finding) -> str:
@@ -118,7 +146,9 @@ def _raises(finding: Finding, edge: str) -> Symptom:
             f"has no {finding.device.upper()} kernel{_when(finding)}, though its docstring lists that device"
         )
         return Symptom("refusal", says, _wording(finding), "Lacks a kernel that its docstring promises")
-    theme = f"Refuses {_INPUTS[edge]}" if edge in ("empty", "0-d", "mixed", "scalar") else ""
+    theme = f"Refuses {_INPUTS[edge]}" if edge in _REFUSED else ""
+    if finding.failed_check in ("gradgrad", "jvp"):
+        theme = f"Raises{_when(finding)}"
     says = f"raises{_when(finding)}{_given(edge) or _in_dtype(finding)}: {error}"
     # A restriction that only the gradient meets is on a call that the framework makes itself.
     stated = bool(_RESTRICTION.search(error)) and not _of_gradient(finding)
@@ -219,11 +249,16 @@ def _value(finding: Finding, edge: str) -> Symptom:
             systemic=True,
         )
     what = "has a wrong gradient" if _of_gradient(finding) else "gives wrong values"
+    what = {
+        "gradgrad": "has a wrong second-order gradient",
+        "jvp": "has a wrong forward-mode derivative",
+    }.get(finding.failed_check, what)
     where = "" if _of_gradient(finding) else _when(finding)
     says = f"{what}{where}{_given(edge) or _in_dtype(finding)}{_example(finding)}"
     family = "float" if finding.detail.get("in_float32") else dtype_class(finding.dtype)
-    is_common = edge in ("complex", "empty", "nan") or (edge == "limits" and finding.dtype in INTEGERS)
+    is_common = edge in _THEMES or (edge == "limits" and finding.dtype in INTEGERS)
     theme = f"{what.capitalize()}{_given(edge)}" if is_common else ""
+    theme = what.capitalize() if finding.failed_check in ("gradgrad", "jvp") else theme
     return Symptom("silent wrong answer", says, f"value {edge or family}", theme)
 
 
@@ -285,6 +320,22 @@ def _default(finding: Finding, edge: str) -> Symptom:
     return Symptom("porting hazard", says, says, "Has another default")
 
 
+def _aliasing(finding: Finding, edge: str) -> Symptom:
+    if "has memory of its own, where" not in finding.message:
+        what = "returns a tensor that shares memory, where PyTorch's has its own"
+        return Symptom(
+            "silent wrong answer",
+            f"{what}: {finding.message}",
+            what,
+            "Shares memory that PyTorch does not",
+            minor=True,
+        )
+    # What a compiled function returns is a new tensor, whichever op made it.
+    is_compiled = "eager" not in (finding.modes or [finding.mode])
+    what = "returns a copy where PyTorch returns a view" + " from a compiled function" * is_compiled
+    return Symptom("convention", what, what, what[0].upper() + what[1:], systemic=is_compiled)
+
+
 def _subnormal(finding: Finding, edge: str) -> Symptom:
     what = "flushes subnormal numbers to zero"
     return Symptom("imprecision", what + _when(finding), f"{what} {edge}", what.capitalize(), minor=True)
@@ -298,6 +349,7 @@ def _other(finding: Finding, edge: str) -> Symptom:
             "Takes another gradient at a kink",
         ),
         "zero-sign": (f"gives a zero the other sign{_when(finding)}", "Gives a zero the other sign"),
+        "strides": (f"lays its result out otherwise: {told}", "Gives other strides than in eager mode"),
         "structure": (told, "Returns its results in another structure"),
         "capture": (f"is not captured as expected: {told}", "Is not captured as expected"),
     }.get(finding.kind or "", (f"differs{_when(finding)}: {told}", ""))
@@ -317,6 +369,7 @@ _BY_KIND = {
     "nonfinite": _nonfinite,
     "shape": _shape,
     "dtype": _dtype,
+    "aliasing": _aliasing,
     "default": _default,
     "subnormal": _subnormal,
 }

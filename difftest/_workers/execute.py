@@ -21,12 +21,13 @@ from difftest._data.arrays import DTYPES, Array, DType, array
 from difftest._data.encoding import MAX_DEPTH
 from difftest._data.errors import Unsupported
 from difftest._data.models import Reply
-from difftest._data.outcomes import Outcome, Unreadable
+from difftest._data.outcomes import Outcome, Placement, Unreadable
 from difftest._data.tasks import Step
-from difftest._source.literals import tensor_source
+from difftest._data.trees import leaves, subscript
+from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build
-from difftest._source.spelling import express, look_up
+from difftest._source.spelling import express, input_names, look_up
 from difftest._workers.model_server import ModelServer
 from difftest.adapter import Adapter
 
@@ -45,6 +46,7 @@ class Executor:
         self.scratch = os.getcwd()  # A model is made in the user's folder, where nothing may be written.
         self.namespace: dict[str, Any] = {}
         self._model: ModelServer | None = None
+        self._storage = eval(f"lambda t: {adapter.storage()}") if adapter.storage() else None
 
     def devices(self) -> Iterator[dict[str, int]]:
         yield self.adapter.devices()
@@ -124,7 +126,7 @@ class Executor:
 
     def _names_for(self, step: Step) -> dict[str, Any]:
         """The preamble's names, and the user's modules that the step's spelling names."""
-        source = import_lines(step, self.adapter)
+        source = "\n".join(filter(None, (import_lines(each, self.adapter) for each in (step, *step.inner))))
         if not source:
             return self.namespace
         sys.dont_write_bytecode = True
@@ -171,13 +173,7 @@ class Executor:
     def _execute(self, steps: Sequence[Step], program: Program) -> list[Outcome]:
         module, form = self._module(), steps[0].form
         scope = vars(module)
-        for name, given in program.inputs.items():
-            try:
-                scope[name] = self._tensor(given)
-            except Exception as error:
-                raise Unsupported(
-                    f"cannot make a {given.dtype} tensor: {self._message(error)}", lacks="dtype"
-                ) from None
+        scope.update(self._tensors(program.inputs))
         tensors = [scope[f"x{index}"] for index in range(sum(len(step.call.arrays) for step in steps))]
         compiled = self.mode != "eager"
         # MindSpore parses a function to differentiate or vectorise it, even in eager mode.
@@ -186,9 +182,9 @@ class Executor:
             self.adapter.reset(self.mode)
         try:
             self._exec(program.source, module, as_file=compiled or transformed)
+            watched = form == "output" or steps[0].with_output
             # Errors can surface late, so everything is read inside the try.
             result, grads = self._read(scope.get("result")), self._read(scope.get("grads"))
-            watched = form == "output" or steps[0].with_output
             after = [self._read(tensor) for tensor in tensors] if watched else []
         except Unsupported:
             raise
@@ -205,7 +201,7 @@ class Executor:
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
         shared = Outcome("ok", capture=capture, returns_input=_is_among(scope.get("result"), tensors))
         outcomes = []
-        remaining_grads, remaining_inputs = iter(grads or ()), iter(after)
+        remaining_grads, remaining_inputs, remaining_tensors = iter(grads or ()), iter(after), iter(tensors)
         for index, step in enumerate(steps):
             states = enumerate(zip(step.call.arrays, remaining_inputs))
             changed = tuple(
@@ -214,12 +210,20 @@ class Executor:
                 if isinstance(now, Array) and not _same(before, now)
             )
             if form != "output":
-                count = sum(each.differentiable for each in step.call.arrays)
+                inputs = sum(each.differentiable for each in step.call.arrays)
+                count = len(step.cotangents) if form == "jvp" else inputs
                 value: Any = tuple(itertools.islice(remaining_grads, count))
             else:
                 value = result[index] if len(steps) > 1 else result
             output = result[index] if step.with_output else None
-            outcomes.append(replace(shared, value=value, changed=changed, output=output))
+            own, memory = (
+                list(itertools.islice(remaining_tensors, len(step.call.arrays))),
+                tuple[Placement, ...](),
+            )
+            if watched and step.call.is_plain:
+                returned = scope["result"][index] if len(steps) > 1 or step.with_output else scope["result"]
+                memory = self._placements(own, returned)
+            outcomes.append(replace(shared, value=value, changed=changed, output=output, memory=memory))
         return outcomes
 
     def _site(self, frames: Sequence[traceback.FrameSummary]) -> str:
@@ -235,15 +239,52 @@ class Executor:
     def _message(self, error: Exception) -> str:
         return self.adapter.explain(error)[:MAX_MESSAGE]
 
-    def _tensor(self, value: Array) -> Any:
-        if value.dtype in self.adapter.missing_dtypes:
-            raise Unsupported("the backend lacks the dtype")
+    def _tensors(self, inputs: dict[str, Array]) -> dict[str, Any]:
         # The values are copied, since a framework may share memory with the array that it is given.
-        values = value.values.copy()
-        if value.layout:
-            source = tensor_source("values", value.dtype, value.layout)
-            return eval(source, self.namespace, {"values": values})
-        return self.namespace["tensor"](values, value.dtype)
+        values, made = {name: given.values.copy() for name, given in inputs.items()}, {}
+        for name, given in inputs.items():
+            try:
+                if given.dtype in self.adapter.missing_dtypes:
+                    raise Unsupported("the backend lacks the dtype")
+                made[name] = self.namespace["tensor"](values[name], given.dtype)
+            except Exception as error:
+                message = f"cannot make a {given.dtype} tensor: {self._message(error)}"
+                raise Unsupported(message, lacks="dtype") from None
+        if layouts := " and ".join(dict.fromkeys(each.layout for each in inputs.values() if each.layout)):
+            try:
+                source = "\n".join(
+                    tensor_lines(inputs, lambda name: f"values[{name!r}]", self.adapter.broadcast)
+                )
+                exec(source, {**self.namespace, "values": values}, made)
+            except Exception as error:
+                message = f"cannot make the layout {layouts}: {self._message(error)}"
+                raise Unsupported(message, lacks="argument") from None
+        return made
+
+    def _placements(self, inputs: list[Any], result: Any) -> tuple[Placement, ...]:
+        """It is empty if the backend cannot tell of one of the tensors."""
+        if self._storage is None:
+            return ()
+        outputs = [
+            (f"result{subscript(path)}", leaf) for path, leaf in leaves(result) if self.adapter.describe(leaf)
+        ]
+        owners: dict[Any, str] = {}
+        found = []
+        try:
+            for name, tensor in [*zip(input_names(), inputs), *outputs]:
+                # Tensors without elements, or not yet on the device, may all have the null address.
+                address = 0 not in tensor.shape and self._storage(tensor)
+                # Outputs that are parts of one new tensor share nothing that a write could show, unless they start alike.
+                place = (
+                    address
+                    if address in owners or name.startswith("x")
+                    else (address, tensor.storage_offset())
+                )
+                owner = owners.setdefault(place, name) if address else name
+                found.append(Placement("" if owner == name else owner, tuple(map(int, tensor.stride()))))
+        except (AttributeError, RuntimeError, TypeError, ValueError):
+            return ()
+        return tuple(found[len(inputs) :])
 
     def _read(self, value: Any, depth: int = 0) -> Any:
         if described := self.adapter.describe(value):

@@ -20,7 +20,7 @@ MAX_GROWTH = 2**30
 MAX_STEPS = {"eager": 20_000, "compiled": 1_000}
 _SPELLING_LIMIT = 60
 
-Role = tuple[Target, Literal["output", "backward", "probe"]]
+Role = tuple[Target, Literal["output", "backward", "jvp", "probe"]]
 
 
 class Pool:
@@ -119,8 +119,8 @@ class Lease:
                 self.pool.give_back(role, worker)
 
     def _worker(self, step: Step, fresh: bool = False) -> Worker:
-        # `backward` switches the whole process to another way of executing.
-        role: Role = (self.target, "backward" if step.form == "backward" else "output")
+        # `backward` switches the whole process to another way of executing, and `jvp` may change its syntax level.
+        role: Role = (self.target, step.form if step.form == "backward" or step.form == "jvp" else "output")
         if role not in self._workers or not self._workers[role].alive:
             self._workers[role] = self.pool.take(role, self.index, self.fresh or fresh)
         return self._workers[role]

@@ -5,6 +5,7 @@ from difftest._data.case import Context, Samples
 from difftest.families._axes import along_axes
 from difftest.families._base import sample
 from difftest.families._cases import binary, function, reduction, unary
+from difftest.families._covering import covering
 from difftest.families._edges import edges, with_arguments
 from difftest.families._elementwise import broadcasting, elementwise, tensors, with_scalar
 from difftest.families._matrices import matrix, square_matrices
@@ -24,6 +25,7 @@ __all__ = [
     "along_axes",
     "binary",
     "broadcasting",
+    "covering",
     "draw",
     "edges",
     "elementwise",

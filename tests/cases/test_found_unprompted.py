@@ -40,7 +40,9 @@ NUMPY_BACKED = ["linalg.eigh", "linalg.eigvalsh", "linalg.lu_factor", "fft.fft",
 def results():
     ops = {row[0] for row in BUGS + HARMLESS} | set(NUMPY_BACKED)
     options = {"modes": ["eager"], "checks": ["output", "grad"], "dtypes": ["float32", "float64", "int64"]}
-    return difftest.run(*sorted(ops), backends=[*BOTH, "torch"], known=False, triage=False, **options).results
+    return difftest.run(
+        *sorted(ops), backends=[*BOTH, "torch"], known=False, triage=False, depth=False, **options
+    ).results
 
 
 def of(results, op, backend, check, sample):

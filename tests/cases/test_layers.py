@@ -35,7 +35,7 @@ def narrowed(name, *ids, change=lambda call: call):
 
 def run(folder, *cases, modes=("eager",), backends=BACKENDS):
     options = {"checks": ["output", "grad"], "known": False, "triage": False, "jobs": 1, "out": folder}
-    results = difftest.run(*cases, backends=backends, modes=list(modes), **options).results
+    results = difftest.run(*cases, backends=backends, modes=list(modes), depth=False, **options).results
     return [result for result in results if result.backend != "torch"]
 
 

@@ -23,7 +23,9 @@ def results(tmp_path_factory):
         "known": False,
         "triage": False,
     }
-    run = difftest.run(*OPS, backends=["ms", "torch"], jobs=1, out=tmp_path_factory.mktemp("run"), **options)
+    run = difftest.run(
+        *OPS, backends=["ms", "torch"], jobs=1, depth=False, out=tmp_path_factory.mktemp("run"), **options
+    )
     return [result for result in run.results if result.backend == "ms"]
 
 

@@ -70,7 +70,7 @@ def results():
         narrowed(truncate_div, ["thirds"], "old_truncate_div", ms="ops.RealDiv()(input, other)"),
     ]
     options = {"modes": ["eager", "graph"], "checks": ["output"], "known": False, "triage": False}
-    return difftest.run(*cases, backends=["numpy", "ms"], **options).results
+    return difftest.run(*cases, backends=["numpy", "ms"], depth=False, **options).results
 
 
 @pytest.mark.parametrize("op", ["lerp", "linalg.det", "linalg.slogdet", "truncate_div"])

@@ -15,7 +15,7 @@ def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli
     calls = cli.write_calls({"id": op, "op": op, "args": [VALUES]} for op in ("sin", "cos"))
     environment = os.environ | {"PYTHONPATH": str(copy.parent), "COLUMNS": "200"}
 
-    assert "grad, odd, output" in cli("run", "--help", env=environment).stdout
+    assert "jvp, odd, output" in cli("run", "--help", env=environment).stdout
     ended = cli("run", calls, "--backends", "numpy", "--checks", "odd", "--out", "run", env=environment)
     assert ended.returncode == 1, ended.stdout + ended.stderr
     assert {(row["op"], row["check"], row["verdict"]) for row in cli.rows()} == {

@@ -38,5 +38,5 @@ def test_only_a_cases_samples_are_thinned_and_not_when_thorough(tmp_path):
     assert all(item.compiled for item in items("lerp", thorough=True))
     write_calls(tmp_path / "calls.jsonl", [replace(call, meta=None) for call in calls("lerp")])
     from_file = items(str(tmp_path / "calls.jsonl"))
-    assert [item.call for item in from_file] == calls("lerp")
+    assert [item.call.digest for item in from_file] == [call.digest for call in calls("lerp")]
     assert all(item.compiled and item.captured for item in from_file)

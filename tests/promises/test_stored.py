@@ -17,6 +17,7 @@ import pytest
 import difftest
 
 STORED = Path(__file__).parent / "42c7319"
+LATER_CHECKS = ("gradgrad", "jvp")
 CALL_FILES = ("first.jsonl", "second.jsonl")
 
 
@@ -41,7 +42,10 @@ def findings(project, run):
 
 def test_call_files_configuration_and_defaults_mean_the_same(project, rerun):
     assert rerun.returncode == 1, rerun.stderr
-    assert project.verdicts("again") == project.verdicts("run")
+    # Checks that came later add results of their own.
+    assert [each for each in project.verdicts("again") if each[6] not in LATER_CHECKS] == project.verdicts(
+        "run"
+    )
     assert findings(project, "again") == findings(project, "run")
     old, new = (project.json(f"{run}/run.json")["options"] for run in ("run", "again"))
     assert {name for name in old if old[name] != new[name]} <= {"out", "jobs"}

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from difftest._data.arrays import DTYPES, DType, array, carrier
-from difftest._source.literals import literal, numpy_source, tensor_source
+from difftest._source.literals import literal, numpy_source, tensor_lines
 from difftest._source.spelling import input_names
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -57,9 +58,33 @@ def test_elements_have_the_fewest_digits():
     assert numpy_source(array([0.1, -0.0])) == "np.array([0.1, -0.0], 'float32')"
 
 
-@pytest.mark.parametrize("layout", ["transposed", "strided"])
-def test_a_layout_changes_the_strides_and_not_the_values(layout):
-    values = np.arange(24).reshape(2, 3, 4)
-    made = eval(tensor_source("values", "int64", layout), {"tensor": np.asarray, "values": values})
-    np.testing.assert_array_equal(made, values)
-    assert not made.flags.c_contiguous
+def made(**inputs):
+    scope = {"np": np, "tensor": np.array, **{f"{name}_values": each.values for name, each in inputs.items()}}
+    exec("\n".join(tensor_lines(inputs, "{}_values".format, "np.broadcast_to")), scope)
+    return [scope[name] for name in inputs]
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides"),
+    [
+        ("transposed", (1, 8, 2, 24)),
+        ("strided", (120, 40, 10, 2)),
+        ("sliced", (210, 42, 7, 1)),
+        ("expanded", (0, 20, 5, 1)),
+        ("channels-last", (60, 1, 15, 3)),
+    ],
+)
+def test_a_layout_changes_the_strides_and_not_the_values(layout, strides):
+    values = np.resize(np.arange(60), (2, 3, 4, 5))
+    [tensor] = made(x0=replace(array(values, "int8"), layout=layout))
+    np.testing.assert_array_equal(tensor, values)
+    assert tensor.strides == strides
+
+
+def test_overlapping_tensors_share_memory_only_while_their_values_allow_it():
+    second = replace(array([2, 3, 4]), layout="overlapping")
+    tensors = made(x0=array([1, 2, 3]), x1=second)
+    assert [each.tolist() for each in tensors] == [[1, 2, 3], [2, 3, 4]]
+    assert np.shares_memory(*tensors)
+    tensors = made(x0=array([1, 2, 9]), x1=second)
+    assert [each.tolist() for each in tensors] == [[1, 2, 9], [2, 3, 4]]

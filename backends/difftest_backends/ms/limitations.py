@@ -42,7 +42,7 @@ def _is_called(name: str, refusal: Refusal) -> bool:
     """Whether the call names this function or primitive, however the two are capitalised or suffixed."""
     plain = re.sub("(_?[eE]xt)$", "", name).replace("_", "").lower()
     called = re.findall(r"(\w+)\(", refusal.expression)
-    return name in ("construct", "forward", "__init__") or plain in [
+    return name in ("construct", "forward", "__init__", "__call__") or plain in [
         each.replace("_", "").lower() for each in called
     ]
 
@@ -74,7 +74,13 @@ _OPS = declare(
     "op", "tensors have no such operator", r"^TypeError: unsupported operand type\(s\)", ops="Tensor.__*"
 )
 _GRADIENTS = (
-    *declare("gradient", "the primitive has no gradient", "bprop not defined", "Fail to get bprop"),
+    *declare(
+        "gradient",
+        "the primitive has no gradient",
+        "bprop not defined",
+        "Fail to get bprop",
+        "GradGrad does not support on",
+    ),
     *declare("gradient", "mindtorch computes this op in NumPy", r"\[numpy backward issue\.\]"),
     *declare("gradient", "the gradient is for real numbers only", "gradient not support for complex"),
     *declare(
@@ -82,6 +88,13 @@ _GRADIENTS = (
         "the gradient is for nearly square matrices only",
         "' gradient, not support for",
         ops="*svd",
+    ),
+    *declare(
+        "gradient",
+        "`ms.jvp` compiles its function, and the compiler does not take this one",
+        "Failed to compile in GRAPH_MODE",
+        "The shape of sense must not be dynamic",
+        when=lambda refusal: refusal.forward_mode,
     ),
     *declare("gradient", "the primitive has no rule for vmap", "Fail to get vmap rule"),
 )
@@ -151,6 +164,12 @@ _ARGUMENTS = (
         "depth value must be .* but got -1",
         ops="*one_hot",
     ),
+    *declare(
+        "argument",
+        "the function has no such parameter",
+        "unexpected keyword argument 'out'",
+        when=lambda refusal: "out=" in refusal.expression,
+    ),
     *declare("argument", "it has no inverse for sorted values", "Don't support sorted=", ops="*unique"),
     *declare(
         "argument",
@@ -167,6 +186,7 @@ _DTYPES = (
         "the op does not take this dtype",
         "Unsupported (input )?data type",
         "must be a type of",
+        r"must be one of Tensor\[",
         "supports types: ",
         "type is (not supported|unsupported)",
         "does not accept dtype",

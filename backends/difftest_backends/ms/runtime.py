@@ -30,7 +30,16 @@ _BANNER = re.compile(
 
 class OnMindSpore(Adapter):
     modes = ("eager", "graph", "lax", "pijit")
-    checks: ClassVar[tuple[str, ...]] = ("output", "grad", "capture", "vmap", "dynamic")
+    checks: ClassVar[tuple[str, ...]] = (
+        "output",
+        "grad",
+        "capture",
+        "vmap",
+        "dynamic",
+        "gradgrad",
+        "jvp",
+        "again",
+    )
     lenient_modes: ClassVar[dict[str, str]] = {"graph": "lax"}
     limitations = LIMITATIONS
     strict_messages = ("In JIT strict mode", "JIT_SYNTAX_LEVEL", "jit_syntax_level")
@@ -112,6 +121,31 @@ class OnMindSpore(Adapter):
             f"{'result, ' if gradient.with_output else ''}grads = run({inputs}, {passed})",
         ]
         return "\n".join(lines)
+
+    def gradgrad(self, gradient: Gradient) -> str:
+        inputs = ", ".join(gradient.inputs)
+        picks = "".join(f"g[{gradient.inputs.index(name)}], " for name in gradient.wrt)
+        return (
+            "gradient = lambda function: ms.ops.GradOperation(get_all=True, sens_param=True)(function)\n"
+            f"def first({inputs}):\n"
+            f"    g = gradient(f)({inputs}, ({', '.join(gradient.cotangents)},))\n"
+            f"    return {picks}\n"
+            f"g = gradient(first)({inputs}, ({', '.join(gradient.tangents)},))\n"
+            f"grads = {picks}"
+        )
+
+    def jvp(self, gradient: Gradient) -> str:
+        inputs = ", ".join(gradient.inputs)
+        given = dict(zip(gradient.wrt, gradient.tangents))
+        # `ms.jvp` wants a tangent for every input, an index's too.
+        tangents = ", ".join(given.get(name, f"ms.ops.zeros_like({name})") for name in gradient.inputs)
+        # One input and its tangent must be given bare, and not in a tuple.
+        # It compiles its function even in eager mode, where LAX syntax is what users have.
+        return f"ms.set_context(jit_syntax_level=ms.LAX)\ngrads = ms.jvp(f, ({inputs}), ({tangents}))[1]"
+
+    def storage(self) -> str:
+        # On the nightly, `_data_ptr` is the start of the storage, also for a view.
+        return "t._data_ptr()" if self.is_nightly else "t.untyped_storage().data_ptr()"
 
     def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
         names = ", ".join(inputs)

@@ -36,6 +36,7 @@ _LIMITATIONS = (
         "not differentiable with respect to",
         "does not require grad",
         "`inputs` argument to `grad",
+        "Trying to use forward AD with",
         when=lambda refusal: refusal.gradient,
     ),
     *declare("kernel", "the op has no kernel for this device or layout", "Could not run 'aten::"),
@@ -64,7 +65,7 @@ _LIMITATIONS = (
 class Torch(TorchLike):
     requires: ClassVar[dict[str, str]] = {"torch": ">=2.6"}
     modes = ("eager", "graph", "pijit")
-    checks = ("output", "grad", "backward", "capture", "vmap", "dynamic")
+    checks = ("output", "grad", "backward", "capture", "vmap", "dynamic", "gradgrad", "jvp", "again")
     default = True
     role = "reference"
     torch_module = "import torch"
@@ -100,6 +101,33 @@ class Torch(TorchLike):
             f"pairs = [(out, w) for out, w in zip(y, [{', '.join(gradient.cotangents)}]) if out.requires_grad]\n"
             "grads = torch.autograd.grad([out for out, _ in pairs], leaves, [w for _, w in pairs], allow_unused=True)"
         )
+
+    def gradgrad(self, gradient: Gradient) -> str:
+        return (
+            f"leaves = [{', '.join(f'{name}.requires_grad_()' for name in gradient.wrt)}]\n"
+            "def gradients(outputs, cotangents):\n"
+            "    total = sum((y * w).sum() for y, w in zip(outputs, cotangents) if y is not None)\n"
+            "    return torch.autograd.grad(total, leaves, create_graph=True, allow_unused=True)\n"
+            f"first = gradients(f({', '.join(gradient.inputs)}), [{', '.join(gradient.cotangents)}])\n"
+            "is_constant = not any(g is not None and g.requires_grad for g in first)\n"
+            f"grads = [0 * x for x in leaves] if is_constant else gradients(first, [{', '.join(gradient.tangents)}])"
+        )
+
+    def jvp(self, gradient: Gradient) -> str:
+        pairs = zip(gradient.wrt, gradient.tangents)
+        return (
+            "from torch.autograd import forward_ad\n"
+            "with forward_ad.dual_level():\n"
+            + "".join(f"    {name} = forward_ad.make_dual({name}, {tangent})\n" for name, tangent in pairs)
+            + f"    grads = [forward_ad.unpack_dual(y).tangent for y in f({', '.join(gradient.inputs)})]"
+        )
+
+    def again(self, mode: str) -> str:
+        # Left to itself, Dynamo makes a number that changes an input of the graph, which is what users get.
+        return self.compile("f", mode).replace("dynamic=False", "dynamic=None")
+
+    def storage(self) -> str:
+        return "t.untyped_storage().data_ptr()"
 
     def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
         return f"mapped = torch.vmap(f, {in_axes!r}, {out_axes!r})"

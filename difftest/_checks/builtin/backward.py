@@ -15,8 +15,8 @@ class Backward(grad.Grad):
     batchable = asks_native = False
 
     def applies(self, planned: PlannedCall) -> bool:
-        # mindtorch runs `backward` under PI-JIT, so it takes only the samples that compiled modes take.
-        return planned.compiled and super().applies(planned)
+        # mindtorch runs `backward` under PI-JIT, so it takes only some of the samples that compiled modes take.
+        return planned.compiled and planned.by_backward and super().applies(planned)
 
     def expected(self, reference: Reference, calls: Sequence[PlannedCall]) -> list[Answer]:
         if self.offered_by(reference.side.adapter):

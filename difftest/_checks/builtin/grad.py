@@ -40,7 +40,9 @@ class Grad(Check):
 
     def applies(self, planned: PlannedCall) -> bool:
         call = planned.call
-        return call.is_plain and planned.case.grad and any(each.differentiable for each in call.arrays)
+        # Autograd refuses a call that is given `out`.
+        has_gradient = planned.case.grad and "out" not in call.kwargs
+        return call.is_plain and has_gradient and any(each.differentiable for each in call.arrays)
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
         """A call that the reference rejects, or gives no floating output for, has no gradient to compare."""
@@ -59,12 +61,22 @@ class Grad(Check):
             lacks = forward.limitation.lacks
             return Outcome("unsupported", message=outcome.error, spelling=outcome.spelling, lacks=lacks)
         if outcome.ok and (weights := cotangents(task.case, task.call, outcome.value, seed)):
-            return replace(
-                task, check=self.name, form=self.form, cotangents=weights, batchable=self.batchable
+            return self.prepared(
+                replace(task, check=self.name, form=self.form, cotangents=weights, batchable=self.batchable),
+                seed,
             )
         failed = f"the call itself failed ({outcome.status})"
         cause = "it has no floating output to differentiate" if outcome.ok else failed
         return Outcome("skipped", message=cause, spelling=outcome.spelling)
+
+    def prepared(self, task: Task, seed: int) -> Task:
+        """The task with what it needs besides its cotangents."""
+        return task
+
+    def subjects(self, task: Task) -> list[tuple[str, Array]]:
+        """The name of each array that the task gives, beside an array of its shape and dtype."""
+        inputs = enumerate(task.call.arrays)
+        return [(f"the gradient of input {index}", each) for index, each in inputs if each.differentiable]
 
     def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
         pairs = zip(super().answers(side, mode, calls), side.runners[mode].run(calls), strict=True)
@@ -107,7 +119,7 @@ class Grad(Check):
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
         call, exact = answer.task.call, Exact.of(reference, answer.task.planned)
         if exact is None or not answer.outcome.ok or answer.task.case.conventional_grad:
-            return None
+            return self.audit_in_double(reference, answer)
         defined, found = where_defined(call, exact.output), []
         inputs = [(index, each) for index, each in enumerate(call.arrays) if each.differentiable]
         for place, ((index, given), gradient) in enumerate(zip(inputs, answer.outcome.value, strict=True)):
@@ -142,7 +154,13 @@ class Grad(Check):
             else None
         )
         found = compare_gradients(
-            case, call, target.outcome.value, expected.outcome.value, referee, self.form, mask
+            case,
+            self.subjects(target.task),
+            target.outcome.value,
+            expected.outcome.value,
+            referee,
+            self.form,
+            mask,
         )
         if found and all(each.discrepancy for each in found) and defined is not None and mask is None:
             return Judgement(

@@ -1,6 +1,7 @@
 """The check `output`: what a call returns, and what it does to its inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from difftest._checks.judgement import Judgement, judged
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.audit import gross_errors
 from difftest._compare.inputs import compare_inputs
+from difftest._compare.memory import compare_sharing, compare_strides
 from difftest._compare.outputs import (
     comparable,
     compare_outputs,
@@ -20,8 +22,8 @@ from difftest._compare.outputs import (
 from difftest._compare.referee import Evaluate, Referee, Truth
 from difftest._data.arrays import Values, is_inexact
 from difftest._data.calls import Call
-from difftest._data.outcomes import Outcome
-from difftest._data.tasks import PlannedCall
+from difftest._data.outcomes import Mode, Outcome
+from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import arrays_in
 
 
@@ -43,19 +45,29 @@ class Output(Check):
             for pair in zip(map(reference.task, calls), outcomes, strict=True)
         ]
 
+    def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
+        answers = super().answers(side, mode, calls)
+        placed = [each for each in answers if mode != "eager" and each.outcome.memory]
+        eager = dict(
+            zip(map(id, placed), side.runners["eager"].run([each.task for each in placed]), strict=True)
+        )
+        return [replace(each, eager=eager.get(id(each))) for each in answers]
+
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         case, call = target.task.case, target.task.call
         found = compare_outputs(case, call, target.outcome.value, expected.outcome.value, referee)
         if call.is_plain:
             reported = any(each.discrepancy for each in found)
-            found += compare_inputs(case, call, target.outcome, expected.outcome, reported)
+            found += compare_inputs(case, call, target.outcome, expected.outcome, reported, referee)
         if not found and (hidden := unreadable_in(expected.outcome.value)):
             return Judgement("skipped", hidden)
-        return judged(*found)
+        # An output that is wrong already says nothing more by where it lies.
+        found = found or compare_sharing(call, target.outcome, expected.outcome)
+        return judged(*(found or (compare_strides(target.outcome, target.eager) if target.eager else [])))
 
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
         if (exact := Exact.of(reference, answer.task.planned)) is None:
-            return None
+            return self.audit_in_double(reference, answer)
         values, relative = exact.output.values, answer.task.case.compare != "close"
         found = gross_errors(
             exact.output, np.ones(values.shape, bool), exact.values, relative=relative, source=SOURCE
@@ -70,7 +82,11 @@ class Output(Check):
             if side is None:
                 return [None] * len(calls)
             outcomes = self._run_in_parts(side, [(planned, call) for call in calls])
-            return [_comparable_or_none(planned, *pair) for pair in zip(calls, outcomes, strict=True)]
+            # A formula only gives outputs, and says nothing of what the op leaves in its inputs.
+            return [
+                _comparable_or_none(planned, *pair, with_inputs=not by_formula)
+                for pair in zip(calls, outcomes, strict=True)
+            ]
 
         case, call = planned.case, planned.call
         judges: list[tuple[str, Evaluate]] = [(f"{reference.side.name} in float64", partial(evaluate, False))]
@@ -103,11 +119,16 @@ def ordinary_sample(calls: Sequence[Call]) -> Call | None:
     return next((call for call in plain if all(each.size > 1 for each in call.arrays)), None)
 
 
-def _comparable_or_none(planned: PlannedCall, call: Call, outcome: Outcome) -> list[Values | None] | None:
+def _comparable_or_none(
+    planned: PlannedCall, call: Call, outcome: Outcome, with_inputs: bool
+) -> list[Values | None] | None:
+    """With `with_inputs`, the inputs as the call leaves them follow the outputs."""
+    left = dict(enumerate(call.arrays)) | dict(outcome.changed) if with_inputs else {}
     try:
-        return comparable(planned.case, call, outcome.value) if outcome.ok else None
+        outputs = comparable(planned.case, call, outcome.value) if outcome.ok else None
     except (IndexError, TypeError, ValueError):
         return None
+    return None if outputs is None else [*outputs, *(each.values for each in left.values())]
 
 
 CHECK = Output()

@@ -86,3 +86,39 @@ class Mistransforming(Torch):
             return super().compile(function, mode, dynamic)
         broken = f"def broken(*inputs):\n    y = {function}(*inputs)\n    torch._dynamo.graph_break()\n    return y\n"
         return broken + super().compile("broken", mode, dynamic)
+
+
+class Misderiving(Torch):
+    """Right in its values and first gradients, with a bug in each of the properties that lie beyond those."""
+
+    role = ""
+    default = False
+    modes = ("eager", "graph")
+
+    def preamble(self, device, mode, check):
+        wrong_memory = (
+            "from planted_torch.wrapping import Changes; change = Changes(); ops = change.ops\n"
+            "change('t')(lambda real, x: real(x).clone())\n"
+            "change('clone')(lambda real, x: x)\n"
+            "change('aminmax')(lambda real, x: (real(x).min,) * 2)\n"
+        )
+        return super().preamble(device, mode, check) + wrong_memory
+
+    def names(self, op):
+        return [f"ops.{op}"] if op in ("t", "clone", "aminmax") else super().names(op)
+
+    def compile(self, function, mode, dynamic=False):
+        if mode == "eager":
+            return super().compile(function, mode, dynamic)
+        packed = f"def packed(*inputs):\n    return {function}(*inputs).contiguous()\n"
+        return packed + super().compile("packed", mode, dynamic)
+
+    def gradgrad(self, gradient):
+        return super().gradgrad(gradient) + "\ngrads = [0 * each for each in grads]"
+
+    def jvp(self, gradient):
+        return super().jvp(gradient) + "\ngrads = [each.flip(0) for each in grads]"
+
+    def again(self, mode):
+        stale = "seen = []\ndef stale(*inputs):\n    seen.append(inputs[-1])\n    return compiled(*inputs[:-1], seen[:2][-1])\n"
+        return f"{super().again(mode)}\n{stale}compiled, run = run, __import__('functools').wraps(run)(stale)"

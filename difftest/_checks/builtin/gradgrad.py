@@ -1,0 +1,63 @@
+"""The check `gradgrad`: gradients of gradients, as a penalty on a gradient or a Hessian product needs them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._checks.directional import Directional
+from difftest._checks.judgement import Judgement, judged
+from difftest._checks.sides import Answer, Reference
+from difftest._compare.numbers import SLACK
+from difftest._compare.referee import Referee
+from difftest._data.arrays import Array, Values, epsilon
+from difftest._data.calls import Call
+from difftest._data.tasks import Task
+
+# Training in float16 scales the loss, so that small gradients survive. Formulas must then not overflow on the way.
+_LOSS_SCALE = 256
+
+
+class SecondOrder(Directional):
+    name = "gradgrad"
+    order = 7
+    form = "gradgrad"
+
+    def prepared(self, task: Task, seed: int) -> Task:
+        scaled = tuple(
+            (path, each.holding(each.values * _LOSS_SCALE) if each.dtype == "float16" else each)
+            for path, each in task.cotangents
+        )
+        return super().prepared(replace(task, cotangents=scaled), seed)
+
+    def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
+        judgement = super().compare(target, expected, referee)
+        found = [*judgement.mismatches, *judgement.against_reference]
+        if not found or target.task.call.dtype != "float16":
+            return judgement
+        # Tolerances assume terms of ordinary size. Here terms as large as the scale cancel, and leave their rounding.
+        rounding = _LOSS_SCALE * SLACK * epsilon("float16")
+        return judged(*(each for each in found if not each.errors or each.errors[0] > rounding))
+
+    def subjects(self, task: Task) -> list[tuple[str, Array]]:
+        return [
+            (name.replace("gradient", "second-order gradient"), each) for name, each in super().subjects(task)
+        ]
+
+    def underlying(
+        self, task: Task, calls: Sequence[Call], reference: Reference
+    ) -> list[list[Values] | None]:
+        """A Hessian is symmetric, so the gradient's gradient is also its derivative along the tangents."""
+        first = replace(task, form="grad", tangents=())
+        return [
+            [
+                np.zeros(like.shape) if part is None else part.values
+                for part, like in zip(each.value, task.tangents, strict=True)
+            ]
+            if each.ok
+            else None
+            for each in reference.side.runners["eager"].run([first.with_call(call) for call in calls])
+        ]
+
+
+CHECK = SecondOrder()

@@ -1,0 +1,128 @@
+"""Cuts a failing program down to the fewest steps that fail alike, or to one step that is wrong by itself."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from difftest._checks.comparison import Comparison, gist
+from difftest._checks.judgement import Judgement
+from difftest._checks.sides import Reference, Side
+from difftest._data.calls import Call
+from difftest._data.tasks import PlannedCall, Task
+from difftest._plan.programs.editing import Change, changed, changes
+
+_MOST_TRIES = 60
+_OF_VALUES = {"value", "nonfinite", "precision"}
+# These are about what the caller of a compiled function sees of its tensors. A compiler that hands a view out as
+# a copy, or keeps a write to an input to itself, still has to honour both inside the function.
+_OF_THE_BOUNDARY = {"aliasing", "strides", "mutation"}
+Compare = Callable[[Task], Comparison]
+
+
+class Reducer:
+    """A fault mostly shows in several modes and checks, so it first tries the changes that have worked before."""
+
+    def __init__(self, side: Side, reference: Reference) -> None:
+        self._side, self._reference = side, reference
+        self._worked: dict[bytes, list[list[Change]]] = defaultdict(list)
+
+    def reduced(self, failed: Comparison, compare: Compare) -> Comparison:
+        """The comparison that stands for the program's, with the changes that lead to it. `compare` repeats its check."""
+        # A hang would cost its whole time limit again on every try.
+        if failed.target.outcome.status == "timeout":
+            return failed
+        best, made = self._as_before(failed, compare) or self._least(failed, compare)
+        self._worked[failed.task.call.digest].append(made)
+        for index in range(len(best.task.call.steps)):
+            alone: Change = ("alone", f"v{index}")
+            task = self._after(best.task, [alone])
+            if (
+                task
+                and failed.check.takes(task.planned, failed.target.mode)
+                and _explains(step := compare(task), best)
+            ):
+                return (
+                    replace(step, reduction=[*made, alone])
+                    if failed.task.planned.from_file
+                    else _set_aside(failed, step)
+                )
+        return replace(best, reduction=made)
+
+    def _as_before(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]] | None:
+        for made in self._worked[failed.task.call.digest]:
+            if (task := self._after(failed.task, made)) and _fails_alike(trial := compare(task), failed):
+                return trial, made
+        return None
+
+    def _least(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]]:
+        best, made, tried = failed, list[Change](), {failed.task.call.digest}
+        pending = changes(best.task.call)
+        while (change := next(pending, None)) and len(tried) <= _MOST_TRIES:
+            task = self._after(best.task, [change])
+            if task and task.call.digest not in tried:
+                tried.add(task.call.digest)
+                if _fails_alike(trial := compare(task), failed):
+                    best, made, pending = trial, [*made, change], changes(task.call)
+        return best, made
+
+    def _after(self, task: Task, made: Sequence[Change]) -> Task | None:
+        return after(task, made, self._side, self._reference)
+
+
+def _set_aside(failed: Comparison, step: Comparison) -> Comparison:
+    """A generated program is there to find faults that need several steps. The op's own run reports this one."""
+    assert step.judgement
+    if not step.judgement.failing:
+        return replace(failed, judgement=step.judgement)
+    op = step.task.case.label
+    note = f"programs with {op} failed, and were set aside since it is wrong alone; see `difftest run {op}`"
+    return replace(
+        failed, judgement=Judgement("skipped", f"{op} is wrong alone: {step.judgement.message}", note=note)
+    )
+
+
+def after(task: Task, made: Sequence[Sequence[str]], side: Side, reference: Reference) -> Task | None:
+    """The task for the program as these changes leave it."""
+    program = task.planned
+
+    def evaluate(call: Call) -> Any:
+        [outcome] = reference.outputs([replace(program, call=replace(call, again=None))])
+        return outcome.value
+
+    if not made:
+        return task
+    call: Call | None = task.call
+    for change in made:
+        # The arrays of a vmap or a dynamic call go with its axes and shapes, so such a program stays whole.
+        call = changed(call, change, evaluate) if call and not (call.vmap or call.dynamic) else None
+    if call is None or call.steps:
+        return task.with_call(call) if call else None
+    return side.tasks_of(PlannedCall(program.case.of_steps[call.case or call.op], call, from_file=True))[0]
+
+
+def _fails_alike(trial: Comparison, failed: Comparison) -> bool:
+    first, second = failed.judgement, trial.judgement
+    assert first
+    # Without one of its steps a program may be invalid, and the target's answer to it is another matter.
+    if (
+        second is None
+        or second.verdict != first.verdict
+        or trial.expected.outcome.ok != failed.expected.outcome.ok
+    ):
+        return False
+    if first.kind in ("raises", "accepts"):
+        return second.kind == first.kind and gist(second.message) == gist(first.message)
+    return second.kind == first.kind or {first.kind, second.kind} <= _OF_VALUES
+
+
+def _explains(step: Comparison, failed: Comparison) -> bool:
+    """Whether the step by itself has a fault that would make the program fail as it does."""
+    own, whole = step.judgement, failed.judgement
+    assert whole
+    if own is None or not (own.failing or own.verdict == "unsupported"):
+        return False
+    if own.verdict == "unsupported":
+        return step.target.outcome.status == "raised" == failed.target.outcome.status
+    only_outside = step.target.mode != "eager" and bool(own.kinds) and {*own.kinds} <= _OF_THE_BOUNDARY
+    return not only_outside or whole.kind in _OF_THE_BOUNDARY

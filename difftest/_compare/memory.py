@@ -1,0 +1,66 @@
+"""Compares where two targets put their outputs: in whose memory, and with which strides."""
+
+from collections.abc import Iterator
+
+from difftest._compare.outputs import Mismatch
+from difftest._data.arrays import Array
+from difftest._data.calls import Call
+from difftest._data.op_families import plain_name
+from difftest._data.outcomes import Outcome, Placement
+from difftest._data.trees import Path, leaves, subscript
+
+# PyTorch documents that these may return a view or a copy, and that code must not depend on which.
+_VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel")
+
+
+def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
+    """Whether a write to an output would reach the same inputs and outputs on both sides."""
+    # An in-place op that had nothing to change has only shown that it is not in place, which `mutation` reports.
+    if plain_name(call.op) in _VIEW_OR_COPY or (call.written is not None and not expected.changed):
+        return []
+    return [
+        Mismatch(
+            "aliasing",
+            f"output{subscript(path)} {_sharing(given)}, where the reference's {_sharing(right)}",
+            "result",
+            path,
+            (given.shares, right.shares),
+        )
+        for path, _, given, right in _paired(actual, expected)
+        if given.shares != right.shares
+    ]
+
+
+def compare_strides(compiled: Outcome, eager: Outcome) -> list[Mismatch]:
+    """A framework chooses its strides freely, but later views depend on them, so its modes must choose alike."""
+    found = []
+    for path, output, given, right in _paired(compiled, eager):
+        # Along an axis of one element, the stride is never used.
+        axes = [axis for axis, size in enumerate(output.shape) if size > 1]
+        ours, theirs = ([each.strides[axis] for axis in axes] for each in (given, right))
+        if ours != theirs and bool(given.shares) == bool(right.shares):
+            message = (
+                f"output{subscript(path)} has the strides {given.strides}, and {right.strides} in eager mode"
+            )
+            found.append(Mismatch("strides", message, "result", path, (axes, theirs)))
+    return found
+
+
+def _paired(actual: Outcome, expected: Outcome) -> Iterator[tuple[Path, Array, Placement, Placement]]:
+    """Nothing is paired unless both sides know their memory, and their outputs have the same shapes."""
+    ours, theirs = (
+        [(path, leaf) for path, leaf in leaves(each.value) if isinstance(leaf, Array)]
+        for each in (actual, expected)
+    )
+    alike = [(path, each.shape) for path, each in ours] == [(path, each.shape) for path, each in theirs]
+    if alike and len(ours) == len(actual.memory) == len(expected.memory):
+        for (path, output), given, right in zip(ours, actual.memory, expected.memory, strict=True):
+            if output.size and len(given.strides) == len(right.strides) == len(output.shape):
+                yield path, output, given, right
+
+
+def _sharing(placement: Placement) -> str:
+    if not placement.shares:
+        return "has memory of its own"
+    name = placement.shares
+    return f"shares memory with {f'input {name[1:]}' if name[0] == 'x' else name.replace('result', 'output')}"

@@ -1,0 +1,101 @@
+"""Samples whose unusual part is in the arguments that are no tensors."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from difftest._data.arrays import Array
+from difftest._data.calls import Call, is_layer
+from difftest._plan.depth.survey import Slot, Survey, changing, name_of, settings, with_setting
+from difftest.families._covering import covering
+
+_MOST_OPTIONS = 6
+_MOST_FLOATS = 3
+_MOST_SIZES = 5
+_ABSENT = object()
+
+
+def option_triples(survey: Survey) -> Iterator[Call]:
+    """Every three keywords together, each in two of the values that the case's samples give it."""
+    if is_layer(survey.case.op) or not survey.bases:
+        return
+    base = max(survey.bases, key=lambda call: len(call.kwargs))
+    # A value may hold an entry for each axis, so it is borrowed only from a call of the same ranks.
+    ranks = [len(each.shape) for each in base.arrays]
+    alike = [
+        call
+        for call in survey.bases
+        if len(call.args) == len(base.args) and [len(each.shape) for each in call.arrays] == ranks
+    ]
+    values: dict[str, dict[str, Any]] = {}
+    for call in (base, *alike):
+        for slot, value in settings(call):
+            if isinstance(slot, str):
+                values.setdefault(slot, {})[repr(value)] = value
+    levels = {
+        name: [*seen.values(), *[_ABSENT] * any(name not in call.kwargs for call in alike)][:2]
+        for name, seen in values.items()
+    }
+    varied = dict([pair for pair in levels.items() if len(pair[1]) > 1][:_MOST_OPTIONS])
+    for row in covering(varied, 3) if len(varied) > 1 else ():
+        kwargs = {name: value for name, value in {**base.kwargs, **row}.items() if value is not _ABSENT}
+        code = "".join(str(int(row[name] is not varied[name][0])) for name in varied)
+        yield replace(base, id=f"options-{code}", kwargs=kwargs)
+
+
+def odd_numbers(survey: Survey) -> Iterator[Call]:
+    scalars = [call for call in survey.calls if call.edge == "scalar" and call.dtype == survey.main]
+    for slot, call, value in _slots([*survey.ordinary, *scalars], float)[:_MOST_FLOATS]:
+        whole = round(value) or 1 if math.isfinite(value) else 1
+        odd = {
+            "nan": math.nan,
+            "inf": math.inf,
+            "minus-inf": -math.inf,
+            "negated": -value or -1.0,
+            "zero": 0.0,
+            "int": whole,
+        }
+        for label, number in odd.items():
+            edge = "scalar" if label == "int" else "odd-number"
+            yield replace(with_setting(call, slot, number), id=f"{name_of(slot)}-{label}", edge=edge)
+
+
+def odd_geometry(survey: Survey) -> Iterator[Call]:
+    """For layers and their functions: each size or count at 0, below it and past the input, and too small an input."""
+    if not survey.case.op.startswith("nn.") or not survey.bases:
+        return
+    # The weights that are copied into a layer fit only the sizes that it is first made with.
+    slots = [
+        each
+        for each in _slots(survey.bases, int)
+        if isinstance(each[0], str) or not each[1].kwargs.get("state")
+    ]
+    for slot, call, value in slots[:_MOST_SIZES]:
+        widest = max(call.arrays[0].shape, default=1)
+        for label, size in {"zero": 0, "negative": -1, "as-wide": widest, "too-wide": widest + 2}.items():
+            odd = type(value)([size] * len(value)) if isinstance(value, (tuple, list)) else size
+            yield replace(with_setting(call, slot, odd), id=f"{name_of(slot)}-{label}", edge="geometry")
+    base = survey.bases[0]
+    if len(shape := base.arrays[0].shape) > 2:
+        for label, size in (("narrow", 1), ("no-width", 0)):
+            alike = [place for place, each in enumerate(base.arrays) if each.shape == shape]
+            yield replace(
+                changing(base, alike, partial(_cut, size)), id=label, edge="geometry" if size else "empty"
+            )
+
+
+def _slots(calls: list[Call], kind: type) -> list[tuple[Slot, Call, Any]]:
+    """Each slot that holds a number of this type, or integers in a tuple, with the first call that has it so."""
+    found: dict[Slot, tuple[Slot, Call, Any]] = {}
+    for call in calls:
+        for slot, value in settings(call):
+            parts = value if isinstance(value, (tuple, list)) and kind is int else [value]
+            if parts and all(type(each) is kind for each in parts):
+                found.setdefault(slot, (slot, call, value))
+    return list(found.values())
+
+
+def _cut(width: int, given: Array) -> Array:
+    return given.holding(given.values[..., :width])

@@ -1,0 +1,137 @@
+"""Samples in which every two unusual features meet: dtype, layout, edge value, rank and options."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._data.arrays import FLOATS, Array
+from difftest._data.calls import Call
+from difftest._plan.depth.survey import Survey, changing, interchangeable, settings
+from difftest.families._covering import covering
+from difftest.families._values import planted, recast
+
+_PLANTED = {"nan": [np.nan], "inf": [np.inf, -np.inf], "zero": [0.0, -0.0]}
+_LAYOUTS = ("transposed", "sliced", "expanded", "channels-last", "overlapping")
+_SHAPES = {1: (9,), 3: (2, 3, 2), 4: (2, 3, 2, 2), 5: (2, 3, 1, 2, 2)}
+# Unless the run is thorough, one dtype of each of these groups stands for the rest, whose kernels are alike.
+_GROUPS = (
+    ("float32",),
+    ("float16",),
+    ("bfloat16",),
+    ("float64",),
+    ("int64", "int32"),
+    ("uint8", "int8", "int16"),
+)
+_MOST_FORMS = {False: 6, True: 16}
+
+
+def of_features(survey: Survey) -> Iterator[Call]:
+    thorough, forms = survey.context.thorough, _forms(survey)
+    groups = ([each for each in group if each in survey.dtypes][:1] for group in _GROUPS)
+    dtypes = (
+        list(survey.dtypes) if thorough else [each for group in groups for each in group] or [survey.main]
+    )
+    edges = ["", *(edge for edge in _PLANTED if edge in survey.edges and survey.main in FLOATS)]
+    offered = (*_LAYOUTS, *["strided"] * thorough) if "noncontiguous" in survey.edges else ()
+    layouts = ["", *(layout for layout in offered if any(_laid_out(survey, form, layout) for form in forms))]
+    if not forms or sum(len(levels) > 1 for levels in (forms, dtypes, edges, layouts)) < 2:
+        return
+    apart = [
+        (("form", i), ("layout", j))
+        for i, form in enumerate(forms)
+        for j, layout in enumerate(layouts)
+        if not _laid_out(survey, form, layout)
+    ]
+    apart += [
+        (("dtype", i), ("edge", j))
+        for i, dtype in enumerate(dtypes)
+        for j in range(1, len(edges))
+        if dtype not in FLOATS
+    ]
+    for row in covering({"form": forms, "dtype": dtypes, "layout": layouts, "edge": edges}, apart=apart):
+        yield _sample(survey, **row)
+
+
+def _sample(survey: Survey, form: Call, dtype: str, layout: str, edge: str) -> Call:
+    operands = survey.operands(form)
+    call = changing(form, operands[:1], lambda each: planted(each, _PLANTED[edge])) if edge else form
+    call = _laid_out(survey, call, layout) or call
+    if dtype != survey.main:
+        call = call.with_arrays(
+            recast(each, dtype) if each.dtype == survey.main else each for each in call.arrays
+        )
+    label = "-".join(filter(None, (form.id, layout, edge)))
+    return replace(call, id=label, edge=edge or "noncontiguous" * bool(layout))
+
+
+def _forms(survey: Survey) -> list[Call]:
+    """A few samples that between them have each rank, and each option away from what the first one has."""
+    forms, most = survey.bases[:1], _MOST_FORMS[survey.context.thorough]
+    if base := survey.pointwise:
+        forms += [
+            replace(
+                base.with_arrays(each.holding(np.resize(each.values, shape)) for each in base.arrays),
+                id=f"rank{rank}",
+            )
+            for rank, shape in _SHAPES.items()
+            if survey.context.thorough or rank == 4
+        ]
+    features = [(call, _features(call)) for call in survey.bases]
+    seen = {feature for form in forms for feature in _features(form)}
+    while features and len(forms) < most:
+        # A slot that no form has set yet counts for more than another value in one that is set.
+        slots = {slot for slot, _ in seen}
+        call, own = max(
+            features, key=lambda pair: (len({slot for slot, _ in pair[1]} - slots), len(pair[1] - seen))
+        )
+        if own <= seen:
+            break
+        forms.append(call)
+        seen |= own
+    return forms
+
+
+def _features(call: Call) -> set[tuple[object, str]]:
+    ranks = [len(each.shape) for each in call.arrays]
+    shapes = {("rank", str(ranks[0])), ("alike", str(len({each.shape for each in call.arrays}) == 1))}
+    return {
+        *shapes,
+        *((slot, repr(value)) for slot, value in settings(call)),
+        *[("eval", "")] * (call.kwargs.get("training") is False),
+    }
+
+
+def _laid_out(survey: Survey, call: Call, layout: str) -> Call | None:
+    """None if no operand can have the layout."""
+    operands, arrays = survey.operands(call), call.arrays
+    read = [place for place in operands if place != call.written and arrays[place].shape[:1] > (1,)]
+    # Equal or shifted rows would spoil an input that must keep a structure, such as an invertible matrix.
+    read = [place for place in read if "nan" in survey.edges or len(arrays[place].shape) > 2]
+    if layout == "expanded":
+        return changing(call, read[-1:], _expanded) if read else None
+    if layout == "overlapping":
+        later = [
+            place for place in read if place - 1 in read and arrays[place - 1].shape == arrays[place].shape
+        ]
+        # The second operand takes on the first one's values, which a case with two domains does not allow.
+        if not later or not interchangeable(arrays[later[0] - 1], arrays[later[0]]):
+            return None
+        rows = arrays[later[0] - 1].values[1:]
+        return changing(
+            call,
+            later[:1],
+            lambda each: replace(each.holding(np.concatenate([rows, each.values[-1:]])), layout=layout),
+        )
+    least = {"channels-last": 4, "transposed": 2}.get(layout, 1)
+    # The first operand alone is transposed, since operands that differ in layout are what kernels get wrong.
+    fitting = [place for place in operands if len(arrays[place].shape) >= least][
+        : 1 if layout == "transposed" else None
+    ]
+    return (
+        changing(call, fitting, lambda each: replace(each, layout=layout)) if fitting or not layout else None
+    )
+
+
+def _expanded(given: Array) -> Array:
+    return replace(given.holding(np.broadcast_to(given.values[:1], given.shape)), layout="expanded")

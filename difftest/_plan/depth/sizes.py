@@ -1,0 +1,46 @@
+"""Samples past the widths of vector registers, and past the size at which kernels split their work among threads."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._data.arrays import Array
+from difftest._data.calls import Call, is_layer
+from difftest._plan.depth.survey import Survey
+from difftest.families._values import draw, recast
+
+LONG = 2**16 + 4465  # a prime, so that no split of it is even
+# Two AVX-512 registers hold 128 of the narrowest elements, and 32 of float32.
+_WIDE = {"float16": 131, "bfloat16": 131, "uint8": 131, "int8": 131, "bool": 131, "float64": 37, "int64": 37}
+_WIDE_AXIS = 37
+
+
+def larger(survey: Survey) -> Iterator[Call]:
+    if base := survey.pointwise:
+        for dtype, size in {survey.main: LONG, **_WIDE}.items():
+            if dtype in survey.dtypes:
+                # The same elements of each operand go together as before, in an order without a period.
+                picks = survey.context.rng("deep", size).integers(base.arrays[0].size, size=size)
+                longer = (each.holding(each.values.ravel()[picks]) for each in base.arrays)
+                call = base.with_arrays(
+                    recast(each, dtype) if each.dtype == survey.main != dtype else each for each in longer
+                )
+                yield replace(call, id=f"width-{size}", edge="long" if size == LONG else "")
+    # Another op may give an output that grows as a power of its input's size, so it only gets a wider axis.
+    elif "nan" in survey.edges and not is_layer(survey.case.op):
+        for base in [call for call in survey.bases if len(survey.operands(call)) == len(call.arrays)][:1]:
+            if (shape := base.arrays[0].shape) and shape[-1] > 1:
+                wider = base.with_arrays(
+                    _widened(survey, place, each, shape[-1]) for place, each in enumerate(base.arrays)
+                )
+                yield replace(wider, id=f"width-{_WIDE_AXIS}")
+
+
+def _widened(survey: Survey, place: int, given: Array, size: int) -> Array:
+    """Axes of one size usually belong together, so all of them grow."""
+    shape = tuple(_WIDE_AXIS if each == size else each for each in given.shape)
+    low, high = float(given.values.min()), float(given.values.max())
+    if len(np.unique(given.values)) < 3:
+        return given.holding(np.resize(given.values, shape))
+    return draw(survey.context.rng("deep", place), shape, given.dtype, (low, high), reach=(high - low) / 2)

@@ -1,0 +1,116 @@
+"""What a case's own samples tell of its op."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from difftest._data.arrays import Array, Values, is_inexact
+from difftest._data.calls import Call, is_layer
+from difftest._data.case import Case, Context
+from difftest._data.trees import arrays_in
+
+_MOST_ELEMENTS = 4096
+# Where an argument stands: its place among the positional ones, or its keyword.
+Slot = int | str
+
+
+@dataclass(frozen=True)
+class Survey:
+    case: Case
+    context: Context
+    calls: Sequence[Call]  # the plain samples that leave nothing to chance
+    edges: frozenset[str]
+    dtypes: tuple[str, ...]  # of the operands of the ordinary samples
+    main: str  # the dtype that the others are derived from
+
+    @classmethod
+    def of(cls, case: Case, own: Sequence[Call], context: Context) -> "Survey":
+        calls = [call for call in own if call.is_plain and case.for_call(call).compare != "random"]
+        dtypes = tuple(dict.fromkeys(_dtype(call) for call in calls if not call.edge and call.arrays))
+        main = "float32" if "float32" in dtypes or not dtypes else dtypes[0]
+        return cls(case, context, calls, frozenset(call.edge for call in calls) - {""}, dtypes, main)
+
+    @cached_property
+    def ordinary(self) -> list[Call]:
+        """The ordinary samples in the main dtype. Those with room for an edge value beside others come first."""
+        usable = (
+            call
+            for call in self.calls
+            if not call.edge and _dtype(call) in (self.main, "") and call.size <= _MOST_ELEMENTS
+        )
+        return sorted(
+            usable, key=lambda call: not any(call.arrays[place].size >= 4 for place in self.operands(call))
+        )
+
+    @cached_property
+    def bases(self) -> list[Call]:
+        """The ordinary samples that have an operand."""
+        return [call for call in self.ordinary if self.operands(call)]
+
+    @cached_property
+    def pointwise(self) -> Call | None:
+        """The plainest sample of the family `elementwise`, if the case has that family. It takes any shape."""
+        for call in self.bases:
+            has_axis = any(type(each) is int for each in call.args) and self.case.compare != "elementwise"
+            if call.id.endswith("values") and not has_axis and len({each.shape for each in call.arrays}) == 1:
+                return call
+        return None
+
+    def operands(self, call: Call) -> list[int]:
+        """The places of the arrays that hold data, and are no index, mask or statistic. A layer's weights are none."""
+        arrays = arrays_in(call.args) if is_layer(call.op) else call.arrays
+        return [
+            place
+            for place, each in enumerate(arrays)
+            if each.dtype == self.main and each.size and not each.constant
+        ]
+
+
+def _dtype(call: Call) -> str:
+    return next(
+        (each.dtype for each in call.arrays if is_inexact(each.dtype) and not each.constant), call.dtype
+    )
+
+
+def changing(call: Call, places: Sequence[int], change: Callable[[Array], Array]) -> Call:
+    return call.with_arrays(
+        change(each) if place in places else each for place, each in enumerate(call.arrays)
+    )
+
+
+def settings(call: Call) -> Iterator[tuple[Slot, Any]]:
+    """The arguments that hold no array. A layer's are those of its constructor."""
+    args, kwargs = _constructor(call) if is_layer(call.op) else (call.args, call.kwargs)
+    given: list[tuple[Slot, Any]] = [*enumerate(args), *kwargs.items()]
+    return ((slot, value) for slot, value in given if not arrays_in(value))
+
+
+def with_setting(call: Call, slot: Slot, value: Any) -> Call:
+    args, kwargs = _constructor(call) if is_layer(call.op) else (call.args, call.kwargs)
+    if isinstance(slot, int):
+        args = (*args[:slot], value, *args[slot + 1 :])
+    else:
+        kwargs = {**kwargs, slot: value}
+    if is_layer(call.op):
+        return replace(call, kwargs={**call.kwargs, "init": args, "options": kwargs})
+    return replace(call, args=args, kwargs=kwargs)
+
+
+def name_of(slot: Slot) -> str:
+    return f"arg{slot}" if isinstance(slot, int) else slot
+
+
+def _constructor(call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return tuple(call.kwargs.get("init", ())), call.kwargs.get("options", {})
+
+
+def interchangeable(first: Array, second: Array) -> bool:
+    """Whether two operands seem to have one domain. A loss's target may have to be a class, or a chance."""
+
+    def domain(values: Values) -> tuple[bool, ...]:
+        return bool((values < 0).any()), bool((np.abs(values) > 1).any()), bool((values % 1 == 0).all())
+
+    return first.shape == second.shape and domain(first.values) == domain(second.values)

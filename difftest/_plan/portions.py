@@ -1,0 +1,92 @@
+"""Which of a case's samples go to the modes and checks that cost too much to take them all."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from difftest._data.calls import Call
+from difftest._data.case import Case
+from difftest._data.tasks import PlannedCall
+
+QUICK_DEEP = 3
+COMPILED_ORDINARY = 4
+COMPILED_EDGES = ("nan", "empty", "0-d", "scalar")
+_COMPILED_DTYPES = ("float16", "int64")
+_COMPILED_DEEP = 12
+_DIFFERENTIATED_FORMS = 2
+
+
+class Effort(NamedTuple):
+    is_full: bool  # the case runs at full depth, and not as in the quick tier
+    thorough: bool
+    further: bool  # whether the run takes further derivatives at all
+
+
+def planned_calls(case: Case, own: list[Call], deep: list[Call], effort: Effort) -> list[PlannedCall]:
+    plain = [call for call in own if call.is_plain]
+    if effort.thorough:
+        usual = captured = plain
+        compiled = further = [*plain, *deep]
+    elif effort.is_full:
+        usual = _usual(case, plain)
+        captured, compiled, further = (
+            usual[:1],
+            usual + _for_compilers(plain, deep),
+            _for_derivatives([*plain, *deep]),
+        )
+    else:
+        deep = _spread([call for call in deep if call.edge != "long"], QUICK_DEEP)
+        usual = compiled = _usual(case, plain)
+        captured, further = usual[:1], _for_derivatives(plain)[:1]
+
+    def among(chosen: list[Call], call: Call) -> bool:
+        return any(each is call for each in chosen)
+
+    return [
+        PlannedCall(
+            case,
+            call,
+            compiled=among(compiled, call) or not call.is_plain,
+            captured=among(captured, call),
+            by_backward=among(usual, call),
+            further=effort.further and among(further, call),
+        )
+        for call in (*own, *deep)
+    ]
+
+
+def _usual(case: Case, calls: list[Call]) -> list[Call]:
+    """What compiled modes and `backward` always take."""
+    # A random op has a sample of many draws, which must not take the place of another.
+    most = COMPILED_ORDINARY + any(case.for_call(call).compare == "random" for call in calls)
+    ordinary = sorted((call for call in calls if not call.edge), key=lambda call: call.dtype != "float32")
+    picks = ordinary[:most]
+    for dtype in _COMPILED_DTYPES:
+        picks += [call for call in ordinary[most:] if call.dtype == dtype][:1]
+    for edge in COMPILED_EDGES:
+        picks += [call for call in calls if call.edge == edge][:1]
+    return picks or calls[:COMPILED_ORDINARY]
+
+
+def _for_compilers(own: Sequence[Call], deep: Sequence[Call]) -> list[Call]:
+    """What compiled modes take besides, at full depth: each dtype, each layout, and some of the deep samples."""
+    firsts: dict[object, Call] = {}
+    for call in (*own, *deep):
+        layouts = tuple(each.layout for each in call.arrays)
+        if call.edge in ("", "noncontiguous"):
+            firsts.setdefault(max(layouts, default="") or call.dtype, call)
+    return [*firsts.values(), *_spread([call for call in deep if call.edge != "long"], _COMPILED_DEEP)]
+
+
+def _for_derivatives(calls: Sequence[Call]) -> list[Call]:
+    """What `gradgrad` and `jvp` take: ordinary samples in different forms, and the small value in float16."""
+    forms: dict[str, Call] = {}
+    for call in calls:
+        if not call.edge and any(each.dtype == "float32" and each.size > 1 for each in call.arrays):
+            outline = call.mapped(lambda leaf: "tensor" if hasattr(leaf, "shape") else leaf)
+            forms.setdefault(repr((outline.args, outline.kwargs)), call)
+    small = [call for call in calls if call.edge == "tiny" and call.dtype == "float16"]
+    return [*_spread(list(forms.values()), _DIFFERENTIATED_FORMS), *small[-1:]]
+
+
+def _spread(calls: Sequence[Call], most: int) -> list[Call]:
+    return list(calls) if len(calls) <= most else [calls[index * len(calls) // most] for index in range(most)]

@@ -1,0 +1,95 @@
+"""The changes by which a program is cut down. None lets tensors share memory that did not, so it stays defined."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from difftest._data.arrays import Array
+from difftest._data.calls import ALIAS, Call, Ref, is_in_place
+from difftest._data.trees import arrays_in
+
+# "drop" takes out a step, and gives the steps after it its result as a new input. "return" ends the program with
+# a step's result, or with one of its own results only. "alone" leaves one step, as a plain call.
+Change = tuple[Literal["drop", "return", "alone"], str]
+# Gives what a program returns on the reference, or None if it fails there.
+Evaluate = Callable[[Call], Any]
+
+
+def changes(program: Call) -> Iterator[Change]:
+    """Those that take away most come first."""
+    steps = [f"v{index}" for index in range(len(program.steps))]
+    if len(program.returns) > 1:
+        yield from (("return", each.name) for each in program.returns)
+    yield from (("return", name) for name in steps[:-1])
+    yield from (("drop", name) for name in reversed(steps))
+
+
+def changed(program: Call, change: Sequence[str], evaluate: Evaluate) -> Call | None:
+    """None where the change cannot be made."""
+    how, ref = change[0], Ref(change[1])
+    if how == "alone":
+        return _alone(program, ref.number, evaluate)
+    if how == "return":
+        kept = program.steps if ref in program.returns else program.steps[: ref.number + 1]
+        return tidied(replace(program, steps=kept, returns=(ref,)))
+    without = [index for index in range(len(program.steps)) if index != ref.number]
+    if ref not in _used(program):
+        return tidied(program, without)
+    value = evaluate(replace(program, steps=program.steps[: ref.number + 1], returns=(ref,)))
+    if not isinstance(value, Array) or ref in program.returns:
+        return None
+    new = Ref(f"x{len(program.args)}")
+    rewired = program.mapped(lambda leaf: new if leaf == ref else leaf)
+    return tidied(replace(rewired, args=(*program.args, value)), without)
+
+
+def tidied(program: Call, kept: Sequence[int] | None = None) -> Call | None:
+    """The program with only the steps in `kept`, less the values that nothing uses, and numbered afresh."""
+    needed, steps = set(program.returns), list[int]()
+    for index in reversed(range(len(program.steps)) if kept is None else kept):
+        if Ref(f"v{index}") in needed or is_in_place(program.steps[index].op):
+            needed.update(program.steps[index].refs)
+            steps.insert(0, index)
+    inputs = sorted(each.number for each in needed if each.is_input)
+    names = {
+        Ref(f"{letter}{old}"): Ref(f"{letter}{new}")
+        for letter, numbers in (("x", inputs), ("v", steps))
+        for new, old in enumerate(numbers)
+    }
+    rest = replace(
+        program,
+        args=tuple(program.args[index] for index in inputs),
+        steps=tuple(program.steps[index] for index in steps),
+        returns=tuple(names[each] for each in program.returns),
+    )
+    rest = rest.mapped(lambda leaf: names[leaf] if isinstance(leaf, Ref) else leaf)
+    has_its_number = not rest.again or rest.with_number(...).digest != rest.digest
+    return rest if steps and inputs and has_its_number else None
+
+
+def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
+    """The step as a plain call, on the values that it gets in the program."""
+    step = program.steps[index]
+    refs = list(dict.fromkeys(step.refs))
+    # The last value is a spare, which makes the result a tuple however few the others are.
+    before = replace(program, steps=program.steps[: index or 1], returns=(*refs, Ref("x0")), again=None)
+    values = [program.args[each.number] for each in refs] if index == 0 else evaluate(before)
+    if step.op == ALIAS or values is None:
+        return None
+    given = dict(zip(refs, values, strict=False))
+    # An input keeps its layout, and an input that is not differentiated stays so.
+    given |= {
+        ref: program.args[ref.number].holding(given[ref].values)
+        for ref in refs
+        if ref.is_input and program.args[ref.number].layout != "overlapping"
+    }
+    call = step.mapped(lambda leaf: given[leaf] if isinstance(leaf, Ref) else leaf)
+    call = replace(call, id=program.id, meta=program.meta, again=program.again)
+    if call.again and call.with_number(...).digest == call.digest:
+        return None
+    is_op = bool(call.args) and not isinstance(call.args[0], tuple) if step.op.startswith("Tensor.") else True
+    return call if is_op and arrays_in((call.args, call.kwargs)) else None
+
+
+def _used(program: Call) -> set[Ref]:
+    return {*program.returns, *(ref for step in program.steps for ref in step.refs)}

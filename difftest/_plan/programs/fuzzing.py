@@ -1,0 +1,76 @@
+"""A plan of random programs, which goes on until its time is up."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+
+from difftest._data.calls import Call, is_in_place
+from difftest._data.case import Borrow
+from difftest._data.results import Result
+from difftest._data.tasks import PlannedCall, Unit
+from difftest._plan.catalogue import Catalogue
+from difftest._plan.programs.draft import TO_AN_INPUT, Signature, signature
+from difftest._plan.programs.motifs import generated
+
+# Units are short, since the time limit is looked at between them. Inductor takes seconds for each program.
+_PROGRAMS_IN_A_UNIT = {False: 5, True: 2}
+_SCREENED_PROGRAMS = 400
+_CALLS_OF_A_SIGNATURE = 3
+
+
+class ProgramFuzzing:
+    digest = "fuzz"
+    thinned = False
+    size = 1
+
+    def __init__(self, seed: int, seconds: float, fusing: bool) -> None:
+        self.catalogue, self._seed, self._seconds, self._fusing = Catalogue(), seed, seconds, fusing
+        self._avoided: set[Signature] = set()
+        self._screened: dict[str, Signature] = {}
+        self._units = 0
+
+    def screening(self) -> Unit:
+        """The steps that programs are made of, each as a plain call. They are the same for every seed."""
+        calls: dict[Signature, list[Call]] = defaultdict(list)
+        for number in range(_SCREENED_PROGRAMS):
+            for call in generated(0, number, fusing=number % 2 == 0)[1]:
+                calls[signature(call)].append(call)
+        chosen = [call for alike in calls.values() for call in alike[:_CALLS_OF_A_SIGNATURE]]
+        named = [replace(call, id=str(index)) for index, call in enumerate(chosen)]
+        self._screened = {call.id: signature(call) for call in named}
+        # Compiling takes long, so it is tried only on one call of each op that writes.
+        writes = {call.op: call.id for call in reversed(named) if is_in_place(call.op)}.values()
+        planned = (
+            PlannedCall(self.catalogue.case_of(call), call, True, call.id in writes, False, False, False)
+            for call in named
+        )
+        return Unit("screening#0", tuple(planned))
+
+    def avoid(self, results: Iterable[Result]) -> list[str]:
+        """Leaves out the steps that the screening found wrong alone, and returns their ops."""
+        for result in (each for each in results if each.failing):
+            op, *sorts = self._screened[result.sample]
+            is_hidden = result.mode != "eager" and result.kind in ("mutation", "aliasing")
+            self._avoided.add((op, TO_AN_INPUT) if is_hidden else (op, *sorts))
+        return sorted({op for op, *_ in self._avoided})
+
+    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+        deadline, count = time.monotonic() + self._seconds, _PROGRAMS_IN_A_UNIT[self._fusing]
+        for number in itertools.count() if only is None else range(self._units):
+            if only is None and number and time.monotonic() > deadline:
+                return
+            self._units = max(self._units, number + 1)
+            if only is None or f"programs/{number}" in only:
+                calls = (call for index in range(count) for call in self._calls(number * count + index))
+                yield Unit(
+                    f"programs/{number}#0",
+                    tuple(PlannedCall(self.catalogue.case_of(call), call) for call in calls),
+                )
+
+    def _calls(self, number: int) -> Iterator[Call]:
+        program = generated(self._seed, number, self._fusing, self._avoided)[0]
+        yield replace(program, again=None)
+        if program.again:
+            yield replace(program, id=f"{program.id}-again")

@@ -1,0 +1,39 @@
+"""Given only an op's name, its deep samples and further checks find real bugs that its own samples miss."""
+
+import pytest
+
+import difftest
+
+# The op, the backend at fault, the check, a part of the sample's id, and the kind.
+BUGS = [
+    ("clamp", "ms", "output", "arg1-nan", "nonfinite"),
+    ("nn.Conv2d", "ms", "output", "empty-output", "accepts"),
+    ("optim.SGD", "torch", "output", "fused-bfloat16", "value"),
+    ("prod", "torch", "gradgrad", "small-float16", "nonfinite"),
+    ("index_put", "torch", "output", "long-0-float16", "value"),
+    ("matmul", "ms", "gradgrad", "float32", "value"),
+    ("numpy.histogram", "ms", "output", "given", "dtype"),
+]
+
+
+@pytest.fixture(scope="module")
+def results():
+    ops = [op for op, *_ in BUGS]
+    return difftest.run(
+        *ops, "numpy.flip", backends="ms,torch", modes="eager", known=False, triage=False
+    ).results
+
+
+@pytest.mark.parametrize(("op", "backend", "check", "sample", "kind"), BUGS)
+def test_the_bug_is_found(results, op, backend, check, sample, kind):
+    own = [each for each in results if (each.op, each.backend, each.check) == (op, backend, check)]
+    assert kind in {found for each in own if sample in each.sample for found in each.kinds}
+
+
+def test_a_function_of_mindspore_numpy_is_compared_with_numpy_and_on_ms_alone(results):
+    own = [each for each in results if each.op == "numpy.flip"]
+    assert {(each.backend, each.spelling, each.verdict) for each in own} == {("ms", "ms.numpy.flip", "agree")}
+
+
+def test_no_deep_sample_is_at_fault(results):
+    assert [(each.op, each.sample, each.message) for each in results if each.verdict == "error"] == []

@@ -1,0 +1,106 @@
+"""Which deep samples a case gets, and which modes take them. No framework runs here."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from difftest import Case, array
+from difftest._plan.portions import QUICK_DEEP
+from difftest._plan.selection import Sampling, Selection
+from difftest.families import covering, sample, unary
+
+
+def planned(*named, **sampling):
+    units = Selection(named, Sampling(**sampling), (), False).units(lambda *_: [])
+    return [each for unit in units for each in unit.calls]
+
+
+def deep(*named, **sampling):
+    return [each.call for each in planned(*named, **sampling) if "deep-" in each.call.id]
+
+
+def edge_value(call):
+    values = call.arrays[0].values
+    return "nan" if np.isnan(values).any() else "inf" if np.isinf(values).any() else ""
+
+
+@pytest.mark.parametrize("op", ["atan2", "sum", "nn.Conv2d", "optim.SGD"])
+def test_the_samples_that_were_there_keep_their_ids_and_values(op):
+    before = [each.call for each in planned(op, depth=False)]
+    assert [each.call for each in planned(op)][: len(before)] == before
+    assert deep(op) and not deep(op, depth=False)
+
+
+def test_every_two_features_meet():
+    calls = [each.call for each in planned("atan2")]
+    seen = {(call.dtype, max(each.layout for each in call.arrays), edge_value(call)) for call in calls}
+    layouts = ("transposed", "sliced", "expanded", "channels-last", "overlapping")
+    floats = ("float32", "float16", "bfloat16", "float64")
+    assert {each[:2] for each in seen} >= set(itertools.product((*floats, "int64", "uint8"), layouts))
+    assert {each[::2] for each in seen} >= set(itertools.product(floats, ("nan", "inf")))
+    assert {each[1:] for each in seen} >= set(itertools.product(layouts, ("nan", "inf")))
+
+
+def test_every_three_options_meet():
+    options = [call.kwargs["options"] for call in deep("nn.MaxPool2d") if "options" in call.id]
+    seen = {(each["dilation"], each["padding"], each["ceil_mode"]) for each in options}
+    assert seen == set(itertools.product((1, 2), (0, 1), (False, True)))
+
+
+def test_the_rows_of_a_covering_array_stay_the_same_since_ids_are_made_of_them():
+    rows = covering({"a": "xy", "b": "xy", "c": "xyz"})
+    assert ["".join(row.values()) for row in rows] == ["xxy", "yyz", "yxx", "xyz", "xyx", "xxz", "yyy"]
+
+
+def test_a_number_argument_takes_odd_values():
+    slopes = [call.args[1] for call in deep("clamp") if call.id.startswith("deep-arg1")]
+    assert list(map(repr, slopes)) == ["nan", "inf", "-inf", "1.0", "0.0", "-1"]
+
+
+def test_the_range_reaches_where_the_result_overflows_and_keeps_to_the_domain():
+    [call] = [each for each in deep("sinh") if each.id == "deep-range-large-0-float32"]
+    values = call.arrays[0].values
+    # Here exp overflows in float32, and sinh does not yet.
+    assert ((values > math.log(np.finfo("float32").max)) & (values < 89.4)).any()
+    assert all((each.arrays[0].values > 0).all() for each in deep("log") if "range" in each.id)
+
+
+def test_sizes_sharing_and_out():
+    calls = {call.id: call for call in deep("mul")}
+    assert calls["deep-width-70001-float32"].arrays[0].size > 2**16
+    assert len(calls["deep-same-tensor-float32"].arrays) == 1
+    assert calls["deep-out-float32"].written == 2 and calls["deep-out-is-input-float32"].written == 0
+    assert not [call for call in deep("eq") if "out" in call.kwargs]
+
+
+def test_no_edge_comes_back_that_the_case_leaves_out():
+    calls = deep(unary("tanh", dtypes=("float32", "float64"), without=("nan", "noncontiguous", "large")))
+    assert calls and {call.dtype for call in calls} == {"float32", "float64"}
+    assert not [
+        call.id for call in calls if edge_value(call) == "nan" or call.edge in ("noncontiguous", "large")
+    ]
+
+
+def test_a_case_of_given_calls_or_one_that_declines_gets_none():
+    assert not deep(Case("clamp", sample(array([1, 2]), 0.5)))
+    assert not deep(unary("tanh", deep=False))
+
+
+def test_compiled_modes_get_every_dtype_and_layout_of_a_named_op():
+    compiled = [each.call for each in planned("copysign") if each.compiled]
+    assert {call.dtype for call in compiled} == {each.call.dtype for each in planned("copysign")}
+    assert {call.arrays[0].layout for call in compiled} >= {
+        "transposed",
+        "strided",
+        "sliced",
+        "channels-last",
+    }
+    assert "uint8" in {each.call.dtype for each in planned("any") if each.compiled}
+
+
+def test_the_quick_tier_takes_a_part_in_eager_mode():
+    of_lerp = [each for each in planned() if each.case.name == "lerp" and "deep-" in each.call.id]
+    assert len(of_lerp) == QUICK_DEEP < len(deep("lerp"))
+    assert not any(each.compiled for each in of_lerp)
