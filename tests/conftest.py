@@ -48,9 +48,6 @@ class Command:
         assert len(found) == 1, found
         return found[0]
 
-    def go_deep(self):
-        (self.folder / "difftest.toml").write_text("depth = true\n")
-
     def write_calls(self, calls, name="calls.jsonl"):
         (self.folder / name).write_text("".join(json.dumps(call) + "\n" for call in calls))
         return name

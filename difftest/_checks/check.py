@@ -37,6 +37,7 @@ class Check:
     # The mode in which the reference runs the same task. It is None if the reference computes another way.
     reference_mode: Mode | None = "eager"
     builds_on: "Check | None" = None  # a check whose outcomes this one's tasks are made from
+    inherits_from: tuple["Check", ...] = ()  # a fault that these show in a call shows in this one too
     takes_plain_calls = True
     judges_values = True
     asks_native = False  # whether triage repeats it on the backend below a layered one, to place the blame

@@ -43,9 +43,10 @@ class Comparer:
         for comparison in self.compare_all(mode, tasks):
             comparison = self._reduced(comparison)
             stage = comparison.check.builds_on
-            if stage and stage not in chosen and (failure := self._failed_stage(comparison, stage, mode)):
+            failure = self._failed_stage(comparison, stage, mode) if stage and stage not in chosen else None
+            if failure := failure or self._inherited(comparison, mode):
                 result = self._result(unit, failure)
-                detail = result.detail | {"stage": stage.name}
+                detail = result.detail | {"stage": failure.check.name}
                 results.append(replace(result, check=comparison.check.name, detail=detail))
             elif comparison.judgement:
                 results += [self._result(unit, comparison), *self._results_of_reference(unit, comparison)]
@@ -112,6 +113,20 @@ class Comparer:
             return None
         misshapen = {"shape", "structure", "dtype"} & {*judgement.kinds}
         return earlier if misshapen or not earlier.target.outcome.ok else None
+
+    def _inherited(self, comparison: Comparison, mode: Mode) -> Comparison | None:
+        """The difference in a simpler check that this one only repeats. Rules and baselines that know it then hold."""
+        if not comparison.judgement or not _differs_from_reference(comparison):
+            return None
+        for check in comparison.check.inherits_from:
+            [earlier] = self.compare(check, mode, [comparison.task])
+            kinds = {*earlier.judgement.kinds} if earlier.judgement else set()
+            # A derivative of a wrong value may be wrong in any degree.
+            if {*comparison.judgement.kinds} <= kinds.union(
+                _OF_VALUES if kinds & {"value", "nonfinite"} else ()
+            ):
+                return earlier
+        return None
 
     def _in_its_batch(self, alone: Comparison) -> Comparison:
         """The comparison of the outcome that the task had among others, if that shows a fault that it has not alone."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from difftest._checks.builtin.grad import Grad
+from difftest._checks.builtin import grad, output
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Reference
 from difftest._compare.differences import slopes_along
@@ -16,9 +16,10 @@ from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import arrays_in
 
 
-class Directional(Grad):
+class Directional(grad.Grad):
     modes = ("eager",)
     batchable = False
+    inherits_from = (output.CHECK, grad.CHECK)
 
     def applies(self, planned: PlannedCall) -> bool:
         call = planned.call

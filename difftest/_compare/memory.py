@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from difftest._compare.outputs import Mismatch
 from difftest._data.arrays import Array
-from difftest._data.calls import Call
+from difftest._data.calls import Call, is_traced
 from difftest._data.op_families import plain_name
 from difftest._data.outcomes import Outcome, Placement
 from difftest._data.trees import Path, leaves, subscript
@@ -18,6 +18,9 @@ def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mism
     # An in-place op that had nothing to change has only shown that it is not in place, which `mutation` reports.
     if plain_name(call.op) in _VIEW_OR_COPY or (call.written is not None and not expected.changed):
         return []
+    # A copy does harm only where something writes to it. Nothing promises that dropout hands back its input, and
+    # a trace is asked whether its script ports, not whether some other script would.
+    may_copy = "dropout" in call.op.lower() or (is_traced(call.meta) and call.written is None)
     return [
         Mismatch(
             "aliasing",
@@ -27,7 +30,7 @@ def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mism
             (given.shares, right.shares),
         )
         for path, _, given, right in _paired(actual, expected)
-        if given.shares != right.shares
+        if given.shares != right.shares and (given.shares or not may_copy)
     ]
 
 

@@ -57,6 +57,8 @@ class Shared(Runner):
             finally:
                 self.inner.close()
 
+    def close(self) -> None: ...
+
 
 class Recorder(Runner):
     """Puts each outcome on a tape."""

@@ -25,7 +25,8 @@ def runners_for(
         mode: OnWorkers(pool, Target(backend, device, mode), fresh=mode in fresh) for mode in MODES
     }
     runners: dict[Mode, Runner] = {mode: Remembering(workers[mode]) for mode in MODES}
-    eager, started = eager or runners["eager"], pool.backends[backend]
+    runners["eager"] = eager = eager or runners["eager"]
+    started = pool.backends[backend]
     for mode in MODES:
         if mode != "eager" and mode not in started.missing_modes:
             alone = Compiling(workers[mode], eager, workers.get(started.adapter.lenient_modes.get(mode, "")))

@@ -17,7 +17,7 @@ from difftest._data.case import Case
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.outcomes import Mode
 from difftest._data.results import Result
-from difftest._plan.catalogue import cases_in, load_case_file, packages
+from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped_cases
 from difftest._pytest_plugin import RULES_PROPERTY
 from difftest._pytest_plugin.bench import Bench, Subject
 from difftest._report.bug_report import facts, title
@@ -74,6 +74,7 @@ class CaseFile(pytest.File):
     def _cases(self, everything: bool) -> list[Case]:
         for package in packages():
             if self.path.parent.resolve() == Path(package.__path__[0]).resolve():
+                shipped_cases()  # This marks each case as the catalogue's, and gives it its deep samples.
                 cases = cases_in(vars(importlib.import_module(f"{package.__name__}.{self.path.stem}")))
                 return [case for case in cases if everything or case.quick]
         return load_case_file(self.path, may_be_empty=not self.session.isinitpath(self.path))

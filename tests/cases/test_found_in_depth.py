@@ -10,7 +10,7 @@ BUGS = [
     ("nn.Conv2d", "ms", "output", "empty-output", "accepts"),
     ("optim.SGD", "torch", "output", "fused-bfloat16", "value"),
     ("prod", "torch", "gradgrad", "small-float16", "nonfinite"),
-    ("index_put", "torch", "output", "long-0-float16", "value"),
+    ("index_put", "torch", "output", "long-0-bfloat16", "value"),
     ("matmul", "ms", "gradgrad", "float32", "value"),
     ("numpy.histogram", "ms", "output", "given", "dtype"),
 ]

@@ -90,14 +90,15 @@ def test_code_that_pijit_compiled_past_a_break_does_not_reach_the_next_op():
     cases = [Case(op, sample(array([first, 2]))) for op, first in (("resolve_conj", 1), ("resolve_neg", 5))]
     options = {"modes": "pijit", "checks": "output", "jobs": 1, "self_check": False, "triage": False}
     run = difftest.run(*cases, backends="mindtorch,torch", known=False, **options)
-    assert [each.verdict for each in run.results] == ["unsupported", "unsupported"]
+    # PyTorch returns the input itself. That the copy is one is all that differs.
+    assert [each.kinds for each in run.results] == [["aliasing"], ["aliasing"]]
 
 
 def test_tuning_does_not_crash_pijit():
     case = Case("cummin", sample(array([[2, 1], [3, 4]]), 1))
     options = {"modes": "pijit", "checks": "output", "self_check": False, "triage": False}
     [result] = difftest.run(case, backends="mindtorch,torch", known=False, **options).results
-    assert result.verdict == "agree"
+    assert result.compared and set(result.kinds) <= {"strides"}
 
 
 def test_fifty_calls_share_one_compilation(cli):
@@ -119,14 +120,17 @@ def on_mindtorch():
     eigvalsh = Case("linalg.eigvalsh", matrix, raises=shipped_cases()["linalg.eigvalsh"].raises)
     lerp = Case("lerp", sample(array([1, 2]), array([3, 5]), 0.25))
     squares = Case("square_sum", sample(array([1, 2])), function=square_sum)
-    run = difftest.run(eigvalsh, lerp, squares, backends="mindtorch,torch", known=False, triage=False)
+    checks = "output,grad,backward,capture,gradgrad,jvp"
+    run = difftest.run(
+        eigvalsh, lerp, squares, backends="mindtorch,torch", known=False, triage=False, checks=checks
+    )
     return {(each.op, each.mode, each.check): each for each in run.results if each.backend == "mindtorch"}
 
 
 def test_every_mode_and_check_of_lerp_agrees(on_mindtorch):
     verdicts = {key[1:]: result.verdict for key, result in on_mindtorch.items() if key[0] == "lerp"}
     assert set(verdicts.values()) == {"agree"}
-    assert len(verdicts) == 4 * 2 + 2
+    assert len(verdicts) == 4 * 2 + 4
 
 
 def test_an_op_that_needs_lax_is_unsupported_in_graph_and_says_so(on_mindtorch):

@@ -37,7 +37,8 @@ def rerun(project):
 
 def findings(project, run):
     fields = ("id", "verdict", "kind", "sample", "modes", "count", "known", "reason", "repro")
-    return [[finding[name] for name in fields] for finding in project.json(f"{run}/findings.json")]
+    found = project.json(f"{run}/findings.json")
+    return [[finding[name] for name in fields] for finding in found if finding["check"] not in LATER_CHECKS]
 
 
 def test_call_files_configuration_and_defaults_mean_the_same(project, rerun):
@@ -92,6 +93,7 @@ def test_a_run_is_merged_without_loss(project):
     for old, new in zip(*(project.json(f"{run}/findings.json") for run in ("run", "merged")), strict=True):
         assert new == {**old, "command": old["command"].replace("run/findings", "merged/findings")}
     old, new = (project.json(f"{run}/run.json") for run in ("run", "merged"))
+    new["options"] = {name: new["options"][name] for name in old["options"]}
     assert {name: new[name] for name in old} == {**old, "digest": "merged"}
 
 

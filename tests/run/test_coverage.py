@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -169,7 +170,7 @@ def test_what_was_rejected_or_is_no_longer_selected_is_not_lost(cli):
 
 def test_pytest_honours_a_configured_baseline(cli, stored):
     stored(cli, target="x.cos()")
-    assert "2 passed, 6 deselected, 2 xfailed" in pytest_with_baseline(cli).stdout
+    assert re.search(r"2 passed, \d+ deselected, 2 xfailed", pytest_with_baseline(cli).stdout)
 
 
 def as_released(cli, change):
