@@ -18,10 +18,12 @@ def gross_errors(
     *,
     relative: bool,
     source: str,
+    scale: float = 1,
 ) -> list[Discrepancy]:
     """`truth_at` takes a mask, and relative moves of the inputs.
 
-    Unless `relative`, an error is none while it is as small as the rounding of terms of ordinary size.
+    Unless `relative`, an error is none while it is as small as the rounding of terms of ordinary size. A gradient
+    is a derivative times a cotangent, which may be as small as `scale`, and the derivative may overflow first.
     """
     dtype, values = given.dtype, widen(given.values)
     truth = truth_at(doubted, (0, 0))
@@ -34,6 +36,7 @@ def gross_errors(
     # A complex number that overflows has no one right form.
     known = np.isfinite(held) if values.dtype.kind == "c" else ~np.isnan(held)
     wrong = known & (values != held) & (np.isinf(error) | (error > allowed))
+    wrong &= ~(np.isinf(values) & (rounded(truth / scale, dtype) == values))
     for first, others in _MOVES:
         near = truth_at(wrong, (first * epsilon(dtype), others * epsilon(dtype))) if wrong.any() else None
         if near is not None:

@@ -128,3 +128,11 @@ def test_torchs_wrong_gradient_of_ldexp_is_torchs_and_is_kept_once(cli):
         assert blamed(cli, "ldexp") == {("torch", "grad", "value", "reference")}
         assert cli.row(backend="torch", mode="eager")["detail"]["referee"] == "mpmath"
         assert [row["verdict"] for row in cli.rows() if row["backend"] == "ms"] == ["agree", "agree"]
+
+
+def test_a_derivative_that_overflows_before_its_cotangent_shrinks_it_is_no_fault_of_the_reference(cli):
+    # The derivative by the divisor is 3.5e38, and only a cotangent below 1 brings that into float32's range.
+    calls = cli.write_calls([{"op": "div", "args": [tensor([8.75e37] * 16), tensor([0.5] * 16)]}])
+    options = ("--backends", "unchanged,torch", "--modes", "eager", "--checks", "grad", "--no-triage")
+    done = cli.planted("run", calls, *options, "--out", "run")
+    assert done.returncode == 0, done.stdout

@@ -127,8 +127,14 @@ class Grad(Check):
                 doubted = np.broadcast_to(
                     True if defined is None else all_over_broadcast(defined, given.shape), given.shape
                 )
-                truth_at = partial(exact.gradient, answer.task.cotangents[0][1], place)
-                for each in gross_errors(gradient, doubted, truth_at, relative=False, source=SOURCE):
+                cotangent = answer.task.cotangents[0][1]
+                truth_at, least = (
+                    partial(exact.gradient, cotangent, place),
+                    np.abs(cotangent.values).min(initial=1),
+                )
+                for each in gross_errors(
+                    gradient, doubted, truth_at, relative=False, source=SOURCE, scale=least
+                ):
                     where = f"the gradient of input {index}"
                     found.append(
                         from_discrepancy(each, gradient.values, gradient.values, where, "grads", (place,))
