@@ -1,6 +1,7 @@
 """A program as a line of a call file."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -74,3 +75,11 @@ def test_a_malformed_line_is_refused_with_its_number(tmp_path, line, told):
     with pytest.raises(UsageError) as refusal:
         read(tmp_path, {"op": "sin", "args": [X]}, {"args": [X], **line})
     assert "calls.jsonl:2: " in str(refusal.value) and told in str(refusal.value)
+
+
+def test_the_examples_are_valid_and_the_docs_list_each(cli):
+    root = Path(__file__).parents[2]
+    files = sorted(root.glob("examples/*_bugs.jsonl"))
+    assert len(files) == 2 and cli("list", *files).returncode == 0
+    ids = [json.loads(line)["id"] for path in files for line in path.read_text().splitlines()]
+    assert [id for id in ids if f"| `{id}` |" not in (root / "docs/programs.md").read_text()] == []
