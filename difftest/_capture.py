@@ -26,8 +26,16 @@ def assert_executed_by_graph_mode(func: Any, *, call_count: int | None = None) -
     check_capture(func, "was not executed by graph mode", breaks=0, needs_graph=True, call_count=call_count)
 
 
-def check_capture(func: Any, failure: str, *, breaks: int, needs_graph: bool, call_count: int | None) -> None:
-    """Raises an AssertionError that names each condition that does not hold, and gives the stats."""
+def check_capture(
+    func: Any,
+    failure: str,
+    *,
+    breaks: int | None,
+    needs_graph: bool,
+    call_count: int | None,
+    compile_count: int | None = None,
+) -> None:
+    """Raises an AssertionError that names each condition that does not hold. A count that is None may be any."""
     if isinstance(func, Result):
         name, stats = f"{func.op} [{func.sample}] on {func.target}", func.capture
     elif callable(func):
@@ -43,13 +51,15 @@ def check_capture(func: Any, failure: str, *, breaks: int, needs_graph: bool, ca
     unmet = []
     if stats["state"] not in _COMPILED_STATES:
         unmet.append(f"expected the state {' or '.join(_COMPILED_STATES)}, found {stats['state']}")
-    if stats["breaks"] != breaks:
+    if breaks is not None and stats["breaks"] != breaks:
         unmet.append(f"expected a graph break count of {breaks}, found {stats['breaks']}")
     if needs_graph and not stats["graphs"]:
         unmet.append("expected a compiled graph, found none")
     if call_count is not None and stats.get("calls") != call_count:
         found = "no count" if stats.get("calls") is None else stats["calls"]
         unmet.append(f"expected a call count of {call_count}, found {found}")
+    if compile_count is not None and stats["compiles"] != compile_count:
+        unmet.append(f"expected a compile count of {compile_count}, found {stats['compiles']}")
     if unmet:
         raise AssertionError(f"{name} {failure}: {'; '.join(unmet)}\nstats: {_described(stats)}")
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import mindspore as ms
@@ -11,13 +14,17 @@ from difftest._capture import assert_executed_by_graph_mode, check_capture
 
 __all__ = [
     "allclose_nparray",
+    "assert_equal",
     "assert_executed_by_graph_mode",
+    "assert_graph_compile_status",
     "assert_has_graph_break",
     "assert_no_graph_break",
     "get_empty_tensor",
     "is_empty",
     "match_array",
+    "match_value",
     "nptype_to_mstype",
+    "pi_jit_with_config",
     "tensor_to_numpy",
 ]
 __tracebackhide__ = True
@@ -37,6 +44,49 @@ def assert_has_graph_break(func: Any, *, break_count: int = 1, call_count: int |
     check_capture(
         func, "did not break as expected", breaks=break_count, needs_graph=False, call_count=call_count
     )
+
+
+def assert_graph_compile_status(
+    func: Any, break_count: int | None = None, call_count: int | None = None, compile_count: int | None = None
+) -> None:
+    counts = {"breaks": break_count, "call_count": call_count, "compile_count": compile_count}
+    check_capture(func, "was not compiled as expected", needs_graph=True, **counts)
+
+
+def pi_jit_with_config(function: Any = None, jit_config: Any = None, *, fullgraph: bool = False) -> Any:
+    """A decorator, with or without arguments, that puts a function or a Cell under PI-JIT with this configuration."""
+    # From MindSpore 2.6 on, `ms.jit` does not hand a configuration on to PI-JIT. The class has moved once since.
+    is_moved = hasattr(ms, "graph") and ms.jit.__module__.startswith("mindspore.graph")
+    home = "mindspore.graph._utils.pijit_context" if is_moved else "mindspore.common._pijit_context"
+    context = importlib.import_module(home).PIJitCaptureContext
+    if fullgraph and "fullgraph" not in inspect.signature(context).parameters:
+        raise NotImplementedError(f"PI-JIT in MindSpore {ms.__version__} has no fullgraph")
+
+    def decorate(target: Any) -> Any:
+        # A context serves one function, and a decorator may be used on several.
+        return context(jit_config=jit_config, **({"fullgraph": True} if fullgraph else {}))(target)
+
+    return decorate if function is None else decorate(function)
+
+
+def assert_equal(expected: Any, actual: Any, decimal: int = 7, err_msg: str = "") -> None:
+    """Containers of the same types, at any depth, with tensors that are equal to that many decimals."""
+    for found, right, where in _paired(actual, expected, err_msg, same_types=True):
+        if hasattr(right, "asnumpy") != hasattr(found, "asnumpy"):
+            raise AssertionError(_other_type(found, right, where))
+        if hasattr(right, "asnumpy") or isinstance(right, np.ndarray):
+            if tuple(np.shape(_as_numpy(found))) != tuple(right.shape):
+                shapes = f"expected the shape {tuple(right.shape)}, found {np.shape(_as_numpy(found))}"
+                raise AssertionError(f"{shapes}. {where}".rstrip())
+            match_array(found, right, decimal, where)
+        elif found != right and not (found != found and right != right):
+            raise AssertionError(f"expected {right!r}, found {found!r}. {where}".rstrip())
+
+
+def match_value(actual: Any, expected: Any, error: int = 0, err_msg: str = "") -> None:
+    """`match_array`, over sequences and dicts at any depth."""
+    for found, right, where in _paired(actual, expected, err_msg, same_types=False):
+        match_array(found, right, error, where)
 
 
 def match_array(actual: Any, expected: Any, error: int = 0, err_msg: str = "") -> None:
@@ -96,6 +146,40 @@ def get_empty_tensor(dtype: Any = ms.float32) -> Any:
 
 def is_empty(variable: Any) -> bool:
     return variable is None or (isinstance(variable, (str, list, tuple, dict, set)) and not variable)
+
+
+def _paired(actual: Any, expected: Any, where: str, same_types: bool) -> Iterator[tuple[Any, Any, str]]:
+    """The leaves of two structures side by side, each with its place. It fails where the structures differ."""
+    is_dict = isinstance(actual, dict) or isinstance(expected, dict)
+    sequences = [isinstance(each, (list, tuple)) for each in (actual, expected)]
+    if not is_dict and not (any if same_types else all)(sequences):
+        yield actual, expected, where
+        return
+    kind = (
+        dict
+        if is_dict
+        else (list, tuple)
+        if not same_types
+        else list
+        if isinstance(expected, list)
+        else tuple
+    )
+    if not isinstance(actual, kind) or not isinstance(expected, kind):
+        raise AssertionError(_other_type(actual, expected, where))
+    found, right = (dict(each if is_dict else enumerate(each)) for each in (actual, expected))
+    if found.keys() != right.keys():
+        counts = (
+            f"the keys {list(right)}, found {list(found)}"
+            if is_dict
+            else f"{len(right)} items, found {len(found)}"
+        )
+        raise AssertionError(f"expected {counts}. {where}".rstrip())
+    for key in right:
+        yield from _paired(found[key], right[key], f"{where} (item {key!r})".lstrip(), same_types)
+
+
+def _other_type(found: Any, right: Any, where: str) -> str:
+    return f"expected a {type(right).__name__}, found a {type(found).__name__}. {where}".rstrip()
 
 
 def _as_numpy(value: Any) -> Any:

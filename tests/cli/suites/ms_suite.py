@@ -1,5 +1,7 @@
 """A user's tests, in upstream's style. test_exec.py runs them through `difftest exec ms`."""
 
+import contextlib
+
 import mindspore as ms
 import numpy as np
 import pytest
@@ -127,3 +129,56 @@ def test_conversions():
     assert (empty.shape, empty.dtype, testing.get_empty_tensor().dtype) == ((0,), ms.int32, ms.float32)
     assert all(map(testing.is_empty, [None, "", [], (), {}, set()]))
     assert not any(map(testing.is_empty, [0, False, " ", [None]]))
+
+
+def test_a_configuration_reaches_pijit_with_and_without_arguments():
+    @testing.pi_jit_with_config
+    def bare(x):
+        return x + 1
+
+    @testing.pi_jit_with_config(jit_config={"_disable_pijit": lambda args, kwargs: len(args[0]) > 1})
+    def picky(x):
+        return x + 2
+
+    match_array(bare(Tensor([1.0])), [2])
+    testing.assert_graph_compile_status(bare, 0, 1, 1)
+    with pytest.raises(AssertionError, match="compile count of 2, found 1"):
+        testing.assert_graph_compile_status(bare, compile_count=2)
+    picky(Tensor([1.0, 2.0]))
+    with pytest.raises(AssertionError, match="never called"):
+        testing.assert_graph_compile_status(picky)
+    picky(Tensor([1.0]))
+    testing.assert_graph_compile_status(picky, call_count=1)
+
+
+def test_fullgraph_refuses_a_break_and_without_it_any_count_will_do():
+    def breaking(x):
+        return Tensor(np.cos((x + 1).asnumpy())) * 2
+
+    def breaking_too(x):
+        return Tensor(np.tan((x + 1).asnumpy())) * 2
+
+    with pytest.raises(RuntimeError):
+        testing.pi_jit_with_config(breaking, fullgraph=True)(Tensor([1.0]))
+    testing.pi_jit_with_config(breaking_too, {})(Tensor([1.0]))
+    testing.assert_graph_compile_status(breaking_too)
+
+
+@pytest.mark.parametrize(
+    ("actual", "message", "matches"),
+    [
+        ({"a": (Tensor([1.0, 2.0]), 3)}, "", True),
+        ({"a": [Tensor([1.0, 2.0]), 3]}, "expected a tuple, found a list", True),
+        ({"a": ([1.0, 2.0], 3)}, "expected a Tensor, found a list", True),
+        ({"a": (Tensor([1.0, 2.01]), 3)}, r"note \(item 'a'\) \(item 0\)", False),
+        ({"a": (Tensor([1.0, 2.0]), 4)}, "expected 3, found 4", False),
+        ({"a": (Tensor([1.0, 2.0]),)}, "expected 2 items, found 1", False),
+        ({"b": 1}, r"expected the keys \['a'\], found \['b'\]", False),
+    ],
+)
+def test_nested_values_are_compared_with_and_without_their_types(actual, message, matches):
+    expected = {"a": (Tensor([1.0, 2.0001]), 3)}
+    with pytest.raises(AssertionError, match=message) if message else contextlib.nullcontext():
+        testing.assert_equal(expected, actual, 3, "note")
+    with contextlib.nullcontext() if matches else pytest.raises(AssertionError):
+        testing.match_value(actual, expected, 3)
