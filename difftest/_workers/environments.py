@@ -14,6 +14,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from difftest._data.errors import IncompleteError
+from difftest._workers import pip_settings
 from difftest.adapter import Environment
 
 # It is written last, so a folder without it is an interrupted build and is never used.
@@ -101,7 +102,11 @@ def uv(arguments: list[str], held: int, **variables: str) -> int:
     from uv import find_uv_bin
 
     # It runs in the cache, so that the settings of the user's project do not apply. Quiet, it still shows errors.
-    command, environment = [find_uv_bin(), "--quiet", *arguments], {**os.environ, **variables}
+    index, flags = pip_settings.for_uv() if arguments[0] == "pip" else ({}, [])
+    command, environment = (
+        [find_uv_bin(), "--quiet", *arguments, *flags],
+        {**os.environ, **index, **variables},
+    )
     return subprocess.run(command, cwd=cache_folder(), env=environment, stdout=2, pass_fds=[held]).returncode
 
 

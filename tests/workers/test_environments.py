@@ -142,3 +142,36 @@ def test_a_cache_that_cannot_be_made_says_how_to_choose_another(tmp_path):
     (tmp_path / "cache").write_text("")
     with pytest.raises(IncompleteError, match="set DIFFTEST_CACHE"):
         environments.build(tiny(wheel(tmp_path)))
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """The address of an index that has the wheel, and that only pip will be told of."""
+    (project := tmp_path / "simple/tiny").mkdir(parents=True)
+    name = wheel(project, "7").name
+    (project / "index.html").write_text(f'<a href="{name}">{name}</a>')
+    for variable in [
+        each for each in os.environ if each.startswith("PIP_") or ("UV_" in each and "INDEX" in each)
+    ]:
+        monkeypatch.delenv(variable)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    return project.parent.as_uri()
+
+
+@pytest.mark.parametrize("told", ["variable", "file", "users-file"])
+def test_the_index_that_pip_is_configured_with_is_used(tmp_path, monkeypatch, mirror, told):
+    if told == "variable":
+        monkeypatch.setenv("PIP_INDEX_URL", mirror)
+    else:
+        path = tmp_path / ("any.ini" if told == "file" else "config/pip/pip.conf")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = f"\ufeff[global]\r\nindex-url = file:///nowhere\r\n\r\n[install]\r\nIndex_URL = {mirror} \r\n"
+        path.write_text(text, encoding="utf-8")
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(path) if told == "file" else "")
+    assert version_in(environments.build(tiny("tiny==7"))) == "7"
+
+
+def test_uvs_own_index_comes_before_pips(monkeypatch, mirror):
+    monkeypatch.setenv("PIP_INDEX_URL", "file:///nowhere")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", mirror)
+    assert version_in(environments.build(tiny("tiny==7"))) == "7"

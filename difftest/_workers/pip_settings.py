@@ -1,0 +1,93 @@
+"""The package index that pip is configured with, as uv takes it. uv reads none of pip's settings."""
+
+import configparser
+import os
+import sys
+from pathlib import Path
+
+from platformdirs import site_config_dir, user_config_path
+
+from difftest._data.errors import IncompleteError, UsageError, read_text
+
+# For each of pip's settings, uv's variable, and what separates several values in it.
+_VARIABLES = {
+    "index-url": ("UV_INDEX_URL", " "),
+    "extra-index-url": ("UV_EXTRA_INDEX_URL", " "),
+    "find-links": ("UV_FIND_LINKS", ","),
+    "trusted-host": ("UV_INSECURE_HOST", " "),
+}
+_UV_INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE")
+
+
+def for_uv() -> tuple[dict[str, str], list[str]]:
+    """Variables, which keep a password out of the list of processes, and the flags that have no variable.
+
+    Someone who has told uv itself where to look gets that.
+    """
+    configured = (
+        path.is_file() and b"index" in path.read_bytes() for path in _in_config_folders("uv", "uv.toml")
+    )
+    if any(map(os.environ.get, _UV_INDEXES)) or any(configured):
+        return {}, []
+    settings = _pip_settings()
+    # pip passes over a folder that is missing, and uv would fail on it. uv also runs in another folder.
+    links = map(os.path.expanduser, settings.get("find-links", "").split())
+    settings["find-links"] = " ".join(
+        each if "://" in each else os.path.abspath(each)
+        for each in links
+        if "://" in each or os.path.exists(each)
+    )
+    variables = {
+        variable: separator.join(settings[name].split())
+        for name, (variable, separator) in _VARIABLES.items()
+        if settings.get(name)
+    }
+    if settings.get("extra-index-url"):
+        # pip takes the best version of all its indexes. uv would stop at the first that has the name.
+        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
+    if settings.get("cert"):
+        variables["SSL_CERT_FILE"] = os.path.expanduser(settings["cert"])
+    if settings.get("proxy"):
+        variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), settings["proxy"])
+    is_offline = configparser.ConfigParser.BOOLEAN_STATES.get(settings.get("no-index", "").lower(), False)
+    return {name: value for name, value in variables.items() if name not in os.environ}, [
+        "--no-index"
+    ] * is_offline
+
+
+def _pip_settings() -> dict[str, str]:
+    """As for `pip install`: a later file wins, its section `install` over `global`, and the environment over all."""
+    parser = configparser.RawConfigParser(strict=False)
+    parser.optionxform = lambda name: name.lower().replace("_", "-").removeprefix("--")  # type: ignore[assignment]
+    for path in filter(Path.is_file, _pip_files()):
+        try:
+            parser.read_string(read_text(path), str(path))
+        except (configparser.Error, UsageError) as error:
+            raise IncompleteError(
+                f"pip's configuration names the package index, and cannot be read: {error}"
+            ) from None
+    settings = {
+        name: value
+        for each in ("global", "install")
+        if each in parser
+        for name, value in parser[each].items()
+    }
+    given = {
+        name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_"
+    }
+    return {name: value.strip() for name, value in (*settings.items(), *given.items()) if value.strip()}
+
+
+def _pip_files() -> list[Path]:
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    *system, user = _in_config_folders("pip", "pip.conf")
+    users = [] if os.path.isfile(named) else [Path.home() / ".pip/pip.conf", user]
+    return [*system, Path("/etc/pip.conf"), *users, Path(sys.prefix, "pip.conf"), Path(named)]
+
+
+def _in_config_folders(tool: str, name: str) -> list[Path]:
+    """The system's, and last the user's."""
+    system = [*site_config_dir(tool, multipath=True).split(os.pathsep), *["/etc/uv"] * (tool == "uv")]
+    return [*(Path(folder, name) for folder in system), user_config_path(tool) / name]
