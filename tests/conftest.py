@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,8 +24,10 @@ class Command:
 
     def planted(self, *arguments, **variables):
         """The command, with the deliberately broken backends of tests/planted installed."""
-        path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), PLANTED)))
-        return self(*arguments, env={**os.environ, "PYTHONPATH": path, **variables})
+        path = os.pathsep.join(
+            filter(None, (os.environ.get("PYTHONPATH"), PLANTED, variables.get("PYTHONPATH")))
+        )
+        return self(*arguments, env={**os.environ, **variables, "PYTHONPATH": path})
 
     def script(self, finding, run="run", edit=lambda text: text):
         """Runs a finding's reproducer."""
@@ -59,6 +62,14 @@ class Command:
         fields = ("op", "sample", "backend", "spelling", "device", "mode", "check", "verdict", "kind")
         return sorted(tuple(row[field] or "" for field in fields) for row in self.rows(run))
 
+    def write(self, files):
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(text)
+
+    def contents(self):
+        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+
     def json(self, path):
         return json.loads((self.folder / path).read_text())
 
@@ -66,6 +77,10 @@ class Command:
 def tensor(values, dtype="float32"):
     """An array as a call file has it."""
     return {"dtype": dtype, "shape": list(np.shape(values)), "data": values}
+
+
+ROUGH = ("--backends", "plain,rough", "--no-known")
+THREE_CALLS = [{"op": op, "args": [tensor([value])]} for op, value in (("cos", 1), ("sin", 1), ("exp", 2))]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -83,3 +98,19 @@ def cli(tmp_path):
 def shared_cli(tmp_path_factory):
     """For tests that share one run."""
     return Command(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture(scope="session")
+def rough_run(tmp_path_factory):
+    cli = Command(tmp_path_factory.mktemp("first"))
+    assert cli.planted("run", cli.write_calls(THREE_CALLS), *ROUGH, "--out", "run").returncode == 1
+    return cli.folder
+
+
+@pytest.fixture
+def with_a_run(rough_run, cli):
+    """A folder with calls.jsonl, and in `run` its run, whose one finding is the wrong sine on line 2."""
+    shutil.copytree(rough_run, cli.folder, dirs_exist_ok=True)
+    manifest = cli.folder / "run/run.json"
+    manifest.write_text(manifest.read_text().replace(str(rough_run), str(cli.folder)))
+    return cli

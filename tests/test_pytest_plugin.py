@@ -1,6 +1,12 @@
 import re
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from conftest import Command, tensor
 
 CASES = """
 from difftest import Case, array
@@ -56,3 +62,57 @@ def test_an_unknown_backend_is_a_usage_error(tmp_path):
     done = pytest_in(tmp_path, "--backends", "mindtoch")
     assert done.returncode != 0
     assert "Did you mean mindtorch" in done.stdout + done.stderr
+
+
+STRANGER = {
+    "cases/sums.jsonl": '{"op": "add", "args": [1, 2]}\n{"op": "conv", "dtype": "f32", "shape": [2]}\n',
+    "cases/wipe.py": '"""Unlike this:\n\nimport difftest\n"""\nopen("ran", "w")\n',
+    "deep/er/conftest.py": "def pytest_addoption(parser):\n    parser.addoption('--devices', default='own')\n",
+    "deep/er/test_own.py": (
+        "import sys\n"
+        "def test_own(request):\n"
+        "    assert request.config.getoption('--devices') == 'own' and 'numpy' not in sys.modules\n"
+    ),
+}
+
+
+@pytest.fixture
+def cli():
+    """Its folder lies outside pytest's, where the tests' own difftest.toml would make any project a user."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Command(Path(folder))
+
+
+@pytest.mark.parametrize("arguments", [(), ("--timeout", "5")])
+def test_a_project_that_does_not_use_difftest_sees_no_change(cli, arguments):
+    cli.write(STRANGER)
+    with_it, without = (
+        pytest_in(cli.folder, "-q", "-p", "no:hypothesispytest", *arguments, *more)
+        for more in ((), ("-p", "no:difftest"))
+    )
+    assert with_it.returncode == without.returncode == (4 if arguments else 0), with_it.stdout
+    assert not (cli.folder / "ran").exists()
+
+
+def test_a_project_that_does_keeps_its_files_and_short_options_beside_a_strangers(cli):
+    cli.write(
+        STRANGER | {"cases/mine.py": CASES, "cases/slip.py": "import difftest\n(", "cases/_made.py": CASES}
+    )
+    cli.write({"cases/through.py": "from _made import fine  # a case of difftest's\n"})
+    cli.write_calls([{"op": "sin", "args": [tensor([1])]}], "cases/calls.jsonl")
+    cli.write_calls([{"op": "arange", "args": [3]}], "cases/made.jsonl")
+    program = {"args": [tensor([1])], "steps": [{"op": "sin", "args": [{"ref": "x0"}]}]}
+    cli.write_calls([program], "cases/program.jsonl")
+    done = pytest_in(
+        cli.folder, "--collect-only", "-q", "--backends=ms,torch", "--modes", "eager", "--devices", "cpu"
+    )
+    collected = set(re.findall(r"^\w+/([\w./]+)::", done.stdout, re.MULTILINE))
+    assert collected == {
+        "mine.py",
+        "through.py",
+        "calls.jsonl",
+        "made.jsonl",
+        "program.jsonl",
+        "er/test_own.py",
+    }
+    assert "slip.py:2" in done.stdout and "graph" not in done.stdout

@@ -40,16 +40,23 @@ class Comparer:
         taken = {check: tasks_in(unit.calls, self.side, mode, check) for check in chosen}
         tasks = {check: check.worthwhile(self.reference, own) for check, own in taken.items()}
         results = []
-        for comparison in self.compare_all(mode, tasks):
-            comparison = self._reduced(comparison)
+        for whole in self.compare_all(mode, tasks):
+            comparison, planned = self._reduced(whole), whole.task.planned
             stage = comparison.check.builds_on
             failure = self._failed_stage(comparison, stage, mode) if stage and stage not in chosen else None
             if failure := failure or self._inherited(comparison, mode):
                 result = self._result(unit, failure)
                 detail = result.detail | {"stage": failure.check.name}
-                results.append(replace(result, check=comparison.check.name, detail=detail))
+                found = [replace(result, check=comparison.check.name, detail=detail)]
             elif comparison.judgement:
-                results += [self._result(unit, comparison), *self._results_of_reference(unit, comparison)]
+                found = [self._result(unit, comparison), *self._results_of_reference(unit, comparison)]
+            else:
+                continue
+            results += (
+                [replace(each, content=planned.call.content) for each in found]
+                if planned.from_file
+                else found
+            )
         return results
 
     def compare_all(self, mode: Mode, tasks: dict[Check, list[Task]]) -> list[Comparison]:

@@ -59,7 +59,7 @@ def known(
         typer.echo("\n".join(texts), nl=False)
         return
     before = ""
-    if out.exists():
+    if out.is_file():
         # Only a file of rules is added to, so that a slip of the hand spoils no other.
         rules_for(Options(known_files=(str(out),), adapters=run.info.options.adapters))
         before = read_text(out)

@@ -32,5 +32,5 @@ def diff(
         raise typer.Exit(1)
     if not found.shared:
         raise IncompleteError("the runs share no result; run the same ops on backends of the same names")
-    if after.info.state != "finished" or after.info.problems:
+    if after.info.state != "finished" or after.info.problems or after.info.exit == 3:
         raise IncompleteError(f"the run in {new} is incomplete, so more may have broken")

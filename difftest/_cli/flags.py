@@ -50,6 +50,7 @@ KnownFiles = Annotated[list[Path] | None, _value(_KNOWN, "FILE.toml", "More know
 
 Out = Annotated[Path | None, _value(_HOW, "DIR", "The run's folder. Default: a new one in difftest-runs/.")]
 Jobs = Annotated[int | None, _value(_HOW, "N", "Default: as many as the cores and memory allow.")]
+WorkersPerCard = Annotated[int | None, _value(_HOW, "N", "Default: 2 on a GPU, 1 on Ascend.")]
 Timeout = Annotated[float | None, _value(_HOW, "SECONDS", "For one call. Default: 20.")]
 Pythons = Annotated[Names, _value(_HOW, "BACKEND=PATH", "A backend's interpreter.")]
 NoInstall = Annotated[bool, _switch(_HOW, "--no-install", "Never build an environment.")]

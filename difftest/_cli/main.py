@@ -1,12 +1,15 @@
 """The `difftest` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import contextlib
+import errno
 import gc
 import math
+import os
 import signal
 import sys
 import time
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -15,6 +18,7 @@ from difftest._cli.help_pages import Command, Group
 from difftest._data.errors import IncompleteError, UsageError
 
 _GRACE_SECONDS = 3
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE)
 # At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
@@ -68,15 +72,28 @@ def _stop_on_signals() -> None:
         signal.signal(number, stop)
 
 
+def _give_up(message: str, status: int) -> NoReturn:
+    with contextlib.suppress(OSError):
+        print(f"difftest: {message}", file=sys.stderr, flush=True)
+    # On its way out Python would try again to write what is buffered, and replace the status if that fails.
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
+
+
 def main() -> None:
     _stop_on_signals()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
-        app(prog_name="difftest")
+        try:
+            app(prog_name="difftest")
+        finally:
+            sys.stdout.flush()
     except (UsageError, IncompleteError) as error:
-        print(f"difftest: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 3)
-    except Exception:
+        _give_up(str(error), 2 if isinstance(error, UsageError) else 3)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+            _give_up(f"cannot write {error.filename or 'its output'}: {error.strerror}", 3)
         # Python's own status would be 1, which means that a difference was found.
         sys.excepthook(*sys.exc_info())
         sys.exit(3)

@@ -1,13 +1,17 @@
 """`difftest report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from difftest._data.errors import IncompleteError, UsageError
 
-_RUN_FILES = ("run.json", "results.jsonl", "findings.json", "causes.json", "model.json")
+# No report is such a file, and the inputs of a run that has been moved are known by nothing else.
+_INPUT_SUFFIXES = (".py", ".jsonl", ".ndjson", ".json", ".toml", ".tensors", ".npz")
+
+if TYPE_CHECKING:
+    from difftest._store.run_reader import StoredRun
 
 
 def report(
@@ -35,21 +39,36 @@ def report(
     paths = (out or folder / "report.html", junit, markdown, table)
     offered = zip(paths, (html.render, junit_xml.render, render_summary, render_table), strict=True)
     requested = [(path, render) for path, render in offered if path is not None]
-    _check_destinations(folder, [path for path, _ in requested])
+    _check_destinations(run, [path for path, _ in requested], is_page_named=out is not None)
     summary = Summary.of(run, with_causes_stored(run))
     for path, render in requested:
         _write(path, render(summary))
         typer.echo(f"Wrote {path}")
 
 
-def _check_destinations(folder: Path, paths: list[Path]) -> None:
-    taken = {(folder / name).resolve(): "belongs to the run" for name in _RUN_FILES}
-    for path in paths:
+def _check_destinations(run: "StoredRun", paths: list[Path], is_page_named: bool) -> None:
+    from difftest._store import ownership
+
+    options, page = run.info.options, run.folder / ownership.PAGE
+    if not is_page_named and page.is_file() and page.stat().st_size and not ownership.is_page(page):
+        raise UsageError(f"{page} is not difftest's, and would be overwritten; name another file with --out")
+    stored = [run.folder / "run.json", *(each for each in ownership.files_of_run(run.folder) if each != page)]
+    for number, path in enumerate(paths):
         if path.is_dir():
             raise UsageError(f"{path} is a folder; name a file")
-        if path.resolve() in taken:
-            raise UsageError(f"{path} {taken[path.resolve()]}; name another file")
-        taken[path.resolve()] = "is named for two reports"
+        if path.resolve() in [each.resolve() for each in paths[:number]]:
+            raise UsageError(f"{path} is named for two reports; name another file")
+        if ownership.is_stored(path) or ownership.is_among(path, stored):
+            raise UsageError(f"{path} belongs to the run, or to another; name another file")
+        inputs = ownership.with_data_files([*options.selection, *options.cases, *options.known_files])
+        if ownership.is_among(path, inputs):
+            raise UsageError(f"{path} is an input of the run; name another file")
+        if (
+            path.is_file()
+            and path.resolve().suffix.lower() in _INPUT_SUFFIXES
+            and not ownership.is_page(path)
+        ):
+            raise UsageError(f"{path} exists and is not a report; name another file")
 
 
 def _write(path: Path, text: str) -> None:

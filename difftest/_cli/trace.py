@@ -51,7 +51,7 @@ def trace(
 
     if not script.is_file():
         raise UsageError(f"{script}: there is no such script")
-    _prepare(out)
+    _prepare(out, [script, *(Path(each.rpartition("=")[2]) for each in args or ())])
     name = next((name for name in backends.entry_points() if backends.adapter_class(name).tracer), None)
     if name is None:
         raise IncompleteError("no backend can trace a script")
@@ -90,15 +90,33 @@ def trace(
         raise IncompleteError(f"{script} {ending}; {out} has its calls up to then")
 
 
-def _prepare(out: Path) -> None:
-    """Fails now rather than after the script has run."""
+def _prepare(out: Path, inputs: list[Path]) -> None:
+    """Fails now rather than after the script has run. Only an earlier trace is replaced."""
+    from difftest._data.callfile import data_files
+    from difftest._report.trace_tally import Tally, tally_path
+    from difftest._store import ownership
+
     if out.suffix != ".jsonl" or out.is_dir():
         raise UsageError(
             f"--out names a call file such as calls.jsonl, not {out}; put -- before the script's"
         )
     tensors = out.with_suffix(".tensors")
-    if tensors.exists() and not out.exists():
+    for path in (out, tensors, tally_path(out)):
+        if ownership.is_among(path, inputs):
+            raise UsageError(
+                f"the trace would overwrite {path}, the script or its input; choose another --out"
+            )
+    if ownership.is_stored(out):
+        raise UsageError(f"{out} belongs to a run or a recording; choose another --out")
+    if out.is_file() and not ownership.is_trace(out):
+        raise UsageError(f"{out} exists and is not a trace; choose another --out")
+    if tensors.exists() and not (out.is_file() and tensors in data_files(out)):
         raise UsageError(f"{out} would keep its tensors in {tensors}, which exists; choose another --out")
+    if tally_path(out).exists():
+        try:
+            Tally.read(tally_path(out))
+        except UsageError:
+            raise UsageError(f"{tally_path(out)} exists and is not a trace's; choose another --out") from None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()

@@ -13,7 +13,7 @@ from difftest._data.calls import PROGRAM, Again, Call, Dynamic, Ref, Vmap, is_la
 from difftest._data.encoding import Spill, decode, encode, is_indices, is_name
 from difftest._data.errors import UsageError, unknown
 from difftest._data.program_lines import decode_program, encode_program
-from difftest._data.trees import arrays_in
+from difftest._data.trees import arrays_in, leaves
 
 MAX_LINE = 2**27
 _TEXT_FIELDS = ("edge", "case", "spelling")
@@ -97,6 +97,13 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
         raise UsageError(f"{path}:{number}: the line is nested too deeply") from None
     except (UsageError, ValueError) as error:
         raise UsageError(f"{path}:{number}: {error}") from None
+
+
+def data_files(path: Path) -> set[Path]:
+    """The files beside a call file that hold its tensors."""
+    lines = (line for _, line in read_lines(path))
+    named = (leaf for line in lines for place, leaf in leaves(line) if place[-1:] == ("file",))
+    return {path.parent / name for name in named if isinstance(name, str) and name.isprintable()}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

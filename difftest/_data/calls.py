@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from difftest._data.arrays import Array
+from difftest._data.arrays import Array, DType
 from difftest._data.trees import arrays_in, leaves, map_arrays, map_leaves
 
 PROGRAM = "program"  # the op of every program
@@ -100,6 +100,27 @@ class Call:
             program,
         )
         return hashlib.sha256(repr(map_arrays(lambda each: each.digest, content)).encode()).digest()
+
+    @cached_property
+    def content(self) -> str:
+        """Tells the call from any other, whatever its id. Runs store it, so a later release must give the same."""
+        return hashlib.sha256(repr(self._essence()).encode()).hexdigest()[:12]
+
+    def _essence(self) -> list[Any]:
+        def plain(leaf: Any) -> Any:
+            if isinstance(leaf, Array):
+                return [
+                    leaf.dtype,
+                    leaf.shape,
+                    leaf.layout,
+                    leaf.constant,
+                    hashlib.sha256(leaf.data).hexdigest(),
+                ]
+            return [type(leaf).__name__, leaf.name] if isinstance(leaf, (DType, Ref)) else leaf
+
+        forms = [each and list(vars(each).values()) for each in (self.vmap, self.dynamic, self.again)]
+        given = map_leaves(plain, [self.args, sorted(self.kwargs.items()), forms, self.returns])
+        return [self.op, self.case, given, [each._essence() for each in self.steps]]
 
     @property
     def is_plain(self) -> bool:

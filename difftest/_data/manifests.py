@@ -49,6 +49,13 @@ class RunInfo:
     used_rules: list[str] = field(default_factory=list)
     seconds: float | None = None  # this and the exit status are set when the run ends
     exit: int | None = None
+    # Digests of what the run read besides the files in `digest`, each under the words that name it to the user.
+    inputs: dict[str, str] = field(default_factory=dict)
+    seals: dict[str, str] = field(
+        default_factory=dict
+    )  # the checksum of each file, once the run has finished
+    # For `--failed`, the options under which the findings showed, until a run has compared them all again.
+    owed: Options | None = None
 
 
 @dataclass
@@ -60,6 +67,7 @@ class RecordingInfo:
     parts: dict[str, str]  # the checksum of each file
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    seal: str = ""  # the checksum of the manifest itself
 
 
 def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
@@ -72,8 +80,9 @@ def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
 
 def manifest_from_json(record: type[_Manifest], stored: Mapping[str, Any]) -> _Manifest:
     stale = [from_fields(StaleRule, each) for each in stored.get("stale", ())]
+    owed = Options.from_json(stored["owed"]) if stored.get("owed") else None
     return replace(
-        from_fields(record, {**stored, "stale": stale}),
+        from_fields(record, {**stored, "stale": stale, "owed": owed}),
         options=Options.from_json(stored["options"]),
         backends={name: from_fields(BackendInfo, each) for name, each in stored["backends"].items()},
     )

@@ -42,6 +42,7 @@ class Options:
     shrink_seconds: float = 2.0
     timeout: float = 20.0
     jobs: int = 0
+    workers_per_card: int = 0  # without it, as many as suit the device
     scheduler: str = ""
     verbose: bool = False
     out: str = ""

@@ -106,6 +106,7 @@ class Result:
     label: str = ""  # of its finding: "unstable" or "needs earlier calls"
     repro: str = ""
     lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
+    content: str = ""  # for a call from a file, a digest of it, by which it is found again on another line
 
     @property
     def target(self) -> str:

@@ -36,6 +36,11 @@ class PlannedCall:
         object.__setattr__(self, "case", self.case.for_call(self.call))
         object.__setattr__(self, "compiled", self.compiled and self.case.compiled)
 
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """The `op`, `sample` and `content` that its results have."""
+        return self.case.label, self.call.id, self.call.content if self.from_file else ""
+
 
 @dataclass(frozen=True)
 class Unit:

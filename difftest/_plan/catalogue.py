@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import runpy
 import sys
+import tomllib
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -20,7 +21,7 @@ from difftest._data.calls import ALIAS, PROGRAM, Call, is_layer, is_optimizer
 from difftest._data.case import Case
 from difftest._data.errors import UsageError, choose, read_text, unknown
 from difftest._data.op_names import op_names
-from difftest._workers.backends import entry_points
+from difftest._workers.backends import adapter_class, entry_points
 
 _PROGRAM = Case(PROGRAM)
 
@@ -34,6 +35,17 @@ def shipped_rule_files(folder: Literal["known", "deliberate"] = "known") -> list
     return [
         path for package in packages() for path in sorted(Path(package.__path__[0], folder).glob("*.toml"))
     ]
+
+
+@cache
+def retired_spellings() -> dict[str, list[str]]:
+    files = (Path(package.__path__[0], "retired_spellings.toml") for package in packages())
+    return {
+        name: texts
+        for path in files
+        if path.exists()
+        for name, texts in tomllib.loads(read_text(path)).items()
+    }
 
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
@@ -122,6 +134,14 @@ class Catalogue:
             return replace(call, steps=tuple(self._resolve_step(*each) for each in enumerate(call.steps, 1)))
         if call.case:
             case = self.cases[choose("case", call.case, self.cases)]
+            if (named := self._name(call.op) if call.op != case.op else case.op) not in (
+                case.op,
+                case.name,
+                case.label,
+            ):
+                own = [each.name for each in self.cases.values() if each.op == named]
+                others = f"its cases are {', '.join(own)}" if own else "leave the case out"
+                raise UsageError(f"the case {case.name} is for the op {case.op}, not {named}; {others}")
             call = replace(call, op=case.op, case=case.name)
         else:
             name = self._name(call.op)
@@ -131,7 +151,20 @@ class Catalogue:
                 call = replace(call, op=name)
         check_layer(call)
         check_optimizer(call)
-        return call
+        return replace(call, spelling=self._spelling(call)) if call.spelling.strip() else call
+
+    def _spelling(self, call: Call) -> str:
+        """One that a release wrote, and that has been corrected since, chooses the case's first."""
+        case = self.case_of(call)
+        given = (each for listed in case.spellings.values() for each in listed)
+        own = [each if isinstance(each, str) else each.text for each in given] + ["function"] * bool(
+            case.function
+        )
+        if call.spelling in own or call.spelling in retired_spellings().get(case.name, ()):
+            return call.spelling
+        # Results show the name under which a backend found an op that its case does not spell.
+        by_name = (name for kind in entry_points() for name in adapter_class(kind)().names(case.op))
+        return choose(f"spelling of {case.name}", call.spelling, filter(None, [*own, *by_name]))
 
     def _resolve_step(self, number: int, step: Call) -> Call:
         try:

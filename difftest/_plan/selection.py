@@ -92,8 +92,12 @@ class Selection:
         self.thinned = bool(self.cases) and not sampling.thorough
         self.size = len(self.cases)
         digest = hashlib.sha256(repr([case.name for case in self.cases]).encode())
+        contents = hashlib.sha256()
         for path in self.files:
-            count = sum(1 for _ in read_calls(path, self.catalogue.resolve))
+            count = 0
+            for call in read_calls(path, self.catalogue.resolve):
+                count += 1
+                contents.update(call.content.encode())
             if not count:
                 raise UsageError(f"{path}: the file has no calls")
             self.size += -(-count // FILE_UNIT)
@@ -101,6 +105,17 @@ class Selection:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         self.digest = digest.hexdigest()[:16]
+        self.file_contents = contents.hexdigest()[
+            :16
+        ]  # unlike `digest`, it covers the tensors beside the files
+
+    def own_samples(self) -> Iterator[str]:
+        """The content of each sample of the user's cases, which may come from any file that their code reads."""
+        for case in (each for each in self.cases if not each.family):
+            context = Context(
+                case.name, case.op, self.sampling.seed, self.sampling.thorough, lambda *_: [], False
+            )
+            yield from (call.content for call in _samples(case, context, (), depth=False)[0])
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
         shard, shards = self.sampling.shard

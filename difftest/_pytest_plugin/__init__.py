@@ -1,4 +1,7 @@
-"""The pytest plugin. Every pytest run loads it, so the pipeline is imported only once a case file is met."""
+"""The pytest plugin. Every pytest run loads it, and a project that does not use difftest must see no change.
+
+So the pipeline, and with it NumPy, is imported only once a case file is met.
+"""
 
 from collections.abc import Generator
 from pathlib import Path
@@ -6,14 +9,14 @@ from typing import Any
 
 import pytest
 
-from difftest._checks import check_names
+from difftest._pytest_plugin import recognition
 from difftest._workers.shell import UPSTREAM_MARKS
 
 _VALUED = {
     "backends": "Backends to compare, separated by commas.",
     "devices": "Of cpu, gpu, ascend.",
     "modes": "Of eager, graph, lax, pijit.",
-    "checks": f"Of {', '.join(check_names())}.",
+    "checks": "Such as output,grad.",
     "dtypes": "Such as float32,int64.",
     "reference": "The backend that the others are compared with.",
     "seed": "Seeds the samples and cotangents.",
@@ -29,30 +32,32 @@ _SWITCHES = {
     "no-install": "Never build an environment.",
     "framework-threads": "Keep the frameworks' own threading.",
 }
-_CASE_FOLDERS = ("cases", "difftest_cases")
 RULES_PROPERTY = "difftest_rules"
 
 
-def _add_options(parser: pytest.Parser, prefix: str) -> None:
-    group = parser.getgroup("difftest")
-    options = (option for each in (parser._anonymous, *parser._groups) for option in each.options)
-    taken = {name for option in options for name in option.names()}
-    for name, help in {**_VALUED, **_SWITCHES}.items():
-        if f"--{prefix}{name}" not in taken:
-            action = "append" if name in _VALUED else "store_true"
-            dest = f"difftest_{name.replace('-', '_')}"
-            group.addoption(f"--{prefix}{name}", dest=dest, action=action, help=help)
-
-
 def pytest_addoption(parser: pytest.Parser) -> None:
-    _add_options(parser, "difftest-")
+    group = parser.getgroup(
+        "difftest", "difftest (in a project that uses it, --difftest-seed may be --seed, and so on)"
+    )
+    for name, help in {**_VALUED, **_SWITCHES}.items():
+        group.addoption(f"--difftest-{name}", action="append" if name in _VALUED else "store_true", help=help)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: pytest.Parser) -> Generator[None, Any, Any]:
-    """The short names come last, and only where free: a project's own --seed must keep working."""
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, Any, Any]:
+    """Short names are spelled out, and never registered: a conftest.py that is loaded later may add the same name."""
     loaded = yield
-    _add_options(parser, "")
+    options = (option for each in (parser._anonymous, *parser._groups) for option in each.options)
+    free = {f"--{name}" for name in (*_VALUED, *_SWITCHES)} - {
+        name for option in options for name in option.names()
+    }
+    end = args.index("--") if "--" in args else len(args)
+    short = [place for place in range(end) if args[place].partition("=")[0] in free]
+    if short and recognition.project_uses_difftest(early_config.rootpath, args):
+        for place in short:
+            args[place] = f"--difftest-{args[place][2:]}"
     return loaded
 
 
@@ -61,20 +66,18 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}: {meaning}")
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
     """Case and call files are collected when they are named, lie in a folder `cases`, or end in _cases."""
-    if file_path.suffix not in (".py", ".jsonl") or file_path.name.startswith(("_", "test_", "conftest.")):
-        return None
+    others = yield
     named = parent.session.isinitpath(file_path)
-    if not (named or file_path.parent.name in _CASE_FOLDERS or file_path.stem.endswith("_cases")):
-        return None
-    marker = b'"op"' if file_path.suffix == ".jsonl" else b"difftest"
-    with file_path.open("rb") as file:
-        if marker not in file.read(2**20) or file_path.stem.endswith("_test"):
-            return None
+    if not recognition.may_hold_cases(file_path) or not (named or recognition.lies_with_cases(file_path)):
+        return others
+    if not (recognition.is_ours(file_path) or (named and not others and recognition.may_be_calls(file_path))):
+        return others
     from difftest._pytest_plugin.items import CaseFile
 
-    return CaseFile.from_parent(parent, path=file_path)
+    return [CaseFile.from_parent(parent, path=file_path), *others]
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -94,7 +94,7 @@ class Bench:
         ]
         options = replace(self.options, checks=(check.name,))
         info = RunInfo(options=options, targets=targets, reference=str(Target(options.reference)))
-        calls = {(each.case.label, each.call.id) for unit in self._units.values() for each in unit.calls}
+        calls = {each.identity for unit in self._units.values() for each in unit.calls}
         return self._baseline.lost(lambda: results, info, calls)
 
     def investigated(self, results: list[Result]) -> list[Dossier]:

@@ -51,14 +51,14 @@ class Changes:
         self.counts[heading] += 1
         if heading not in _LISTED:
             return
-        op, sample, backend, device, mode, check = pair.place
+        op, _, backend, device, mode, check = pair.place
         result = pair.new
         change = self.groups[heading][
             op, backend, check, f"{_label(pair.old)} -> {_label(Seen.of(result) if result else None)}"
         ]
         change.count += 1
         change.places.add(f"{device}-{mode}")
-        change.samples.add(sample)
+        change.samples.add(pair.sample)
         earlier = self.before.get(pair.old.finding) if pair.old else None
         later = self.after.get(result.finding) if result else None
         if cause := later or earlier:

@@ -67,8 +67,12 @@ class Conclusion:
         if ranked:
             self.writer.rewrite(map(self._annotated, self.run.results()))
         self.writer.write_json("findings.json", [asdict(finding) for finding in ranked])
-        calls = [call for finding in ranked for call in self._found.get(finding.id, ())]
-        replace_file(self.run.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls)))
+        # A rerun that has not compared them all again keeps the calls that it started from.
+        if not self.run.info.owed:
+            calls = [call for finding in ranked for call in self._found.get(finding.id, ())]
+            replace_file(
+                self.run.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls))
+            )
         return ranked, store_causes(self.run, ranked)
 
     def _annotated(self, result: Result) -> Result:

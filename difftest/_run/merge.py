@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from difftest._data.callfile import read_calls
+from difftest._data.calls import Call
 from difftest._data.errors import UsageError
+from difftest._data.manifests import MODEL_DIGEST
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
 from difftest._run.coverage import note_uncompared
+from difftest._run.inputs import TENSORS
 from difftest._run.rerun_command import rerun_command
 from difftest._run.reruns import FREE_OPTIONS
+from difftest._store.ownership import check_run_folder
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter, check_replaceable, writing
+from difftest._store.run_writer import RunWriter, writing
 
 # Shards run on several machines, where the same files lie at other paths. The digest vouches for the inputs.
 _LOCAL_OPTIONS = ("shard", "selection", "python", "known_files", "cases", "baseline", "against")
@@ -25,22 +29,29 @@ T = TypeVar("T")
 def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
     runs = [StoredRun.open(folder) for folder in folders]
     problems, shards = _check(runs), [run.info for run in runs]
+    # These are read before an earlier run in `out` is replaced, so that a damaged shard costs nothing.
+    found = [_found_in(run) for run in runs]
+    for run in runs:
+        if run.info.digest == MODEL_DIGEST:
+            raise UsageError(f"{run.folder} was made by `difftest model`, which has no shards")
     if out:
         if any(out.resolve() == run.folder.resolve() for run in runs):
             raise UsageError(f"merging into {out} would overwrite one of the shards; choose another --out")
-        check_replaceable(out)
+        check_run_folder(out)
     used = _joined(each.used_rules for each in shards)
     info = replace(
         shards[0],
         options=replace(shards[0].options, shard=""),
         digest="merged",
-        state="finished",
+        state="running",
         targets=_joined(each.targets for each in shards),
         notes=_joined(each.notes for each in shards),
         problems=_joined(
             [problems, *([line for line in each.problems if line not in each.uncompared] for each in shards)]
         ),
         lost=[line for each in shards for line in each.lost],
+        seals={},
+        owed=None,
         judging=min(each.judging for each in shards),
         stale=[rule for rule in _joined(each.stale for each in shards) if rule.origin not in used],
         used_rules=sorted(used),
@@ -50,12 +61,13 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         writer.start(info)
         writer.rewrite(result for run in runs for result in run.results())
         conclusion = Conclusion(writer, StoredRun(writer.folder, info))
-        for run in runs:
-            _adopt_findings(run, conclusion)
+        for run, calls in zip(runs, found, strict=True):
+            _adopt_findings(run, calls, conclusion)
         findings, causes = conclusion.write()
+        info.state = "finished"
         note_uncompared(info, conclusion.tally, None)
         info.exit = conclusion.tally.exit_code(info)
-        writer.write_info(info)
+        writer.finish(info)
     return Ending(conclusion.run, conclusion.tally, findings, causes, info.exit)
 
 
@@ -80,6 +92,10 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
                 raise UsageError(
                     f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in {name}"
                 )
+        if len({each.info.inputs.get(TENSORS) for each in (run, runs[0])} - {None}) > 1:
+            raise UsageError(
+                f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in the {TENSORS}"
+            )
         index = run.info.options.shard_numbers[0] + 1
         if index in seen:
             raise UsageError(f"{run.folder} and {seen[index]} are both shard {index}")
@@ -91,9 +107,13 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
     ]
 
 
-def _adopt_findings(run: StoredRun, conclusion: Conclusion) -> None:
+def _found_in(run: StoredRun) -> list[Call]:
     found = run.folder / "found.jsonl"
-    calls = list(read_calls(found)) if found.exists() else []
+    run.check_sealed(found.name)
+    return list(read_calls(found)) if found.exists() else []
+
+
+def _adopt_findings(run: StoredRun, calls: list[Call], conclusion: Conclusion) -> None:
     for finding in run.findings():
         merged = conclusion.findings.get(finding.id)
         # The shard that holds the result which stands for the finding has the right reproducer.

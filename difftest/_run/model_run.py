@@ -31,8 +31,9 @@ from difftest._run.model_options import ModelOptions
 from difftest._run.model_setup import MAX_ERRORS, ModelSetup
 from difftest._run.scope import chosen_devices, deliberate_rules, load_rule_files
 from difftest._run.session import Session
+from difftest._store.ownership import check_run_folder
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter, check_replaceable
+from difftest._store.run_writer import RunWriter
 from difftest._triage.investigate import Dossier
 from difftest._triage.known import Known
 
@@ -42,7 +43,7 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     started, options = time.monotonic(), asked.run
     out = Path(options.out) if options.out else None
     if out:
-        check_replaceable(out, [asked.file, *asked.ports.values()])
+        check_run_folder(out, [asked.file, *asked.ports.values(), *options.known_files], of_a_model=True)
     # The shipped rules are for ops, and a module's path may happen to be an op's name.
     rules = load_rule_files(map(Path, options.known_files if options.known else ()), options)
     info = RunInfo(
@@ -51,7 +52,10 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     info.state, info.started = "running", datetime.now(UTC).isoformat(timespec="seconds")
     with closing(Session(options)) as session, tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
         info.backends, info.notes, info.problems = session.start(), session.notes, session.problems
-        if options.reference not in info.backends:
+        replaces_for_nothing = (
+            info.problems and len(info.backends) == 1 and out and (out / "run.json").exists()
+        )
+        if options.reference not in info.backends or replaces_for_nothing:
             raise IncompleteError("; ".join(info.problems))
         progress.stage("Loading the model", 1)
         setup = ModelSetup(
@@ -191,5 +195,5 @@ class _ModelRun:
         if info.state == "finished" and not info.problems:
             note_uncompared(info, conclusion.tally, None)
         info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
-        self.writer.write_info(info)
+        self.writer.finish(info)
         return Ending(run, conclusion.tally, findings, causes, info.exit)

@@ -22,7 +22,13 @@ _DEFAULTS = Options()
 _CHOICES = {"devices": DEVICES, "modes": MODES, "checks": check_names(), "dtypes": DTYPES}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _DAY = 86_400
-_RANGES = {"seed": (0, 2**63), "jobs": (1, MAX_JOBS), "timeout": (0.001, _DAY), "shrink_seconds": (0, _DAY)}
+_RANGES = {
+    "seed": (0, 2**63),
+    "jobs": (1, MAX_JOBS),
+    "workers_per_card": (1, MAX_JOBS),
+    "timeout": (0.001, _DAY),
+    "shrink_seconds": (0, _DAY),
+}
 _PATHS = ("known_files", "cases", "baseline", "against", "out")
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from difftest._data.case import Case
-from difftest._data.errors import UsageError
+from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.manifests import INTERRUPTED, JUDGING, RunInfo, StaleRule
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Target
@@ -23,13 +23,17 @@ from difftest._run.cluster import Cluster
 from difftest._run.conclusion import Conclusion
 from difftest._run.coverage import note_uncompared, programs_tried
 from difftest._run.executors import Executor, Local
+from difftest._run.inputs import check_unchanged, input_digests
+from difftest._run.owed import Owed, covers
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
 from difftest._run.session import Work
 from difftest._store.baseline import Baseline
+from difftest._store.call_names import Call
+from difftest._store.ownership import check_run_folder
 from difftest._store.rules import Rule
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter, check_replaceable
+from difftest._store.run_writer import RunWriter
 from difftest._triage.known import Known
 
 _THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
@@ -44,6 +48,7 @@ def execute(
     cases: Iterable[Case] = (),
     plan: Plan | None = None,
     resumed: StoredRun | None = None,
+    owed: Owed | None = None,
 ) -> Ending:
     """Bad input is refused before a call runs, an environment is built or a file is written."""
     recording = None
@@ -60,17 +65,18 @@ def execute(
     executor: Executor = Cluster(options) if options.scheduler else Local(options, recording)
     with closing(executor):
         plan = plan or selection_for(options, cases)
-        if resumed and resumed.info.digest != plan.digest:
-            raise UsageError(
-                f"the inputs of the run in {resumed.folder} have changed, so it cannot be resumed"
-            )
-        rules = rules_for(options)
-        baseline = baseline_for(options)
+        rules, baseline = rules_for(options), baseline_for(options)
+        info = RunInfo(options=options, digest=plan.digest, reference=str(Target(options.reference)))
+        info.inputs, info.owed = input_digests(options, plan, rules), owed.options if owed else None
         out = Path(options.out) if options.out else None
-        if out and not resumed:
-            check_replaceable(out, options.selection)
+        if resumed:
+            check_unchanged(resumed, info)
+        if out:
+            check_run_folder(out, [*options.selection, *options.cases, *options.known_files])
         with closing(RunWriter(out)) as writer:
-            return _Run(options, plan, rules, baseline, executor, writer, progress).carry_out(resumed)
+            return _Run(options, plan, rules, baseline, executor, writer, progress, owed).carry_out(
+                info, resumed
+            )
 
 
 @dataclass
@@ -82,24 +88,33 @@ class _Run:
     executor: Executor
     writer: RunWriter
     progress: Progress
+    owed: Owed | None
     ops: set[str] = field(default_factory=set)  # of the calls planned so far
-    samples: set[tuple[str, str]] = field(default_factory=set)  # those calls, kept only beside a baseline
+    samples: set[Call] = field(default_factory=set)  # those calls, kept only beside a baseline
     witnessed: set[tuple[str, ...]] = field(
         default_factory=set
     )  # the reference's faults that targets have shown
 
-    def carry_out(self, resumed: StoredRun | None) -> Ending:
+    def carry_out(self, info: RunInfo, resumed: StoredRun | None) -> Ending:
         started, options = time.monotonic(), self.options
-        info = RunInfo(options=options, digest=self.plan.digest, reference=str(Target(options.reference)))
         info.state, info.started = "running", datetime.now(UTC).isoformat(timespec="seconds")
         info.notes, info.problems = self.executor.notes, self.executor.problems
         info.judging = resumed.info.judging if resumed else JUDGING
         info.notes += [f"warning: {each}" for each in rule_warnings(self.rules, self.plan.catalogue)]
-        run = StoredRun(self.writer.folder, info)
-        done = self.writer.resume(resumed) if resumed else set()
-        if not resumed:
+        run, done = StoredRun(self.writer.folder, info), set[tuple[str, str]]()
+        # In a new folder the run is on record at once. An earlier run stays until the backends have started.
+        replaces = bool(self.owed) or (run.folder / "run.json").exists()
+        if not replaces:
             self.writer.start(info)
         places = self._start_backends(info, resumed.info.backends if resumed else {})
+        if replaces:
+            needed = self.owed.backends if self.owed else set(resumed.info.backends if resumed else ())
+            self._check_can_start(info, needed)
+        if resumed:
+            done = self.writer.resume(resumed, info)
+        elif replaces:
+            self.writer.start(info, self.owed.calls if self.owed else "")
+        self.writer.write_info(info)
         known = Known(self.rules, info.backends)
         for result in run.results() if done else ():
             known.mark(result)
@@ -118,16 +133,26 @@ class _Run:
             self.writer.stop_adding()
             self.executor.close()
         conclusion = conclusion or Conclusion(self.writer, run)
-        findings, causes = conclusion.write()
-        info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
         if info.state == "finished":
             if isinstance(self.plan, ProgramFuzzing):
                 info.notes.append(programs_tried(run.results()))
             note_uncompared(info, conclusion.tally, self.ops)
             info.lost = self.baseline.lost(run.results, info, self.samples) if self.baseline else []
         info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
-        self.writer.write_info(info)
+        if info.owed and info.exit in (0, 1) and covers(options, info.owed):
+            info.owed = None
+        findings, causes = conclusion.write()
+        info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
+        self.writer.finish(info)
         return Ending(run, conclusion.tally, findings, causes, info.exit)
+
+    def _check_can_start(self, info: RunInfo, needed: set[str]) -> None:
+        """An earlier run's findings must not give way to a run that will not look at them."""
+        reference = self.options.reference
+        has_target = any(not each.startswith(f"{reference}-") for each in info.targets)
+        absent = {reference, *needed.intersection(self.options.backends)} - info.backends.keys()
+        if info.problems and (absent or not has_target):
+            raise IncompleteError(f"{'; '.join(info.problems)}. The earlier run is left as it was")
 
     def _start_backends(self, info: RunInfo, before: Mapping[str, BackendInfo]) -> _Places:
         info.backends = described = self.executor.start()
@@ -139,7 +164,6 @@ class _Run:
         info.targets = [str(Target(*place, mode)) for place, modes in places.items() for mode in modes]
         if self.plan.thinned and any(set(modes) - {"eager"} for modes in places.values()):
             info.notes.append(_THINNED)
-        self.writer.write_info(info)
         return places
 
     def _assess(self, places: _Places, done: set[tuple[str, str]], known: Known) -> None:
@@ -154,7 +178,7 @@ class _Run:
         def works() -> Iterator[Work]:
             for unit in self.plan.units(self.executor.borrow):
                 self.ops.update(each.call.op for each in unit.calls)
-                self.samples.update((each.case.label, each.call.id) for each in unit.calls if self.baseline)
+                self.samples.update(each.identity for each in unit.calls if self.baseline)
                 for place, modes in places.items():
                     if left := tuple(
                         mode for mode in modes if (unit.id, str(Target(*place, mode))) not in done

@@ -1,29 +1,30 @@
 """Runs that start from an earlier one."""
 
-import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from difftest._data.errors import UsageError
+from difftest._data.callfile import read_calls
+from difftest._data.errors import IncompleteError, UsageError, read_text
 from difftest._data.manifests import MODEL_DIGEST
 from difftest._data.options import Options
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.options import resolve
+from difftest._run.owed import Owed
 from difftest._run.pipeline import execute
 from difftest._store import run_writer
 from difftest._store.run_reader import StoredRun
 
 # These change no verdict, so they may differ when a run is resumed.
-_ABOUT_THE_MACHINE = ("jobs", "out", "scheduler", "verbose", "install", "timeout")
+_ABOUT_THE_MACHINE = ("jobs", "out", "scheduler", "verbose", "install", "timeout", "workers_per_card")
 FREE_OPTIONS = (*_ABOUT_THE_MACHINE, "batch", "triage", "shrink_seconds")
 
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
-    run = StoredRun.open(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
+    run = StoredRun.open_unchecked(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
     if run.info.digest == MODEL_DIGEST:
         raise UsageError(f"{run.folder} was made by `difftest model`; run that command again")
     return run, run.info.options
@@ -37,6 +38,8 @@ def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
     run, before = _earlier(given)
     if run.info.digest in ("fuzz", "merged"):
         raise UsageError(f"{run.folder} was not made by `difftest run`, so it cannot be resumed")
+    if run.info.owed:
+        raise UsageError(f"{run.folder} was made by `difftest run --failed`; run that again")
     options = replace(resolve(given, before), out=str(run.folder))
     for name, value in vars(before).items():
         if name not in FREE_OPTIONS and getattr(options, name) != value:
@@ -47,16 +50,39 @@ def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
 
 
 def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | None:
+    """None if there is no finding. A rerun that did not compare them all again hands them on to the next."""
     run, before = _earlier(given)
-    found = run.folder / "found.jsonl"
-    if not found.exists() or run.info.state != "finished":
+    if not run.info.owed and run.info.state != "finished":
         raise UsageError(f"the run in {run.folder} did not finish; continue it with --resume")
     if before.against:
         raise UsageError("a recording's findings cannot be rerun here; record again on its machine")
-    if not found.stat().st_size:
+    run.check_whole()
+    owed = Owed(
+        _found_calls(run),
+        run.info.owed or before,
+        {each.backend for each in run.findings() if not each.known},
+    )
+    if not owed.calls.strip():
+        if run.info.exit:
+            cause = "; ".join(run.info.problems or run.info.lost) or "not all of it was compared"
+            raise IncompleteError(
+                f"the run in {run.folder} has no finding to rerun, but did not pass: {cause}"
+            )
         return None
-    base = replace(before, all=False, shard="", out="", cases=before.case_files)
+    base = replace(owed.options, all=False, shard="", out="", cases=owed.options.case_files)
     # The findings are copied, since --out may be the very folder that holds them.
     with tempfile.TemporaryDirectory() as folder:
-        options = resolve({**given, "all": False, "selection": shutil.copy(found, folder)}, base)
-        return execute(options, progress)
+        (copy := Path(folder, "found.jsonl")).write_text(owed.calls, encoding="utf-8")
+        return execute(resolve({**given, "all": False, "selection": copy}, base), progress, owed=owed)
+
+
+def _found_calls(run: StoredRun) -> str:
+    found = run.folder / "found.jsonl"
+    run.check_sealed(found.name)
+    if not run.info.seals:
+        ids = [call.id for call in read_calls(found)]
+        if not all(
+            any(id.startswith(each.sample) for id in ids) for each in run.findings() if not each.known
+        ):
+            raise run.damaged(found.name)
+    return read_text(found)

@@ -43,7 +43,14 @@ class Session:
 
     def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
         self.options, self.recording = options, recording
-        self.fleet = Fleet(options.backends, self._find, options.timeout, options.tuned, options.verbose)
+        self.fleet = Fleet(
+            options.backends,
+            self._find,
+            options.timeout,
+            options.tuned,
+            options.verbose,
+            options.workers_per_card,
+        )
         databases = Databases(self.fleet)
         self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()

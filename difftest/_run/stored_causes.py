@@ -12,6 +12,7 @@ from difftest._data.findings import Finding
 from difftest._report import bug_report
 from difftest._report.text import printable, shown_path, some
 from difftest._run.scope import deliberate_rules
+from difftest._store.ownership import files_of_run
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RUNS, replace_file
 from difftest._triage.causes import joined
@@ -41,9 +42,11 @@ def store_causes(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
 
 
 def with_causes_stored(run: StoredRun) -> list[Cause]:
-    """Stores them if they are missing. A folder that is read-only, or that a run still writes, is left alone."""
+    """Stores them if they are missing. A folder that is read-only, is being written or has another's is left alone."""
     findings = run.findings()
-    if (stored := _stored(run, findings)) or run.info.state == "running":
+    path = run.folder / "causes.json"
+    is_foreign = path.exists() and path not in files_of_run(run.folder)
+    if (stored := _stored(run, findings)) or run.info.state == "running" or is_foreign:
         return stored or _made(run, findings)
     with contextlib.suppress(IncompleteError):
         return store_causes(run, findings)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from difftest._data.manifests import JUDGING, RunInfo
 from difftest._data.results import Result, Verdict
 from difftest._data.sentences import first_sentences
+from difftest._store.call_names import Call, CallNames, call_of
 from difftest._store.run_reader import StoredRun
 
-Sample = tuple[str, str]  # an op and a sample's id
 # For a kind, what a run from before `JUDGING` rose may have called the same difference.
 _ONCE_CALLED = {
     "subnormal": ("value", "nonfinite", "precision", "subgradient"),
@@ -26,7 +26,7 @@ class Place(NamedTuple):
     """What identifies a result, but for its spelling."""
 
     op: str
-    sample: str
+    call: str  # its name in `CallNames`
     backend: str
     device: str
     mode: str
@@ -45,12 +45,13 @@ class Seen(NamedTuple):
     dtype: str
     spelling: str
     finding: str
+    sample: str
 
     @classmethod
     def of(cls, result: Result) -> "Seen":
         kinds = tuple(result.kinds or filter(None, [result.kind])) if result.verdict == "differ" else ()
         flags = result.known, result.rejected, result.compared, result.failing
-        names = map(sys.intern, (result.dtype, result.spelling, result.finding))
+        names = map(sys.intern, (result.dtype, result.spelling, result.finding, result.sample))
         return cls(result.verdict, kinds, *flags, *names)
 
 
@@ -62,6 +63,10 @@ class Pair(NamedTuple):
     corrected: bool = False  # the old failure came from a spelling of ours, or was a limitation all along
 
     @property
+    def sample(self) -> str:
+        return next(each.sample for each in (self.new, self.old) if each)
+
+    @property
     def lost(self) -> bool:
         """Whether it was compared, is still selected, and is no longer compared."""
         if not (self.old and self.old.compared and self.selected) or self.corrected:
@@ -71,11 +76,9 @@ class Pair(NamedTuple):
         return not (self.new and (self.new.compared or self.new.failing)) and not mended
 
 
-def _place_of(result: Result, check: str) -> Place:
+def _place(result: Result, name: str, check: str) -> Place:
     # The names are interned, since a full sweep has hundreds of thousands of places made of a few thousand names.
-    return Place(
-        *map(sys.intern, (result.op, result.sample, result.backend, result.device, result.mode, check))
-    )
+    return Place(*map(sys.intern, (result.op, name, result.backend, result.device, result.mode, check)))
 
 
 class Baseline:
@@ -83,18 +86,25 @@ class Baseline:
         self._info, self._outdated = run.info, run.info.judging < JUDGING
         self._places: dict[Place, list[Seen]] = defaultdict(list)
         self._reference_wrong: set[tuple[str, str, str]] = set()
+        self._names = CallNames()
         for result in run.results():
-            self._places[_place_of(result, result.check)].append(Seen.of(result))
+            name = self._names.add_earlier(result)
+            self._places[_place(result, name, result.check)].append(Seen.of(result))
             if result.failing and result.detail.get("wrong"):
-                self._reference_wrong.add((result.op, result.sample, result.check))
+                self._reference_wrong.add((result.op, name, result.check))
+
+    def _place_of(self, later: Result, check: str) -> Place:
+        return _place(later, self._names.name_of(call_of(later)), check)
 
     def pairs(self, results: Callable[[], Iterable[Result]]) -> Iterator[Pair]:
         """Each new result with its counterpart. One whose spelling is new takes an old spelling that is gone."""
         spellings: dict[Place, set[str]] = defaultdict(set)
         for result in results():
-            spellings[_place_of(result, result.check)].add(result.spelling)
+            self._names.recognise(result)
         for result in results():
-            place = _place_of(result, result.check)
+            spellings[self._place_of(result, result.check)].add(result.spelling)
+        for result in results():
+            place = self._place_of(result, result.check)
             before = self._places.get(place, ())
             same = (each for each in before if each.spelling == result.spelling)
             gone = (each for each in before if each.spelling not in spellings[place])
@@ -107,12 +117,15 @@ class Baseline:
         return old.spelling != new.spelling or old.kinds == ("raises",)
 
     def vanished(
-        self, results: Iterable[Result], info: RunInfo, planned_calls: Iterable[Sample] = ()
+        self, results: Iterable[Result], info: RunInfo, planned_calls: Iterable[Call] = ()
     ) -> Iterator[Pair]:
         """The old results that have no counterpart at all. A call is selected if it has a result, or was planned."""
-        places = {_place_of(result, result.check) for result in results}
+        places = {self._place_of(result, result.check) for result in results}
         calls, options, before = (
-            {*planned_calls, *(place[:2] for place in places)},
+            {
+                *((call[0], self._names.name_of(call)) for call in planned_calls),
+                *(place[:2] for place in places),
+            },
             info.options,
             self._info.options,
         )
@@ -138,14 +151,18 @@ class Baseline:
             return False
         if new.failed_check != new.check and not (old and old.failing):
             old = next(
-                (each for each in self._places.get(_place_of(new, new.failed_check), ()) if each.failing),
+                (
+                    each
+                    for each in self._places.get(self._place_of(new, new.failed_check), ())
+                    if each.failing
+                ),
                 None,
             )
         # A fault of the reference was once shown under the name of the target that disagreed with it.
         if (
             self._outdated
             and new.detail.get("wrong") == "reference"
-            and (new.op, new.sample, new.check) in self._reference_wrong
+            and (new.op, pair.place.call, new.check) in self._reference_wrong
         ):
             return True
         if old is None or old.verdict != new.verdict:
@@ -171,7 +188,7 @@ class Baseline:
         ]
 
     def lost(
-        self, results: Callable[[], Iterable[Result]], info: RunInfo, planned_calls: Iterable[Sample]
+        self, results: Callable[[], Iterable[Result]], info: RunInfo, planned_calls: Iterable[Call]
     ) -> list[str]:
         """A line for each op, target, check and cause, whose results are no longer compared."""
         counts = Counter(

@@ -6,8 +6,8 @@ backend's outcomes for them, as JSON lines. Nothing in a recording runs as code.
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from difftest._data.callfile import decode_call, encode_call, read_lines
@@ -18,8 +18,10 @@ from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo, manifest_f
 from difftest._data.outcomes import Device
 from difftest._data.tasks import PlannedCall, Tape, Unit
 from difftest._store.outcome_lines import decode_outcome, encode_outcome
+from difftest._store.ownership import replaceable_parts
 from difftest._store.run_reader import read_manifest, refusing_damage
 from difftest._store.run_writer import replace_file, writing
+from difftest._store.seals import seal_of_recording
 
 _MANIFEST = "recording.json"
 _SUBFOLDERS = ("calls", "outcomes")
@@ -30,16 +32,14 @@ class RecordingWriter:
     def __init__(self, folder: Path) -> None:
         """Refuses a folder that holds something else. Nothing is changed until `start`."""
         self.folder = folder
-        unfinished = {path.name for path in folder.glob("*")} <= set(_SUBFOLDERS)
-        if folder.is_file() or not (unfinished or (folder / _MANIFEST).exists()):
-            raise UsageError(f"{folder} exists and is not a recording; choose another --out")
+        self._earlier = replaceable_parts(folder)
 
     def start(self) -> None:
         with writing(self.folder):
-            (self.folder / _MANIFEST).unlink(missing_ok=True)
+            for path in (self.folder / _MANIFEST, *self._earlier):
+                path.unlink(missing_ok=True)
             for name in _SUBFOLDERS:
-                shutil.rmtree(self.folder / name, ignore_errors=True)
-                (self.folder / name).mkdir(parents=True)
+                (self.folder / name).mkdir(parents=True, exist_ok=True)
 
     def write_unit(self, number: int, unit: Unit, tapes: Mapping[tuple[str, Device], Tape]) -> dict[str, str]:
         """`tapes` has the outcomes of each backend and device. Returns the checksums of the files written."""
@@ -61,6 +61,7 @@ class RecordingWriter:
         return {name: checksum_of(content) for name, content in contents.items()}
 
     def finish(self, info: RecordingInfo) -> None:
+        info.seal = seal_of_recording(info)
         replace_file(self.folder / _MANIFEST, [json.dumps(manifest_to_json(info), indent=1), "\n"])
 
 
@@ -74,6 +75,11 @@ class RecordingReader:
         stored = read_manifest(folder / _MANIFEST, "recording", RECORDING_FORMAT)
         with refusing_damage(folder / _MANIFEST):
             self.info = manifest_from_json(RecordingInfo, stored)
+            is_changed = self.info.seal and self.info.seal != seal_of_recording(self.info)
+            if is_changed or self.info.parts.keys() != set(_parts_of(self.info)):
+                raise UsageError(
+                    f"{folder / _MANIFEST}: the file is damaged or changed; copy the recording again"
+                )
             for name, checksum in self.info.parts.items():
                 path = folder / name
                 if not path.resolve().is_relative_to(folder.resolve()) or not path.is_file():
@@ -87,7 +93,10 @@ class RecordingReader:
         path = self.folder / f"calls/{number}.jsonl"
         for line_number, line in read_lines(path):
             try:
-                call = resolve(decode_call(line["call"], self.folder))
+                call = decode_call(line["call"], self.folder)
+                # It was run, so whatever it names as its spelling was good enough for the release that ran it.
+                named = replace(call, op=call.case or call.op, spelling="") if not call.steps else call
+                call = replace(resolve(named), spelling=call.spelling)
             except UsageError as error:
                 hint = "If the case is your own, name its file with --cases."
                 raise UsageError(f"{path}:{line_number}: {error} {hint}") from None
@@ -112,6 +121,13 @@ class RecordingReader:
             ) as error:
                 raise UsageError(f"{path}:{line_number}: this line is not an outcome: {error}") from None
         return tape
+
+
+def _parts_of(info: RecordingInfo) -> Iterator[str]:
+    for number in range(len(info.units)):
+        yield f"calls/{number}.jsonl"
+        for name, backend in info.backends.items():
+            yield from (f"outcomes/{number}-{name}-{device}.jsonl" for device in backend.devices)
 
 
 def checksum_of(content: bytes) -> str:

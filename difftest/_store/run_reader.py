@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import json
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from difftest._data.manifests import MODEL_DIGEST, RUN_FORMAT, RunInfo, manifest
 from difftest._data.model_report import MODEL_FORMAT, ModelReport
 from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS, Result
+from difftest._store.seals import seal_of_file, seal_of_run
 
 MAX_TEXT = 1_000_000  # bytes of a script or a call file that a report shows
 
@@ -23,6 +25,8 @@ MAX_TEXT = 1_000_000  # bytes of a script or a call file that a report shows
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
+    except RecursionError:
+        raise UsageError(f"{path}: the file is damaged: it is nested too deeply") from None
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: the file is damaged: {error.msg}") from None
 
@@ -46,7 +50,7 @@ def refusing_damage(path: Path) -> Iterator[None]:
     """Reports JSON that lacks the fields or the types of its record."""
     try:
         yield
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise UsageError(f"{path}: the file is damaged: {error!r}") from None
 
 
@@ -63,9 +67,53 @@ class StoredRun:
 
     @classmethod
     def open(cls, folder: Path) -> StoredRun:
-        stored = read_manifest(folder / "run.json", "run", RUN_FORMAT)
-        with refusing_damage(folder / "run.json"):
-            return cls(folder, manifest_from_json(RunInfo, {"options": {}, "backends": {}, **stored}))
+        """Refuses a finished run that is no longer whole."""
+        run = cls.open_unchecked(folder)
+        run.check_whole()
+        return run
+
+    @classmethod
+    def open_unchecked(cls, folder: Path) -> StoredRun:
+        """Only run.json is read, and held to its own seal."""
+        path = folder / "run.json"
+        stored = read_manifest(path, "run", RUN_FORMAT)
+        with refusing_damage(path):
+            info = manifest_from_json(RunInfo, {"options": {}, "backends": {}, **stored})
+            if info.state not in ("running", "interrupted", "finished"):
+                raise UsageError(f"{path}: the file is damaged: a run has no state {info.state!r}")
+            if info.seals and info.seals.get("run.json") != seal_of_run(info):
+                raise UsageError(f"{path}: the file is damaged, or was changed after the run wrote it")
+        return cls(folder, info)
+
+    def check_whole(self) -> None:
+        if self.info.state != "finished":
+            return
+        for name in ("results.jsonl", "findings.json", "model.json"):
+            self.check_sealed(name)
+        if not self.info.seals and not self._has_its_failures():
+            raise self.damaged("results.jsonl")
+
+    def _has_its_failures(self) -> bool:
+        """A release that wrote no seals has still counted each failing result in a finding, and noted its exit."""
+        known = [each.known for each in self.results() if each.failing]
+        lacks_new = self.info.exit == 1 and not self.info.lost and all(known)
+        return len(known) >= sum(each.count for each in self.findings()) and not lacks_new
+
+    def check_sealed(self, name: str) -> None:
+        path = self.folder / name
+        if name in self.info.seals and not (path.is_file() and seal_of_file(path) == self.info.seals[name]):
+            # A line that cannot be read says more than a checksum does.
+            for _ in self.results() if name == "results.jsonl" else ():
+                pass
+            raise self.damaged(name)
+
+    def damaged(self, name: str) -> UsageError:
+        mend = "make the run again"
+        if self.info.digest not in ("fuzz", "merged", MODEL_DIGEST) and not self.info.owed:
+            mend = f"`difftest run --resume --out {self.folder}` makes again what is missing"
+        return UsageError(
+            f"{self.folder / name} is missing, cut short or changed since the run ended; {mend}"
+        )
 
     def results(self) -> Iterator[Result]:
         """Streams the results, which may be hundreds of thousands."""
@@ -75,7 +123,7 @@ class StoredRun:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 try:
-                    if line.strip():
+                    if line.removeprefix(codecs.BOM_UTF8).strip():
                         yield _checked(Result.from_json(json.loads(line)))
                 except (ValueError, TypeError, AttributeError):
                     # A killed run may have been cut in the middle of its last line.

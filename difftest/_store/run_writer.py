@@ -1,33 +1,26 @@
 """Writing a run's folder, so that a run killed at any moment can be resumed."""
 
 import contextlib
+import itertools
 import json
 import os
-import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.manifests import RunInfo, manifest_to_json
+from difftest._data.manifests import MODEL_DIGEST, RunInfo, manifest_to_json
 from difftest._data.results import Result
+from difftest._store.ownership import files_of_run
+from difftest._store.progress import Part, as_cut_short, line_for, whole_parts
 from difftest._store.run_reader import StoredRun
+from difftest._store.seals import SEALED, seal_of_file, seal_of_part, seal_of_run
 
 RUNS = Path("difftest-runs")
-_OWN = (
-    "results.jsonl",
-    "progress.jsonl",
-    "findings.json",
-    "causes.json",
-    "model.json",
-    "found.jsonl",
-    "report.html",
-    "findings",
-)
-_LOCK = ".lock"
+_LOCK = ".difftest.lock"
 
 
 def latest() -> Path:
@@ -41,6 +34,10 @@ def is_latest(folder: Path) -> bool:
 
 
 def _next_folder() -> Path:
+    if (RUNS / "latest").exists() and not (RUNS / "latest").is_symlink():
+        raise UsageError(
+            f"{RUNS / 'latest'} is not difftest's link, and would be replaced; name a folder with --out"
+        )
     with writing(RUNS):
         RUNS.mkdir(exist_ok=True)
         number = max((int(path.name) for path in RUNS.iterdir() if path.name.isdecimal()), default=0)
@@ -49,9 +46,6 @@ def _next_folder() -> Path:
             with contextlib.suppress(FileExistsError):
                 (RUNS / str(number)).mkdir()
                 break
-        link = RUNS / f"latest.{number}"
-        link.symlink_to(str(number))
-        link.replace(RUNS / "latest")
     return (RUNS / str(number)).absolute()
 
 
@@ -64,7 +58,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def replace_file(path: Path, chunks: Iterable[str]) -> None:
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.with_name(f".{path.name}.difftest-partial")
     with writing(path):
         try:
             with partial.open("w", encoding="utf-8") as file:
@@ -78,26 +72,14 @@ def as_lines(results: Iterable[Result]) -> Iterator[str]:
     return (json.dumps(result.to_json()) + "\n" for result in results)
 
 
-def check_replaceable(folder: Path, inputs: Iterable[str] = ()) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"--out names a folder, and {folder} is a file")
-    clashes = [name for name in _OWN if (folder / name).exists()]
-    if clashes and not (folder / "run.json").exists():
-        raise UsageError(
-            f"{folder} is not difftest's, and its {clashes[0]} would be overwritten; choose another --out"
-        )
-    for path in inputs:
-        if any(Path(path).resolve().is_relative_to(folder.resolve() / name) for name in _OWN):
-            raise UsageError(f"this run would overwrite its own input {path}; choose another --out")
-
-
 class RunWriter:
-    """A part is one target's results for one unit. progress.jsonl lists the parts that are whole."""
+    """It holds the folder's lock, so close it. Nothing in the folder changes before `start` or `resume`."""
 
     def __init__(self, folder: Path | None) -> None:
+        is_numbered = folder is None
         self.folder = folder = folder.absolute() if folder else _next_folder()
         self._mutex = threading.Lock()
-        self._open = True
+        self._open, self._is_numbered = True, is_numbered
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._lock = FileLock(folder / _LOCK)
@@ -106,36 +88,46 @@ class RunWriter:
             except Timeout:
                 raise UsageError(f"another run is writing to {folder}") from None
 
-    def start(self, info: RunInfo) -> None:
+    def start(self, info: RunInfo, owed_calls: str = "") -> None:
+        """Replaces the earlier run, if there is one. `owed_calls` is the found.jsonl that a rerun starts from."""
+        found = self.folder / "found.jsonl"
         with writing(self.folder):
+            earlier = list(files_of_run(self.folder))
+            if info.owed:
+                replace_file(found, [owed_calls])
             # The list of parts goes first, so that if the run is killed here, no old part passes for a new one.
             (self.folder / "progress.jsonl").unlink(missing_ok=True)
             self.write_info(info)
-            shutil.rmtree(self.folder / "findings", ignore_errors=True)
-            for name in _OWN[:-1]:
-                (self.folder / name).unlink(missing_ok=True)
+            for path in earlier:
+                if not (info.owed and path == found):
+                    path.unlink(missing_ok=True)
+            for emptied in [*{path.parent for path in earlier} - {self.folder}, self.folder / "findings"]:
+                with contextlib.suppress(OSError):
+                    emptied.rmdir()
             (self.folder / "results.jsonl").touch()
+            if self._is_numbered:
+                link = RUNS / f"latest.{self.folder.name}"
+                link.symlink_to(self.folder.name)
+                link.replace(RUNS / "latest")
 
-    def resume(self, run: StoredRun) -> set[tuple[str, str]]:
-        """Drops the results of parts that were cut short, and returns the whole parts."""
-        progress = self.folder / "progress.jsonl"
-        lines = progress.read_text(encoding="utf-8").splitlines(keepends=True) if progress.exists() else []
-        whole = [line for line in lines if line.endswith("\n")]
-        done = {(unit, target) for unit, target in map(json.loads, whole)}
-        replace_file(progress, whole)
-        self.rewrite(
-            result for result in (run.results() if done else ()) if (result.unit, result.part) in done
-        )
-        return done
+    def resume(self, run: StoredRun, info: RunInfo) -> set[Part]:
+        """Drops the results of parts that are not whole, and returns the others."""
+        has_results = (self.folder / "results.jsonl").exists()
+        whole = whole_parts(run) if has_results else {}
+        replace_file(self.folder / "progress.jsonl", itertools.starmap(line_for, whole.items()))
+        self.write_info(info)
+        stored = as_cut_short(run).results() if whole else ()
+        self.rewrite(result for result in stored if (result.unit, result.part) in whole)
+        return set(whole)
 
-    def add(self, unit: str, target: str, results: Iterable[Result]) -> None:
+    def add(self, unit: str, target: str, results: Sequence[Result]) -> None:
         with self._mutex, writing(self.folder):
             if not self._open:
                 return
             with (self.folder / "results.jsonl").open("a", encoding="utf-8") as file:
                 file.writelines(as_lines(results))
             with (self.folder / "progress.jsonl").open("a", encoding="utf-8") as file:
-                file.write(json.dumps([unit, target]) + "\n")
+                file.write(line_for((unit, target), seal_of_part(results)))
 
     def stop_adding(self) -> None:
         """Call this before workers are ended, so that their deaths are not stored as crashes."""
@@ -146,7 +138,15 @@ class RunWriter:
         replace_file(self.folder / "results.jsonl", as_lines(results))
 
     def write_info(self, info: RunInfo) -> None:
+        info.seals["run.json"] = seal_of_run(info)
         self.write_json("run.json", manifest_to_json(info))
+
+    def finish(self, info: RunInfo) -> None:
+        """Writes run.json for the last time, with the seals of a run that has finished."""
+        if info.state == "finished":
+            names = (name for name in SEALED if name != "model.json" or info.digest == MODEL_DIGEST)
+            info.seals = {name: seal_of_file(self.folder / name) for name in names}
+        self.write_info(info)
 
     def write_json(self, name: str, value: Any) -> None:
         replace_file(self.folder / name, [json.dumps(value, indent=1), "\n"])
@@ -161,3 +161,5 @@ class RunWriter:
         self._lock.release()
         with contextlib.suppress(OSError):
             os.unlink(self.folder / _LOCK)
+            if self._is_numbered:
+                self.folder.rmdir()  # It is empty only if the run could not start.

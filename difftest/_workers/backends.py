@@ -1,9 +1,10 @@
 """Finding a backend's adapter and interpreter, and starting it."""
 
+import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -15,6 +16,7 @@ from packaging.version import InvalidVersion, Version
 from difftest._data.errors import IncompleteError, UsageError, choose
 from difftest._data.outcomes import BackendInfo
 from difftest._workers import environments
+from difftest._workers.cards import visible
 from difftest._workers.client import Parent, WorkerLost
 from difftest.adapter import Adapter
 
@@ -48,6 +50,7 @@ class Backend:
     info: BackendInfo = field(default_factory=BackendInfo)  # filled in when the backend has started
     missing_modes: dict[str, str] = field(default_factory=dict)
     parent: Parent | None = None
+    is_users: bool = False  # the user has named the interpreter, so nothing has checked what it holds
 
     def interpreter(self) -> str | None:
         """The user's, else the current one if it has the framework, else a managed one if that is built."""
@@ -80,6 +83,12 @@ class Backend:
     def await_ready(self) -> None:
         assert self.parent
         greeting = self.parent.greeting()
+        faults = [
+            *(self._wrong_versions(greeting["versions"]) if self.is_users else ()),
+            greeting.get("failure"),
+        ]
+        if any(faults):
+            raise IncompleteError("; ".join(filter(None, faults)))
         self.missing_modes = greeting["missing"]
         self.adapter.settings = {**self.adapter.settings, "versions": greeting["versions"]}
         worker = self.parent.fork()
@@ -89,11 +98,21 @@ class Backend:
             raise IncompleteError(f"while looking for devices: {lost.message}") from None
         finally:
             worker.close()
-        self.info = BackendInfo(self.kind, self.python, greeting["versions"], greeting["processor"], devices)
+        self.info = BackendInfo(
+            self.kind, self.python, greeting["versions"], greeting["processor"], visible(devices)
+        )
 
     def close(self) -> None:
         if self.parent:
             self.parent.close()
+
+    def _wrong_versions(self, versions: Mapping[str, str]) -> Iterator[str]:
+        for required, specifier in self.adapter.requires.items():
+            name = required.removesuffix("-dev")
+            with contextlib.suppress(InvalidVersion, KeyError):
+                # A build from source, or a nightly, counts as the release that it leads to.
+                if not SpecifierSet(specifier).contains(Version(versions[name]).base_version):
+                    yield f"{self.python} has {name} {versions[name]}, and the adapter drives only {required}{specifier}"
 
     def _installed_here(self) -> bool:
         requires = dict(self.adapter.requires)
@@ -134,4 +153,6 @@ def find(
             raise UsageError(f"the interpreter for {name}, {python}, is not an executable file")
         # Links are not resolved, since a virtual environment's python is that environment only under its own name.
         python = os.path.abspath(located)
-    return Backend(name, kind, adapter_class(kind)(settings), version or None, python)
+    return Backend(
+        name, kind, adapter_class(kind)(settings), version or None, python, is_users=python is not None
+    )

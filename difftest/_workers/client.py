@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import signal
+import site
 import socket
 import subprocess
 import sys
@@ -51,6 +52,13 @@ def package_folders(adapter: Adapter) -> dict[str, str]:
     return folders
 
 
+def users_path(python: str) -> list[str]:
+    """The folders of PYTHONPATH. Another interpreter cannot use the packages that were installed for ours."""
+    own = {os.path.realpath(folder) for folder in site.getsitepackages()} if python != sys.executable else ()
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return [os.path.abspath(each) for each in folders if os.path.realpath(each) not in own]
+
+
 class Parent:
     """A process that has imported a framework. It starts at once; `greeting` waits for the import."""
 
@@ -69,8 +77,10 @@ class Parent:
             "control": child_end.fileno(),
             "lifeline": lifeline,
             "scratch": str(self.scratch),
+            "last_on_path": users_path(python),
         }
-        # Our own interpreter keeps its path, on which a build from source may lie; another gets none of it.
+        # Our own interpreter keeps its path, on which a build from source may lie. Another must find its own
+        # framework first, and gets the user's folders after its own.
         isolation = "-P" if python == sys.executable else "-I"
         environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES if tuned else (), "1")}
         environment["TMPDIR"] = str(self.scratch)
@@ -96,8 +106,6 @@ class Parent:
         except (EOFError, OSError):
             ending = _ending(self.process.wait())
             raise IncompleteError(f"{ending}. {_tail(self.scratch / 'parent.log')}") from None
-        if "failure" in greeting:
-            raise IncompleteError(greeting["failure"])
         return greeting
 
     def fork(self, device: str = "cpu", mode: str = "eager", check: str = "output", index: int = 0) -> Worker:
@@ -146,6 +154,7 @@ class Worker:
         self._connection, self._log = connection, log
         self.steps_done = 0
         self.alive = True
+        self._closing = threading.Lock()
 
     def pause(self) -> None:
         """Stops the worker until the next request: MindSpore's idle threads spin, and would take the others' cores."""
@@ -200,15 +209,17 @@ class Worker:
         return int(own - parents)
 
     def close(self) -> int:
-        if not self.alive:
-            return 0
-        self.alive = False
-        try:
-            return self.parent.reap(self.pid)
-        finally:
-            self._connection.close()
-            if self._log:
-                self._log.unlink(missing_ok=True)
+        # Another thread may end a worker that waits, to make room on its card.
+        with self._closing:
+            if not self.alive:
+                return 0
+            try:
+                return self.parent.reap(self.pid)
+            finally:
+                self.alive = False
+                self._connection.close()
+                if self._log:
+                    self._log.unlink(missing_ok=True)
 
 
 def _ending(code: int) -> str:

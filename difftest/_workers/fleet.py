@@ -17,7 +17,15 @@ Find = Callable[[str, str | None], Backend]
 class Fleet:
     """It holds processes, so close it."""
 
-    def __init__(self, names: Iterable[str], find: Find, timeout: float, tuned: bool, verbose: bool) -> None:
+    def __init__(
+        self,
+        names: Iterable[str],
+        find: Find,
+        timeout: float,
+        tuned: bool,
+        verbose: bool,
+        workers_per_card: int = 0,
+    ) -> None:
         self.backends = {name: find(name, None) for name in names}
         self.failures: dict[str, IncompleteError] = {}  # why each backend that did not start failed
         self._find, self._tuned, self._verbose = find, tuned, verbose
@@ -25,7 +33,7 @@ class Fleet:
         self._helpers: dict[tuple[str, str | None], Backend | None] = {}
         self._lock = threading.Lock()
         self._closed = False
-        self.pool = Pool(self._launched, timeout)
+        self.pool = Pool(self._launched, timeout, workers_per_card)
 
     def launch_installed(self) -> None:
         """Lets the imports begin while the input is checked. A download, and any failure, wait for `start`."""

@@ -5,9 +5,7 @@ import json
 import os
 import shlex
 import shutil
-import site
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._workers import environments, shell
-from difftest._workers.client import package_folders
+from difftest._workers.client import package_folders, users_path
 from difftest.adapter import Adapter
 
 _COMPLETE = "difftest-complete"
@@ -69,11 +67,6 @@ def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install
     is_venv = (own.parent / "pyvenv.cfg").exists()
     programs = [own, launchers] if is_venv else [launchers, own]
     programs += [additions / "bin"] if additions else []
-    host_sites = {os.path.realpath(folder) for folder in site.getsitepackages()}
-    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    users_path = [
-        each for each in folders if python == sys.executable or os.path.realpath(each) not in host_sites
-    ]
     inherited = {
         name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "VIRTUAL_ENV")
     }
@@ -81,7 +74,7 @@ def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install
         **inherited,
         **({"VIRTUAL_ENV": str(own.parent)} if is_venv else {}),
         "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
-        "PYTHONPATH": os.pathsep.join([str(overlay / "site"), *users_path]),
+        "PYTHONPATH": os.pathsep.join([str(overlay / "site"), *users_path(python)]),
         "PYTEST_PLUGINS": ",".join(filter(None, [_SHELL_MODULE, os.environ.get("PYTEST_PLUGINS")])),
     }
 

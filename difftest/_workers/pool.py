@@ -6,12 +6,15 @@ import contextlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.tasks import Step
 from difftest._workers.backends import Backend
+from difftest._workers.cards import Cards
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.cores import own_core
 
@@ -26,8 +29,8 @@ Role = tuple[Target, Literal["output", "backward", "jvp", "probe"]]
 class Pool:
     """Idle workers wait here for any thread. A worker serves one target, so modes never meet in a process."""
 
-    def __init__(self, backends: Mapping[str, Backend], timeout: float) -> None:
-        self.backends, self.timeout = backends, timeout
+    def __init__(self, backends: Mapping[str, Backend], timeout: float, workers_per_card: int = 0) -> None:
+        self.backends, self.timeout, self._cards = backends, timeout, Cards(workers_per_card)
         self._idle: dict[Role, list[Worker]] = defaultdict(list)
         self._in_use: Counter[tuple[str, int]] = Counter()
         self._lock = threading.Lock()
@@ -47,16 +50,23 @@ class Pool:
             with self._lock:
                 self._in_use[target.device, index] -= 1
 
-    def take(self, role: Role, index: int, fresh: bool) -> Worker:
-        target, purpose = role
+    def idle(self, role: Role, index: int) -> Worker | None:
+        """A worker that waits, which is then the caller's to give back."""
         with self._lock:
-            for worker in [] if fresh else self._idle[role]:
-                if worker.index == index:
-                    self._idle[role].remove(worker)
-                    return worker
+            self._idle[role] = [each for each in self._idle[role] if each.alive]
+            if worker := next((each for each in self._idle[role] if each.index == index), None):
+                self._idle[role].remove(worker)
+            return worker
+
+    def using(self, role: Role, index: int, held: Worker | None) -> AbstractContextManager[Worker]:
+        """`held` if it lives, or else a new worker. On an accelerator this waits until the card has room."""
+        target, purpose = role
         parent = self.backends[target.backend].parent
         assert parent
-        return parent.fork(target.device, target.mode, "output" if purpose == "probe" else purpose, index)
+        fork = partial(
+            parent.fork, target.device, target.mode, "output" if purpose == "probe" else purpose, index
+        )
+        return self._cards.seated((target.device, index), held, fork)
 
     def give_back(self, role: Role, worker: Worker) -> None:
         most = MAX_STEPS["eager" if role[0].mode == "eager" else "compiled"]
@@ -81,33 +91,37 @@ class Lease:
         """Runs the steps, all of one form, one by one. A crash or a hang costs only its own step."""
         outcomes: list[Outcome] = []
         while len(outcomes) < len(steps):
-            worker, remaining = self._worker(steps[0]), steps[len(outcomes) :]
+            try:
+                outcomes.extend(self._until_one_ends_its_worker(steps[len(outcomes) :]))
+            except WorkerLost as lost:
+                outcomes.append(self._after_loss(steps[len(outcomes)], lost))
+        return outcomes
+
+    def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:
+        with self._worker(steps[0]) as worker:
             confined = self.target.mode == "eager" and self.target.device == "cpu" and worker.parent.tuned
             with own_core(worker.pid) if confined else contextlib.nullcontext():
-                worker.request("each", remaining)
-                for step in remaining:
-                    try:
-                        outcomes.append(self._screened(worker, worker.reply(self.pool.timeout)))
-                    except WorkerLost as lost:
-                        outcomes.append(self._after_loss(step, lost))
+                worker.request("each", steps)
+                for _ in steps:
+                    yield self._screened(worker, worker.reply(self.pool.timeout))
                     if not worker.alive:
                         break
                 worker.pause()
-        return outcomes
 
     def together(self, steps: Sequence[Step]) -> list[Outcome]:
         """Runs the steps as one program, and they all share its fate."""
-        worker = self._worker(steps[0])
         try:
-            outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
+            with self._worker(steps[0]) as worker:
+                outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
+                return [self._screened(worker, outcome) for outcome in outcomes]
         except WorkerLost as lost:
             return [outcome_of_loss(lost)] * len(steps)
-        return [self._screened(worker, outcome) for outcome in outcomes]
 
     def spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
         """The spelling and expression that each step has in one program, without running it."""
         try:
-            return list(self._worker(steps[0]).ask("spell", steps, limit=_SPELLING_LIMIT))
+            with self._worker(steps[0]) as worker:
+                return list(worker.ask("spell", steps, limit=_SPELLING_LIMIT))
         except WorkerLost:
             return [("", "")] * len(steps)
 
@@ -118,12 +132,16 @@ class Lease:
             elif worker.alive:
                 self.pool.give_back(role, worker)
 
-    def _worker(self, step: Step, fresh: bool = False) -> Worker:
+    @contextlib.contextmanager
+    def _worker(self, step: Step, fresh: bool = False) -> Iterator[Worker]:
         # `backward` switches the whole process to another way of executing, and `jvp` may change its syntax level.
         role: Role = (self.target, step.form if step.form == "backward" or step.form == "jvp" else "output")
-        if role not in self._workers or not self._workers[role].alive:
-            self._workers[role] = self.pool.take(role, self.index, self.fresh or fresh)
-        return self._workers[role]
+        held = self._workers.get(role)
+        if not (held and held.alive) and not (self.fresh or fresh):
+            held = self.pool.idle(role, self.index)
+        with self.pool.using(role, self.index, held) as worker:
+            self._workers[role] = worker
+            yield worker
 
     def _screened(self, worker: Worker, outcome: Outcome) -> Outcome:
         worker.steps_done += 1
@@ -137,11 +155,10 @@ class Lease:
     def _after_loss(self, step: Step, lost: WorkerLost) -> Outcome:
         # A slow call gets a second try, and so does one whose worker was killed: another may have taken the memory.
         if lost.killed or (lost.status == "timeout" and step.call.op not in self.hung):
-            worker = self._worker(step, fresh=True)
             try:
-                return self._screened(
-                    worker, worker.ask("each", [step], limit=self.pool.timeout * LONGER_LIMIT)
-                )
+                with self._worker(step, fresh=True) as worker:
+                    limit = self.pool.timeout * LONGER_LIMIT
+                    return self._screened(worker, worker.ask("each", [step], limit=limit))
             except WorkerLost as second_loss:
                 lost = second_loss
         if lost.status == "timeout":

@@ -4,7 +4,7 @@ import re
 
 from difftest._data.outcomes import Device, Probe, Target
 from difftest._data.tasks import Step
-from difftest._workers.client import WorkerLost
+from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.pool import Pool, Role
 
 _MAX_LOG = 2**24  # bytes; a small call logs some 10,000
@@ -13,7 +13,14 @@ _MAX_LOG = 2**24  # bytes; a small call logs some 10,000
 def probe(pool: Pool, backend: str, device: Device, step: Step, limit: float) -> Probe:
     """It runs in eager mode, in a worker that serves only probes, so no verdict depends on the log."""
     role: Role = (Target(backend, device), "probe")
-    worker = pool.take(role, 0, fresh=False)
+    with pool.using(role, 0, pool.idle(role, 0)) as worker:
+        found = _probe(pool, role, worker, step, limit)
+    if worker.alive:
+        pool.give_back(role, worker)
+    return found
+
+
+def _probe(pool: Pool, role: Role, worker: Worker, step: Step, limit: float) -> Probe:
     log = worker.parent.scratch / f"primitives-{worker.pid}.log"
     log.write_bytes(b"")
     documentation, outcome = "", None
@@ -26,12 +33,11 @@ def probe(pool: Pool, backend: str, device: Device, step: Step, limit: float) ->
     with log.open("rb") as file:
         text = file.read(_MAX_LOG).decode(errors="replace")
     log.unlink()
-    adapter = pool.backends[backend].adapter
+    adapter = pool.backends[role[0].backend].adapter
     if outcome is None or outcome.matches(adapter.fatal_messages):
         worker.close()
     else:
         worker.steps_done += 1
         worker.pause()
-        pool.give_back(role, worker)
     names = re.findall(adapter.primitive_line, text) if adapter.primitive_line else []
     return Probe(tuple(names), bool(outcome and outcome.ok), outcome.site if outcome else "", documentation)

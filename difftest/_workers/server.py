@@ -33,15 +33,17 @@ def serve(setup: dict[str, Any]) -> None:
     _die_with_host(setup["lifeline"], setup["scratch"])
     # Collecting garbage is a third of the cost of importing and compiling. A worker that grows is replaced.
     gc.disable()
+    adapter: Adapter | None = None
     try:
         module, _, name = setup["adapter"].partition(":")
-        adapter: Adapter = getattr(importlib.import_module(module), name)(setup["settings"])
+        adapter = getattr(importlib.import_module(module), name)(setup["settings"])
+        assert adapter
         versions = {**adapter.load(), "python": platform.python_version()}
         adapter.settings = {**adapter.settings, "versions": versions}
         from difftest._workers import execute
     except Exception as error:
         traceback.print_exc()
-        send(control, {"failure": f"{type(error).__name__}: {error}"})
+        send(control, {"failure": f"{type(error).__name__}: {error}", "versions": _installed(adapter)})
         return
     send(control, {"versions": versions, "processor": platform.machine(), "missing": adapter.missing_modes()})
     while True:
@@ -59,6 +61,16 @@ def serve(setup: dict[str, Any]) -> None:
             _become_worker(execute.Executor(adapter, argument), Connection(channel), argument["log"])
         os.close(channel)
         send(control, pid)
+
+
+def _installed(adapter: Adapter | None) -> dict[str, str]:
+    """The versions of what the adapter requires, for a framework that does not import and so cannot tell."""
+    from importlib import metadata
+
+    # A nightly is published under its package's name with "-dev" added.
+    names = {name.removesuffix("-dev") for name in (adapter.requires if adapter else ())}
+    found = ((name, metadata.distributions(name=name + suffix)) for name in names for suffix in ("", "-dev"))
+    return {name: each.version for name, distributions in found for each in distributions}
 
 
 def _die_with_host(lifeline: int, scratch: str) -> None:

@@ -7,10 +7,12 @@ error to something in the call itself: one of its dtypes, one of its keywords, o
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from difftest.adapter import Refusal, declare
 
 _DTYPE = re.compile(r"\b(bool|b?float\d+|u?int\d+|complex\d+)", re.IGNORECASE)
+_CANN_DTYPES = {"FLOAT": "float32", "DOUBLE": "float64", "BF16": "bfloat16"}
 _REFUSED = re.compile(
     r"but (?:got|get)|But got|'input' type:|kernel data type:|data type for operator|accept dtype"
 )
@@ -32,6 +34,13 @@ def _refuses_a_given_dtype(refusal: Refusal) -> bool:
         return _has_rare_dtype(refusal) or bool(_dtypes_in(before) & given - {"float32"})
     # A kernel lists all its inputs. If the call's are the usual ones, any other in the list is the framework's doing.
     return bool((refused - {"float32"} or refused) & given) and (_has_rare_dtype(refusal) or refused <= given)
+
+
+def _ascend_refuses_a_given_dtype(refusal: Refusal) -> bool:
+    """CANN names the refused dtype, in names of its own, and then lists those that it takes."""
+    named = re.findall(r"DT_(\w+)", refusal.text.partition("should be in dtype support list")[0])
+    refused = [_CANN_DTYPES.get(each, each.lower()) for each in named[-1:]]
+    return _refuses_a_given_dtype(replace(refusal, text=f"but got {' '.join(refused)}"))
 
 
 def _dtypes_in(text: str) -> set[str]:
@@ -203,6 +212,12 @@ _DTYPES = (
         "'(input|x|dtype)' must be an int type",
         when=_refuses_a_given_dtype,
     ),
+    *declare(
+        "dtype",
+        "Ascend's kernel does not take this dtype",
+        "should be in dtype support list",
+        when=_ascend_refuses_a_given_dtype,
+    ),
     *declare("dtype", "the kernel does not take this dtype", "KernelMod Init Failed", when=_has_rare_dtype),
 )
 _KERNELS = (
@@ -212,6 +227,7 @@ _KERNELS = (
         r"The kernel \S+ unregistered",
         r"Unsupported op \[",
         r"Not found op \S+ on device",
+        "Can not find any available kernel info for",
         "only supports? (on )?Ascend",
         "not supported on (CPU|GPU|Ascend)",
         "is not supported on this device",

@@ -22,6 +22,13 @@ NIGHTLY_ENVIRONMENT = Environment(
     ("3.10", "3.11"),
     "about 1 GB, and 3 GB on disk",
 )
+# Where the device lacks a kernel, MindSpore would run the op on the CPU, and nothing in its result would tell.
+_NO_BACKOFF = 'import os; os.environ["MS_DISABLE_KERNEL_BACKOFF"] = "1"\n'
+# HF32 keeps 11 bits of a float32's significand, and Ascend's convolutions use it by default.
+_NO_HF32 = """\
+ms.device_context.ascend.op_precision.conv_allow_hf32(False)
+ms.device_context.ascend.op_precision.matmul_allow_hf32(False)
+"""
 # This banner opens many unrelated errors, which would all look alike by their first line.
 _BANNER = re.compile(
     r"-+\n- Framework (Unexpected Exception Raised|Error Message).*\n-+\n(This exception is caused by.*)?"
@@ -45,7 +52,15 @@ class OnMindSpore(Adapter):
     strict_messages = ("In JIT strict mode", "JIT_SYNTAX_LEVEL", "jit_syntax_level")
     # Under LAX, an output that went through NumPy is taken for float64, whatever it is.
     untyped_messages = (r"Type Join Failed: dtype1 = \w+, dtype2 = Float64",)
-    fatal_messages = ("cudaError", "CUDA error", "Sync stream (error|failed)")
+    fatal_messages = (
+        "cudaError",
+        "CUDA error",
+        "Sync stream (error|failed)",
+        "SyncStream failed for op",
+        "Sync run failed",
+        "aicore exception",
+        "synchronous stream still failed",
+    )
     inlined: ClassVar[tuple[str, ...]] = ()
     quiet = 'import os; os.environ.setdefault("GLOG_v", "4")'
     # `SubExt` is `Sub` with PyTorch's arguments, and which of the two an op uses changes with the release.
@@ -71,6 +86,10 @@ class OnMindSpore(Adapter):
         lines = (
             f"ms.set_context(device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level})\n"
         )
+        if device != "cpu":
+            lines = _NO_BACKOFF + lines
+        if device == "ascend":
+            lines += _NO_HF32
         if device == "gpu":
             lines += "ms.set_context(gpu_config={'matmul_allow_tf32': False, 'conv_allow_tf32': False})\n"
         return lines
@@ -192,10 +211,10 @@ class OnMindSpore(Adapter):
         for device in ("gpu", "ascend"):
             try:
                 self._ms.set_context(device_target=DEVICE_TARGETS[device])
+                found[device] = getattr(self._ms.device_context, device).device_count()
             except (RuntimeError, ValueError):
                 # The process goes on working on the CPU, so only this error tells that the device is absent.
                 continue
-            found[device] = max(1, getattr(self._ms.device_context, device).device_count())
         return found
 
     def configure(self, device: str, index: int, tuned: bool) -> None:

@@ -61,7 +61,7 @@ class Store:
             self._write_tally(complete=False)
 
     def finish(self) -> None:
-        partial = self.out.with_name(f"{self.out.name}.partial")
+        partial = self.out.with_name(f".{self.out.name}.difftest-partial")
         try:
             if self.lines:
                 with partial.open("w", encoding="utf-8") as file:

@@ -1,0 +1,52 @@
+"""Digests of what a run's verdicts rest on, so that a run is not resumed on other inputs than it began with."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from difftest._data.errors import UsageError
+from difftest._data.manifests import RunInfo
+from difftest._data.options import Options
+from difftest._plan.selection import Plan, Selection
+from difftest._store.rules import Rule
+from difftest._store.run_reader import StoredRun
+from difftest._store.seals import seal_of_file
+
+TENSORS = "tensors in the call files"
+
+
+def input_digests(options: Options, plan: Plan, rules: Sequence[Rule]) -> dict[str, str]:
+    """Each under the words that name it to the user. A rule's place in its file and its reason decide nothing."""
+    found = {
+        "known-difference rules": _digest(
+            (
+                [(name, each.pattern) for name, each in rule.scope.items()],
+                {name: str(each) for name, each in rule.versions.items()},
+                rule.bounds,
+            )
+            for rule in rules
+        ),
+        "case files": _digest(seal_of_file(Path(each)) for each in options.cases),
+    }
+    if isinstance(plan, Selection):
+        found |= {TENSORS: plan.file_contents, "samples": _digest(plan.own_samples())}
+    # A run that replaces its own baseline cannot find it as it was.
+    if options.baseline and options.baseline != options.out:
+        found["baseline's results"] = seal_of_file(Path(options.baseline, "results.jsonl"))
+    return found
+
+
+def check_unchanged(resumed: StoredRun, now: RunInfo) -> None:
+    changed = ["inputs"] * (resumed.info.digest != now.digest)
+    changed += [name for name, digest in resumed.info.inputs.items() if now.inputs.get(name) != digest]
+    if changed:
+        raise UsageError(
+            f"the {changed[0]} of the run in {resumed.folder} have changed, so it cannot be resumed"
+        )
+
+
+def _digest(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(repr(part).encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,78 @@
+"""`difftest doctor --selftest`: whether difftest can be trusted on this machine, by faults that it plants itself."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from difftest._data.arrays import array
+from difftest._data.case import Case
+from difftest._data.options import Options
+from difftest._data.outcomes import BackendInfo
+from difftest._data.results import Result
+from difftest._data.sentences import first_sentences
+from difftest._report.progress import Progress
+from difftest._run.pipeline import execute
+from difftest._workers.backends import with_role
+from difftest.families import sample
+
+# This ends the worker as a fault in a kernel would. The second call of its case follows in the same unit.
+_CRASH = "__import__('os').abort() if crash else a + a"
+
+
+class Trial(NamedTuple):
+    backend: str
+    device: str
+    name: str
+    failure: str  # empty if it went as it should
+
+
+def trials(options: Options, started: Mapping[str, BackendInfo]) -> Iterator[Trial]:
+    """Each backend, on each of its devices, against NumPy."""
+    reference = with_role("referee") or options.reference
+    tested = [name for name, each in started.items() if each.kind != reference]
+    cases = _cases({started[name].kind for name in tested}, reference)
+    plain = Options(python=options.python, adapters=options.adapters, jobs=options.jobs, install=False)
+    with tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
+        chosen = replace(
+            plain, backends=(*tested, reference), reference=reference, modes=("eager",), checks=("output",)
+        )
+        chosen = replace(chosen, self_check=False, depth=False, known=False, triage=False, out=scratch)
+        ending = execute(chosen, Progress(), cases=cases)
+        results = {
+            (each.backend, each.device, each.sample.rpartition("-")[0]): each for each in ending.run.results()
+        }
+    if ending.run.info.state != "finished":
+        raise KeyboardInterrupt
+    for name in tested:
+        for device in started[name].devices:
+            placed, crashed, after, planted = (
+                results.get((name, device, id))
+                for id in ("placed-sum", "crashing-first", "crashing-next", "planted-sum")
+            )
+            yield Trial(name, device, "placement", _unless(placed, "agree"))
+            yield Trial(name, device, "crash recovery", _unless(crashed, "crash") or _unless(after, "agree"))
+            yield Trial(name, device, "planted bug", _unless(planted, "differ", "value"))
+
+
+def _cases(kinds: set[str], reference: str) -> list[Case]:
+    def case(name: str, samples: Any, params: str, spelling: str, right: str) -> Case:
+        spellings: dict[str, Any] = {**dict.fromkeys(kinds, spelling), reference: right}
+        return Case(f"add:{name}", samples, params=params, **spellings)
+
+    x, y = array([[0.5, -1.25], [2.0, 3.5]]), array([[1.0, 0.25], [-4.0, 0.75]])
+    crashing = sample(x, True, id="first") + sample(x, False, id="next")
+    return [
+        case("placed", sample(x, y, id="sum"), "a, b", "a @ b + b", "a @ b + b"),
+        case("crashing", crashing, "a, crash", _CRASH, "a if crash else a + a"),
+        case("planted", sample(x, y, id="sum"), "a, b", "a + b * 1.25", "a + b"),
+    ]
+
+
+def _unless(result: Result | None, verdict: str, kind: str | None = None) -> str:
+    if result is None:
+        return "it gave no result"
+    if (result.verdict, result.kind) == (verdict, kind) and not result.rejected:
+        return ""
+    found = "rejected" if result.rejected else result.verdict
+    return f"expected {verdict}, found {found}: {first_sentences(result.message, 200)}".rstrip(": ")

@@ -1,0 +1,55 @@
+"""Finds a later run's call among an earlier run's.
+
+A case's sample is found by its id. A call from a file is found by its content, since its id may be no more than the
+number of its line.
+"""
+
+import re
+
+from difftest._data.results import Result
+
+_BY_LINE = re.compile(r"line-\d+(/.*)?")
+Call = tuple[str, str, str]  # the op, the sample's id, and for a call from a file its content
+
+
+def call_of(result: Result) -> Call:
+    return result.op, result.sample, result.content
+
+
+class CallNames:
+    """A call's name is what both runs agree to call it."""
+
+    def __init__(self) -> None:
+        self._contents: set[tuple[str, str]] = set()
+        self._content_by_id: dict[tuple[str, str], str] = {}
+        # A run without contents still has the text of each call that failed.
+        self._line_by_text: dict[tuple[str, str], str] = {}
+        self._described: set[tuple[str, str]] = set()
+        self._recognised: dict[tuple[str, str], str] = {}
+
+    def add_earlier(self, result: Result) -> str:
+        if result.content:
+            self._contents.add((result.op, result.content))
+            self._content_by_id[result.op, result.sample] = result.content
+        elif _BY_LINE.fullmatch(result.sample) and "call" in result.detail:
+            self._line_by_text.setdefault((result.op, result.detail["call"]), result.sample)
+            self._line_by_text[result.op, f"{result.sample}: {result.detail['call']}"] = result.sample
+            self._described.add((result.op, result.sample))
+        return result.content or result.sample
+
+    def recognise(self, later: Result) -> None:
+        """Call this for each later result before names are asked for, since only a failing one has a text."""
+        if later.content and (text := later.detail.get("call")):
+            on_its_line = self._line_by_text.get((later.op, f"{later.sample}: {text}"))
+            if line := on_its_line or self._line_by_text.get((later.op, text)):
+                self._recognised[later.op, later.content] = line
+            elif (later.op, later.sample) in self._described:
+                self._recognised.setdefault((later.op, later.content), later.content)
+
+    def name_of(self, call: Call) -> str:
+        op, sample, content = call
+        if not content:
+            return self._content_by_id.get((op, sample), sample)
+        if (op, content) in self._contents or (op, sample) in self._content_by_id:
+            return content
+        return self._recognised.get((op, content), sample)

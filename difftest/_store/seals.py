@@ -1,0 +1,52 @@
+"""Checksums by which a run or a recording that was damaged is told from one that is whole.
+
+They leave out whatever may change without harm: line ends, blank lines, a byte order mark, and the paths in a manifest.
+"""
+
+import codecs
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from difftest._data.manifests import RecordingInfo, RunInfo
+from difftest._data.options import Options
+from difftest._data.results import Result
+
+SEALED = ("results.jsonl", "findings.json", "found.jsonl", "model.json")
+# These decide what is compared and what counts as new. An option that comes later stays out, or old seals would break.
+_DECIDING = (
+    "all backends devices modes checks dtypes reference self_check seed thorough depth known shard inductor"
+)
+
+
+def seal_of_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for line in file:
+            digest.update(line.removeprefix(codecs.BOM_UTF8).strip())
+    return digest.hexdigest()[:16]
+
+
+def seal_of_part(results: Iterable[Result]) -> str:
+    """It covers what stays the same when a result is tied to its finding."""
+    return _seal([(*each.key, each.verdict, each.kinds, each.known, each.rejected) for each in results])
+
+
+def seal_of_run(info: RunInfo) -> str:
+    stored = sorted(info.seals.keys() - {"run.json"})
+    return _seal([_deciding(info.options), info.problems, info.lost, info.targets, bool(info.owed), stored])
+
+
+def seal_of_recording(info: RecordingInfo) -> str:
+    backends = {name: [each.kind, each.modes] for name, each in info.backends.items()}
+    return _seal([_deciding(info.options), info.problems, info.units, backends])
+
+
+def _deciding(options: Options) -> list[object]:
+    return [asdict(options)[name] for name in _DECIDING.split()]
+
+
+def _seal(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

@@ -1,0 +1,65 @@
+"""Backends on NumPy, which start at once. They are for tests of all that lies around a comparison."""
+
+import os
+from pathlib import Path
+
+import psutil
+
+from difftest_backends.formulas import Formulas
+
+
+class Plain(Formulas):
+    role = ""
+
+    def names(self, op):
+        return [f"np.{op}"]
+
+
+class Rough(Plain):
+    """Its sine is wrong unless PLANTED_MENDED is set, and it does not start while PLANTED_DOWN is."""
+
+    def names(self, op):
+        return ["np.sinh"] if op == "sin" and not os.environ.get("PLANTED_MENDED") else super().names(op)
+
+    def load(self):
+        if os.environ.get("PLANTED_DOWN"):
+            raise ImportError("its library is gone")
+        return super().load()
+
+
+class Toolkit(Plain):
+    """Needs a package that only its vendor's toolkit has, as MindSpore on Ascend needs CANN's."""
+
+    def load(self):
+        import te
+
+        return {**super().load(), "te": te.version}
+
+
+class Demanding(Plain):
+    requires = {"numpy": ">=99"}  # noqa: RUF012
+
+
+class Carded(Plain):
+    """Has two cards. Each worker notes in PLANTED_CARDS its card, and how many workers that has with it."""
+
+    def devices(self):
+        return {"cpu": 1, "gpu": 2}
+
+    def configure(self, device, index, tuned):
+        self.device = device
+        if device == "gpu" and (folder := os.environ.get("PLANTED_CARDS")):
+            Path(folder, f"{index}-{os.getpid()}.pid").touch()
+            pids = (int(each.stem.partition("-")[2]) for each in Path(folder).glob(f"{index}-*.pid"))
+            with Path(folder, "seen").open("a") as file:
+                file.write(f"{index} {sum(map(psutil.pid_exists, pids))}\n")
+
+    def describe(self, value):
+        return (found := super().describe(value)) and (found[0], self.device)
+
+
+class FallingBack(Plain):
+    """Offers a card, and computes on the CPU."""
+
+    def devices(self):
+        return {"cpu": 1, "gpu": 1}
