@@ -111,6 +111,7 @@ def interchangeable(first: Array, second: Array) -> bool:
     """Whether two operands seem to have one domain. A loss's target may have to be a class, or a chance."""
 
     def domain(values: Values) -> tuple[bool, ...]:
-        return bool((values < 0).any()), bool((np.abs(values) > 1).any()), bool((values % 1 == 0).all())
+        are_whole = np.isfinite(values).all() and (values % 1 == 0).all()
+        return bool((values < 0).any()), bool((np.abs(values) > 1).any()), bool(are_whole)
 
     return first.shape == second.shape and domain(first.values) == domain(second.values)
