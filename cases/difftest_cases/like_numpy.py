@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 from typing import Any
 
@@ -24,6 +25,15 @@ def _case(name: str, samples: Sequence[Samples], compare: str = "close") -> Case
     spellings: dict[str, Any] = {"ms": f"ms.numpy.{name}", "numpy": f"np.{name}"}
     return Case(
         f"numpy.{name}", samples, compare=compare, grad=False, quick=False, reference="numpy", **spellings
+    )
+
+
+def _in_numpys_words(family: Samples) -> Samples:
+    """The families write PyTorch's keywords, which NumPy would refuse."""
+    words = {"dim": "axis", "keepdim": "keepdims"}
+    return lambda context: (
+        replace(call, kwargs={words.get(name, name): value for name, value in call.kwargs.items()})
+        for call in family(context)
     )
 
 
@@ -84,7 +94,7 @@ binary = [
     ),
     *_pointwise("gcd lcm", REALS, REALS, dtypes=_BITS[:2], compare="equal"),
 ]
-_ALONG = few(along_axes(whole=True, dtypes=_NUMBERS, without="limits"))
+_ALONG = list(map(_in_numpys_words, few(along_axes(whole=True, dtypes=_NUMBERS, without="limits"))))
 _REDUCING = "sum mean average std var amax amin ptp argmax argmin count_nonzero cumsum cumprod"
 _WITHOUT_NAN = "nansum nanmean nanstd nanvar nanmax nanmin nancumsum"
 reductions = [_case(name, _ALONG) for name in f"{_REDUCING} {_WITHOUT_NAN}".split()]

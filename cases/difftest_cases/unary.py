@@ -133,7 +133,8 @@ special_functions = [
             domain=(0, 1),
             extra=with_arguments(tensors((12,), domain=(-0.5, 1.5)), 0.125, id="eps"),
             params="input, eps=None",
-            numpy="special.logit(input if eps is None else np.clip(input, eps, 1 - eps))",
+            # Past an eps of one half the bounds cross, and PyTorch then tries the lower one first.
+            numpy="special.logit(input if eps is None else np.where(input < eps, eps, np.minimum(input, 1 - eps)))",
         )
         for name in ("logit", "special.logit")
     ),

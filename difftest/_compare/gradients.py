@@ -86,7 +86,10 @@ def compare_gradients(
         # An input that the output does not depend on gets None from one framework and zeros from another.
         zeros = given.holding(np.zeros(given.shape))
         actual, expected = (each if isinstance(each, Array) else zeros for each in (actual, expected))
-        found += compare_types(actual, expected, where, "grads", path)
+        # A tangent has its output's dtype. Where PyTorch gives it another, a target is right to keep to that.
+        is_consistent = form == "jvp" and actual.dtype == given.dtype
+        typed = expected.holding(expected.values, given.dtype) if is_consistent else expected
+        found += compare_types(actual, typed, where, "grads", path)
         if actual.shape != expected.shape:
             continue
         values = actual.values
@@ -95,7 +98,7 @@ def compare_gradients(
         dtype = coarsest(actual.dtype, expected.dtype) or "float64"
         consult = partial(referee.opinion, place, dtype) if referee else lambda _: None
         discrepancies = compare_floats(
-            values, expected.values, dtype, consult, elementwise=works_by_element(case)
+            values, expected.values, dtype, consult, elementwise=works_by_element(case), of_terms=True
         )
         if (
             discrepancies

@@ -110,8 +110,12 @@ def compare_floats(
     *,
     elementwise: bool = False,
     unary: bool = False,
+    of_terms: bool = False,
 ) -> list[Discrepancy]:
-    """`consult` asks the referee, and is called only if the tolerance is missed."""
+    """`consult` asks the referee, and is called only if the tolerance is missed.
+
+    With `of_terms`, even an element by itself may be a difference of terms of ordinary size, as a gradient often is.
+    """
     tolerance = TOLERANCES[dtype]
     actual, expected = widen(actual), widen(expected)
     finite = np.isfinite(actual) & np.isfinite(expected)
@@ -142,7 +146,11 @@ def compare_floats(
         return found + _sorted_by_size(actual, expected, suspect, limit, dtype, text, elementwise)
     # A function of one number has no cancellation to excuse it, once it is outside the tolerance.
     excusable = small if unary else suspect
-    return found + _refereed(actual, expected, suspect, excusable, limit, dtype, text, opinion, elementwise)
+    # Where the truth is a sum that cancels to nothing, any rounding of the reference's would look gross.
+    floor = tolerance.atol + of_terms * epsilon(dtype) if elementwise else tolerance.gross
+    return found + _refereed(
+        actual, expected, suspect, excusable, limit, dtype, text, opinion, elementwise, floor
+    )
 
 
 def _refereed(
@@ -155,6 +163,7 @@ def _refereed(
     text: str,
     opinion: Opinion,
     elementwise: bool,
+    floor: float,
 ) -> list[Discrepancy]:
     truth = widen(opinion.truth)
     known = np.isfinite(truth)
@@ -168,8 +177,6 @@ def _refereed(
         return np.asarray(np.maximum(rounding, SLACK * np.maximum(noise, usual)))
 
     allowed = allowance(reference_off)
-    # Where the truth is a sum that cancels to nothing, any rounding of the reference's would look gross.
-    floor = TOLERANCES[dtype].atol if elementwise else TOLERANCES[dtype].gross
     reference_wrong = suspect & (reference_off > np.maximum(floor, _gross(truth, dtype, elementwise)))
     if ((suspect & excusable & (off > allowed)) | reference_wrong).any():
         spread = opinion.spread()

@@ -31,6 +31,8 @@ _GRAVITY: tuple[tuple[Harm, bool], ...] = (
     ("convention", True),
     ("convention", False),
 )
+# Few programs take these derivatives, so a fault in one ranks as if it came on edge inputs.
+_SELDOM_USED = ("gradgrad", "jvp")
 _SLUG_LENGTH = 32
 _DEFAULTS = "Its signature documents the default."
 
@@ -67,7 +69,7 @@ def joined(
     }
     causes = [_cause(key, own, symptoms[own[0].id], meant[own[0].id], topics) for key, own in groups.items()]
     doubtful = {each.id for each in findings if each.label or symptoms[each.id].minor}
-    return sorted(causes, key=lambda cause: _rank(cause, cause.findings[0] in doubtful))
+    return sorted(causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], doubtful))
 
 
 def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules: Sequence[Rule]) -> str:
@@ -91,8 +93,9 @@ def _preference(finding: Finding) -> tuple[object, ...]:
 def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple[object, ...]:
     """The least of a cause's findings by this key shows it best."""
     proves = (finding.known, not finding.repro, bool(finding.label))
-    gravity = _GRAVITY.index((symptom.harm, not symptom.edge))
+    gravity = _GRAVITY.index((symptom.harm, not symptom.edge and finding.failed_check not in _SELDOM_USED))
     directness = (
+        "stage" in finding.detail,
         finding.failed_check != "output",
         len(finding.detail.get("primitives", ())),
         bool(finding.blame),
@@ -147,13 +150,13 @@ def _subject(finding: Finding) -> str:
     return name[1] if name and not name[1].startswith("input.") else finding.op
 
 
-def _rank(cause: Cause, is_doubtful: bool) -> tuple[object, ...]:
+def _rank(cause: Cause, best: Finding, doubtful: set[str]) -> tuple[object, ...]:
     """Among those of its harm, a cause comes late if its script does not fail by itself, or its symptom is minor."""
-    gravity = _GRAVITY.index((cause.harm, cause.ordinary))
+    gravity = _GRAVITY.index((cause.harm, cause.ordinary and best.failed_check not in _SELDOM_USED))
     return (
         cause.known,
         gravity,
-        is_doubtful,
+        best.id in doubtful,
         min(map(rarity, cause.ops)),
         -len(cause.ops),
         -cause.count,

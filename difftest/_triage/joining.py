@@ -75,7 +75,7 @@ class Joiner:
                 earlier = [
                     each.finding
                     for each in failing[:place]
-                    if each.check != result.check and self._looks_alike(each.finding, id)
+                    if _may_lead(each, result) and self._looks_alike(each.finding, id)
                 ]
                 calls[id] += 1
                 explained[id] += bool(earlier)
@@ -256,6 +256,13 @@ class Joiner:
 
 def stands_for(result: Result, finding: Finding) -> bool:
     return (result.sample, result.mode, result.spelling) == (finding.sample, finding.mode, finding.spelling)
+
+
+def _may_lead(earlier: Result, later: Result) -> bool:
+    """A result that only repeats another check's follows that one. No check is built on `backward()`."""
+    if "stage" in later.detail:
+        return earlier.check == later.failed_check
+    return earlier.check not in (later.check, "backward")
 
 
 def _function_of(finding: Finding) -> str:

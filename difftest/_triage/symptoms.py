@@ -152,7 +152,10 @@ def _raises(finding: Finding, edge: str) -> Symptom:
     says = f"raises{_when(finding)}{_given(edge) or _in_dtype(finding)}: {error}"
     # A restriction that only the gradient meets is on a call that the framework makes itself.
     stated = bool(_RESTRICTION.search(error)) and not _of_gradient(finding)
-    return Symptom("refusal", says, _wording(finding), theme, minor=stated)
+    # PyTorch often checks nothing of a number outside its documented range, and to refuse one is no fault.
+    return Symptom(
+        "convention" if edge == "odd-number" else "refusal", says, _wording(finding), theme, minor=stated
+    )
 
 
 def _accepts(finding: Finding, edge: str) -> Symptom:
@@ -276,6 +279,9 @@ def _imprecision(finding: Finding, edge: str) -> Symptom:
 
 def _nonfinite(finding: Finding, edge: str) -> Symptom:
     wrong, right = ("NaN" if "nan" in each else "inf" if "inf" in each else "" for each in _numbers(finding))
+    if not wrong and not right:
+        # The reference's own element is not finite, and the referee has put the true number in its place.
+        return _value(finding, edge)
     if right == "NaN" and edge == "nan":
         what = "drops a NaN"
     elif wrong == right == "inf":
@@ -298,7 +304,13 @@ def _shape(finding: Finding, edge: str) -> Symptom:
 def _dtype(finding: Finding, edge: str) -> Symptom:
     found = re.search(r" is (\w+), not (\w+)", finding.message)
     wrong, right = found.groups() if found else ("another dtype", "PyTorch's")
-    what = "a gradient" if _of_gradient(finding) else "a result"
+    what = (
+        "a tangent"
+        if finding.failed_check == "jvp"
+        else "a gradient"
+        if _of_gradient(finding)
+        else "a result"
+    )
     says = f"gives {what} in {wrong}, not {right}{_given(edge) if edge != 'complex' else ''}"
     if is_in_place(finding.op) and not _of_gradient(finding):
         theme = "An in-place op does not check its result's dtype"
@@ -332,12 +344,16 @@ def _aliasing(finding: Finding, edge: str) -> Symptom:
         )
     # What a compiled function returns is a new tensor, whichever op made it.
     is_compiled = "eager" not in (finding.modes or [finding.mode])
-    what = "returns a copy where PyTorch returns a view" + " from a compiled function" * is_compiled
+    what = (
+        "returns a copy where PyTorch returns a view or the tensor itself"
+        + " from a compiled function" * is_compiled
+    )
     return Symptom("convention", what, what, what[0].upper() + what[1:], systemic=is_compiled)
 
 
 def _subnormal(finding: Finding, edge: str) -> Symptom:
-    what = "flushes subnormal numbers to zero"
+    is_flushed = "takes subnormal inputs" in finding.message or not re.search("[1-9]", _numbers(finding)[0])
+    what = "flushes subnormal numbers to zero" if is_flushed else "is imprecise among subnormal numbers"
     return Symptom("imprecision", what + _when(finding), f"{what} {edge}", what.capitalize(), minor=True)
 
 

@@ -272,15 +272,16 @@ class Executor:
         found = []
         try:
             for name, tensor in [*zip(input_names(), inputs), *outputs]:
-                # Tensors without elements, or not yet on the device, may all have the null address.
-                address = 0 not in tensor.shape and self._storage(tensor)
+                owner = owners.setdefault(("object", id(tensor)), name)
+                address = owner == name and 0 not in tensor.shape and self._storage(tensor)
                 # Outputs that are parts of one new tensor share nothing that a write could show, unless they start alike.
-                place = (
-                    address
-                    if address in owners or name.startswith("x")
-                    else (address, tensor.storage_offset())
-                )
-                owner = owners.setdefault(place, name) if address else name
+                if address:
+                    is_whole = address in owners or name.startswith("x")
+                    owner = owners.setdefault(
+                        address if is_whole else (address, tensor.storage_offset()), name
+                    )
+                elif owner == name and 0 not in tensor.shape and not name.startswith("x"):
+                    return ()  # A tensor that is not on the device yet has the null address, whatever it shares.
                 found.append(Placement("" if owner == name else owner, tuple(map(int, tensor.stride()))))
         except (AttributeError, RuntimeError, TypeError, ValueError):
             return ()

@@ -3,6 +3,7 @@
 import pytest
 
 import difftest
+from conftest import tensor
 
 # The op, the backend at fault, the check, a part of the sample's id, and the kind.
 BUGS = [
@@ -11,6 +12,7 @@ BUGS = [
     ("optim.SGD", "torch", "output", "fused-bfloat16", "value"),
     ("prod", "torch", "gradgrad", "small-float16", "nonfinite"),
     ("index_put", "torch", "output", "long-0-bfloat16", "value"),
+    ("asinh", "torch", "grad", "range-large-0-float16", "value"),
     ("matmul", "ms", "gradgrad", "float32", "value"),
     ("numpy.histogram", "ms", "output", "given", "dtype"),
 ]
@@ -20,7 +22,7 @@ BUGS = [
 def results():
     ops = [op for op, *_ in BUGS]
     return difftest.run(
-        *ops, "numpy.flip", backends="ms,torch", modes="eager", known=False, triage=False
+        *ops, "numpy.flip", "numpy.amax", backends="ms,torch", modes="eager", known=False, triage=False
     ).results
 
 
@@ -35,5 +37,32 @@ def test_a_function_of_mindspore_numpy_is_compared_with_numpy_and_on_ms_alone(re
     assert {(each.backend, each.spelling, each.verdict) for each in own} == {("ms", "ms.numpy.flip", "agree")}
 
 
+def test_numpy_is_given_its_own_keywords(results):
+    assert [each.sample for each in results if each.op == "numpy.amax" and "'dim'" in each.message] == []
+
+
 def test_no_deep_sample_is_at_fault(results):
     assert [(each.op, each.sample, each.message) for each in results if each.verdict == "error"] == []
+
+
+def test_these_raise_no_false_alarm(cli):
+    x, half = tensor([0.25, 0.5]), tensor([-11.83, -100.0, -700.0, -1500.0, -2500.0], "float16")
+    calls = [
+        {"id": "returns-its-out", "op": "fmin", "args": [x, x], "kwargs": {"out": tensor([7, 7])}},
+        {"id": "crossed-bounds", "op": "logit", "args": [x, 1]},
+        {"id": "terms-cancel", "op": "special.i0e", "args": [half]},
+        {"id": "tangents-dtype", "op": "frexp", "args": [tensor([1.5, -2.25], "float16")]},
+    ]
+    options = (
+        "--backends",
+        "mindtorch,torch",
+        "--modes",
+        "eager",
+        "--checks",
+        "output,grad,jvp",
+        "--no-triage",
+    )
+    cli("run", cli.write_calls(calls), *options, "--out", "run")
+    wrong = {(row["sample"], row["backend"], row["kind"]) for row in cli.rows() if row["verdict"] == "differ"}
+    assert not {each for each in wrong if each[1] == "torch" or each[2] in ("aliasing", "subnormal")}
+    assert cli.row(sample="tangents-dtype", check="jvp")["verdict"] == "agree"

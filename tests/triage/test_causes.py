@@ -181,3 +181,32 @@ def test_a_gross_error_stays_gross_when_shrinking_leaves_only_its_last_digit():
         "imprecision",
         "silent wrong answer",
     ]
+
+
+def test_a_further_derivative_follows_the_check_that_it_repeats_and_never_backward():
+    gradient, lost = finding("foo", "Foo", check="grad"), finding("foo", check="backward", kind="missing")
+    echo, own = finding("foo", "Foo", check="jvp", stage="grad"), finding("foo", "Foo", check="gradgrad")
+    failing = [(gradient, "s"), (lost, "s"), (echo, "s"), (lost, "t"), (own, "t")]
+    own.sample = "t"
+    results = [
+        Result(
+            "foo",
+            sample,
+            "ms",
+            "ops.foo",
+            "cpu",
+            "eager",
+            each.check,
+            "differ",
+            finding=each.id,
+            detail=each.detail,
+        )
+        for each, sample in failing
+    ]
+    found = causes(gradient, lost, echo, own, results=results)
+    assert sorted(cause.findings for cause in found) == sorted([[gradient.id, echo.id], [lost.id], [own.id]])
+
+
+def test_a_crash_in_a_second_order_gradient_ranks_below_an_ordinary_wrong_answer():
+    crash, wrong = finding("add", check="gradgrad", **CRASH), finding("zeta")
+    assert [cause.findings for cause in causes(crash, wrong)] == [[wrong.id], [crash.id]]

@@ -15,6 +15,9 @@ def same_tensor_twice(survey: Survey) -> Iterator[Call]:
     """Both uses add to one gradient, and a kernel that writes must still read what it started with."""
     if not survey.edges & {"ties", "nan"} or is_layer(survey.case.op):
         return
+    # Where a gradient is a convention, the one for equal operands is anybody's choice.
+    if survey.case.conventional_grad:
+        return
     fitting = (
         call
         for call in survey.bases
