@@ -1,6 +1,6 @@
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 
-.PHONY: setup run test lint
+.PHONY: setup run test test-all lint
 
 setup: .venv/.installed
 
@@ -17,6 +17,9 @@ run: setup
 
 # Many tests wait for a worker that hangs or is starting, so three keep even two cores busy.
 test: setup
+	.venv/bin/pytest tests cases -n 3 --dist loadfile -m 'not slow'
+
+test-all: setup
 	.venv/bin/pytest tests cases -n 3 --dist loadfile
 
 lint: setup

@@ -111,6 +111,7 @@ def test_each_difference_has_a_short_script_and_a_report(run, name):
         ("cholesky", ""),
     ],
 )
+@pytest.mark.slow
 def test_a_script_fails_when_run_alone(run, name, sign):
     done = run_script(run, rows_of(run, name)[0])
     assert done.returncode < 0 if name == "cholesky" else done.returncode == 1

@@ -23,13 +23,17 @@ def diff(
     from difftest._run.stored_causes import causes_of
     from difftest._store.run_reader import StoredRun
 
-    before, after = StoredRun.open(old), StoredRun.open(new)
+    before, after = StoredRun.open_unchecked(old), StoredRun.open_unchecked(new)
     found = changes.compare(before, after, causes_of(before), causes_of(after))
     if context := list(changes.context(before, after)):
         typer.echo("\n".join(context) + "\n")
     typer.echo("\n".join(changes.describe(found, after, limit)))
+    damage = before.damage() or after.damage()
     if found.counts[changes.BROKE] or found.lost:
+        typer.echo(f"Note: {damage}\n" if damage else "", nl=False)
         raise typer.Exit(1)
+    if damage:
+        raise IncompleteError(damage)
     if not found.shared:
         raise IncompleteError("the runs share no result; run the same ops on backends of the same names")
     if after.info.state != "finished" or after.info.problems or after.info.exit == 3:

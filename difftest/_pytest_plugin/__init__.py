@@ -36,11 +36,14 @@ RULES_PROPERTY = "difftest_rules"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup(
-        "difftest", "difftest (in a project that uses it, --difftest-seed may be --seed, and so on)"
-    )
+    group = parser.getgroup("difftest")
     for name, help in {**_VALUED, **_SWITCHES}.items():
-        group.addoption(f"--difftest-{name}", action="append" if name in _VALUED else "store_true", help=help)
+        action = "append" if name in _VALUED else "store_true"
+        group.addoption(
+            f"--difftest-{name}",
+            action=action,
+            help=f"{help} In a project that uses difftest, also --{name}.",
+        )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,7 +10,7 @@ from typing import Any
 from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer
 from difftest._data.case import Case
-from difftest._data.errors import IncompleteError
+from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.manifests import RunInfo
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Target
@@ -38,6 +38,8 @@ class Bench:
         self.options = options
         self.session = Session(options)
         self._rules, self._baseline = rules_for(options), baseline_for(options)
+        if self._baseline and self._baseline.damage:
+            raise UsageError(f"the baseline's {self._baseline.damage}")
         self.collected: list[Case] = []
         self._subject: Subject | None = None
         self._units: dict[str, Unit] = {}

@@ -138,6 +138,9 @@ class _Run:
                 info.notes.append(programs_tried(run.results()))
             note_uncompared(info, conclusion.tally, self.ops)
             info.lost = self.baseline.lost(run.results, info, self.samples) if self.baseline else []
+            if self.baseline and self.baseline.damage:
+                would_pass = conclusion.tally.exit_code(info) == 0
+                (info.problems if would_pass else info.notes).append(f"the baseline's {self.baseline.damage}")
         info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
         if info.owed and info.exit in (0, 1) and covers(options, info.owed):
             info.owed = None

@@ -50,7 +50,7 @@ def rule_warnings(rules: Iterable[Rule], catalogue: Catalogue) -> list[str]:
 
 
 def baseline_for(options: Options) -> Baseline | None:
-    return Baseline(StoredRun.open(Path(options.baseline))) if options.baseline else None
+    return Baseline(StoredRun.open_unchecked(Path(options.baseline))) if options.baseline else None
 
 
 def chosen_devices(

@@ -86,7 +86,8 @@ class Baseline:
         self._info, self._outdated = run.info, run.info.judging < JUDGING
         self._places: dict[Place, list[Seen]] = defaultdict(list)
         self._reference_wrong: set[tuple[str, str, str]] = set()
-        self._names = CallNames()
+        # A baseline that was trimmed can still fail a run, but no longer shows that no coverage was lost.
+        self._names, self.damage = CallNames(), run.damage()
         for result in run.results():
             name = self._names.add_earlier(result)
             self._places[_place(result, name, result.check)].append(Seen.of(result))

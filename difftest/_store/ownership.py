@@ -43,7 +43,7 @@ def _manifest(path: Path, newest: int, *fields: str) -> dict[str, Any] | None:
 
 
 def _run_in(folder: Path) -> dict[str, Any] | None:
-    return _manifest(folder / "run.json", RUN_FORMAT, "digest", "state")
+    return _manifest(folder / "run.json", RUN_FORMAT, "reference", "state")
 
 
 def _recording_in(folder: Path) -> dict[str, Any] | None:
@@ -66,7 +66,7 @@ def files_of_run(folder: Path) -> Iterator[Path]:
         **dict.fromkeys(_OF_EVERY_RUN, True),
         # A run of a release that wrote neither of these two may lie beside the user's.
         "causes.json": "seals" in manifest or are_causes,
-        "model.json": manifest["digest"] == MODEL_DIGEST,
+        "model.json": manifest.get("digest") == MODEL_DIGEST,
         PAGE: is_page(folder / PAGE),
     }
     yield from (folder / name for name, is_own in own.items() if is_own and (folder / name).is_file())

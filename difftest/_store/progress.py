@@ -5,7 +5,6 @@ import itertools
 import json
 from dataclasses import replace
 
-from difftest._data.errors import UsageError
 from difftest._store.run_reader import StoredRun
 from difftest._store.seals import seal_of_part
 
@@ -25,7 +24,7 @@ def whole_parts(run: StoredRun) -> dict[Part, str]:
         seals[part] = "" if part in seals else seal_of_part(results)
         known.update([part] * any(each.known for each in results))
     whole = {part: seal for part, seal in listed.items() if seal == seals.get(part, seal_of_part([]))}
-    if run.info.seals or _is_damaged(run):
+    if run.info.seals or run.damage():
         return whole
     # Where a release wrote no seals, a cut can only have hit the last part, and a rule only a known result.
     return whole | {
@@ -46,11 +45,3 @@ def _listed(run: StoredRun) -> dict[Part, str | None]:
                 unit, target, *seal = json.loads(line)
                 listed[unit, target] = seal[0] if seal else None
     return listed
-
-
-def _is_damaged(run: StoredRun) -> bool:
-    try:
-        run.check_whole()
-    except UsageError:
-        return True
-    return False

@@ -90,8 +90,16 @@ class StoredRun:
             return
         for name in ("results.jsonl", "findings.json", "model.json"):
             self.check_sealed(name)
-        if not self.info.seals and not self._has_its_failures():
+        if not self.info.seals and self.info.exit is not None and not self._has_its_failures():
             raise self.damaged("results.jsonl")
+
+    def damage(self) -> str:
+        """Why the run is not whole, for a reader that can still use what is there. It is empty if the run is."""
+        try:
+            self.check_whole()
+        except UsageError as error:
+            return str(error)
+        return ""
 
     def _has_its_failures(self) -> bool:
         """A release that wrote no seals has still counted each failing result in a finding, and noted its exit."""

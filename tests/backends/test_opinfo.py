@@ -56,6 +56,7 @@ def samples_of(case, calls, seed=0):
     return [call for family in case.samples for call in family(context)]
 
 
+@pytest.mark.slow
 def test_samples_do_not_depend_on_what_ran_before(read):
     assert read["first"] == read["again"]
     assert read["mode"] is False

@@ -4,6 +4,8 @@ import pytest
 
 import difftest
 
+pytestmark = pytest.mark.slow
+
 BOTH = ("ms", "mindtorch")
 # The op, its backends, the check, the start of the sample's id, and the kinds or verdicts that fit.
 BUGS = [

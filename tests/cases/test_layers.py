@@ -93,6 +93,7 @@ def test_writes_through_views(eager):
     assert verdicts(eager, "augment_an_alias", "output") == {("ms", "value"), ("mindtorch", "value")}
 
 
+@pytest.mark.slow
 def test_compiled_gradients_and_running_statistics(tmp_path):
     # The first keeps its weight in another shape on ms; the last has gradients that a view would spoil.
     cases = narrowed("nn.Conv1d", "padded"), narrowed("nn.BatchNorm1d", "momentum")

@@ -81,5 +81,6 @@ def test_finite_differences_rule_on_further_derivatives(run):
         ({"op": "mul", "check": "again"}, "expected [0.15"),
     ],
 )
+@pytest.mark.slow
 def test_its_script_fails(run, fields, told):
     assert told in run.script(run.finding(**fields)).stderr.splitlines()[0]

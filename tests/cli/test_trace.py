@@ -191,11 +191,12 @@ def test_a_killed_script_keeps_its_calls(cli, tmp_path):
 
 def test_a_script_that_does_not_start_leaves_the_last_trace(cli, tmp_path):
     (tmp_path / "a.py").write_text("def (\n")
-    (tmp_path / "calls.jsonl").write_text("earlier")
+    earlier = json.dumps({"op": "ones", "args": [2], "meta": {"count": 1, "source": "a.py:1"}})
+    (tmp_path / "calls.jsonl").write_text(earlier)
     done = cli("trace", "a.py")
     assert done.returncode == 3
     assert "SyntaxError" in done.stderr
-    assert (tmp_path / "calls.jsonl").read_text() == "earlier"
+    assert (tmp_path / "calls.jsonl").read_text() == earlier
 
 
 @pytest.mark.parametrize(
@@ -213,6 +214,7 @@ def test_wrong_usage(cli, tmp_path, arguments, cause):
     assert cause in " ".join(done.stderr.split())
 
 
+@pytest.mark.slow
 def test_the_examples_are_recorded_unchanged_and_checked(cli, tmp_path):
     # One script for both, since importing torch is most of the cost.
     (tmp_path / "both.py").write_text(

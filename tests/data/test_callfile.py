@@ -212,7 +212,8 @@ def test_no_text_runs_as_code_in_a_worker_or_a_reproducer(cli, tmp_path):
         for number, text in enumerate(texts)
         for op in ("add", "Tensor.__iadd__", "Tensor.__getitem__")
     ]
-    lines.append(call(id="spelled", spelling=code, edge=code))
+    assert run(cli, [call(id="spelled", spelling=code)]).returncode == 2
+    lines.append(call(id="edged", edge=code))
     # MindSpore's relu loses the NaN, so the id and meta go into a reproducer.
     lines.append(
         call(id=f'"""; {code}; """', op="nn.functional.relu", meta={"source": texts[-1], "count": 1})

@@ -57,6 +57,7 @@ def test_a_bug_in_vmap_backward_or_capture_is_found_by_that_check(alone):
         ("erfc", "erf", "output", "output", "crash"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_that_needs_a_shared_compilation_is_reported_with_the_calls_it_needs(
     cli, victim, other, checks, check, what
 ):

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from difftest._data.callfile import write_calls
 from difftest._data.calls import is_in_place
 from difftest._plan.programs.draft import TO_AN_INPUT, signature
@@ -49,6 +51,7 @@ def test_pytorch_runs_them_all_and_gives_the_same_in_a_second_process(cli):
     assert [(row["verdict"], row.get("rejected")) for row in cli.rows()] == [("agree", None)] * 300
 
 
+@pytest.mark.slow
 def test_fuzzing_says_what_it_tried_and_what_it_left_out(cli):
     ended = cli(
         "fuzz",

@@ -77,14 +77,16 @@ def flags(command=None, words="difftest"):
 
 
 def pytest_flags():
+    """The help lists the long names. The short ones count if a project that uses difftest may give them all."""
+    command = [sys.executable, "-m", "pytest"]
     with tempfile.TemporaryDirectory() as folder:
-        text = subprocess.check_output([sys.executable, "-m", "pytest", "--help"], cwd=folder, text=True)
-    section = text.partition("\ndifftest:\n")[2].partition("\n\n")[0]
-    return [
-        f"pytest {line.split()[0].partition('=')[0]}"
-        for line in section.splitlines()
-        if line.startswith("  --")
-    ]
+        Path(folder, "difftest.toml").touch()
+        text = subprocess.check_output([*command, "--help"], cwd=folder, text=True)
+        section = text.partition("\ndifftest:\n")[2].partition("\n\n")[0]
+        long = [line.split()[0] for line in section.splitlines() if line.startswith("  --difftest-")]
+        short = [each.replace("difftest-", "") for each in long]
+        found_no_test = subprocess.run([*command, *short], cwd=folder, capture_output=True).returncode == 5
+    return [f"pytest {each.partition('=')[0]}" for each in long + short * found_no_test]
 
 
 def samples():

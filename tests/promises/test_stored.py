@@ -74,7 +74,8 @@ def test_a_run_is_reported_whole(project):
 def test_a_run_serves_as_a_baseline_and_in_a_diff(project, rerun):
     compared = project("diff", "run", "again")
     assert compared.returncode == 0, compared.stderr
-    assert f"0 broke, 0 fixed, 0 no longer compared; the runs share {len(project.rows())}" in compared.stdout
+    assert compared.stdout.startswith("0 broke, 0 fixed, 0 no longer compared")
+    assert f"the runs share {len(project.rows())}" in compared.stdout
     assert (
         project("run", *CALL_FILES, "--modes", "eager", "--baseline", "run", "--out", "new").returncode == 0
     )

@@ -64,6 +64,7 @@ def closing_lines(ended):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_compared_only_the_reference_is_incomplete_and_says_why(cli, call, options, cause):
     ended = cli(
         "run", cli.write_calls([{"op": "sin", "args": [X], **call}]), *options.split(), "--out", "run"
@@ -150,6 +151,7 @@ def pytest_with_baseline(cli):
     [{"target": None}, {"target": "x.reshape(3)", "torch": "x.reshape(3)"}],
     ids=["unsupported", "rejected"],
 )
+@pytest.mark.slow
 def test_lost_coverage_fails_a_baseline_a_diff_and_pytest(cli, stored, change):
     assert stored(cli) == 0
     ended = run_with(cli, "new", "--baseline", "old", **change)
@@ -168,6 +170,7 @@ def test_what_was_rejected_or_is_no_longer_selected_is_not_lost(cli):
     assert cli("diff", "old", "new").returncode == 0
 
 
+@pytest.mark.slow
 def test_pytest_honours_a_configured_baseline(cli, stored):
     stored(cli, target="x.cos()")
     assert re.search(r"2 passed, \d+ deselected, 2 xfailed", pytest_with_baseline(cli).stdout)
@@ -177,7 +180,7 @@ def as_released(cli, change):
     """Rewrites the run `old` as 42c7319 would have stored it."""
     manifest = cli.json("old/run.json")
     (cli.folder / "old/run.json").write_text(
-        json.dumps({name: manifest[name] for name in manifest if name != "judging"})
+        json.dumps({name: manifest[name] for name in manifest if name not in ("judging", "seals")})
     )
     rows = (change(row) if row["verdict"] == "differ" else row for row in cli.rows("old"))
     (cli.folder / "old/results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

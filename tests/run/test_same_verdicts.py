@@ -49,6 +49,7 @@ def test_killed_and_resumed(whole):
     assert whole.verdicts("cut") == whole.verdicts()
 
 
+@pytest.mark.slow
 def test_shards_merged(whole):
     for index in (1, 2):
         whole(*RUN, "--shard", f"{index}/2", "--out", f"shard{index}")
@@ -103,6 +104,7 @@ def test_recorded_and_judged_elsewhere(whole):
     assert (done.returncode, "newer" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_that_loses_a_worker(whole):
     dask, address_file = Path(sys.executable).with_name("dask"), whole.folder / "scheduler.json"
     common = [

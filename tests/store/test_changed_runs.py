@@ -98,6 +98,13 @@ def test_a_baseline_excuses_a_call_and_not_its_line(with_a_run, is_old):
     assert "1 broke, 0 fixed, 0 no longer compared" in with_a_run("diff", "run", "later").stdout
 
 
+def test_a_baseline_that_was_cut_short_cannot_vouch_for_a_pass(with_a_run):
+    results = with_a_run.folder / "run/results.jsonl"
+    results.write_text("".join(results.read_text().splitlines(keepends=True)[:-1]))
+    done = with_a_run.planted("run", "calls.jsonl", *ROUGH, "--baseline", "run", "--out", "later")
+    assert done.returncode == 3 and "cut short" in done.stdout
+
+
 def test_a_merge_without_one_shard_says_so_last(with_a_run):
     assert with_a_run.planted("run", "calls.jsonl", *ROUGH, "--shard", "1/2", "--out", "one").returncode == 0
     done = with_a_run("merge", "one", "--out", "all")

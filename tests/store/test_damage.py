@@ -50,6 +50,7 @@ def each_damage(folder, copy):
             yield path, content
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_run_makes_it_pass(with_a_run, status, monkeypatch):
     with monkeypatch.context() as mended:
         mended.setenv("PLANTED_MENDED", "1")

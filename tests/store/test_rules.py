@@ -32,6 +32,7 @@ def run_with(cli, rules):
 
 
 @pytest.mark.parametrize("bound", ["max_relative_error = 1e-4", "max_error = 0.01", "max-error = 0.01"])
+@pytest.mark.slow
 def test_a_bounded_rule_covers_a_small_error_and_not_a_large_one(cli, bound):
     assert run_with(cli, RULE + bound).returncode == 1
     assert [(row["kind"], row["known"]) for row in cli.rows()].count(("precision", True)) == 1
