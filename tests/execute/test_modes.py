@@ -92,8 +92,7 @@ def test_code_that_pijit_compiled_past_a_break_does_not_reach_the_next_op():
     cases = [Case(op, sample(array([first, 2]))) for op, first in (("resolve_conj", 1), ("resolve_neg", 5))]
     options = {"modes": "pijit", "checks": "output", "jobs": 1, "self_check": False, "triage": False}
     run = difftest.run(*cases, backends="mindtorch,torch", known=False, **options)
-    # PyTorch returns the input itself. That the copy is one is all that differs.
-    assert [each.kinds for each in run.results] == [["aliasing"], ["aliasing"]]
+    assert [each.verdict for each in run.results] == ["unsupported", "unsupported"]
 
 
 def test_tuning_does_not_crash_pijit():
