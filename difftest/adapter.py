@@ -22,6 +22,7 @@ __all__ = [
     "Gradient",
     "Limitation",
     "Members",
+    "Mode",
     "ModelKit",
     "Refusal",
     "Unsupported",
@@ -37,6 +38,13 @@ class Environment:
     requirements: tuple[str, ...]
     pythons: tuple[str, ...]  # the first that can be had is used
     size: str  # told to the user before the download
+    without_dependencies: tuple[str, ...] = ()  # installed last, and with nothing that they ask for
+    gigabytes: float = 3  # that it may take on disk
+    unavailable: str = ""  # what the user can do if it cannot be installed
+
+    @property
+    def packages(self) -> list[str]:
+        return [*self.requirements, *self.without_dependencies]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,11 @@ class TorchLike(Adapter):
     def dtype_source(self, dtype: str) -> str:
         return f"torch.{dtype}"
 
+    def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
+        # `load_state_dict` refuses a state with a part missing, which each framework would draw at random.
+        copies = ", ".join(f"{slot.removeprefix('layer.')!r}: {name}.clone()" for slot, name in state.items())
+        return f"layer.load_state_dict({{{copies}}}, assign=True)\nlayer.train({training})"
+
     def backward(self, gradient: Gradient) -> str:
         """`Tensor.backward()` as PyTorch's users write it."""
         cotangents = gradient.cotangents

@@ -8,7 +8,9 @@ from typer import Argument, Option
 from difftest._checks import check_names
 
 _WHAT, _HOW, _KNOWN, _EARLIER = "What to compare", "How to run", "What counts as new", "Earlier runs"
-_BACKENDS = "Of ms, mindtorch, torch, mint, numpy, or a version such as ms@2.7.0. Default: the first three."
+_BACKENDS = (
+    "Of ms, mindtorch, torch, mint, mindnlp, numpy, or a version such as ms@2.7.0. Default: the first three."
+)
 _OPS, _QUICK_TIER = "[OP | GLOB | FILE.py | FILE.jsonl]...", "Default: the quick tier of the catalogue."
 Names = list[str] | None
 

@@ -38,7 +38,7 @@ def python_of(environment: Environment) -> Path | None:
     """Its interpreter, if it is built, whole and as the adapter now wants it."""
     python = folder_of(environment.name) / "bin" / "python"
     requirements = built().get(environment.name, {}).get("requirements")
-    return python if requirements == list(environment.requirements) and python.exists() else None
+    return python if requirements == environment.packages and python.exists() else None
 
 
 def build(environment: Environment) -> Path:
@@ -46,19 +46,22 @@ def build(environment: Environment) -> Path:
     with lock(environment.name) as held:
         if python := python_of(environment):
             return python
-        packages = ", ".join(environment.requirements)
+        packages = ", ".join(environment.packages)
         say(f"Building the {environment.name} environment, once, in {folder}")
         _delete(folder)
         version = _create(folder, environment.pythons, held)
         python = folder / "bin" / "python"
         say(f"Installing {packages} and what they need: {environment.size}.")
-        if uv(
-            ["pip", "install", "--python", str(python), "--compile-bytecode", *environment.requirements], held
+        install = ["pip", "install", "--python", str(python), "--compile-bytecode"]
+        bare = environment.without_dependencies
+        if uv([*install, *environment.requirements], held) or (
+            bare and uv([*install, "--no-deps", *bare], held)
         ):
             _delete(folder)
-            raise IncompleteError(f"could not install {packages}; uv says why above")
+            ways_on = environment.unavailable and f". {environment.unavailable}"
+            raise IncompleteError(f"could not install {packages}; uv says why above{ways_on}")
         partial = folder / f"{_MARKER}.partial"
-        partial.write_text(json.dumps({"requirements": environment.requirements, "python": version}))
+        partial.write_text(json.dumps({"requirements": environment.packages, "python": version}))
         partial.rename(folder / _MARKER)
         return python
 

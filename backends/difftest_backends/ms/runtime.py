@@ -9,7 +9,7 @@ import re
 import sys
 from typing import Any, ClassVar
 
-from difftest.adapter import Adapter, Capture, Environment, Gradient
+from difftest.adapter import Adapter, Capture, Environment, Gradient, Mode
 from difftest_backends.ms import pijit
 from difftest_backends.ms.limitations import LIMITATIONS
 
@@ -21,6 +21,12 @@ NIGHTLY_ENVIRONMENT = Environment(
     (f"mindspore-dev=={NIGHTLY}", "mindtorch==0.4.0", "numpy<2"),
     ("3.10", "3.11"),
     "about 1 GB, and 3 GB on disk",
+    unavailable=(
+        f"mindtorch 0.4.0 runs only on the nightly mindspore-dev {NIGHTLY}, which its makers may have withdrawn. "
+        "If you have its wheel, name the folder in PIP_FIND_LINKS. If an interpreter has both, name it with "
+        "--python mindtorch=PATH. Or test mindtorch's successor, with --backends mindnlp,torch, "
+        "or leave it out, with --backends ms,torch"
+    ),
 )
 # Where the device lacks a kernel, MindSpore would run the op on the CPU, and nothing in its result would tell.
 _NO_BACKOFF = 'import os; os.environ["MS_DISABLE_KERNEL_BACKOFF"] = "1"\n'
@@ -36,7 +42,7 @@ _BANNER = re.compile(
 
 
 class OnMindSpore(Adapter):
-    modes = ("eager", "graph", "lax", "pijit")
+    modes: ClassVar[tuple[Mode, ...]] = ("eager", "graph", "lax", "pijit")
     checks: ClassVar[tuple[str, ...]] = (
         "output",
         "grad",
@@ -62,6 +68,7 @@ class OnMindSpore(Adapter):
         "synchronous stream still failed",
     )
     inlined: ClassVar[tuple[str, ...]] = ()
+    weight_tuple = "ms.ParameterTuple"
     quiet = 'import os; os.environ.setdefault("GLOG_v", "4")'
     # `SubExt` is `Sub` with PyTorch's arguments, and which of the two an op uses changes with the release.
     primitive_line = r"(?:\] RunOp name:? |\] (?=\w+ call start))([A-Z]\w*?)(?:Ext)?\b"
@@ -132,7 +139,11 @@ class OnMindSpore(Adapter):
         lines = [
             # The operation is built outside the function, because PI-JIT would break the graph at it.
             f"gradient = ms.ops.GradOperation(get_all=True, sens_param=True{by_list})",
-            *([f"weights = ms.ParameterTuple([{', '.join(gradient.weights)}])"] if gradient.weights else []),
+            *(
+                [f"weights = {self.weight_tuple}([{', '.join(gradient.weights)}])"]
+                if gradient.weights
+                else []
+            ),
             f"def differentiate({inputs}, {params}):",
             f"    g = gradient(f{weights})({inputs}, {sens})",
             f"    return {f'f({inputs}), ' if gradient.with_output else ''}{returned}",

@@ -140,11 +140,6 @@ class Torch(TorchLike):
             f"torch.fx.experimental._config.use_duck_shape = False\n{self.compile('f', mode, dynamic=True)}"
         )
 
-    def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
-        # `load_state_dict` refuses a state with a part missing, which each framework would draw at random.
-        copies = ", ".join(f"{slot.removeprefix('layer.')!r}: {name}.clone()" for slot, name in state.items())
-        return f"layer.load_state_dict({{{copies}}}, assign=True)\nlayer.train({training})"
-
     def count_graphs(self) -> str:
         return (
             "graphs = torch._dynamo.utils.counters['stats']['unique_graphs']\n"

@@ -1,0 +1,85 @@
+"""The PyTorch API that MindNLP 0.5 ships. It imports as `mindtorch`, and is a rewrite of mindtorch 0.4."""
+
+from __future__ import annotations
+
+import os
+from importlib import metadata
+from typing import Any, ClassVar
+
+from difftest.adapter import Environment, declare
+from difftest_backends.ms.runtime import OnMindSpore
+from difftest_backends.torch.models import TorchModels
+from difftest_backends.torch_like import TorchLike
+
+_IMPORTS = "import mindspore as ms, mindtorch as torch; from mindtorch import Tensor\n"
+# A gradient has no device, which MindNLP's own methods ask for, so a tensor is read through MindSpore's.
+_CONVERSIONS = """\
+tensor = lambda values, dtype: torch.tensor(values, dtype=getattr(torch, dtype))
+to_numpy = lambda t: (ms.ops.cast(t, ms.float32) if t.dtype == ms.bfloat16 else t).asnumpy()
+"""
+_ASSIGN = (
+    "def assign(slot, values): slot.assign_value(ms.Tensor(values.reshape(slot.shape).copy(), slot.dtype))\n"
+)
+# It imports on no later MindSpore. Its own requirements would bring in a real PyTorch, through Transformers' helpers.
+_REQUIREMENTS = ("mindspore==2.7.0", "numpy==1.26.4", "ml_dtypes==0.5.1", "tqdm", "typing_extensions")
+_LIMITATIONS = (
+    *declare("kernel", "MindNLP has no function for this device", r"No implementation for function: \w+ on"),
+    *declare("argument", "the call's state does not fit the layer", "in loading state_dict", ops="nn.*"),
+)
+
+
+class MindNLPModels(TorchModels):
+    assign = _ASSIGN
+    seed = "torch.manual_seed({0}); ms.set_seed({0})"
+    backward_advice = (
+        "loss.backward() returns at once and leaves every .grad None, so nothing trains. "
+        "Call torch.autograd.value_and_grad(f, list(model.parameters())) in its place, which fills .grad"
+    )
+
+
+class MindNLP(TorchLike, OnMindSpore):
+    requires: ClassVar[dict[str, str]] = {"mindnlp": ">=0.5,<0.6", "mindspore": ">=2.5,<=2.7.0"}
+    # Its `torch.compile` and `Tensor.backward` do nothing, and MindSpore's compilers do not take its dispatcher.
+    modes = ("eager",)
+    checks = ("output", "grad", "vmap", "gradgrad")
+    models = MindNLPModels()
+    native = "ms"
+    torch_module = "import mindtorch as torch"
+    weight_tuple = "tuple"  # Its parameters are not of MindSpore's class.
+    limitations = _LIMITATIONS
+    shared_files = OnMindSpore.shared_files + r"|/(dispatcher|executor)\.py|/_op_prim/"
+
+    def environment(self, version: str | None) -> Environment:
+        version = version or "0.5.1"
+        size, bare = "about 1 GB, and 3 GB on disk", (f"mindnlp=={version}",)
+        return Environment(f"mindnlp-{version}", _REQUIREMENTS, ("3.11", "3.10"), size, bare)
+
+    def preamble(self, device: str, mode: str, check: str) -> str:
+        return _IMPORTS + self.context(device, mode) + _CONVERSIONS
+
+    def seed(self) -> str:
+        return f"{TorchLike.seed(self)}; {OnMindSpore.seed(self)}"
+
+    def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
+        return f"mapped = torch.vmap(f, {in_axes!r}, {out_axes!r})"
+
+    def load(self) -> dict[str, str]:
+        # With the first of these it would compute in NumPy, and with the second on another device.
+        for name in ("CPU_USE_NUMPY", "DEVICE_TARGET"):
+            os.environ.pop(name, None)
+        versions = {"mindnlp": metadata.version("mindnlp"), **super().load()}
+        import mindtorch
+        import torch
+
+        # A user's model says `import torch`. If that gave the real one, PyTorch would be compared with itself.
+        if not torch.Tensor is mindtorch.Tensor is self._ms.Tensor:
+            raise ImportError(f"`torch` is not MindNLP's proxy for MindSpore here, but {torch!r}")
+        return versions
+
+    def devices(self) -> dict[str, int]:
+        """It chooses its kernels for one device when it is imported, so a worker cannot take another."""
+        return {"cpu": 1}
+
+    def documented_devices(self, function: Any) -> list[str]:
+        """The docstrings that it has are MindSpore's or PyTorch's, and promise nothing of its own kernels."""
+        return []
