@@ -1,6 +1,6 @@
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 
-.PHONY: setup run test test-all lint
+.PHONY: setup run test test-all test-environments lint
 
 setup: .venv/.installed
 
@@ -17,10 +17,14 @@ run: setup
 
 # Many tests wait for a worker that hangs or is starting, so three keep even two cores busy.
 test: setup
-	.venv/bin/pytest tests cases -n 3 --dist loadfile -m 'not slow'
+	.venv/bin/pytest tests cases -n 3 --dist loadfile -m 'not slow and not environments'
 
 test-all: setup
 	.venv/bin/pytest tests cases -n 3 --dist loadfile
+
+# These build MindNLP's environment and three of older MindSpore releases, of about 3 GB each.
+test-environments: setup
+	.venv/bin/pytest tests -m environments
 
 lint: setup
 	.venv/bin/ruff check .

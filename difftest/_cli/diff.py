@@ -35,6 +35,8 @@ def diff(
     if damage:
         raise IncompleteError(damage)
     if not found.shared:
-        raise IncompleteError("the runs share no result; run the same ops on backends of the same names")
+        raise IncompleteError(
+            "the runs share no result; run the same ops on the same backends, or on one version of each"
+        )
     if after.info.state != "finished" or after.info.problems or after.info.exit == 3:
         raise IncompleteError(f"the run in {new} is incomplete, so more may have broken")

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from difftest._cli import causes, diff, exec, machine, model, report, run, trace
+from difftest._cli import bisect, causes, diff, exec, machine, model, report, run, trace
 from difftest._cli.help_pages import Command, Group
 from difftest._data.errors import IncompleteError, UsageError
 
@@ -31,6 +31,7 @@ _command()(causes.known)
 _command("list")(machine.list_cases)
 _command()(report.report)
 _command()(diff.diff)
+_command()(bisect.bisect)
 _command()(run.fuzz)
 _command(context_settings={"ignore_unknown_options": True})(trace.trace)
 _command()(run.record)

@@ -26,6 +26,8 @@ class Cause:
     count: int = 1  # results
     repro: str = ""  # paths are relative to the run's folder
     report: str = ""
+    history: str = ""  # what a bisection found, such as "since 2.9.0; 2.8.0 is right"
+    regressed: bool = False
 
     @property
     def class_name(self) -> str:

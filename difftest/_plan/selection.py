@@ -154,6 +154,20 @@ class Selection:
         return planned_calls(case, own, deep, Effort(is_full, thorough, self.sampling.further))
 
 
+class Narrowed:
+    """A plan, less the calls that `wanted` does not name by their op and their id."""
+
+    def __init__(self, plan: Plan, wanted: Iterable[Sequence[str]]) -> None:
+        self._plan, self._wanted = plan, {(op, sample) for op, sample in wanted}
+        self.size, self.catalogue, self.thinned = plan.size, plan.catalogue, plan.thinned
+        self.digest = hashlib.sha256(repr((plan.digest, sorted(self._wanted))).encode()).hexdigest()[:16]
+
+    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+        for unit in self._plan.units(borrow, only):
+            if calls := tuple(each for each in unit.calls if each.identity[:2] in self._wanted):
+                yield Unit(unit.id, calls)
+
+
 def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit]:
     numbers = itertools.count()
     held: list[PlannedCall] = []

@@ -42,7 +42,12 @@ def facts(finding: Finding) -> Rows:
 
 
 def cause_facts(cause: Cause, best: Finding) -> Rows:
-    rows = [("class", cause.class_name), ("deliberate", cause.deliberate), *facts(best)]
+    rows = [
+        ("class", cause.class_name),
+        ("history", cause.history),
+        ("deliberate", cause.deliberate),
+        *facts(best),
+    ]
     return [(name, text) for name, text in rows if text]
 
 

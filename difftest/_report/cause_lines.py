@@ -34,7 +34,7 @@ class CauseLines:
         return Text(blanked(f"{number}. {cause.title}"), "bold yellow" if cause.known else "bold red")
 
     def listed(self, number: int, cause: Cause) -> Text:
-        tags = ", ".join([cause.class_name, *["known"] * cause.known])
+        tags = ", ".join([cause.class_name, *["regressed"] * cause.regressed, *["known"] * cause.known])
         return Text.assemble(blanked(f"{number}. {cause.title} "), (blanked(f"[{cause.id}; {tags}]"), "dim"))
 
     def brief(self, number: int, cause: Cause) -> Iterator[Text]:

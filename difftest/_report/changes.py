@@ -70,9 +70,18 @@ class Changes:
             change.repro = change.repro or result.repro
 
 
+def counterparts(old: StoredRun, new: StoredRun) -> dict[str, str]:
+    """The new run's name for a backend that only the old one has, such as `ms@2.10.0` for `ms@2.7.0`."""
+    unmatched: dict[tuple[str, bool], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, (own, other) in enumerate(((old.info, new.info), (new.info, old.info))):
+        for name in own.backends.keys() - other.backends.keys():
+            unmatched[own.backends[name].kind, name == own.options.reference][side].append(name)
+    return {before[0]: after[0] for before, after in unmatched.values() if len(before) == len(after) == 1}
+
+
 def compare(old: StoredRun, new: StoredRun, before: Sequence[Cause], after: Sequence[Cause]) -> Changes:
     by_finding = [{id: cause for cause in causes for id in cause.findings} for causes in (before, after)]
-    baseline, changes = Baseline(old), Changes(by_finding[0], by_finding[1])
+    baseline, changes = Baseline(old, counterparts(old, new)), Changes(by_finding[0], by_finding[1])
     for pair in chain(baseline.pairs(new.results), baseline.vanished(new.results(), new.info)):
         changes.shared += bool(pair.old and pair.new)
         changes.lost += pair.lost
@@ -110,10 +119,14 @@ def _classify(pair: Pair, failed_alike: bool) -> str | None:
 def context(old: StoredRun, new: StoredRun) -> Iterator[str]:
     """What else is not the same in the two runs, and may explain a change."""
     before, after = old.info, new.info
-    for name in filter(after.backends.get, before.backends):
-        for package, version in before.backends[name].versions.items():
-            if (now := after.backends[name].versions.get(package, version)) != version:
-                yield one_line(f"{name}: {package} {version} -> {now}")
+    renamed = counterparts(old, new)
+    for name, backend in before.backends.items():
+        later = renamed.get(name, name)
+        if later != name:
+            yield one_line(f"{name} is compared with {later}.")
+        for package, version in backend.versions.items() if later in after.backends else ():
+            if (now := after.backends[later].versions.get(package, version)) != version:
+                yield one_line(f"{later}: {package} {version} -> {now}")
     if before.options.seed != after.options.seed:
         seeds = f"{before.options.seed}, {after.options.seed}"
         yield one_line(f"The seeds differ ({seeds}), so samples of one name may hold other values.")

@@ -13,6 +13,7 @@ import jinja2
 
 from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
+from difftest._report.history_lines import REGRESSED, grouped
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
 from difftest._report.text import clipped, counted, facts, printable, shown_values
 from difftest._store.run_reader import StoredRun
@@ -51,6 +52,8 @@ def render(summary: Summary) -> str:
         not_compared=sum(totals[state] for state in NOT_COMPARED),
         states={name: STATES[name] for name in _BAR_ORDER},
         verdicts=VERDICTS,
+        bisected=grouped(summary.histories, summary.causes),
+        regressed=REGRESSED,
         matrix=_matrix(summary),
         model=model.to_json() if (model := summary.run.model()) else None,
         causes=[

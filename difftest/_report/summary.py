@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
+from difftest._data.histories import History
 from difftest._data.op_families import distinct_name
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import FAILING, Result
@@ -80,6 +81,7 @@ class Summary:
     run: StoredRun
     findings: dict[str, Finding]
     causes: list[Cause]
+    histories: list[History]
     groups: dict[tuple[str, Target, str], Group] = field(default_factory=lambda: defaultdict(Group))
     backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # states
     compared: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # distinct ops
@@ -89,7 +91,7 @@ class Summary:
 
     @classmethod
     def of(cls, run: StoredRun, causes: list[Cause]) -> Summary:
-        summary = cls(run, {each.id: each for each in run.findings()}, causes)
+        summary = cls(run, {each.id: each for each in run.findings()}, causes, run.histories())
         for result in run.results():
             summary._add(result)
         # Results arrive in any order, and a report should not depend on it.
@@ -168,6 +170,8 @@ class Summary:
 
     @property
     def headline(self) -> str:
+        if regressed := {each.op for each in self.histories if each.is_regression}:
+            return f"{counted(len(regressed), 'op')} regressed"
         new = len(self.new_causes)
         if new or self.new_results:
             # A run that was cut short has results but no findings yet.

@@ -45,7 +45,7 @@ class Session:
         self.options, self.recording = options, recording
         self.fleet = Fleet(
             options.backends,
-            self._find,
+            self.find,
             options.timeout,
             options.tuned,
             options.verbose,
@@ -56,7 +56,7 @@ class Session:
         self._references: OrderedDict[str, Reference] = OrderedDict()
         self._lock = threading.Lock()
 
-    def _find(self, name: str, python: str | None) -> Backend:
+    def find(self, name: str, python: str | None = None) -> Backend:
         pythons = {name: python} if python else self.options.python
         return backends.find(name, pythons, self.options.adapters, {"inductor": self.options.inductor})
 

@@ -15,7 +15,7 @@ from difftest._run.scope import deliberate_rules
 from difftest._store.ownership import files_of_run
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RUNS, replace_file
-from difftest._triage.causes import joined
+from difftest._triage.causes import dated, joined
 
 
 def causes_of(run: StoredRun) -> list[Cause]:
@@ -54,7 +54,8 @@ def with_causes_stored(run: StoredRun) -> list[Cause]:
 
 
 def _made(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
-    return joined(findings, run.results(), run.info.backends, deliberate_rules()) if findings else []
+    causes = joined(findings, run.results(), run.info.backends, deliberate_rules()) if findings else []
+    return dated(causes, run.histories())
 
 
 def _stored(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:

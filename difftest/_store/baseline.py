@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -82,13 +82,15 @@ def _place(result: Result, name: str, check: str) -> Place:
 
 
 class Baseline:
-    def __init__(self, run: StoredRun) -> None:
+    def __init__(self, run: StoredRun, renamed: Mapping[str, str] = {}) -> None:
+        """`renamed` has the later run's name for each backend that it calls otherwise."""
         self._info, self._outdated = run.info, run.info.judging < JUDGING
         self._places: dict[Place, list[Seen]] = defaultdict(list)
         self._reference_wrong: set[tuple[str, str, str]] = set()
         # A baseline that was trimmed can still fail a run, but no longer shows that no coverage was lost.
         self._names, self.damage = CallNames(), run.damage()
         for result in run.results():
+            result = replace(result, backend=renamed[result.backend]) if result.backend in renamed else result
             name = self._names.add_earlier(result)
             self._places[_place(result, name, result.check)].append(Seen.of(result))
             if result.failing and result.detail.get("wrong"):

@@ -19,6 +19,7 @@ from difftest._data.manifests import MODEL_DIGEST, RECORDING_FORMAT, RUN_FORMAT
 from difftest._source.scripts import DATA_FILE
 
 PAGE = "report.html"
+HISTORIES = "bisect.json"
 _OF_EVERY_RUN = ("progress.jsonl", "results.jsonl", "findings.json", "found.jsonl")
 _OF_A_FINDING = ("repro.py", "report.md", "cause.md", "call.jsonl", DATA_FILE)
 _FINDING = re.compile(r"\w*-[0-9a-f]{8}")
@@ -60,12 +61,11 @@ def files_of_run(folder: Path) -> Iterator[Path]:
     """Those of the run in the folder, if there is one, apart from run.json. The user may have put others there."""
     if (manifest := _run_in(folder)) is None:
         return
-    causes = _json_in(folder / "causes.json")
-    are_causes = isinstance(causes, list) and all(_has(each, "topic", "findings") for each in causes)
     own = {
         **dict.fromkeys(_OF_EVERY_RUN, True),
-        # A run of a release that wrote neither of these two may lie beside the user's.
-        "causes.json": "seals" in manifest or are_causes,
+        # A run of a release that wrote none of these may lie beside the user's.
+        "causes.json": "seals" in manifest or _lists(folder / "causes.json", "topic", "findings"),
+        HISTORIES: _lists(folder / HISTORIES, "history", "states"),
         "model.json": manifest.get("digest") == MODEL_DIGEST,
         PAGE: is_page(folder / PAGE),
     }
@@ -123,7 +123,13 @@ def is_trace(path: Path) -> bool:
 def is_stored(path: Path) -> bool:
     """Whether the path is, or would be taken for, a file of some run or recording other than its page."""
     path = path.resolve()
-    if _run_in(path.parent) and path.name in ("run.json", *_OF_EVERY_RUN, "causes.json", "model.json"):
+    if _run_in(path.parent) and path.name in (
+        "run.json",
+        *_OF_EVERY_RUN,
+        "causes.json",
+        "model.json",
+        HISTORIES,
+    ):
         return True
     if path.parent.parent.name == "findings" and _run_in(path.parents[2]):
         return path.name in _OF_A_FINDING
@@ -144,6 +150,11 @@ def is_among(path: Path, others: Iterable[Path]) -> bool:
     """A link, symbolic or hard, is the same file."""
     # Unlike `Path.is_file`, `os.path.isfile` takes any text, as a script's argument may be.
     return os.path.isfile(path) and any(os.path.isfile(each) and path.samefile(each) for each in others)
+
+
+def _lists(path: Path, *fields: str) -> bool:
+    entries = _json_in(path)
+    return isinstance(entries, list) and all(_has(each, *fields) for each in entries)
 
 
 def _has(value: Any, *fields: str) -> bool:

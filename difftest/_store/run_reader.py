@@ -13,10 +13,12 @@ from typing import Any
 from difftest._data.causes import Cause
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
+from difftest._data.histories import History
 from difftest._data.manifests import MODEL_DIGEST, RUN_FORMAT, RunInfo, manifest_from_json
 from difftest._data.model_report import MODEL_FORMAT, ModelReport
 from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS, Result
+from difftest._store.ownership import HISTORIES, files_of_run
 from difftest._store.seals import seal_of_file, seal_of_run
 
 MAX_TEXT = 1_000_000  # bytes of a script or a call file that a report shows
@@ -147,6 +149,14 @@ class StoredRun:
         path = self.folder / "causes.json"
         with refusing_damage(path):
             return [from_fields(Cause, entry) for entry in read_json(path)] if path.exists() else []
+
+    def histories(self) -> list[History]:
+        """They are there if a bisection made the run, which is then the one on its newest release."""
+        path = self.folder / HISTORIES
+        if not path.exists() or path not in files_of_run(self.folder):
+            return []
+        with refusing_damage(path):
+            return [from_fields(History, entry) for entry in read_json(path)]
 
     def model(self) -> ModelReport | None:
         """The answer for a whole model, if that is what the run compared."""

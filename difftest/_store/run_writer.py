@@ -105,10 +105,13 @@ class RunWriter:
                 with contextlib.suppress(OSError):
                     emptied.rmdir()
             (self.folder / "results.jsonl").touch()
-            if self._is_numbered:
-                link = RUNS / f"latest.{self.folder.name}"
-                link.symlink_to(self.folder.name)
-                link.replace(RUNS / "latest")
+            self.link_as_latest()
+
+    def link_as_latest(self) -> None:
+        if self._is_numbered:
+            link = RUNS / f"latest.{self.folder.name}"
+            link.symlink_to(self.folder.name)
+            link.replace(RUNS / "latest")
 
     def resume(self, run: StoredRun, info: RunInfo) -> set[Part]:
         """Drops the results of parts that are not whole, and returns the others."""

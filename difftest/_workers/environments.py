@@ -41,7 +41,8 @@ def python_of(environment: Environment) -> Path | None:
     return python if requirements == environment.packages and python.exists() else None
 
 
-def build(environment: Environment) -> Path:
+def build(environment: Environment, keep_downloads: bool = True) -> Path:
+    """While uv keeps its downloads, to remove an environment frees little, since its files are links to those."""
     folder = folder_of(environment.name)
     with lock(environment.name) as held:
         if python := python_of(environment):
@@ -52,7 +53,14 @@ def build(environment: Environment) -> Path:
         version = _create(folder, environment.pythons, held)
         python = folder / "bin" / "python"
         say(f"Installing {packages} and what they need: {environment.size}.")
-        install = ["pip", "install", "--python", str(python), "--compile-bytecode"]
+        install = [
+            "pip",
+            "install",
+            "--python",
+            str(python),
+            "--compile-bytecode",
+            *["--no-cache"] * (not keep_downloads),
+        ]
         bare = environment.without_dependencies
         if uv([*install, *environment.requirements], held) or (
             bare and uv([*install, "--no-deps", *bare], held)
@@ -102,6 +110,10 @@ def _create(folder: Path, pythons: tuple[str, ...], held: int) -> str:
 
 
 def uv(arguments: list[str], held: int, **variables: str) -> int:
+    return run_uv(arguments, variables, stdout=2, pass_fds=[held]).returncode
+
+
+def run_uv(arguments: list[str], variables: dict[str, str], **how: Any) -> "subprocess.CompletedProcess[str]":
     from uv import find_uv_bin
 
     # It runs in the cache, so that the settings of the user's project do not apply. Quiet, it still shows errors.
@@ -110,7 +122,7 @@ def uv(arguments: list[str], held: int, **variables: str) -> int:
         [find_uv_bin(), "--quiet", *arguments, *flags],
         {**os.environ, **index, **variables},
     )
-    return subprocess.run(command, cwd=cache_folder(), env=environment, stdout=2, pass_fds=[held]).returncode
+    return subprocess.run(command, cwd=cache_folder(), env=environment, text=True, **how)
 
 
 def say(message: str) -> None:

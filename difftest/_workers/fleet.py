@@ -58,6 +58,12 @@ class Fleet:
                 self.close()
                 raise
 
+    def add(self, backend: Backend) -> None:
+        """Starts one more backend, whose environment is there, or raises why it does not start."""
+        self._launch(backend, install=False)
+        backend.await_ready()
+        self.backends[backend.name] = backend
+
     def helper(self, kind: str, python: str | None = None) -> Backend | None:
         """A backend of this kind. If the run has none, one is started on first use, where it is installed."""
         with self._lock:

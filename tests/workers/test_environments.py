@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 from difftest._data.errors import IncompleteError
 from difftest._workers import environments
 from difftest.adapter import Environment
+from difftest_backends.ms.runtime import NIGHTLY_ENVIRONMENT
 
 BUILD = """\
 import sys
@@ -175,3 +177,11 @@ def test_uvs_own_index_comes_before_pips(monkeypatch, mirror):
     monkeypatch.setenv("PIP_INDEX_URL", "file:///nowhere")
     monkeypatch.setenv("UV_DEFAULT_INDEX", mirror)
     assert version_in(environments.build(tiny("tiny==7"))) == "7"
+
+
+def test_a_withdrawn_nightly_is_named_with_the_ways_on(monkeypatch, mirror):
+    monkeypatch.setenv("PIP_INDEX_URL", mirror)
+    with pytest.raises(
+        IncompleteError, match=r"only on the nightly .*--python mindtorch=PATH.*--backends mindnlp,torch"
+    ):
+        environments.build(replace(NIGHTLY_ENVIRONMENT, pythons=(sys.executable,)))

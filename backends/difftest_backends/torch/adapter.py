@@ -79,7 +79,9 @@ class Torch(TorchLike):
     def environment(self, version: str | None) -> Environment:
         version = version or "2.13.0"
         requirements = (f"torch=={version}", "numpy", "expecttest")
-        return Environment(f"torch-{version}", requirements, ("3.11", "3.12", "3.10"), "up to 5 GB with CUDA")
+        return Environment(
+            f"torch-{version}", requirements, ("3.11", "3.12", "3.10"), "up to 5 GB with CUDA", gigabytes=7
+        )
 
     def preamble(self, device: str, mode: str, check: str) -> str:
         return (

@@ -16,6 +16,7 @@ function drawCause(cause, matching) {
     harmChip(cause),
     element("span", { class: "title" }, cause.title),
     element("span", { class: "tag" }, cause.ordinary ? "ordinary inputs" : "edge inputs"),
+    cause.regressed && element("span", { class: "tag" }, "regressed"),
     element("span", { class: "quiet" }, reach.filter(Boolean).join(" · ")),
   ];
   return disclosure("cause", heading, () => causeBody(cause, matching));
@@ -27,7 +28,7 @@ function causeBody(cause, [best, ...others]) {
   return element(
     "div",
     {},
-    factList([["Link", link], ["Deliberate", cause.deliberate], ["Joined by", cause.joined_by], ["Bug report", cause.report]]),
+    factList([["Link", link], ["History", cause.history], ["Deliberate", cause.deliberate], ["Joined by", cause.joined_by], ["Bug report", cause.report]]),
     findingBody(best),
     others.length > 0 && [element("h4", {}, `What else it affects: ${counted(others.length, "finding")}`), pagedList(others, FINDINGS_AT_A_TIME, drawFinding)],
     hidden > 0 && note(`The filters hide ${counted(hidden, "more finding")}.`),

@@ -1,10 +1,12 @@
 """Backends on NumPy, which start at once. They are for tests of all that lies around a comparison."""
 
 import os
+import sys
 from pathlib import Path
 
 import psutil
 
+from difftest.adapter import Environment
 from difftest_backends.formulas import Formulas
 
 
@@ -63,3 +65,24 @@ class FallingBack(Plain):
 
     def devices(self):
         return {"cpu": 1, "gpu": 1}
+
+
+class Evolving(Plain):
+    """Runs the package `evolving`, of which a test makes releases with bugs of its choice."""
+
+    requires = {"evolving": ">=1"}  # noqa: RUF012
+
+    def environment(self, version):
+        requirement = f"evolving=={version}" if version else "evolving"
+        return Environment(f"evolving-{version}", (requirement,), (sys.executable,), "1 kB", gigabytes=0.5)
+
+    def preamble(self, device, mode, check):
+        return "import evolving\ntensor = lambda values, dtype: values\nto_numpy = np.asarray\n"
+
+    def names(self, op):
+        return [f"evolving.{op}"]
+
+    def load(self):
+        import evolving
+
+        return {"evolving": evolving.version}

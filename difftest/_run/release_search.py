@@ -1,0 +1,169 @@
+"""Runs a bisection's calls on the releases that it needs, and repeats what changed, to tell a change from chance."""
+
+import itertools
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from difftest._data.errors import IncompleteError
+from difftest._data.histories import Key, Seen
+from difftest._data.outcomes import Target
+from difftest._data.results import Result
+from difftest._data.tasks import Unit, group_of
+from difftest._plan.selection import Plan
+from difftest._report.progress import Progress
+from difftest._report.text import counted
+from difftest._run.bisect_request import Request
+from difftest._run.executors import Local
+from difftest._run.session import Work
+from difftest._store.bisections import Journal
+from difftest._triage.history import changed, next_releases, states_of
+from difftest._workers import environments
+from difftest._workers.backends import Backend
+
+# A fault that shows every other time passes for a change between two releases once in 2**9 tries.
+REPEATS = 4
+
+
+@dataclass
+class ReleaseSearch:
+    request: Request
+    plan: Plan
+    session: Local
+    journal: Journal
+    progress: Progress
+    will_remove: bool
+    left_out: dict[str, str] = field(default_factory=dict)  # why, for each release that cannot be judged
+
+    @property
+    def usable(self) -> list[str]:
+        return [each for each in self.request.releases if each not in self.left_out]
+
+    @property
+    def judged(self) -> dict[str, dict[Key, Seen]]:
+        return {each: self.journal.states[each] for each in self.usable if each in self.journal.finished}
+
+    def disk_warning(self) -> str:
+        backends = (self.session.find(self.request.name_of(each)) for each in self.request.releases)
+        absent = [each.adapter.environment(each.version) for each in backends if not each.interpreter()]
+        sizes = [each.gigabytes for each in absent if each and self.request.options.install]
+        if not sizes:
+            return "It builds no environment, so it takes no more disk than its results do."
+        cache = environments.cache_folder()
+        free = shutil.disk_usage(next(each for each in (cache, *cache.parents) if each.exists())).free / 1e9
+        then = (
+            "They are removed at the end." if self.will_remove else "--remove would remove them at the end."
+        )
+        return (
+            f"It may build up to {counted(len(sizes), 'environment')}, with about {sum(sizes):g} GB on disk in "
+            f"{cache}, where {free:.0f} GB are free. {then}"
+        )
+
+    def started(self, release: str) -> Backend | None:
+        """None for a release that does not install or start, which is then left out."""
+        name = self.request.name_of(release)
+        if name not in self.session.fleet.backends and release not in self.left_out:
+            backend = self.session.find(name)
+            environment = backend.adapter.environment(release)
+            try:
+                if environment and self.request.options.install and not backend.interpreter():
+                    self.journal.note_built(environment.name)
+                    environments.build(environment, keep_downloads=not self.will_remove)
+                self.session.fleet.add(backend)
+            except IncompleteError as error:
+                self.left_out[release] = str(error)
+        return self.session.fleet.backends.get(name)
+
+    def take(self, release: str, part: tuple[str, str], results: Iterable[Result]) -> None:
+        self.journal.note_part(release, part, self._states(release, results))
+
+    def finish(self, release: str) -> None:
+        self.journal.note_finished(release)
+        self._leave_out_if_broken(release)
+
+    def search(self) -> None:
+        for release in self.judged:
+            self._leave_out_if_broken(release)
+        while True:
+            judged = self.judged
+            for before, after in itertools.pairwise(judged):
+                for release in (before, after):
+                    self._repeat(release, changed(judged[before], judged[after]))
+            if releases := next_releases(self.usable, self.judged, self.journal.unstable):
+                self._run(list(filter(self.started, releases)))
+            # A release that no longer starts leaves its neighbours with a change that has not been repeated.
+            elif judged.keys() == self.judged.keys():
+                return
+
+    def _leave_out_if_broken(self, release: str) -> None:
+        """A framework may import, and then fail at the first thing that difftest does with it."""
+        states = self.journal.states[release].values()
+        errors = [each.message for each in states if each.state == "error"]
+        if errors and all(each.state in ("error", "skipped") for each in states):
+            self.left_out[release] = f"every call ends in an error: {errors[0]}"
+
+    def _states(self, release: str, results: Iterable[Result]) -> dict[Key, Seen]:
+        backend = self.session.fleet.backends[self.request.name_of(release)]
+        # A mode that the interpreter lacks says nothing of the release.
+        return states_of(
+            replace(each, verdict="skipped") if each.mode in backend.missing_modes else each
+            for each in results
+            if each.backend == backend.name
+        )
+
+    def _works(self, unit: Unit, release: str) -> Iterator[Work]:
+        backend = self.session.fleet.backends[self.request.name_of(release)]
+        for device in backend.info.devices:
+            if self.request.options.wants("devices", device):
+                yield Work(unit, backend.name, device, tuple(self.session.modes_of(backend)))
+
+    def _run(self, releases: Sequence[str]) -> None:
+        """The releases take each unit in turn, so that the reference runs it once for them all."""
+
+        def is_done(work: Work) -> bool:
+            parts = ((work.unit.id, str(Target(work.backend, work.device, mode))) for mode in work.modes)
+            return self.journal.parts.issuperset(parts)
+
+        def run(work: Work) -> tuple[Work, list[tuple[Target, list[Result]]]]:
+            return work, list(self.session.results(work))
+
+        self.progress.stage(f"Comparing on {', '.join(releases)}", self.plan.size * len(releases))
+        units = self.plan.units(self.session.borrow) if releases else ()
+        works = (work for unit in units for release in releases for work in self._works(unit, release))
+        # Only this thread writes, so that workers which an interruption ends are not noted as crashes.
+        for work, parts in self.session.each(run, itertools.filterfalse(is_done, works)):
+            for target, results in parts:
+                self.take(work.backend.partition("@")[2], (work.unit.id, str(target)), results)
+            self.progress.advance(group_of(work.unit.id))
+        for release in releases:
+            self.finish(release)
+
+    def _repeat(self, release: str, keys: set[Key]) -> None:
+        states, by_unit = self.journal.states[release], defaultdict[str, list[Key]](list)
+        for key in keys - self.journal.repeated[release] - self.journal.unstable.keys():
+            # A call that hung has had its second try already.
+            if states[key].state != "timeout":
+                by_unit[key.unit].append(key)
+        if not by_unit or not self.started(release):
+            return
+
+        def repeat(unit: Unit) -> dict[Key, set[str]]:
+            own = by_unit[unit.id]
+            calls, modes = {(key.op, key.sample) for key in own}, {key.mode for key in own}
+            few = Unit(unit.id, tuple(each for each in unit.calls if each.identity[:2] in calls))
+            others: dict[Key, set[str]] = {key: set() for key in own}
+            for work in [*self._works(few, release)] * REPEATS:
+                work = replace(work, modes=tuple(filter(modes.__contains__, work.modes)))
+                again = self._states(
+                    release, (each for _, part in self.session.results(work) for each in part)
+                )
+                for key in again.keys() & others.keys():
+                    others[key] |= {again[key].state} - {states[key].state}
+            return others
+
+        self.progress.stage(f"Repeating what changed, on {release}", len(by_unit))
+        units = self.plan.units(self.session.borrow, set(map(group_of, by_unit)))
+        for others in self.session.each(repeat, (each for each in units if each.id in by_unit)):
+            self.journal.note_repeated(release, others)
+            self.progress.advance("")

@@ -1,0 +1,101 @@
+"""A bisection's files: bisect.json, and the journal from which a killed one goes on."""
+
+import contextlib
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from difftest._data.errors import UsageError
+from difftest._data.histories import History, Key, Seen
+from difftest._store.ownership import HISTORIES, files_of_run
+from difftest._store.run_writer import replace_file, writing
+
+JOURNAL = "bisect-progress.jsonl"
+_HEADING = "difftest bisect"
+
+
+def write_histories(folder: Path, histories: Iterable[History]) -> None:
+    entries = ",\n".join(json.dumps(asdict(each)) for each in histories)
+    replace_file(folder / HISTORIES, ["[\n", entries, "\n]\n"])
+
+
+class Journal:
+    """Its first line says what was asked, and each further line one thing that is done."""
+
+    def __init__(self, folder: Path) -> None:
+        """Reads the journal in the folder, if there is one. It refuses a file of another's under either name."""
+        self._path, self._lock = folder / JOURNAL, threading.Lock()
+        self.request: dict[str, Any] = {}
+        self.digest = ""
+        self.built: set[str] = set()  # the environments that were not there before the bisection
+        self._forget()
+        lines = self._path.read_bytes().splitlines() if self._path.is_file() else []
+        for line in lines:
+            # A line that a kill has cut short is only done again.
+            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+                self._take(json.loads(line))
+        histories = folder / HISTORIES
+        for path, is_ours in ((self._path, self.digest), (histories, histories in files_of_run(folder))):
+            if (path.exists() or path.is_symlink()) and not is_ours:
+                raise UsageError(f"{path} is not difftest's, and would be overwritten; choose another --out")
+
+    def _forget(self) -> None:
+        self.states: dict[str, dict[Key, Seen]] = defaultdict(dict)  # by release
+        self.parts: set[tuple[str, str]] = set()  # the units and targets that those cover
+        self.finished: set[str] = set()  # the releases that have been run whole
+        self.repeated: dict[str, set[Key]] = defaultdict(set)  # by release
+        self.unstable: dict[Key, set[str]] = {}  # with the other states that each has shown
+
+    def _take(self, entry: Mapping[str, Any]) -> None:
+        if _HEADING in entry:
+            self.request, self.digest = entry["request"], entry[_HEADING]
+        elif "built" in entry:
+            self.built.add(entry["built"])
+        elif "finished" in entry:
+            self.finished.add(entry["finished"])
+        elif "part" in entry:
+            self.states[entry["release"]].update({Key(*key): Seen(*seen) for key, seen in entry["states"]})
+            self.parts.add((entry["part"][0], entry["part"][1]))
+        else:
+            for key, others in entry["repeated"]:
+                self.repeated[entry["release"]].add(Key(*key))
+                if others:
+                    self.unstable.setdefault(Key(*key), set()).update(others)
+
+    def start(self, request: Mapping[str, Any], digest: str) -> None:
+        """Keeps what was done for the same request, and in any case the list of what was built."""
+        if digest == self.digest:
+            self._append("")  # This ends a line that was cut short.
+            return
+        self._forget()
+        self.digest = digest
+        entries = [{_HEADING: digest, "request": request}, *({"built": name} for name in self.built)]
+        replace_file(self._path, (json.dumps(each) + "\n" for each in entries))
+
+    def note_built(self, environment: str) -> None:
+        self._add({"built": environment})
+
+    def note_part(self, release: str, part: tuple[str, str], states: Mapping[Key, Seen]) -> None:
+        self._add({"release": release, "part": part, "states": list(states.items())})
+
+    def note_finished(self, release: str) -> None:
+        self._add({"finished": release})
+
+    def note_repeated(self, release: str, others: Mapping[Key, set[str]]) -> None:
+        self._add({"release": release, "repeated": [(key, sorted(each)) for key, each in others.items()]})
+
+    def _add(self, entry: Mapping[str, Any]) -> None:
+        with self._lock:
+            self._append(json.dumps(entry))
+            self._take(entry)
+
+    def _append(self, line: str) -> None:
+        with writing(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)

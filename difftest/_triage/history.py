@@ -1,0 +1,169 @@
+"""Reads a call's history from what each release gave, and says which release to run next."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from difftest._data.histories import COURSES, Course, History, Key, Seen
+from difftest._data.results import KINDS, Result
+from difftest._data.sentences import first_sentences, listed
+
+# A failing result's state is its kind, or else its verdict.
+_FAILURES = ("crash", "timeout", *KINDS)
+_GOOD = ("agree", "rejected")
+_LACKING = "unsupported"
+_MESSAGE_LENGTH = 200
+
+
+class Step(NamedTuple):
+    release: str
+    seen: Seen
+    is_bad: bool
+
+
+def states_of(results: Iterable[Result]) -> dict[Key, Seen]:
+    """The results are one release's, with each call's output before its gradients."""
+    found: dict[Key, Seen] = {}
+    places = Counter[tuple[str, ...]]()
+    for result in results:
+        # A spelling is known by its place among its call's, since a release that lacks the op gives it no name.
+        place = (result.unit, result.op, result.sample, result.device, result.mode, result.check)
+        key = Key._make((*place, places[place]))
+        places[place] += 1
+        state = "rejected" if result.rejected else result.kind or result.verdict
+        message = "" if state in _GOOD else first_sentences(result.message, _MESSAGE_LENGTH)
+        found[key] = Seen(state, result.spelling, message, result.finding)
+        output = found.get(key._replace(check="output"))
+        if state == "skipped" and output and output.state in _FAILURES:
+            found[key] = output  # A call that fails has lost its gradient too.
+    return found
+
+
+def changed(before: Mapping[Key, Seen], after: Mapping[Key, Seen]) -> set[Key]:
+    return {key for key in before.keys() & after.keys() if before[key].state != after[key].state}
+
+
+def next_releases(
+    releases: Sequence[str], judged: Mapping[str, Mapping[Key, Seen]], unstable: Iterable[Key]
+) -> list[str]:
+    """Both ends, and then the middle of each stretch over which a stable result changes."""
+    if ends := [each for each in dict.fromkeys([*releases[-1:], *releases[:1]]) if each not in judged]:
+        return ends
+    places = [place for place, each in enumerate(releases) if each in judged]
+    return [
+        releases[(low + high) // 2]
+        for low, high in itertools.pairwise(places)
+        if high - low > 1 and changed(judged[releases[low]], judged[releases[high]]).difference(unstable)
+    ]
+
+
+def histories(
+    backend: str,
+    releases: Sequence[str],
+    judged: Mapping[str, Mapping[Key, Seen]],
+    unstable: Mapping[Key, set[str]],
+) -> list[History]:
+    """`unstable` has the further states that a result has shown. One that no release compared has no history."""
+    found = []
+    for key in dict.fromkeys(key for states in judged.values() for key in states):
+        seen = {each: judged[each][key] for each in releases if key in judged.get(each, ())}
+        if steps := list(_steps(seen)):
+            found.append(_history(backend, key, seen, steps, releases, unstable.get(key)))
+    return sorted(found, key=_rank)
+
+
+def _steps(seen: Mapping[str, Seen]) -> Iterator[Step]:
+    """The releases that count. Lack of support counts, as bad, only once an earlier release has had the op."""
+    had_it = False
+    for release, each in seen.items():
+        if each.state in (*_GOOD, *_FAILURES) or (had_it and each.state == _LACKING):
+            yield Step(release, each, each.state not in _GOOD)
+            had_it |= each.state != "rejected"
+
+
+def _history(
+    backend: str,
+    key: Key,
+    seen: Mapping[str, Seen],
+    steps: list[Step],
+    releases: Sequence[str],
+    further: set[str] | None,
+) -> History:
+    turns = [pair for pair in itertools.pairwise(steps) if pair[0].is_bad != pair[1].is_bad]
+    broke, mended = ([pair for pair in turns if pair[1].is_bad == wanted][-1:] for wanted in (True, False))
+    failure = next((each.seen for each in reversed(steps) if each.is_bad), Seen(""))
+    newest_first = list(seen.values())[::-1]
+    course: Course = "always" if steps[0].is_bad else "never"
+    if further is not None:
+        is_always = all(each.is_bad for each in steps) and further.issubset(_FAILURES)
+        course, broke, mended = "always" if is_always else "mixed", [], []
+    elif turns:
+        course = "mixed" if broke and mended else "regressed" if broke else "fixed"
+    return History(
+        key.op,
+        key.sample,
+        key.check,
+        course,
+        last_good=next((before.release for before, _ in broke), None),
+        first_bad=next((after.release for _, after in broke), None),
+        last_bad=next((before.release for before, _ in mended), None),
+        first_good=next((after.release for _, after in mended), None),
+        run=list(seen),
+        states={release: each.state for release, each in seen.items()},
+        unstable=further is not None,
+        backend=backend,
+        device=key.device,
+        mode=key.mode,
+        spelling=next((each.spelling for each in newest_first if each.spelling), ""),
+        kind=failure.state,
+        message=failure.message,
+        summary="unstable, so it was not bisected" if further is not None else _summary(steps, releases),
+        finding=next((each.finding for each in newest_first if each.finding), ""),
+    )
+
+
+def _summary(steps: list[Step], releases: Sequence[str]) -> str:
+    """It speaks of the latest state, and of where that began."""
+    last = steps[-1]
+    alike = list(itertools.takewhile(lambda each: _is_like(each, last), reversed(steps)))
+    first, earlier = alike[-1], steps[: -len(alike)]
+    if not earlier:
+        word = "fails" if last.is_bad else "right"
+        parts = [f"{word} on {listed([each.release for each in steps])}, and no earlier release was compared"]
+    else:
+        before = earlier[-1]
+        if last.is_bad:
+            then = f"fails in another way ({before.seen.state})" if before.is_bad else "is right"
+            parts = [
+                f"{'gone ' * (last.seen.state == _LACKING)}since {first.release}",
+                f"{before.release} {then}",
+            ]
+        else:
+            parts = [f"fixed in {first.release}", f"{before.release} fails"]
+        if between := releases[releases.index(before.release) + 1 : releases.index(first.release)]:
+            parts.append(f"{listed(list(between))} could not be judged")
+        if others := [each.release for each in earlier if each.is_bad != before.is_bad]:
+            parts.append(f"{others[-1]} {'is right' if before.is_bad else 'fails too'}")
+    return "; ".join(parts)
+
+
+def _is_like(step: Step, other: Step) -> bool:
+    return step.seen.state == other.seen.state or not (step.is_bad or other.is_bad)
+
+
+def _rank(history: History) -> tuple[object, ...]:
+    order = (*_FAILURES[: _FAILURES.index("raises")], _LACKING, *_FAILURES, "")
+    return (
+        not history.is_regression,
+        history.unstable,
+        COURSES.index(history.history),
+        order.index(history.kind),
+        history.op,
+        history.check != "output",
+        history.check,
+        history.sample,
+        history.device,
+        history.mode,
+        history.spelling,
+    )

@@ -1,0 +1,84 @@
+"""MindNLP, and older releases of MindSpore. Each needs an environment of 3 GB."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from conftest import tensor
+from difftest._workers.backends import find
+
+pytestmark = pytest.mark.environments
+MINDNLP = ("--backends", "mindnlp,torch", "--no-self-check", "--out", "run")
+CLAMP = """\
+import mindspore as ms, numpy as np
+print(ms.ops.clamp(ms.Tensor(np.ones((2, 1, 3), "float32")), max=ms.Tensor(np.ones((4, 1), "float32"))).shape)
+"""
+MLP = """\
+import torch
+def make_model(): return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.{layer}, torch.nn.Linear(8, 2))
+def make_inputs(): return (torch.randn(5, 4),)
+"""
+
+
+def python(backend, source):
+    command = [find(backend).provide(install=True), "-I", "-c", source]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_release_that_broke_clamp_max_is_named_and_is_so_without_difftest(cli):
+    call = {
+        "op": "clamp_max",
+        "args": [tensor([[[1, 2, 3]], [[4, 5, 6]]]), tensor([[1.5], [2.5], [3.5], [4.5]])],
+    }
+    flags = (
+        "--releases",
+        "2.7.0,2.8.0,2.9.0,2.10.0",
+        "--modes",
+        "eager",
+        "--checks",
+        "output",
+        "--out",
+        "out",
+    )
+    assert cli("bisect", cli.write_calls([call]), "--backend", "ms", *flags).returncode == 1
+    [found] = cli.json("out/bisect.json")
+    assert (found["history"], found["last_good"], found["first_bad"]) == ("regressed", "2.8.0", "2.9.0")
+    assert "since 2.9.0" in (cli.folder / "out" / cli.json("out/causes.json")[0]["report"]).read_text()
+    assert python("ms@2.8.0", CLAMP).stdout.strip() == "(2, 4, 3)"
+    assert "cannot broadcast" in python("ms@2.9.0", CLAMP).stderr
+
+
+def test_mindnlp_computes_in_mindspore_even_with_a_real_torch_in_reach(cli):
+    assert "No module named 'torch'" in python("mindnlp", "import torch").stderr
+    real = next(each for each in sys.path if Path(each, "torch").is_dir())
+    cli.write({"real/.keep": ""})
+    (cli.folder / "real/torch").symlink_to(Path(real, "torch"))
+    calls = cli.write_calls([{"op": op, "args": [tensor([1e-6, 0.5])]} for op in ("sin", "log1p")])
+    assert cli.planted("run", calls, *MINDNLP, PYTHONPATH=str(cli.folder / "real")).returncode == 1
+    assert {row["check"]: row["verdict"] for row in cli.rows() if row["op"] == "sin"} == dict.fromkeys(
+        ("output", "grad", "gradgrad"), "agree"
+    )
+    # MindSpore's own log names the primitive that ran, and the result has that kernel's fault, which PyTorch has not.
+    finding = cli.finding(op="log1p", check="output")
+    assert (finding["detail"]["primitives"], finding["blame"][:6]) == (["Log1p"], "kernel")
+    assert "AssertionError" in python("mindnlp", (cli.folder / "run" / finding["repro"]).read_text()).stderr
+
+
+def test_mindnlp_takes_layers_with_the_gradients_of_their_weights(cli):
+    cli("run", "nn.Linear", "nn.BatchNorm1d", *MINDNLP, "--no-triage", "--dtypes", "float32")
+    verdicts = {(row["op"], row["check"], row["verdict"]) for row in cli.rows()}
+    assert {each[1:] for each in verdicts if each[0] == "nn.Linear"} == {
+        ("output", "agree"),
+        ("grad", "agree"),
+    }
+    assert ("nn.BatchNorm1d", "output", "differ") in verdicts
+
+
+@pytest.mark.parametrize(("layer", "guilty"), [("Tanh()", []), ("BatchNorm1d(8)", ["1"])])
+def test_a_model_runs_unchanged_on_mindnlp(cli, layer, guilty):
+    cli.write({"net.py": MLP.format(layer=layer)})
+    done = cli("model", "net.py", "--backends", "mindnlp,torch", "--out", "run")
+    assert done.returncode == len(guilty), done.stdout
+    assert sorted({each["op"] for each in cli.json("run/findings.json")}) == guilty
