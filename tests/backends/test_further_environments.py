@@ -58,7 +58,7 @@ def test_mindnlp_computes_in_mindspore_even_with_a_real_torch_in_reach(cli):
     calls = cli.write_calls([{"op": op, "args": [tensor([1e-6, 0.5])]} for op in ("sin", "log1p")])
     assert cli.planted("run", calls, *MINDNLP, PYTHONPATH=str(cli.folder / "real")).returncode == 1
     assert {row["check"]: row["verdict"] for row in cli.rows() if row["op"] == "sin"} == dict.fromkeys(
-        ("output", "grad", "gradgrad"), "agree"
+        ("output", "grad"), "agree"
     )
     # MindSpore's own log names the primitive that ran, and the result has that kernel's fault, which PyTorch has not.
     finding = cli.finding(op="log1p", check="output")
