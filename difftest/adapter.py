@@ -84,7 +84,9 @@ class Adapter:
     # Findings are joined into causes by the primitives that ran, and by the place that raised.
     primitive_line: ClassVar[str] = ""  # in the log of `log_primitives`, its one group is a primitive's name
     carriers: ClassVar[str] = ""  # matches the primitives that only make, move or convert data
-    shared_files: ClassVar[str] = ""  # is found in the paths of files that raise on behalf of many ops
+    shared_files: ClassVar[str] = (
+        ""  # is found in "path:function" of the code that raises on behalf of many ops
+    )
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`.

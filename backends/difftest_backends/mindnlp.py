@@ -6,7 +6,7 @@ import os
 from importlib import metadata
 from typing import Any, ClassVar
 
-from difftest.adapter import Environment, declare
+from difftest.adapter import Environment, Limitation, Refusal, declare
 from difftest_backends.ms.runtime import OnMindSpore
 from difftest_backends.torch.models import TorchModels
 from difftest_backends.torch_like import TorchLike
@@ -47,7 +47,16 @@ class MindNLP(TorchLike, OnMindSpore):
     torch_module = "import mindtorch as torch"
     weight_tuple = "tuple"  # Its parameters are not of MindSpore's class.
     limitations = _LIMITATIONS
-    shared_files = OnMindSpore.shared_files + r"|/(dispatcher|executor)\.py|/_op_prim/"
+    shared_files = OnMindSpore.shared_files + (
+        r"|/(dispatcher|executor|modules/module)\.py|/_op_prim/|/_tensor\.py:(device|__\w+__)"
+        r"|/array\.py:(_do_|_process_|tensor_getitem)"
+    )
+
+    def limitation(self, refusal: Refusal) -> Limitation | None:
+        """A function hands its call on to others of the same name. If one of those refuses it, that is a bug."""
+        found = super().limitation(refusal)
+        is_inner = refusal.site and refusal.text.startswith("TypeError")
+        return None if found and found.lacks == "argument" and is_inner else found
 
     def environment(self, version: str | None) -> Environment:
         version = version or "0.5.1"

@@ -89,8 +89,9 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     if not allowed.any():
         return [*lines, f"assert np.array_equal(actual, expected, equal_nan=True), {_UNEQUAL}"]
     atol = elements(np.array([_rounded_down(each) for each in allowed.tolist()]))
-    close = f"np.isclose(actual, expected, rtol=0, atol=np.array({atol}), equal_nan=True)"
-    return [*lines, f"assert {close}.all(), {_UNEQUAL}"]
+    # Element by element, since NumPy 1 cannot take an array of tolerances where a value is not finite.
+    close = f"np.isclose(a, e, 0, atol, equal_nan=True) for a, e, atol in zip(actual, expected, {atol})"
+    return [*lines, f"assert len(actual) == len(expected) and all({close}), {_UNEQUAL}"]
 
 
 def _equal(source: str, expected: Any, what: str) -> list[str]:

@@ -23,6 +23,7 @@ class Refusal:
     gradient: bool = False
     compiled: bool = False
     forward_mode: bool = False
+    site: str = ""  # the framework's function that raised; none if the call did not get into one
 
 
 @dataclass(frozen=True)

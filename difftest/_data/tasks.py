@@ -142,6 +142,7 @@ class Task:
             self.form != "output",
             mode != "eager",
             self.form == "jvp",
+            outcome.site,
         )
 
     def with_call(self, call: Call) -> Task:

@@ -126,7 +126,7 @@ class _Investigation:
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
                 plot = error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
-                finding = replace(finding, blame=self._blame(shown), plot=plot)
+                finding = replace(finding, blame=self._blame(shown, label), plot=plot)
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
             replace(self._filed(shown.task), edge=finding.edge) if each is self.task else self._filed(each)
@@ -289,7 +289,7 @@ class _Investigation:
             task.call if task.spelling == first.spelling else replace(task.call, spelling=task.spelling or "")
         )
 
-    def _blame(self, shown: _Trial) -> str:
+    def _blame(self, shown: _Trial, label: str) -> str:
         """For a backend that is a layer on another, this says which of the two is at fault."""
         native = self.setup.native() if self.check.asks_native and not self.witnessed else None
         if native is None:
@@ -303,6 +303,11 @@ class _Investigation:
         )
         if verdict == self.finding.verdict and self.finding.kind in (None, *kinds):
             return f"kernel: {under} fails in the same way"
+        # Whether subnormal numbers are flushed is a setting of the thread, which earlier calls may have changed.
+        if label or self.finding.kind == "subnormal":
+            return f"undecided: {under} did not show it, but it may depend on what ran before"
+        if self.finding.kind in ("aliasing", "strides") and not trial.target.outcome.memory:
+            return f"undecided: {under} does not tell where its results lie"
         if verdict == "agree" or kinds == ["dtype"]:
             return f"adapter: {under} does not have this fault"
         return f"undecided: the verdict on {under} is {verdict}"

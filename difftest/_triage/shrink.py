@@ -35,7 +35,19 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
         while smaller := first_failing(_halved(call)):
             call = smaller
     call = first_failing(iter([call.with_arrays(replace(each, layout="") for each in call.arrays)])) or call
+    call = first_failing(_without_specials(call)) or call
     return first_failing(_rounded(call)) or call
+
+
+def _without_specials(call: Call) -> Iterator[Call]:
+    """A fault may first show in a sample with a NaN, an infinity or a zero, and yet need none."""
+    if call.edge in ("nan", "inf", "zero"):
+        yield call.with_arrays(
+            each.holding(np.where(np.isfinite(each.values) & (each.values != 0), each.values, 0.5))
+            if is_inexact(each.dtype)
+            else each
+            for each in call.arrays
+        )
 
 
 def _one_element(call: Call, worst: Sequence[int]) -> Iterator[Call]:

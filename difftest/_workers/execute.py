@@ -232,7 +232,7 @@ class Executor:
             path = Path(frame.filename)
             if path.name.startswith("program_") or frame.filename == __file__:
                 break
-            if not (shared and re.search(shared, frame.filename)):
+            if not (shared and re.search(shared, f"{frame.filename}:{frame.name}")):
                 return f"{frame.name} in {path.parent.name}/{path.name}"
         return ""
 

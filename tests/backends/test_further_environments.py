@@ -82,3 +82,30 @@ def test_a_model_runs_unchanged_on_mindnlp(cli, layer, guilty):
     done = cli("model", "net.py", "--backends", "mindnlp,torch", "--out", "run")
     assert done.returncode == len(guilty), done.stdout
     assert sorted({each["op"] for each in cli.json("run/findings.json")}) == guilty
+
+
+def test_a_refusal_inside_mindnlp_is_a_difference_and_one_at_its_door_is_a_limitation(cli):
+    given = [tensor([1.0, 2.0])]
+    calls = [{"op": op, "args": given} for op in ("Tensor.abs_", "atan")]
+    calls.append({"op": "sin", "args": given, "kwargs": {"out": given[0]}})
+    cli("run", cli.write_calls(calls), *MINDNLP, "--checks", "output", "--no-triage")
+    assert {row["op"]: row.get("lacks") or row["kind"] for row in cli.rows()} == {
+        "Tensor.abs_": "raises",
+        "atan": "kernel",
+        "sin": "argument",
+    }
+
+
+def test_a_script_fails_on_its_assertion_beside_numpy_1(cli):
+    call = {"op": "std", "args": [tensor([[1.0, 1.0], [2.0, 2.0]]), 1]}
+    cli("run", cli.write_calls([call]), *MINDNLP, "--checks", "grad")
+    script = cli.folder / "run" / cli.finding(kind="nonfinite")["repro"]
+    assert python("mindnlp", script.read_text()).stderr.startswith("AssertionError")
+
+
+def test_shared_memory_is_compared_on_the_oldest_release_too(cli):
+    calls = cli.write_calls([{"op": "conj", "args": [tensor([1.0, 2.0])]}])
+    cli(
+        "run", calls, "--backends", "ms@2.7.0,torch", "--modes", "eager", "--checks", "output", "--out", "run"
+    )
+    assert cli.row(backend="ms@2.7.0")["kind"] == "aliasing"

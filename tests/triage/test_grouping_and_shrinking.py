@@ -59,5 +59,11 @@ def test_a_call_shrinks_to_a_few_plain_numbers():
     assert shrink(call, (), fails, seconds=-1) == call
 
 
+def test_a_nan_is_kept_only_where_the_fault_needs_it():
+    call = Call("a", "any", (array([np.nan]),), edge="nan")
+    assert shrink(call, (), lambda _: True, seconds=60).args == (array([0.5]),)
+    assert shrink(call, (), lambda each: np.isnan(each.args[0].values).any(), seconds=60) == call
+
+
 def test_the_fewest_earlier_calls_are_kept():
     assert fewest(list(range(40)), lambda items: {7, 22} <= set(items), seconds=60) == [7, 22]

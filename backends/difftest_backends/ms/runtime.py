@@ -174,8 +174,9 @@ class OnMindSpore(Adapter):
         return f"ms.set_context(jit_syntax_level=ms.LAX)\ngrads = ms.jvp(f, ({inputs}), ({tangents}))[1]"
 
     def storage(self) -> str:
-        # On the nightly, `_data_ptr` is the start of the storage, also for a view.
-        return "t._data_ptr()" if self.is_nightly else "t.untyped_storage().data_ptr()"
+        # Up to 2.7.0 a tensor on the CPU has no storage object, and `_data_ptr` is the same for its views.
+        is_old = self.settings.get("versions", {}).get("mindspore", "").startswith(("2.5", "2.6", "2.7.0"))
+        return "t._data_ptr()" if is_old else "t.untyped_storage().data_ptr()"
 
     def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
         names = ", ".join(inputs)

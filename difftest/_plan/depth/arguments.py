@@ -78,7 +78,8 @@ def odd_geometry(survey: Survey) -> Iterator[Call]:
             odd = type(value)([size] * len(value)) if isinstance(value, (tuple, list)) else size
             yield replace(with_setting(call, slot, odd), id=f"{name_of(slot)}-{label}", edge="geometry")
     base = survey.bases[0]
-    if len(shape := base.arrays[0].shape) > 2:
+    # The last axis of a CTC loss holds its classes. PyTorch does not check the targets, and would read past them.
+    if len(shape := base.arrays[0].shape) > 2 and "ctc" not in survey.case.op.lower():
         for label, size in (("narrow", 1), ("no-width", 0)):
             alike = [place for place, each in enumerate(base.arrays) if each.shape == shape]
             yield replace(
