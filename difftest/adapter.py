@@ -73,6 +73,9 @@ class Adapter:
     tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
     models: ClassVar[ModelKit | None] = None  # for `difftest model`, and for optimizers
     broadcast: ClassVar[str] = "Tensor.broadcast_to"  # takes a tensor and a shape, and gives a view
+    spins: ClassVar[bool] = True  # its idle threads keep a core busy, so its workers are paused and pinned
+    # The packages that alone decide its answers. With them, what it gives as a reference is cached. No subclass inherits it.
+    cached_with: ClassVar[tuple[str, ...]] = ()
     missing_dtypes: ClassVar[tuple[str, ...]] = ()
     limitations: ClassVar[tuple[Limitation, ...]] = ()  # the first that covers an error decides
     # Regular expressions, searched in "TypeName: message".
@@ -97,6 +100,7 @@ class Adapter:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        cls.cached_with = vars(cls).get("cached_with", ())
         if own := [each.message for each in vars(cls).get("limitations", ())]:
             cls.unsupported_messages = tuple(dict.fromkeys([*cls.unsupported_messages, *own]))
         inherited = (each for base in cls.__mro__ for each in vars(base).get("limitations", ()))

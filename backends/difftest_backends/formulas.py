@@ -18,6 +18,8 @@ to_numpy = np.asarray
 class Formulas(Adapter):
     requires: ClassVar[dict[str, str]] = {"numpy": "", "scipy": "", "mpmath": ""}
     role = "referee"
+    spins = False
+    cached_with = ("numpy", "scipy", "mpmath")
     limitations = tuple(
         declare(
             "dtype",

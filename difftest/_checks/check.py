@@ -16,13 +16,12 @@ from difftest._compare.referee import Referee, in_double
 from difftest._data.calls import Call
 from difftest._data.case import Case, Context, Raises
 from difftest._data.limitations import Limitation
-from difftest._data.outcomes import MODES, Mode, Outcome
+from difftest._data.outcomes import MODES, OUT_OF_MEMORY, Mode, Outcome
 from difftest._data.tasks import Form, PlannedCall, Task
 from difftest._data.trees import arrays_in, map_arrays
 from difftest.adapter import Adapter
 
 _NOT_COMPILED = Limitation("mode", "a compiled mode counts only where it proves that it compiled a graph")
-_OUT_OF_MEMORY = (r"^\w*MemoryError", "can't allocate memory", "out of memory")
 _LARGE = 2**24  # elements; with fewer in its inputs and outputs, a call has no excuse to run out of memory
 # From this many elements on, a sum in that dtype can stall, or a kernel takes its vectorised path.
 _LONG_BY_DTYPE = {"float16": 32, "bfloat16": 32, "float32": 2**16}
@@ -199,8 +198,8 @@ class Check:
 
 
 def _ran_out_of_memory(target: Answer, expected: Answer) -> bool:
-    if expected.outcome.matches(_OUT_OF_MEMORY):
+    if expected.outcome.matches(OUT_OF_MEMORY):
         return True
-    if not target.outcome.matches(_OUT_OF_MEMORY):
+    if not target.outcome.matches(OUT_OF_MEMORY):
         return False
     return target.task.call.size + sum(each.size for each in arrays_in(expected.outcome.value)) > _LARGE

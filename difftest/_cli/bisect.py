@@ -55,6 +55,7 @@ def bisect(
     inductor: flags.Inductor = None,
     framework_threads: flags.FrameworkThreads = False,
     no_batch: flags.NoBatch = False,
+    no_cache: flags.NoCache = False,
     verbose: flags.Verbose = None,
     no_triage: flags.NoTriage = False,
     shrink_seconds: flags.ShrinkSeconds = None,

@@ -61,6 +61,7 @@ FrameworkThreads = Annotated[
     bool, _switch(_HOW, "--framework-threads", "Keep the frameworks' own threading.")
 ]
 NoBatch = Annotated[bool, _switch(_HOW, "--no-batch", "Compile each call alone.")]
+NoCache = Annotated[bool, _switch(_HOW, "--no-cache", "Neither take nor keep the reference's outcomes.")]
 Verbose = Annotated[bool | None, _switch(_HOW, "--verbose", "Show the frameworks' logs.", "-v")]
 NoTriage = Annotated[bool, _switch(_HOW, "--no-triage", "Do not confirm, shrink or write reproducers.")]
 ShrinkSeconds = Annotated[float | None, _value(_HOW, "SECONDS", "For each finding. Default: 2.")]
@@ -80,6 +81,7 @@ _NEGATIONS = {
     "no_self_check": "self_check",
     "no_install": "install",
     "no_batch": "batch",
+    "no_cache": "cache",
     "no_triage": "triage",
     "framework_threads": "tuned",
 }

@@ -36,6 +36,7 @@ def run(
     inductor: flags.Inductor = None,
     framework_threads: flags.FrameworkThreads = False,
     no_batch: flags.NoBatch = False,
+    no_cache: flags.NoCache = False,
     verbose: flags.Verbose = None,
     no_triage: flags.NoTriage = False,
     shrink_seconds: flags.ShrinkSeconds = None,
@@ -119,7 +120,7 @@ def fuzz(
     if programs and dtypes:
         raise UsageError("programs are generated in float32, so --programs takes no --dtypes")
     defaults = {"checks": "output,grad,again"} if programs else {"modes": "eager", "checks": "output,grad"}
-    resolved, seconds = options.resolve({**defaults, "depth": False, **given}), minutes * 60
+    resolved, seconds = options.resolve({**defaults, "depth": False, "cache": False, **given}), minutes * 60
     with on_terminal() as progress:
         if programs:
             ending = pipeline.execute(

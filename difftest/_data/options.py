@@ -38,6 +38,8 @@ class Options:
     inductor: bool = False
     tuned: bool = True
     batch: bool = True
+    cache: bool = True  # whether the reference's and the referee's outcomes are kept for later runs
+    cache_gigabytes: float = 2.0
     triage: bool = True
     shrink_seconds: float = 2.0
     timeout: float = 20.0

@@ -19,6 +19,7 @@ Mode = Literal["eager", "graph", "lax", "pijit"]
 Status = Literal["ok", "raised", "unsupported", "skipped", "crash", "timeout", "error"]
 DEVICES: tuple[Device, ...] = get_args(Device)
 MODES: tuple[Mode, ...] = get_args(Mode)
+OUT_OF_MEMORY = (r"^\w*MemoryError", "can't allocate memory", "out of memory")
 _ERROR_LENGTH = 400
 
 

@@ -112,17 +112,27 @@ class Task:
         tangents = tuple(each.digest for each in self.tangents)
         return self.call.digest, self.spelling, self.check, self.form, self.exact, cotangents, tangents
 
-    @property
+    @cached_property
     def step(self) -> Step:
         case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
-        spelling = self.spelling or ""
-        step = Step(call, self.form, spelling, case.params, case.function, case.through, self.cotangents)
         inner = tuple(
             Step(each, spelling=own[0], params=case.params, folder=case.folder)
             for each, case, own in _spelled_steps(self.planned, self.backend)
         )
-        step = replace(step, seeded=case.compare == "random", exact=self.exact, folder=case.folder)
-        return replace(step, tangents=self.tangents, inner=inner)
+        return Step(
+            call,
+            self.form,
+            self.spelling or "",
+            case.params,
+            case.function,
+            case.through,
+            self.cotangents,
+            seeded=case.compare == "random",
+            exact=self.exact,
+            folder=case.folder,
+            tangents=self.tangents,
+            inner=inner,
+        )
 
     @property
     def forward(self) -> Task:

@@ -31,7 +31,8 @@ class OnWorkers(Runner):
         lacking = Outcome(
             "unsupported", message=f"{self.backend.kind} has no counterpart of this op", lacks="op"
         )
-        outcomes = iter(self.lease.each([task.step for task in tasks if task.spelling is not None]))
+        steps = [task.step for task in tasks if task.spelling is not None]
+        outcomes = iter(self.lease.each(steps) if steps else ())
         return [lacking if task.spelling is None else next(outcomes) for task in tasks]
 
     def expect(self, tasks: Iterable[Task]) -> None: ...

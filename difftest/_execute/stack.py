@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from difftest._data.outcomes import MODES, Device, Mode, Target
 from difftest._execute.batching import Alike, Batching
+from difftest._execute.caching import Cached, Shelf
 from difftest._execute.on_workers import Compiling, OnWorkers
 from difftest._execute.runner import Remembering, Runner
 from difftest._workers.pool import Pool
@@ -16,19 +17,26 @@ def runners_for(
     fresh: Container[Mode],
     alike: Alike | None = None,
     eager: Runner | None = None,
+    shelf: Shelf | None = None,
 ) -> dict[Mode, Runner]:
-    """A runner for each mode. Tasks are batched if `alike` is given.
+    """A runner for each mode. Tasks are batched if `alike` is given, and cached if `shelf` is.
 
     Compiled modes look at what eager mode does. They ask `eager`, if it is given, since that has the answers already.
     """
     workers: dict[str, OnWorkers] = {
         mode: OnWorkers(pool, Target(backend, device, mode), fresh=mode in fresh) for mode in MODES
     }
-    runners: dict[Mode, Runner] = {mode: Remembering(workers[mode]) for mode in MODES}
+
+    def remembering(runner: Runner, mode: Mode) -> Runner:
+        return Remembering(Cached(runner, shelf, mode) if shelf else runner)
+
+    runners: dict[Mode, Runner] = {mode: remembering(workers[mode], mode) for mode in MODES}
     runners["eager"] = eager = eager or runners["eager"]
     started = pool.backends[backend]
     for mode in MODES:
         if mode != "eager" and mode not in started.missing_modes:
             alone = Compiling(workers[mode], eager, workers.get(started.adapter.lenient_modes.get(mode, "")))
-            runners[mode] = Remembering(Batching(alone, workers[mode], eager, alike) if alike else alone)
+            runners[mode] = remembering(
+                Batching(alone, workers[mode], eager, alike) if alike else alone, mode
+            )
     return runners

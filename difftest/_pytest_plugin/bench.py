@@ -21,7 +21,7 @@ from difftest._plan.selection import Plan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for
 from difftest._run.session import Session
 from difftest._triage.grouping import Grouping
-from difftest._triage.investigate import Dossier, investigate
+from difftest._triage.investigate import Dossier, Inquiry
 from difftest._triage.known import Known
 
 
@@ -70,7 +70,7 @@ class Bench:
             results = []
             for unit, device in itertools.product(self._units.values(), devices[backend]):
                 with closing(self._comparers[unit.id, backend, device]) as comparer:
-                    results += comparer.results(unit, mode, checks)
+                    results += self.session.judged(comparer, unit, mode, checks)
             self._results[backend, mode] = results
         return self._results[backend, mode]
 
@@ -104,5 +104,7 @@ class Bench:
         for result in results:
             if result.new:
                 grouping.add(result)
-        subjects = [(self._units[result.unit], finding) for finding, result in grouping.findings()]
-        return [investigate(*subject, self.session.setup(*subject)) for subject in subjects]
+        found = grouping.findings()
+        return [
+            self.session.dossier(Inquiry(self._units[result.unit], each, "shrink")) for each, result in found
+        ]

@@ -151,7 +151,9 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
         for key, seen in states.items()
         if (seen.finding, key.sample) in flaky
     }
-    found = histories(request.backend, request.releases, judged, unstable | search.journal.unstable)
+    found = histories(
+        request.backend, request.releases, judged, unstable | search.journal.unstable, search.journal.finished
+    )
     notes = [f"Run on {', '.join(judged)}, against {request.options.reference}.", *_left_out(search)]
     notes += [f"Note: {each}." for each in request.notes]
     if uncompared := len({key for states in judged.values() for key in states}) - len(found):

@@ -9,14 +9,13 @@ from typing import Any
 
 from difftest._data.calls import Call
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.findings import Finding
 from difftest._data.options import Options
 from difftest._data.outcomes import DEVICES, BackendInfo, Device, Target
 from difftest._data.results import Result
-from difftest._data.tasks import Unit
 from difftest._run.executors import Deliver
+from difftest._run.reference_cache import notes_on
 from difftest._run.session import Session, Work
-from difftest._triage.investigate import Dossier
+from difftest._triage.investigate import Dossier, Inquiry
 
 RESOURCES: dict[Device, str] = {"gpu": "GPU", "ascend": "ASCEND"}
 _CONNECT_SECONDS = 15
@@ -51,8 +50,8 @@ def _assess(run: str, options: Options, work: Work) -> list[tuple[str, Target, l
     return [(work.unit.id, *part) for part in session.results(work)]
 
 
-def _investigate(run: str, options: Options, unit: Unit, finding: Finding) -> Dossier:
-    return _session(run, options)[0].dossier(unit, finding)
+def _investigate(run: str, options: Options, inquiry: Inquiry) -> Dossier:
+    return _session(run, options)[0].dossier(inquiry)
 
 
 def _borrow(run: str, options: Options, *request: str) -> tuple[list[Call], list[str]]:
@@ -60,9 +59,12 @@ def _borrow(run: str, options: Options, *request: str) -> tuple[list[Call], list
     return session.borrow(*request), session.notes
 
 
-def _close(run: str) -> None:
-    if run in _sessions:
-        _sessions.pop(run)[0].close()
+def _close(run: str) -> tuple[int, int]:
+    """It returns the counts of the worker's cache."""
+    if run not in _sessions:
+        return 0, 0
+    with contextlib.closing(_sessions.pop(run)[0]) as session:
+        return session.cache.close()
 
 
 def resources_for(device: Device) -> dict[str, int] | None:
@@ -122,9 +124,9 @@ class Cluster:
             for part in parts:
                 deliver(*part)
 
-    def investigate(self, subjects: Iterable[tuple[Unit, Finding]]) -> Iterator[Dossier]:
+    def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]:
         return self._completed(
-            self._submit(_investigate, unit, finding, device=finding.device) for unit, finding in subjects
+            self._submit(_investigate, each, device=each.finding.device) for each in inquiries
         )
 
     def _completed(self, futures: Iterator[Any]) -> Iterator[Any]:
@@ -144,5 +146,6 @@ class Cluster:
     def close(self) -> None:
         if self._client:
             with contextlib.suppress(OSError, RuntimeError), self._client:
-                self._client.run(_close, self._run, on_error="ignore")
+                counts = self._client.run(_close, self._run, on_error="ignore").values()
+                self.notes += notes_on(sum(each[0] for each in counts), sum(each[1] for each in counts))
             self._client = None

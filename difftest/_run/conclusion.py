@@ -2,24 +2,28 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
+from difftest._data.case import Borrow
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.results import Result
-from difftest._data.tasks import Unit
+from difftest._data.tasks import group_of
+from difftest._plan.selection import Plan
 from difftest._report import bug_report
 from difftest._report.tally import Tally
 from difftest._run.rerun_command import rerun_command
+from difftest._run.scope import deliberate_rules
 from difftest._run.stored_causes import store_causes
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, replace_file
+from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
-from difftest._triage.investigate import Dossier
+from difftest._triage.investigate import Dossier, Effort, Inquiry
 
 
 class Conclusion:
@@ -33,13 +37,24 @@ class Conclusion:
         pairs = self._grouping.findings()
         self.findings = {finding.id: finding for finding, _ in pairs}
         self._standing = {finding.id: (result.unit, *result.key) for finding, result in pairs}
-        self.by_unit: dict[str, list[Finding]] = defaultdict(list)
+        self._glanced = dict(self.findings)
+        self._by_unit: dict[str, list[str]] = defaultdict(list)
         for finding, result in pairs:
-            self.by_unit[result.unit].append(finding)
+            self._by_unit[result.unit].append(finding.id)
         self._found: dict[str, list[Call]] = {}
 
-    def subjects(self, units: Iterable[Unit]) -> Iterator[tuple[Unit, Finding]]:
-        return ((unit, finding) for unit in units for finding in self.by_unit.get(unit.id, ()))
+    def inquiries(self, plan: Plan, borrow: Borrow, efforts: Mapping[str, Effort]) -> Iterator[Inquiry]:
+        """For the findings that `efforts` names. Each starts from its result in the run, and from the latest evidence."""
+        groups = {group_of(self._standing[id][0]) for id in efforts}
+        for unit in plan.units(borrow, only=groups) if groups else ():
+            own = (id for id in self._by_unit.get(unit.id, ()) if id in efforts)
+            yield from (Inquiry(unit, self._glanced[id], efforts[id]) for id in own)
+
+    def leaders(self) -> list[str]:
+        """The finding that shows each new cause best, by what is known so far, and the gravest first."""
+        results, backends = map(self._annotated, self.run.results()), self.run.info.backends
+        causes = joined(list(self.findings.values()), results, backends, deliberate_rules())
+        return [cause.findings[0] for cause in causes if not cause.known]
 
     def file(self, dossier: Dossier) -> None:
         finding, files, info = dossier.finding, dict(dossier.files), self.run.info
@@ -51,6 +66,8 @@ class Conclusion:
             files["report.md"] = bug_report.of_finding(finding, files["repro.py"].decode(), info).encode()
         if files:
             self.writer.write_files(subfolder, files)
+        else:
+            self._glanced[finding.id] = finding
         self.findings[finding.id] = finding
         self._found[finding.id] = dossier.calls
 

@@ -5,14 +5,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
 
 from difftest._data.case import Borrow
-from difftest._data.findings import Finding
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import Result
-from difftest._data.tasks import Unit
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.session import Session, Work
-from difftest._triage.investigate import Dossier
+from difftest._triage.investigate import Dossier, Inquiry
 
 # A signal that reaches another thread is handled only when the main one wakes.
 _WAKE_SECONDS = 0.2
@@ -32,7 +30,7 @@ class Executor(Protocol):
 
     def assess(self, works: Iterable[Work], deliver: Deliver) -> None: ...
 
-    def investigate(self, subjects: Iterable[tuple[Unit, Finding]]) -> Iterator[Dossier]: ...
+    def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]: ...
 
     def close(self) -> None: ...
 
@@ -51,8 +49,8 @@ class Local(Session):
         for _ in self.each(assess_one, works):
             pass
 
-    def investigate(self, subjects: Iterable[tuple[Unit, Finding]]) -> Iterator[Dossier]:
-        return self.each(lambda subject: self.dossier(*subject), subjects)
+    def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]:
+        return self.each(self.dossier, inquiries)
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
         """Takes items only as threads come free, so that memory does not grow with the plan."""

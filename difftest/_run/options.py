@@ -28,6 +28,7 @@ _RANGES = {
     "workers_per_card": (1, MAX_JOBS),
     "timeout": (0.001, _DAY),
     "shrink_seconds": (0, _DAY),
+    "cache_gigabytes": (0.0001, 10_000),
 }
 _PATHS = ("known_files", "cases", "baseline", "against", "out")
 

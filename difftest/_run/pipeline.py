@@ -1,5 +1,6 @@
 """A run from start to end: plan, compare, store, triage."""
 
+import itertools
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,9 +35,11 @@ from difftest._store.ownership import check_run_folder
 from difftest._store.rules import Rule
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter
+from difftest._triage.investigate import Effort
 from difftest._triage.known import Known
 
 _THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
+_GRAVEST = 20
 _WITNESS_LOCK = threading.Lock()
 _Places = dict[tuple[str, Device], list[Mode]]  # the modes to run on each backend and device
 
@@ -77,6 +80,17 @@ def execute(
             return _Run(options, plan, rules, baseline, executor, writer, progress, owed).carry_out(
                 info, resumed
             )
+
+
+def _with_reference_ahead(works: Iterable[Work], reference: str) -> Iterator[Work]:
+    """The reference takes each unit before the others take the last one, so that they need not wait for its answers."""
+    waiting: list[Work] = []
+    for _, of_unit in itertools.groupby(works, lambda work: work.unit.id):
+        own = list(of_unit)
+        yield from (work for work in own if work.backend == reference)
+        yield from waiting
+        waiting = [work for work in own if work.backend != reference]
+    yield from waiting
 
 
 @dataclass
@@ -195,7 +209,7 @@ class _Run:
             self.progress.advance(f"{group_of(unit)} on {target}", marked)
 
         self.progress.stage("Comparing", self.plan.size * sum(map(len, places.values())) - len(done))
-        self.executor.assess(works(), deliver)
+        self.executor.assess(_with_reference_ahead(works(), self.options.reference), deliver)
 
     def _screen(self, plan: ProgramFuzzing, places: _Places) -> None:
         """Tries the steps of programs alone, so that no time goes to programs that fail by one of them."""
@@ -227,11 +241,28 @@ class _Run:
         return seen
 
     def _investigate(self, conclusion: Conclusion) -> None:
-        if not conclusion.by_unit:
-            return
-        units = self.plan.units(self.executor.borrow, only=set(map(group_of, conclusion.by_unit)))
-        stage = "Confirming and shrinking" if self.options.triage else "Looking for causes"
-        self.progress.stage(stage, len(conclusion.findings))
-        for dossier in self.executor.investigate(conclusion.subjects(units)):
-            conclusion.file(dossier)
-            self.progress.advance(dossier.finding.op)
+        """Every finding gets the evidence that joins it, and a confirmed script. One of each cause is shrunk."""
+
+        def examine(stage: str, *rounds: Mapping[str, Effort]) -> None:
+            if total := sum(map(len, rounds)):
+                self.progress.stage(stage, total)
+            inquiries = (conclusion.inquiries(self.plan, self.executor.borrow, each) for each in rounds)
+            for dossier in self.executor.investigate(itertools.chain.from_iterable(inquiries)):
+                conclusion.file(dossier)
+                self.progress.advance(dossier.finding.op)
+
+        examine("Looking for causes", dict.fromkeys(conclusion.findings, "glance"))
+        unconfirmed = {
+            id for id, each in conclusion.findings.items() if not each.known and self.options.triage
+        }
+        unshrunk = set(unconfirmed)
+        # What shrinking and blaming show may part a cause, or give it another best finding.
+        while unshrunk and (leaders := [id for id in conclusion.leaders() if id in unshrunk]):
+            # The plan yields its calls in its own order, so the gravest causes go first as a round of their own.
+            rounds: list[Mapping[str, Effort]] = [
+                dict.fromkeys(each, "shrink") for each in (leaders[:_GRAVEST], leaders[_GRAVEST:])
+            ]
+            examine(
+                "Confirming and shrinking", *rounds, dict.fromkeys(unconfirmed.difference(leaders), "confirm")
+            )
+            unconfirmed, unshrunk = set(), unshrunk.difference(leaders)

@@ -79,7 +79,8 @@ class ReleaseSearch:
         self.journal.note_part(release, part, self._states(release, results))
 
     def finish(self, release: str) -> None:
-        self.journal.note_finished(release)
+        _, *beside = self.session.fleet.backends[self.request.name_of(release)].info.versions.items()
+        self.journal.note_finished(release, dict(beside))
         self._leave_out_if_broken(release)
 
     def search(self) -> None:

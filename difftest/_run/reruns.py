@@ -20,7 +20,7 @@ from difftest._store.run_reader import StoredRun
 
 # These change no verdict, so they may differ when a run is resumed.
 _ABOUT_THE_MACHINE = ("jobs", "out", "scheduler", "verbose", "install", "timeout", "workers_per_card")
-FREE_OPTIONS = (*_ABOUT_THE_MACHINE, "batch", "triage", "shrink_seconds")
+FREE_OPTIONS = (*_ABOUT_THE_MACHINE, "batch", "cache", "cache_gigabytes", "triage", "shrink_seconds")
 
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:

@@ -2,11 +2,12 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 
+from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
 from difftest._checks.sides import Reference, Side
 from difftest._data.findings import Finding
@@ -14,10 +15,12 @@ from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Probe, Target
 from difftest._data.results import Result
 from difftest._data.tasks import Step, Unit
+from difftest._execute.caching import CachedTogether, Shelf
 from difftest._execute.runner import Runner, Shared
 from difftest._execute.stack import runners_for
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._triage.investigate import Dossier, Setup, glance, investigate
+from difftest._run.reference_cache import ReferenceCache, notes_on
+from difftest._triage.investigate import Dossier, Inquiry, Setup, examine
 from difftest._workers import backends
 from difftest._workers.backends import Backend
 from difftest._workers.databases import Databases
@@ -55,6 +58,7 @@ class Session:
         self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()
         self._lock = threading.Lock()
+        self.cache = ReferenceCache(options)
 
     def find(self, name: str, python: str | None = None) -> Backend:
         pythons = {name: python} if python else self.options.python
@@ -71,6 +75,7 @@ class Session:
 
     def close(self) -> None:
         self.fleet.close()
+        self.notes += notes_on(*self.cache.close())
 
     def modes_of(self, backend: Backend) -> list[Mode]:
         if backend.name == self.options.reference and not self.options.self_check:
@@ -84,9 +89,10 @@ class Session:
         fresh: Container[Mode] = (),
         batch: bool = False,
         eager: Runner | None = None,
+        shelf: Shelf | None = None,
     ) -> Side:
         alike = batch_is_like_eager if batch else None
-        runners = runners_for(self.fleet.pool, backend.name, device, fresh, alike, eager)
+        runners = runners_for(self.fleet.pool, backend.name, device, fresh, alike, eager, shelf)
         return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
     def side_for_unit(self, name: str, device: Device, eager: Runner | None = None) -> Side:
@@ -94,11 +100,11 @@ class Session:
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
         return self.side(self.fleet.backends[name], device, fresh, self.options.batch, eager)
 
-    def reference(self, unit: Unit, fresh: Container[Mode] = ()) -> Reference:
+    def reference(self, unit: Unit, fresh: Container[Mode] = (), cached: bool = True) -> Reference:
         """It is the run's, unless the unit's case names another: NumPy, for a function that is modelled on it."""
 
         def shared(backend: Backend) -> Side:
-            side = self.side(backend, "cpu", fresh)
+            side = self.side(backend, "cpu", fresh, shelf=self.cache.shelf(backend) if cached else None)
             return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
 
         @cache
@@ -113,34 +119,55 @@ class Session:
     def comparer(self, unit: Unit, name: str, device: Device, reference: Reference) -> Comparer:
         if self.recording and name in self.recording.backends:
             return Comparer(self.recording.side(unit, name, device), reference)
+        if (name, device) != (reference.side.name, "cpu"):
+            return Comparer(self.side_for_unit(name, device), reference)
         # The reference has run the unit in eager mode already, so its own compiled modes take those outcomes.
-        eager = reference.side.runners["eager"] if (name, device) == (reference.side.name, "cpu") else None
-        return Comparer(self.side_for_unit(name, device, eager), reference)
+        side = self.side_for_unit(name, device, reference.side.runners["eager"])
+        if shelf := self.cache.shelf(self.fleet.backends[name]):
+            settings = self.options.checks, self.options.batch, self.options.seed
+            compiled: dict[Mode, Runner] = {
+                mode: CachedTogether(runner, shelf, mode, unit, settings)
+                for mode, runner in side.runners.items()
+                if mode != "eager"
+            }
+            side = replace(side, runners={**side.runners, **compiled})
+        return Comparer(side, reference)
+
+    def judged(self, comparer: Comparer, unit: Unit, mode: Mode, checks: Sequence[Check]) -> list[Result]:
+        """The comparer's results. The cache learns from them what it may keep."""
+        results = comparer.results(unit, mode, checks)
+        self.cache.distrust(unit, results)
+        if isinstance(runner := comparer.side.runners[mode], CachedTogether):
+            runner.settle(any(each.failing for each in results))
+        return results
 
     def results(self, work: Work) -> Iterator[tuple[Target, list[Result]]]:
         with self._lock:
             # Units are handed out in order, so only the latest few can still be in use.
             if work.unit.id not in self._references:
                 self._references[work.unit.id] = self.reference(work.unit)
-                if len(self._references) > self.options.jobs + 1:
+                if len(self._references) > self.options.jobs + 3:
                     self._references.popitem(last=False)
             reference = self._references[work.unit.id]
         with closing(self.comparer(work.unit, work.backend, work.device, reference)) as comparer:
             for mode in work.modes:
                 chosen = checks_for(comparer.side.adapter, mode, self.options.checks)
-                yield Target(work.backend, work.device, mode), comparer.results(work.unit, mode, chosen)
+                yield Target(work.backend, work.device, mode), self.judged(comparer, work.unit, mode, chosen)
 
-    def dossier(self, unit: Unit, finding: Finding) -> Dossier:
-        examine = investigate if self.options.triage and not finding.known else glance
-        return examine(unit, finding, self.setup(unit, finding))
+    def dossier(self, inquiry: Inquiry) -> Dossier:
+        return examine(inquiry, self.setup(inquiry.unit, inquiry.finding))
 
     def setup(self, unit: Unit, finding: Finding) -> Setup:
         name, device, mode = finding.place
         backend = self.fleet.backends.get(name)
+        shared = self.reference(unit)
 
         def comparer(fresh: bool, batch: bool) -> Comparer:
-            reference = self.reference(
-                unit, [mode] if fresh and finding.place == Target(self.options.reference) else []
+            # Where the reference is at fault, it is the one that each trial must run again.
+            is_home = finding.place == Target(self.options.reference)
+            is_accused = is_home or "witness" in finding.detail
+            reference = (
+                self.reference(unit, [mode] if fresh and is_home else [], False) if is_accused else shared
             )
             if backend is None:
                 return self.comparer(unit, name, device, reference)
@@ -149,7 +176,7 @@ class Session:
         def native() -> Comparer | None:
             kind = backend.adapter.native if backend else ""
             if backend and kind and (below := self.fleet.helper(kind, backend.python)):
-                return Comparer(self.side(below, device), self.reference(unit))
+                return Comparer(self.side(below, device), shared)
             return None
 
         def probed(step: Step, hangs: bool) -> Probe:

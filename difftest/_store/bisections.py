@@ -46,7 +46,9 @@ class Journal:
     def _forget(self) -> None:
         self.states: dict[str, dict[Key, Seen]] = defaultdict(dict)  # by release
         self.parts: set[tuple[str, str]] = set()  # the units and targets that those cover
-        self.finished: set[str] = set()  # the releases that have been run whole
+        self.finished: dict[
+            str, dict[str, str]
+        ] = {}  # the versions beside each release that has been run whole
         self.repeated: dict[str, set[Key]] = defaultdict(set)  # by release
         self.unstable: dict[Key, set[str]] = {}  # with the other states that each has shown
 
@@ -56,7 +58,7 @@ class Journal:
         elif "built" in entry:
             self.built.add(entry["built"])
         elif "finished" in entry:
-            self.finished.add(entry["finished"])
+            self.finished[entry["finished"]] = entry["beside"]
         elif "part" in entry:
             self.states[entry["release"]].update({Key(*key): Seen(*seen) for key, seen in entry["states"]})
             self.parts.add((entry["part"][0], entry["part"][1]))
@@ -82,8 +84,8 @@ class Journal:
     def note_part(self, release: str, part: tuple[str, str], states: Mapping[Key, Seen]) -> None:
         self._add({"release": release, "part": part, "states": list(states.items())})
 
-    def note_finished(self, release: str) -> None:
-        self._add({"finished": release})
+    def note_finished(self, release: str, beside: Mapping[str, str]) -> None:
+        self._add({"finished": release, "beside": beside})
 
     def note_repeated(self, release: str, others: Mapping[Key, set[str]]) -> None:
         self._add({"release": release, "repeated": [(key, sorted(each)) for key, each in others.items()]})

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.manifests import MODEL_DIGEST, RunInfo, manifest_to_json
 from difftest._data.results import Result
+from difftest._source.scripts import DATA_FILE
 from difftest._store.ownership import files_of_run
 from difftest._store.progress import Part, as_cut_short, line_for, whole_parts
 from difftest._store.run_reader import StoredRun
@@ -157,6 +158,8 @@ class RunWriter:
     def write_files(self, subfolder: str, files: dict[str, bytes]) -> None:
         with writing(self.folder):
             (self.folder / subfolder).mkdir(parents=True, exist_ok=True)
+            # A finding that is shrunk after all may no longer need the arrays that its first script did.
+            (self.folder / subfolder / DATA_FILE).unlink(missing_ok=True)
             for name, content in files.items():
                 (self.folder / subfolder / name).write_bytes(content)
 

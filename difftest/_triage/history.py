@@ -63,13 +63,19 @@ def histories(
     releases: Sequence[str],
     judged: Mapping[str, Mapping[Key, Seen]],
     unstable: Mapping[Key, set[str]],
+    beside: Mapping[str, Mapping[str, str]],
 ) -> list[History]:
-    """`unstable` has the further states that a result has shown. One that no release compared has no history."""
+    """`unstable` has the further states that a result has shown. One that no release compared has no history.
+
+    `beside` has the versions of the other packages in each release's environment.
+    """
     found = []
     for key in dict.fromkeys(key for states in judged.values() for key in states):
         seen = {each: judged[each][key] for each in releases if key in judged.get(each, ())}
         if steps := list(_steps(seen)):
-            found.append(_history(backend, key, seen, steps, releases, unstable.get(key)))
+            found.append(
+                _history(backend, key, seen, steps, _summary(steps, releases, beside), unstable.get(key))
+            )
     return sorted(found, key=_rank)
 
 
@@ -87,7 +93,7 @@ def _history(
     key: Key,
     seen: Mapping[str, Seen],
     steps: list[Step],
-    releases: Sequence[str],
+    summary: str,
     further: set[str] | None,
 ) -> History:
     turns = [pair for pair in itertools.pairwise(steps) if pair[0].is_bad != pair[1].is_bad]
@@ -118,12 +124,12 @@ def _history(
         spelling=next((each.spelling for each in newest_first if each.spelling), ""),
         kind=failure.state,
         message=failure.message,
-        summary="unstable, so it was not bisected" if further is not None else _summary(steps, releases),
+        summary="unstable, so it was not bisected" if further is not None else summary,
         finding=next((each.finding for each in newest_first if each.finding), ""),
     )
 
 
-def _summary(steps: list[Step], releases: Sequence[str]) -> str:
+def _summary(steps: list[Step], releases: Sequence[str], beside: Mapping[str, Mapping[str, str]]) -> str:
     """It speaks of the latest state, and of where that began."""
     last = steps[-1]
     alike = list(itertools.takewhile(lambda each: _is_like(each, last), reversed(steps)))
@@ -145,7 +151,15 @@ def _summary(steps: list[Step], releases: Sequence[str]) -> str:
             parts.append(f"{listed(list(between))} could not be judged")
         if others := [each.release for each in earlier if each.is_bad != before.is_bad]:
             parts.append(f"{others[-1]} {'is right' if before.is_bad else 'fails too'}")
+        parts += _other_changes(beside[before.release], beside[first.release])
     return "; ".join(parts)
+
+
+def _other_changes(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+    """A release may bring in another NumPy or Python, which may then be what changed the result."""
+    for package, version in before.items():
+        if version.split(".")[:2] != after.get(package, version).split(".")[:2]:
+            yield f"{package} changes there too, from {version} to {after[package]}"
 
 
 def _is_like(step: Step, other: Step) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -37,6 +37,8 @@ from difftest._triage.shrink import shrink
 _GROSS = ("value", "nonfinite", "shape", "mutation")
 _REPEATS = 3
 _HISTORY_SECONDS = 20
+_EVIDENCE = ("primitives", "gradient_primitives", "stopped_in", "site", "documented", "in_float32")
+Effort = Literal["glance", "confirm", "shrink"]
 
 
 @dataclass(frozen=True)
@@ -63,20 +65,32 @@ class _Trial(Comparison):
     earlier: Sequence[Answer] = ()  # what ran before it in the same worker
 
 
-def investigate(unit: Unit, finding: Finding, setup: Setup) -> Dossier:
-    return _Investigation(unit, finding, setup).run()
+class Inquiry(NamedTuple):
+    """A glance only gathers evidence. The two others confirm the finding and write its script."""
+
+    unit: Unit
+    finding: Finding
+    effort: Effort
 
 
-def glance(unit: Unit, finding: Finding, setup: Setup) -> Dossier:
-    """Only the evidence, for a finding that is not to be confirmed or shrunk."""
-    investigation = _Investigation(unit, finding, setup)
+def examine(inquiry: Inquiry, setup: Setup) -> Dossier:
+    unit, finding, effort = inquiry
+    investigation = _Investigation(unit, finding, setup, shrinks=effort == "shrink")
+    if effort != "glance":
+        return investigation.run()
     task = investigation.task
     return Dossier(investigation.with_evidence(finding, task), {}, [] if finding.known else [task.call])
 
 
 class _Investigation:
-    def __init__(self, unit: Unit, finding: Finding, setup: Setup) -> None:
-        self.unit, self.finding, self.setup = unit, finding, setup
+    def __init__(self, unit: Unit, finding: Finding, setup: Setup, shrinks: bool) -> None:
+        self.unit, self.setup, self.shrinks = unit, setup, shrinks
+        # What a glance has gathered holds only for as long as the call is not shrunk.
+        self.glanced = cast(
+            Detail, {name: each for name, each in finding.detail.items() if name in _EVIDENCE}
+        )
+        rest = cast(Detail, {name: each for name, each in finding.detail.items() if name not in _EVIDENCE})
+        self.finding = replace(finding, detail=rest)
         self.mode, self.check = finding.place.mode, checks()[finding.detail.get("stage", finding.check)]
         # A witnessed finding is a fault of the reference's that another side showed.
         self.witnessed = "witness" in finding.detail
@@ -125,7 +139,11 @@ class _Investigation:
             edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
-                plot = error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
+                plot = (
+                    error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
+                    if self.shrinks
+                    else []
+                )
                 finding = replace(finding, blame=self._blame(shown, label), plot=plot)
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
@@ -140,6 +158,8 @@ class _Investigation:
         # The primitives of a program's steps are each right alone, and so tell nothing of its fault.
         if self.setup.probe is None or task.call.steps:
             return finding
+        if self.glanced and task.call is self.task.call:
+            return replace(finding, detail=finding.detail | self.glanced)
         side = self.reference.side if self.witnessed else self.side
         own = self.reference.task(task.planned) if self.witnessed else task
         with closing(side):
@@ -198,7 +218,7 @@ class _Investigation:
         warm = [self._trial(self.task) for _ in range(tries)]
         if all(map(self._same, warm)):
             worst, seconds = self.finding.detail.get("index", ()), self.setup.shrink_seconds
-            small = shrink(self.task.call, worst, self._fails_on, seconds)
+            small = shrink(self.task.call, worst, self._fails_on, seconds) if self.shrinks else self.task.call
             if self._same(trial := self._trial(self.task.with_call(small), fresh=True)):
                 return trial, "", []
         alone = [self._trial(self.task, fresh=True) for _ in range(_REPEATS)]

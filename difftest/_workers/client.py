@@ -18,6 +18,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
 from pathlib import Path
@@ -63,7 +64,7 @@ class Parent:
     """A process that has imported a framework. It starts at once; `greeting` waits for the import."""
 
     def __init__(self, adapter: Adapter, python: str, *, tuned: bool, verbose: bool) -> None:
-        self.tuned, self.verbose = tuned, verbose
+        self.tuned, self.verbose, self.spins = tuned, verbose, adapter.spins
         # Frameworks write into the working folder, which must not be the user's.
         self.scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
         self._lock = threading.Lock()
@@ -161,7 +162,7 @@ class Worker:
         self._signal(signal.SIGSTOP)
 
     def _signal(self, number: int) -> None:
-        if self.alive and self.parent.process.returncode is None:
+        if self.parent.spins and self.alive and self.parent.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
@@ -201,12 +202,14 @@ class Worker:
     def memory(self) -> int:
         """How many bytes the worker has grown past its parent."""
         try:
-            own, parents = (
-                psutil.Process(pid).memory_info().rss for pid in (self.pid, self.parent.process.pid)
-            )
+            own, parents = (each.memory_info().rss for each in self._processes)
         except psutil.Error:
             return 0
         return int(own - parents)
+
+    @cached_property
+    def _processes(self) -> list[psutil.Process]:
+        return [psutil.Process(pid) for pid in (self.pid, self.parent.process.pid)]
 
     def close(self) -> int:
         # Another thread may end a worker that waits, to make room on its card.

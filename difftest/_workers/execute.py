@@ -28,6 +28,7 @@ from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build
 from difftest._source.spelling import express, input_names, look_up
+from difftest._workers.installations import installed_build
 from difftest._workers.model_server import ModelServer
 from difftest.adapter import Adapter
 
@@ -50,6 +51,9 @@ class Executor:
 
     def devices(self) -> Iterator[dict[str, int]]:
         yield self.adapter.devices()
+
+    def build(self) -> Iterator[str]:
+        yield installed_build(self.adapter.cached_with)
 
     def samples(self, source: str, name: str) -> Iterator[list[dict[str, Any]] | str]:
         try:

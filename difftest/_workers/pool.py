@@ -99,7 +99,8 @@ class Lease:
 
     def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:
         with self._worker(steps[0]) as worker:
-            confined = self.target.mode == "eager" and self.target.device == "cpu" and worker.parent.tuned
+            is_eager = (self.target.mode, self.target.device) == ("eager", "cpu")
+            confined = is_eager and worker.parent.tuned and worker.parent.spins
             with own_core(worker.pid) if confined else contextlib.nullcontext():
                 worker.request("each", steps)
                 for _ in steps:

@@ -5,11 +5,12 @@ from difftest._data.results import Result
 from difftest._triage.history import histories, states_of
 
 KEY = Key("unit", "sin", "one", "cpu", "eager", "output", 0)
+NUMPY_1 = {"numpy": "1.26.4", "python": "3.11.7"}
 
 
 def history_of(*states):
     judged = {str(number): {KEY: Seen(state)} for number, state in enumerate(states, 1)}
-    return next(iter(histories("ms", list(judged), judged, {})), None)
+    return next(iter(histories("ms", list(judged), judged, {}, dict.fromkeys(judged, NUMPY_1))), None)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,14 @@ def test_only_what_was_compared_or_has_vanished_counts(states, course, first_bad
 
 def test_what_no_release_compared_is_not_called_right():
     assert history_of("unsupported", "skipped", "error") is None
+
+
+def test_another_package_that_changes_with_the_release_is_named():
+    judged = {"1": {KEY: Seen("agree")}, "2": {KEY: Seen("raises")}}
+    [found] = histories(
+        "ms", ["1", "2"], judged, {}, {"1": NUMPY_1, "2": {"numpy": "2.4.6", "python": "3.11.9"}}
+    )
+    assert found.summary == "since 2; 1 is right; numpy changes there too, from 1.26.4 to 2.4.6"
 
 
 def test_a_call_that_raises_has_lost_its_gradient_in_that_spelling_only():

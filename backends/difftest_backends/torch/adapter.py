@@ -68,6 +68,8 @@ class Torch(TorchLike):
     checks = ("output", "grad", "backward", "capture", "vmap", "dynamic", "gradgrad", "jvp", "again")
     default = True
     role = "reference"
+    spins = False
+    cached_with = ("torch", "numpy")
     torch_module = "import torch"
     tracer = "difftest_backends.torch.trace"
     models = TorchModels()

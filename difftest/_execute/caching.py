@@ -1,0 +1,102 @@
+"""Runners that answer from the disk what the reference or the referee has answered in an earlier run."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from difftest._data.outcomes import OUT_OF_MEMORY, Mode, Outcome
+from difftest._data.tasks import Task, Unit
+from difftest._execute.disk_cache import DiskCache
+from difftest._execute.runner import Runner
+from difftest._source.own_modules import own_names
+from difftest.adapter import Adapter
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One backend's part of the cache."""
+
+    disk: DiskCache
+    fingerprint: str
+    adapter: Adapter
+    counts: Counter[bool] = field(default_factory=Counter)  # of outcomes, by whether they came from the disk
+
+    def key_of(self, task: Task, mode: Mode) -> bytes | None:
+        """None where the answer may depend on the user's own code, or on chance."""
+        case, step = task.case, task.step
+        steps = (step, *step.inner)
+        if (
+            step.seeded
+            or (case.function and not case.family)
+            or any(own_names(each, self.adapter) for each in steps)
+        ):
+            return None
+        sources = [(each.spelling, each.params, each.function, each.through) for each in steps]
+        return _digest(self.fingerprint, mode, task.digest, sources)
+
+    def keeps(self, outcome: Outcome) -> bool:
+        is_answer = outcome.status in ("ok", "raised", "unsupported") and outcome.batch is None
+        return is_answer and not outcome.matches((*OUT_OF_MEMORY, *self.adapter.fatal_messages))
+
+
+class Cached(Runner):
+    """Keeps each task's outcome by itself, under the digest of its call."""
+
+    def __init__(self, inner: Runner, shelf: Shelf, mode: Mode) -> None:
+        super().__init__(inner)
+        self._shelf, self._mode = shelf, mode
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        shelf = self._shelf
+        keys = [shelf.key_of(task, self._mode) for task in tasks]
+        found = [key and shelf.disk.get(task.call.digest, key) for task, key in zip(tasks, keys, strict=True)]
+        shelf.counts.update(map(bool, found))
+        missing = [place for place, each in enumerate(found) if not each]
+        outcomes = dict(zip(missing, self.inner.run([tasks[place] for place in missing]), strict=True))
+        for place, outcome in outcomes.items():
+            if (key := keys[place]) and shelf.keeps(outcome):
+                shelf.disk.put(tasks[place].call.digest, key, outcome)
+        return [each or outcomes[place] for place, each in enumerate(found)]
+
+
+class CachedTogether(Runner):
+    """Keeps a unit's outcomes in a compiled mode all together or not at all, since its calls share compilations."""
+
+    def __init__(self, inner: Runner, shelf: Shelf, mode: Mode, unit: Unit, settings: object) -> None:
+        """`settings` holds whatever else decides which calls are compiled together."""
+        super().__init__(inner)
+        self._shelf, self._mode = shelf, mode
+        tasks = [(each.call.digest, each.compiled, each.captured) for each in unit.calls]
+        self._subject = _digest(shelf.fingerprint, mode, tasks, settings)
+        self._stored: dict[bytes | None, Outcome] | None = None
+        self._made: dict[bytes | None, Outcome] = {}
+
+    @property
+    def stored(self) -> dict[bytes | None, Outcome]:
+        if self._stored is None:
+            self._stored = self._shelf.disk.get(self._subject, b"") or {}
+        return self._stored
+
+    def expect(self, tasks: Iterable[Task]) -> None:
+        if not self.stored:
+            self.inner.expect(tasks)
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        keys = [self._shelf.key_of(task, self._mode) for task in tasks]
+        is_stored = all(key in self.stored for key in keys)
+        outcomes = [self.stored[key] for key in keys] if is_stored else self.inner.run(tasks)
+        self._shelf.counts[is_stored] += len(set(keys) - self._made.keys())
+        self._made.update(zip(keys, outcomes, strict=True))
+        return outcomes
+
+    def settle(self, has_failed: bool) -> None:
+        """Call it once the whole unit has been judged in this mode."""
+        if has_failed or None in self._made or not all(map(self._shelf.keeps, self._made.values())):
+            self._shelf.disk.ban(self._subject)
+        elif self._made.keys() - self.stored.keys():
+            self._shelf.disk.put(self._subject, b"", self._made)
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.sha256(repr(parts).encode()).digest()[:16]

@@ -1,0 +1,40 @@
+"""What a reference's outcomes depend on, besides their tasks: its build, the code that drives it, and the machine."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+from pathlib import Path
+
+from difftest._workers.backends import Backend
+from difftest._workers.client import WorkerLost, package_folders
+
+_ASKING_SECONDS = 60
+# These choose among a library's kernels, or set its threads.
+_VARIABLES = re.compile(r"(ATEN|DNNL|KMP|LD|MKL|MPMATH|NPY|OMP|ONEDNN|OPENBLAS|PYTORCH|SCIPY)_|TORCH")
+_PROCESSOR_LINES = re.compile(r"^(?:model name|flags|Features|CPU part)\b.*", re.MULTILINE)
+
+
+def fingerprint(backend: Backend) -> str:
+    """It is empty for a backend whose outcomes must not be kept."""
+    assert backend.parent
+    build = ""
+    # What Inductor gives depends on the machine's C++ compiler too.
+    if backend.adapter.cached_with and not backend.adapter.settings.get("inductor"):
+        with contextlib.closing(backend.parent.fork()) as worker, contextlib.suppress(WorkerLost):
+            build = worker.ask("build", limit=_ASKING_SECONDS)
+    if not build:
+        return ""
+    digest = hashlib.sha256(repr((backend.kind, build, backend.parent.tuned, _machine())).encode())
+    for package, folder in sorted(package_folders(backend.adapter).items()):
+        for path in sorted(Path(folder, package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _machine() -> list[object]:
+    described = Path("/proc/cpuinfo")
+    lines = _PROCESSOR_LINES.findall(described.read_text(errors="replace")) if described.exists() else []
+    variables = sorted(each for each in os.environ.items() if _VARIABLES.match(each[0]))
+    return [platform.machine(), platform.libc_ver(), os.cpu_count(), sorted(set(lines)), variables]
