@@ -57,12 +57,7 @@ class Batching(Runner):
         plain = [
             task
             for task in tasks
-            if task.batchable
-            and task.case.compare != "random"
-            and task.forward.digest not in self._left_out
-            and not (
-                task.case.function or task.call.steps or is_layer(task.call.op) or is_in_place(task.call.op)
-            )
+            if task.batchable and shares_a_program(task) and task.forward.digest not in self._left_out
         ]
         forwards = self._eager.run([task.forward for task in plain])
         chosen = [task for task, each in zip(plain, forwards, strict=True) if self._computes(task, each)]
@@ -104,7 +99,16 @@ class Batching(Runner):
         found = [self._run_batch(half, with_output) for half in (tasks[:middle], tasks[middle:])]
         if any(found):
             return True
-        return first.status in ("crash", "raised") and self._isolate(tasks, with_output, first)
+        return self._is_a_fault(first, tasks) and self._isolate(tasks, with_output, first)
+
+    def _is_a_fault(self, failure: Outcome, tasks: list[Task]) -> bool:
+        """To find the calls that a failure needs takes dozens of compilations. A limitation would then go unreported."""
+        if failure.status != "raised":
+            return failure.status == "crash"
+        adapter, mode = self._workers.backend.adapter, self._workers.mode
+        return failure.documented or not all(
+            adapter.limitation(task.refusal(failure, mode)) for task in tasks
+        )
 
     def _sort(self, task: Task, batch: Batch, whole: bool) -> None:
         """Keeps the task's outcomes if they are like eager mode's, and else remembers them as odd."""
@@ -120,8 +124,7 @@ class Batching(Runner):
         for each, part in parts:
             if part.changed or not self._alike(each, part.value, self._eager.run([each])[0].value):
                 self._odd[each.digest], plain = replace(batch, outcome=replace(part, memory=())), False
-            # Where an output lies is judged on the call alone, since a batch's compiler may place it otherwise.
-            plain &= each.form != "output" or part.memory == self._eager.run([each])[0].memory
+            plain &= each.form != "output" or _lies_alike(part, self._eager.run([each])[0])
         if whole and plain:
             self._kept.update((each.digest, replace(part, expression=expression)) for each, part in parts)
         elif whole:
@@ -143,6 +146,22 @@ class Batching(Runner):
         failure = replace(failure, spelling=spellings[-1], expression=expressions[-1])
         self._odd[tasks[-1].digest] = Batch(steps, expressions, len(tasks) - 1, failure)
         return True
+
+
+def shares_a_program(task: Task) -> bool:
+    """Whether the call is one expression, which has no state and leaves nothing to chance."""
+    case, call = task.case, task.call
+    return not (
+        case.compare == "random" or case.function or call.steps or is_layer(call.op) or is_in_place(call.op)
+    )
+
+
+def _lies_alike(batched: Outcome, eager: Outcome) -> bool:
+    """Any other place of an output is judged on the call alone, since a batch's compiler may choose it otherwise.
+
+    Some compilers never tell where a new tensor lies, and the call alone would then show nothing more.
+    """
+    return batched.memory == eager.memory or not (batched.memory or any(each.shares for each in eager.memory))
 
 
 def _steps(tasks: list[Task], with_output: bool) -> tuple[Step, ...]:

@@ -7,6 +7,7 @@ from difftest._execute.batching import Alike, Batching
 from difftest._execute.caching import Cached, Shelf
 from difftest._execute.on_workers import Compiling, OnWorkers
 from difftest._execute.runner import Remembering, Runner
+from difftest._execute.vectorising import Vectorising
 from difftest._workers.pool import Pool
 
 
@@ -31,12 +32,19 @@ def runners_for(
         return Remembering(Cached(runner, shelf, mode) if shelf else runner)
 
     runners: dict[Mode, Runner] = {mode: remembering(workers[mode], mode) for mode in MODES}
+    if alike and not eager:
+        plain = runners["eager"]
+        runners["eager"] = Remembering(Vectorising(plain, workers["eager"], plain, alike))
     runners["eager"] = eager = eager or runners["eager"]
     started = pool.backends[backend]
     for mode in MODES:
         if mode != "eager" and mode not in started.missing_modes:
-            alone = Compiling(workers[mode], eager, workers.get(started.adapter.lenient_modes.get(mode, "")))
-            runners[mode] = remembering(
-                Batching(alone, workers[mode], eager, alike) if alike else alone, mode
+            runner: Runner = Compiling(
+                workers[mode], eager, workers.get(started.adapter.lenient_modes.get(mode, ""))
             )
+            if alike:
+                runner = Vectorising(
+                    Batching(runner, workers[mode], eager, alike), workers[mode], eager, alike
+                )
+            runners[mode] = remembering(runner, mode)
     return runners

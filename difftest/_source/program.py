@@ -93,7 +93,11 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         function = "f"
         if first.call.vmap:
             function = "mapped"
-            lines.append(adapter.vmap(params, first.call.vmap.in_axes, first.call.vmap.out_axes))
+            axes = [step.call.vmap for step in steps if step.call.vmap]
+            out_axes = tuple(each.out_axes for each in axes) if len(axes) > 1 else axes[0].out_axes
+            lines.append(
+                adapter.vmap(params, tuple(axis for each in axes for axis in each.in_axes), out_axes)
+            )
         lines += [adapter.compile(function, mode), f"result = run({', '.join(params)})"]
         if buffers := [
             attribute

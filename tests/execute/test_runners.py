@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from difftest import Case, array
-from difftest._data.calls import Call
+from difftest._data.calls import Call, Vmap
 from difftest._data.outcomes import Outcome
 from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Recorder, Remembering, Replayer, Runner
@@ -66,8 +66,32 @@ def test_the_reference_runs_each_call_once_in_eager_mode_though_its_compiled_mod
 
     monkeypatch.setattr(Lease, "each", counted)
     unit = Unit("add#0", tuple(task(array([1, 2]), array([3, 4]), id=name).planned for name in "ab"))
-    with contextlib.closing(Session(resolve({"backends": "torch", "checks": "output,grad"}))) as session:
+    with contextlib.closing(
+        Session(resolve({"backends": "torch", "checks": "output,grad", "cache": False}))
+    ) as session:
         session.start()
         parts = dict(session.results(Work(unit, "torch", "cpu", ("eager", "graph"))))
     assert [result.verdict for results in parts.values() for result in results] == ["agree"] * 4
     assert sorted(ran) == [("a", "grad"), ("a", "output"), ("b", "grad"), ("b", "output")]
+
+
+@pytest.mark.parametrize(("backend", "mode"), [("ms", "eager"), ("mindtorch", "graph")])
+def test_calls_that_agree_in_a_batch_are_not_compiled_again_alone(monkeypatch, backend, mode):
+    alone, each = [], Lease.each
+
+    def counted(lease, steps):
+        if lease.target.backend == backend:
+            alone.extend(step.call.id for step in steps if step.call.vmap or lease.target.mode != "eager")
+        return each(lease, steps)
+
+    monkeypatch.setattr(Lease, "each", counted)
+    plain = Call("plain", "add", (array([[1, 2, 3], [4, 5, 6]]), array([[0.5, 1, 2], [3, 4, 8]])))
+    mapped = [replace(plain, id=f"to-{axis}", vmap=Vmap((0, 0), axis)) for axis in (0, -1)]
+    unit = Unit(
+        "add#0", tuple(PlannedCall(CASE, call) for call in (plain, replace(plain, id="twin"), *mapped))
+    )
+    options = resolve({"backends": f"{backend},torch", "checks": "output,grad,vmap"})
+    with contextlib.closing(Session(options)) as session:
+        session.start()
+        [(_, results)] = session.results(Work(unit, backend, "cpu", (mode,)))
+    assert ([result.verdict for result in results], alone) == (["agree"] * 6, [])

@@ -58,6 +58,9 @@ class MindSpore(OnMindSpore):
         setup = self.context(device, mode) + (_FIRST_VIEW if numpy_2 else "")
         return "import mindspore as ms, mindspore.scipy\n" + self.imports + setup + _CONVERSIONS
 
+    def preload(self, mode: str) -> None:
+        import mindspore.scipy  # noqa: F401
+
     def names(self, op: str) -> Sequence[str]:
         if op.startswith("Tensor."):
             return [op]

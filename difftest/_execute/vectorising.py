@@ -1,0 +1,64 @@
+"""Runs many `vmap` tasks under one `vmap`. MindSpore compiles each, in eager mode too."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._data.arrays import Array
+from difftest._data.outcomes import Outcome
+from difftest._data.tasks import Task
+from difftest._data.trees import arrays_in
+from difftest._execute.batching import BATCH, Alike, shares_a_program
+from difftest._execute.on_workers import OnWorkers
+from difftest._execute.runner import Runner
+
+
+class Vectorising(Runner):
+    """Keeps an outcome only if it is like the backend's own loop over the members. Every other task runs alone."""
+
+    def __init__(self, inner: Runner, workers: OnWorkers, eager: Runner, alike: Alike) -> None:
+        super().__init__(inner)
+        self._workers, self._eager, self._alike = workers, eager, alike
+
+    def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        groups: dict[tuple[int, object], list[tuple[Task, Outcome]]] = defaultdict(list)
+        for task in (
+            each for each in tasks if each.call.vmap and not each.call.dynamic and shares_a_program(each)
+        ):
+            if looped := self._looped(task):
+                # A spelling that has no rule for `vmap` fails its whole group, and so is kept from the others.
+                groups[len(task.call.parts()), (task.call.op, task.spelling)].append((task, looped))
+        kept: dict[object, Outcome] = {}
+        for group in groups.values():
+            for start in range(0, len(group), BATCH):
+                kept |= self._together(group[start : start + BATCH])
+        alone = iter(self.inner.run([task for task in tasks if task.digest not in kept]))
+        return [kept.get(task.digest) or next(alone) for task in tasks]
+
+    def _looped(self, task: Task) -> Outcome | None:
+        """What the task should give, if the call computes one new tensor for each member."""
+        assert task.call.vmap
+        parts = self._eager.run([task.forward.with_call(part) for part in task.call.parts()])
+        values, axis = [each.value for each in parts], task.call.vmap.out_axes
+        are_alike = all(isinstance(each, Array) and each.shape == values[0].shape for each in values)
+        if (
+            not are_alike
+            or not isinstance(axis, int)
+            or not -len(values[0].shape) - 1 <= axis <= len(values[0].shape)
+        ):
+            return None
+        # Alone, a call that only hands on its input may compile nothing.
+        if values[0].data in [each.data for each in arrays_in(task.call.parts()[0].args)]:
+            return None
+        return replace(parts[0], value=values[0].holding(np.stack([each.values for each in values], axis)))
+
+    def _together(self, group: list[tuple[Task, Outcome]]) -> dict[object, Outcome]:
+        outcomes = self._workers.lease.together([task.step for task, _ in group]) if len(group) > 1 else []
+        return {
+            task.digest: replace(outcome, expression=looped.expression)
+            for (task, looped), outcome in zip(group, outcomes, strict=False)
+            if outcome.ok and not outcome.changed and self._alike(task, outcome.value, looped.value)
+            if self._workers.mode == "eager" or (outcome.capture and outcome.capture.whole)
+        }
