@@ -1,10 +1,12 @@
 """Reproduce the figures of docs/speed.md. Each is a ratio of two things measured here, one after the other.
 
-.venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale]
+.venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale] [layers] [sweep] [lerp]
 """
 
 import json
 import os
+import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -16,6 +18,7 @@ import numpy as np
 import psutil
 
 from difftest._workers.backends import find
+from difftest._workers.environments import cache_folder
 
 DIFFTEST = str(Path(sys.executable).with_name("difftest"))
 ARITY = {
@@ -61,7 +64,16 @@ for name, arrays in calls:
     if "grad" in sys.argv[1]:
         [gradient.asnumpy() for gradient in ms.ops.GradOperation(get_all=True)(net)(*operands)]
 """
+MODEL = """
+import torch
+def make_model():
+    return torch.nn.Sequential(*(each for _ in range({pairs}) for each in (torch.nn.Linear(8, 8), torch.nn.Sigmoid())))
+def make_inputs():
+    return (torch.randn(4, 8),)
+"""
 REPEATS = 3
+RELEASE = "42c7319"
+PROJECT = Path(__file__).absolute().parents[1]
 
 
 def write_calls(count):
@@ -79,14 +91,51 @@ def run(selection, backends, modes, *flags):
     return (DIFFTEST, "run", selection, "--backends", backends, "--modes", modes, "--out", "run", *flags)
 
 
-def measure(command):
-    """Its seconds, and the peak memory of the first process alone."""
+def released(*arguments):
+    """The command of the last release, on this checkout's frameworks."""
+    if not Path("released").exists():
+        subprocess.run(
+            ["git", "-C", PROJECT, "archive", "-o", Path("source.tar.gz").absolute(), RELEASE], check=True
+        )
+        install = ["-m", "pip", "install", "--quiet", "--no-deps", "--target", "released", "source.tar.gz"]
+        subprocess.run([sys.executable, *install], check=True)
+    return (
+        "env",
+        f"PYTHONPATH={Path('released').absolute()}",
+        sys.executable,
+        "-P",
+        "-m",
+        "difftest",
+        *arguments,
+    )
+
+
+def use_a_cache_of_its_own():
+    """It has the user's environments and OpInfo samples, and no outcomes."""
+    Path("cache").mkdir()
+    for name in ("environments", "opinfo"):
+        (cache_folder() / name).mkdir(parents=True, exist_ok=True)
+        Path("cache", name).symlink_to(cache_folder() / name)
+    os.environ["DIFFTEST_CACHE"] = str(Path("cache").absolute())
+
+
+def verdicts():
+    rows = map(json.loads, Path("run/results.jsonl").read_text().splitlines())
+    place = ("op", "sample", "backend", "spelling", "mode", "check")
+    return {tuple(map(row.get, place)): (row["verdict"], row["kind"]) for row in rows}
+
+
+def measure(command, cached=False):
+    """Its seconds, and the peak memory of the first process alone. The cache is empty unless it is to be `cached`."""
+    shutil.rmtree("run", ignore_errors=True)
+    if not cached:
+        shutil.rmtree("cache/outcomes", ignore_errors=True)
     start, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)
-    if process.returncode not in ((0, 1) if command[:2] == (DIFFTEST, "run") else (0,)):
+    if process.returncode not in ((0, 1) if "--out" in command else (0,)):
         sys.exit(f"{' '.join(command)[:200]} exited with {process.returncode}")
     return time.perf_counter() - start, peak
 
@@ -154,10 +203,51 @@ def scale():
     report("parent's peak memory, 20,000 calls / 2,000", figures[0][1] / 2**20, figures[1][1] / 2**20, "MB")
 
 
+def layers():
+    commands = []
+    for pairs in (100, 10):
+        Path(f"model_{pairs}.py").write_text(MODEL.format(pairs=pairs))
+        commands.append(
+            (DIFFTEST, "model", f"model_{pairs}.py", "--backends", "mindtorch,torch", "--out", "run")
+        )
+    report("time, 200 layers / 20", *(measure(each)[0] for each in commands))
+
+
+def against_the_release(what, arguments, *own_flags, per_result=False):
+    def cost(command, cached=False):
+        seconds = measure(command, cached)[0]
+        return 1000 * seconds / len(verdicts()) if per_result else seconds
+
+    ours, unit = (DIFFTEST, *arguments, *own_flags), "ms" if per_result else "s"
+    before = cost(released(*arguments))
+    report(f"{what}, {RELEASE} / an empty cache", before, cost(ours), unit)
+    cold = verdicts()
+    report(f"{what}, {RELEASE} / a second run", before, cost(ours, cached=True), unit)
+    changed = sorted({place for place, _ in cold.items() ^ verdicts().items()})
+    print(f"{what}: {len(changed)} of {len(cold)} verdicts differ in the second run", *changed, sep="\n  ")
+
+
+def sweep():
+    listed = subprocess.check_output(released("list"), text=True).splitlines()[1:]
+    ops = sorted(line.split()[0] for line in listed)
+    tenth = random.Random(0).sample(ops, len(ops) // 10)
+    # One of these ops hangs. Under the default limit its wait would be as long as all the rest of the run.
+    flags = ("--backends", "ms,mint,mindtorch,torch", "--modes", "eager", "--timeout", "3", "--out", "run")
+    against_the_release("a tenth of the sweep", ("run", *tenth, *flags), "--shallow")
+
+
+def lerp():
+    arguments = ("run", "lerp", "--backends", "ms,mindtorch,torch", "--out", "run")
+    against_the_release("a result of lerp", arguments, per_result=True)
+
+
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (suite, mindtorch, start, crash, scale)}
+    benchmarks = {
+        each.__name__: each for each in (suite, mindtorch, start, crash, scale, layers, sweep, lerp)
+    }
     os.environ.setdefault("GLOG_v", "3")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        use_a_cache_of_its_own()
         for name in sys.argv[1:] or benchmarks:
             benchmarks[name]()
