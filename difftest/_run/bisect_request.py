@@ -39,31 +39,15 @@ def request_for(
 ) -> Request:
     """`given` holds the options of `run`. Its selection may name a stored run, or causes."""
     run, findings = _stored_findings(given.get("selection", ()), folder)
-    base = (
-        replace(run.info.options, all=False, shard="", out="", cases=run.info.options.case_files)
-        if run
-        else configured()
-    )
-    base = replace(base, baseline="", against="", scheduler="", self_check=False)
-    reference = given.get("reference") or base.reference or backends.with_role("reference")
+    base = configured() if run is None else _options_of(run)
     if run:
         findings, backend = _of_one_backend(run, findings, backend)
-        where = {
-            "devices": [each.device for each in findings],
-            "modes": [mode for each in findings for mode in each.modes or [each.mode]],
-        }
-        given = {
-            **where,
-            "checks": [each.check for each in findings],
-            **given,
-            "all": False,
-            "selection": run.folder / "found.jsonl",
-        }
-    if backend is None:
-        listed = resolve({}, base)
-        backend = next((each for each in listed.backends if each != reference), listed.reference).partition(
-            "@"
-        )[0]
+        given = {**_places_of(findings), **given, "all": False, "selection": run.folder / "found.jsonl"}
+    backend = backend or resolve({}, base).backends[0].partition("@")[0]
+    # A run that compared two releases with each other has no reference that could judge them both.
+    inherited = "" if base.reference.startswith(f"{backend}@") else base.reference
+    reference = given.get("reference") or inherited or backends.with_role("reference")
+    base = replace(base, baseline="", against="", scheduler="", self_check=False)
     options = resolve({**given, "backends": reference, "reference": reference}, base)
     if "@" in backend or "," in backend:
         raise UsageError("--backend takes one name and no version, such as ms; versions go in --releases")
@@ -77,6 +61,19 @@ def request_for(
     if options.reference in map(request.name_of, request.releases):
         raise UsageError(f"{options.reference} is among the releases, so name another --reference")
     return request
+
+
+def _options_of(run: StoredRun) -> Options:
+    stored = run.info.options
+    return replace(stored, all=False, shard="", out="", cases=stored.case_files)
+
+
+def _places_of(findings: list[Finding]) -> dict[str, list[str]]:
+    return {
+        "devices": [each.device for each in findings],
+        "modes": [mode for each in findings for mode in each.modes or [each.mode]],
+        "checks": [each.check for each in findings],
+    }
 
 
 def _parsed(given: Sequence[str]) -> list[str]:

@@ -158,9 +158,8 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
     notes += [f"Note: {each}." for each in request.notes]
     if uncompared := len({key for states in judged.values() for key in states}) - len(found):
         notes.append(f"Compared on no release, and so without a history: {counted(uncompared, 'result')}.")
-    problems = ["fewer than two releases could be judged"] * (len(judged) < 2) + ["nothing was compared"] * (
-        not found
-    )
+    problems = ["fewer than two releases could be judged"] if len(judged) < 2 else []
+    problems += [] if found else ["nothing was compared"]
     for release, states in judged.items():
         if errors := [f"{key.op}: {seen.message}" for key, seen in states.items() if seen.state == "error"]:
             problems.append(f"{counted(len(errors), 'error')} on {release}, such as in {errors[0]}")

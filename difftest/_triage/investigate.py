@@ -139,12 +139,7 @@ class _Investigation:
             edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
-                plot = (
-                    error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
-                    if self.shrinks
-                    else []
-                )
-                finding = replace(finding, blame=self._blame(shown, label), plot=plot)
+                finding = replace(finding, blame=self._blame(shown, label), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
             replace(self._filed(shown.task), edge=finding.edge) if each is self.task else self._filed(each)
@@ -153,6 +148,12 @@ class _Investigation:
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
         finding = self.with_evidence(replace(finding, label=label), shown.task)
         return Dossier(finding, files, [self._filed(task) for task in tasks])
+
+    def _plot(self, shown: _Trial) -> list[list[float]]:
+        """It is drawn around the one element that shrinking leaves."""
+        if not self.shrinks:
+            return []
+        return error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
 
     def with_evidence(self, finding: Finding, task: Task) -> Finding:
         # The primitives of a program's steps are each right alone, and so tell nothing of its fault.
