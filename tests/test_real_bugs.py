@@ -131,9 +131,14 @@ def test_findings_say_who_is_wrong_and_which_layer_is_at_fault(run):
     tanh = findings["tanh", "mindtorch", "output"]
     assert tanh["detail"]["wrong"] == "target"
     assert tanh["detail"]["ulps"] > 100
-    assert tanh["detail"]["total"] == 1
     assert tanh["blame"].startswith("kernel")
-    assert tanh["plot"]
+
+
+def test_only_the_finding_that_leads_its_cause_is_shrunk(run):
+    [cause] = [each for each in run.json("run/causes.json") if each["ops"] == ["tanh"]]
+    leader, *joined = (run.finding(id=each) for each in cause["findings"])
+    assert (leader["detail"]["total"], bool(leader["plot"])) == (1, True)
+    assert {each["detail"]["total"] for each in joined} == {4}
 
 
 def test_the_printed_command_reruns_just_that_finding(run):

@@ -209,7 +209,10 @@ class _Run:
             self.progress.advance(f"{group_of(unit)} on {target}", marked)
 
         self.progress.stage("Comparing", self.plan.size * sum(map(len, places.values())) - len(done))
-        self.executor.assess(_with_reference_ahead(works(), self.options.reference), deliver)
+        # With one job nobody waits for the reference, and running ahead would only delay the first results.
+        is_serial = self.options.jobs == 1
+        ordered = works() if is_serial else _with_reference_ahead(works(), self.options.reference)
+        self.executor.assess(ordered, deliver)
 
     def _screen(self, plan: ProgramFuzzing, places: _Places) -> None:
         """Tries the steps of programs alone, so that no time goes to programs that fail by one of them."""
