@@ -168,6 +168,13 @@ def test_every_finding_has_a_reproducer(buggy):
     assert [each.id for each in buggy.findings if not (buggy.stored.folder / each.repro).is_file()] == []
 
 
+def test_the_script_of_an_unstable_finding_does_not_promise_to_fail(buggy):
+    for finding in buggy.findings:
+        for name in ("repro.py", "report.md"):
+            text = (buggy.stored.folder / finding.repro).with_name(name).read_text()
+            assert ("while the difference lasts" not in text) == (finding.label == UNSTABLE)
+
+
 def test_only_the_earlier_calls_that_are_needed_are_kept(buggy):
     scripts = [buggy.stored.folder / each.repro for each in buggy.findings if each.op == "bitwise_not"]
     assert {script.read_text().count("ops.bitwise_not(") for script in scripts} == {3}

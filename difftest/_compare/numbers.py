@@ -238,6 +238,8 @@ def _misplaced(
         np.isclose(each, truth, TOLERANCES[dtype].gross, TOLERANCES[dtype].atol, equal_nan=True)
         for each in (expected, actual)
     )
+    # The reference's result may have a wider dtype than the two are compared in, and so hold the truth itself.
+    reference_right |= np.isclose(expected, widen(opinion.truth), TOLERANCES[dtype].gross, 0)
     # Where the truth is not a number, it may be one convention among several, so it convicts neither side alone.
     neither = wrong & ~reference_right & ~target_right
     both = neither & np.isfinite(truth)

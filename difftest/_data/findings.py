@@ -13,6 +13,12 @@ DEPENDENT = "needs earlier calls"
 RECORDED = "recorded"  # its target is on another machine, so it was not run again
 
 
+def what_its_script_does(label: str) -> str:
+    if label == UNSTABLE:
+        return "exits non-zero when the difference shows, which it does not on every run"
+    return "exits non-zero while the difference lasts"
+
+
 @dataclass
 class Finding:
     """An entry of findings.json, which lists new findings first and the gravest of them first."""

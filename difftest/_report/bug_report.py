@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from difftest._data.causes import Cause
-from difftest._data.findings import Finding
+from difftest._data.findings import Finding, what_its_script_does
 from difftest._data.manifests import RunInfo
 from difftest._report.markdown import code
 from difftest._report.text import shown_values
@@ -89,7 +89,7 @@ def _markdown(
     sections = [
         f"# {heading}",
         f"## What happens\n\nThe reference is {reference}, on the CPU in eager mode.\n\n{_fenced(described, 'text')}",
-        f"## To reproduce\n\nThis script exits non-zero while the difference lasts.\n\n{_fenced(script, 'python')}",
+        f"## To reproduce\n\nThis script {what_its_script_does(findings[0].label)}.\n\n{_fenced(script, 'python')}",
         *more,
         f"## Environment\n\n{environment}",
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.text import Text
 
 from difftest._data.causes import Cause
-from difftest._data.findings import Finding
+from difftest._data.findings import Finding, what_its_script_does
 from difftest._report.bug_report import cause_facts, scope
 from difftest._report.text import blanked, counted, shown_path, some
 from difftest._store.run_reader import StoredRun
@@ -66,7 +66,8 @@ class CauseLines:
             tags = ", ".join([finding.id, *["known"] * finding.known])
             yield Text.assemble(blanked(f"   {scope(finding)} "), (blanked(f"[{tags}]"), "dim"))
         if script := self.run.text_of(cause.repro):
-            yield Text("\nThe script, which exits non-zero while the difference lasts:", "bold")
+            label = self.findings[cause.findings[0]].label
+            yield Text(f"\nThe script, which {what_its_script_does(label)}:", "bold")
             yield Text(blanked(script.rstrip()))
         elif not cause.repro:
             how = "with --no-known" if cause.known else "without --no-triage"

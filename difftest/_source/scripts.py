@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from difftest._data.findings import what_its_script_does
 from difftest._data.outcomes import BackendInfo, Target
 from difftest.adapter import Adapter
 
@@ -13,11 +14,13 @@ _ERROR_FIRST = (
 )
 
 
-def opening(adapter: Adapter, info: BackendInfo, target: Target, check: str, headline: str) -> list[str]:
+def opening(
+    adapter: Adapter, info: BackendInfo, target: Target, check: str, headline: str, label: str = ""
+) -> list[str]:
     seen = f"Seen with {info.version_text} on {info.processor}."
     return [
         _comment(headline),
-        _comment(f"{seen} Exits non-zero while the difference lasts."),
+        _comment(f"{seen} {what_its_script_does(label).capitalize()}."),
         "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
         "; ".join(filter(None, (adapter.quiet, _ERROR_FIRST))),
         adapter.prelude(),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from difftest._data.causes import Cause, Harm
-from difftest._data.findings import Finding
+from difftest._data.findings import UNSTABLE, Finding
 from difftest._data.histories import History
 from difftest._data.op_families import family, plain_name, rarity
 from difftest._data.outcomes import BackendInfo
@@ -142,9 +142,10 @@ def _cause(
         + f"'s {best.device}" * (best.device != "cpu")
         + ("" if "eager" in modes else f" in mode {modes[0]}")
     )
+    how_often = "sometimes" if best.label == UNSTABLE else ""
     return Cause(
         id=f"{slug}-{hashlib.sha256(repr(key[:-1]).encode()).hexdigest()[:6]}",
-        title=" ".join(f"{_subject(best)} on {place} {symptom.says}".split()),
+        title=" ".join(f"{_subject(best)} on {place} {how_often} {symptom.says}".split()),
         topic=symptom.theme or topics[family(best.op)],
         harm=symptom.harm,
         ordinary=not symptom.edge,

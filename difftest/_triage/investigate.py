@@ -140,13 +140,14 @@ class _Investigation:
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
                 finding = replace(finding, blame=self._blame(shown, label), plot=self._plot(shown))
+        finding = replace(finding, label=label)
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
             replace(self._filed(shown.task), edge=finding.edge) if each is self.task else self._filed(each)
             for each in tasks
         ]
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
-        finding = self.with_evidence(replace(finding, label=label), shown.task)
+        finding = self.with_evidence(finding, shown.task)
         return Dossier(finding, files, [self._filed(task) for task in tasks])
 
     def _plot(self, shown: _Trial) -> list[list[float]]:
@@ -319,11 +320,14 @@ class _Investigation:
             [trial] = native.compare(self.check, self.mode, native.side.tasks_of(shown.task.planned)[:1])
         framework = " ".join(next(iter(native.side.info.versions.items())))
         under = f"{trial.target.outcome.spelling or 'the native op'} on {framework}"
+        otherwise = f"undecided: {under} fails too, but in another way"
         verdict, kinds = (
             (trial.judgement.verdict, trial.judgement.kinds) if trial.judgement else ("agree", [])
         )
         if verdict == self.finding.verdict and self.finding.kind in (None, *kinds):
-            return f"kernel: {under} fails in the same way"
+            # The wrong numbers of a labelled finding may be whatever was left in memory.
+            is_alike = self._symptom(trial) == self._symptom(shown) or (label and "index" in shown.detail)
+            return f"kernel: {under} fails in the same way" if is_alike else otherwise
         # Whether subnormal numbers are flushed is a setting of the thread, which earlier calls may have changed.
         if label or self.finding.kind == "subnormal":
             return f"undecided: {under} did not show it, but it may depend on what ran before"
@@ -331,7 +335,17 @@ class _Investigation:
             return f"undecided: {under} does not tell where its results lie"
         if verdict == "agree" or kinds == ["dtype"]:
             return f"adapter: {under} does not have this fault"
-        return f"undecided: the verdict on {under} is {verdict}"
+        if trial.judgement and trial.judgement.failing:
+            return otherwise
+        return f"undecided: {under} could not be compared on this call ({verdict})"
+
+    def _symptom(self, comparison: Comparison) -> list[str]:
+        """What it shows of the finding's kind: the error, or else the wrong numbers, shape or dtype."""
+        judgement, kind = comparison.judgement, self.finding.kind
+        assert judgement
+        if kind == "raises":
+            return [gist(judgement.message)]
+        return [each.message for each in judgement.mismatches if each.reported_kind == kind]
 
     def _reproducer(self, shown: _Trial, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
         if not shown.target.outcome.expression:
@@ -343,4 +357,6 @@ class _Investigation:
             f"{finding.op} on {Target(finding.backend, finding.device, finding.mode)}, check {finding.check}"
         )
         headline = f"{place}: {what}. {first_sentences(finding.message, 200)}"
-        return reproducer.write(side, shown, earlier, judgement, headline, self.setup.hang_seconds)
+        return reproducer.write(
+            side, shown, earlier, judgement, headline, finding.label, self.setup.hang_seconds
+        )

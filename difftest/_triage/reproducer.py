@@ -18,7 +18,14 @@ from difftest._source.literals import tensor_lines
 from difftest._source.program import build
 from difftest._source.scripts import DATA_FILE, opening
 
+_OF_ERRORS = ("raises", "accepts", "message")
 _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what it leaves behind"
+# Errors can surface late, so a script reads the values as its worker did. To print a tensor is not the same:
+# that works on some which cannot be read, and fails on some which can.
+_READ = (
+    "read = lambda v: [*map(read, v)] if isinstance(v, (tuple, list)) else read([*v.values()]) if isinstance(v, dict) "
+    "else to_numpy(v) if hasattr(v, 'dtype') and not isinstance(v, (np.ndarray, np.generic)) else v"
+)
 
 
 def write(
@@ -27,11 +34,13 @@ def write(
     earlier: Sequence[Answer],
     judgement: Judgement,
     headline: str,
+    label: str,
     timeout: float,
 ) -> dict[str, bytes]:
     """The files, by name. `shown` has the difference, and needs the `earlier` answers to have run before it."""
     adapter, mode, script = side.adapter, shown.target.mode, Script(side.adapter, shown.target.task)
-    lines = opening(adapter, side.info, Target(side.name, side.device, mode), shown.check.name, headline)
+    target = Target(side.name, side.device, mode)
+    lines = opening(adapter, side.info, target, shown.check.name, headline, label)
 
     def source_of(steps: Sequence[Step], expressions: Sequence[str]) -> str:
         """Adds the lines that make the program's inputs, and returns the program."""
@@ -42,6 +51,8 @@ def write(
         lines.extend(made if len(made) <= 3 else ["; ".join(made)])
         return program.source
 
+    is_about_an_error = judgement.verdict != "differ" or judgement.mismatches[0].kind in _OF_ERRORS
+    lines += [_READ] * (is_about_an_error or bool(earlier))
     for answer in earlier:
         source = source_of([answer.task.step], [answer.outcome.expression])
         lines += _guarded(source, answer.task.form, _EARLIER_CALL)
@@ -84,15 +95,14 @@ def _guarded(source: str, form: Form, *handlers: str) -> list[str]:
         each for each in ast.parse(source).body if isinstance(each, (ast.FunctionDef, ast.ClassDef))
     ]
     lines, end = source.splitlines(), definitions[-1].end_lineno
-    # Errors can surface late, so the values are read inside the try.
-    lines[-1] += f"; repr({_variable(form)})"
+    lines[-1] += f"; read({_variable(form)})"
     return [*lines[:end], "try:", *(f"    {line}" for line in lines[end:]), *handlers]
 
 
 def _checked(source: str, check: Check, judgement: Judgement, script: Script, timeout: float) -> list[str]:
     """The program and its test. Errors are asserted here, in the same way for every check."""
     form = script.task.form
-    shown = f"print({_variable(form)})"
+    shown = f"print(read({_variable(form)}))"
     if judgement.verdict == "timeout":
         return [
             f"faulthandler.dump_traceback_later({timeout:g}, exit=True)",
@@ -106,7 +116,8 @@ def _checked(source: str, check: Check, judgement: Judgement, script: Script, ti
         return [source, shown]
     if mismatch.kind == "accepts":
         rejected = "except Exception as error: print('rejected:', repr(error))"
-        return _guarded(source, form, rejected, "else: raise SystemExit(f'accepted, and returned {result}')")
+        accepted = "else: raise SystemExit(f'accepted, and returned {read(result)}')"
+        return _guarded(source, form, rejected, accepted)
     if mismatch.kind == "message":
         declared = mismatch.expected
         parts = [part for part in declared.message.strip().split("...") if part]

@@ -352,9 +352,17 @@ def _aliasing(finding: Finding, edge: str) -> Symptom:
 
 
 def _subnormal(finding: Finding, edge: str) -> Symptom:
-    is_flushed = "takes subnormal inputs" in finding.message or not re.search("[1-9]", _numbers(finding)[0])
-    what = "flushes subnormal numbers to zero" if is_flushed else "is imprecise among subnormal numbers"
-    return Symptom("imprecision", what + _when(finding), f"{what} {edge}", what.capitalize(), minor=True)
+    is_of_inputs = "takes subnormal inputs" in finding.message
+    is_zero = is_of_inputs or not re.search("[1-9]", _numbers(finding)[0])
+    topic = "Loses subnormal numbers" if is_zero else "Is imprecise among subnormal numbers"
+    says = f"{topic.lower()}{_when(finding)}"
+    if is_of_inputs:
+        says = f"takes subnormal inputs for zero{_when(finding)}"
+    elif is_zero:
+        # Flushing is only one way to such a zero. Another is a mean whose count overflows float16.
+        given = _given(edge) * (edge != "subnormal") + _in_dtype(finding)
+        says = f"gives 0 for a subnormal number{_when(finding)}{given}{_example(finding)}"
+    return Symptom("imprecision", says, f"{topic} {edge}", topic, minor=True)
 
 
 def _other(finding: Finding, edge: str) -> Symptom:

@@ -103,6 +103,27 @@ def test_a_script_fails_on_its_assertion_beside_numpy_1(cli):
     assert python("mindnlp", script.read_text()).stderr.startswith("AssertionError")
 
 
+def test_a_script_reads_its_result_as_the_worker_did(cli):
+    calls = [
+        {
+            "op": "unique_consecutive",
+            "args": [tensor([[]])],
+            "kwargs": {"return_counts": True, "return_inverse": True, "dim": 1},
+        },
+        {"op": "Tensor.__rmod__", "args": [tensor([[False]], "bool"), 3]},
+    ]
+    cli("run", cli.write_calls(calls), *MINDNLP, "--checks", "output")
+    for kind, start in (("raises", "RuntimeError"), ("accepts", "accepted")):
+        script = cli.folder / "run" / cli.finding(kind=kind)["repro"]
+        assert python("mindnlp", script.read_text()).stderr.startswith(start)
+
+
+def test_a_kernel_that_raises_another_error_is_not_blamed(cli):
+    call = {"op": "einsum", "args": ["...ik, ...j -> ij", tensor([[[-4.0]]]), tensor([-8.0])]}
+    cli("run", cli.write_calls([call]), *MINDNLP, "--checks", "output")
+    assert cli.finding(kind="raises")["blame"].endswith("fails too, but in another way")
+
+
 def test_shared_memory_is_compared_on_the_oldest_release_too(cli):
     calls = cli.write_calls([{"op": "conj", "args": [tensor([1.0, 2.0])]}])
     cli(

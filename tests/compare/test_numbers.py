@@ -77,6 +77,15 @@ def test_nan_and_infinities_compare_by_position(actual, expected):
     assert kinds([actual, 1], [expected, 1]) == [("nonfinite", "")]
 
 
+def test_a_reference_with_a_wider_result_is_not_held_to_the_targets_range():
+    def consult(doubted):
+        return Opinion(np.array([1e90]), lambda: np.zeros(1), "truth", True)
+
+    with np.errstate(all="ignore"):
+        found = compare_floats(np.float32([np.inf]), np.float64([1e90]), "float32", consult)
+    assert [(each.kind, each.side) for each in found] == [("nonfinite", "target")]
+
+
 def test_exact_comparison():
     def exact(actual, expected, dtype, signed_zero=True):
         found = compare_exactly(np.array(actual, dtype), np.array(expected, dtype), signed_zero=signed_zero)

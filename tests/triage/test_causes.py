@@ -210,3 +210,22 @@ def test_a_further_derivative_follows_the_check_that_it_repeats_and_never_backwa
 def test_a_crash_in_a_second_order_gradient_ranks_below_an_ordinary_wrong_answer():
     crash, wrong = finding("add", check="gradgrad", **CRASH), finding("zeta")
     assert [cause.findings for cause in causes(crash, wrong)] == [[wrong.id], [crash.id]]
+
+
+@pytest.mark.parametrize(
+    ("given", "says"),
+    [
+        ({"label": "unstable"}, "sometimes gives wrong values: 0 for 1.67e-05"),
+        (
+            {"kind": "subnormal", "edge": "long", "dtype": "float16"},
+            "gives 0 for a subnormal number given many elements in float16: 0 for 1.67e-05",
+        ),
+        (
+            {"kind": "subnormal", "message": "it takes subnormal inputs for zero"},
+            "takes subnormal inputs for zero",
+        ),
+    ],
+)
+def test_a_title_claims_no_more_than_was_seen(given, says):
+    [cause] = causes(finding("foo", "Foo", elements=[[[0], "0.0", "1.67e-05"]], **given))
+    assert cause.title == f"ops.foo on ms {says}"
