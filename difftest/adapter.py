@@ -256,6 +256,9 @@ class Adapter:
         """The error's message, with what matters first."""
         return str(error).strip()
 
+    def recover(self) -> None:
+        """Runs after a program has raised, so that the next one does not get its error."""
+
     def reset(self, mode: str) -> None:
         """Runs before each compiled program."""
 

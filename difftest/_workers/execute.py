@@ -193,6 +193,7 @@ class Executor:
         except Unsupported:
             raise
         except Exception as error:
+            self.adapter.recover()
             frames = traceback.extract_tb(error.__traceback__)
             if frames[-1].filename == module.__file__:
                 # The spelling's own line failed, before any framework code ran.

@@ -196,3 +196,11 @@ def test_an_absent_device_is_never_the_cpu_under_another_name(tmp_path):
     assert process.returncode == 3
     assert "gpu" in output
     assert not [each for each in results_in(tmp_path) if each["device"] == "gpu"]
+
+
+def test_an_asynchronous_error_does_not_reach_the_next_call(cli):
+    three, two = tensor("float32", [3], [1, 2, 3]), tensor("float32", [2], [1, 2])
+    calls = [{"id": str(index), "op": "ge", "args": [three, (two, three)[index % 2]]} for index in range(400)]
+    flags = ("--backends", "ms,mindtorch,torch", "--modes", "eager", "--checks", "output", "--no-triage")
+    cli("run", cli.write_calls(calls), *flags, "--framework-threads", "--no-self-check", "--out", "run")
+    assert [row["verdict"] for row in cli.rows()] == ["agree"] * 800

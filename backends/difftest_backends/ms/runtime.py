@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -274,6 +275,11 @@ class OnMindSpore(Adapter):
             for device, name in DEVICE_TARGETS.items()
             if lists and all(f"``{name}``" in each for each in lists)
         ]
+
+    def recover(self) -> None:
+        # The dispatch thread hands an error to the reader first, and then keeps it for whichever op comes next.
+        with contextlib.suppress(Exception):
+            self._ms.common.api._pynative_executor.sync()
 
     def explain(self, error: Exception) -> str:
         return _BANNER.sub("", str(error)).strip()
