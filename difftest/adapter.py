@@ -6,6 +6,7 @@ only the methods under "In the worker" may import it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -157,6 +158,10 @@ class Adapter:
     def compile(self, function: str, mode: str) -> str:
         """Binds `run` to the function as the mode runs it."""
         return f"run = {function}"
+
+    def batch_inputs(self, check: str, mode: str) -> float:
+        """The most input tensors that calls may have between them, to share one compilation."""
+        return math.inf
 
     def grad(self, gradient: Gradient, mode: str) -> str:
         """Leaves in `grads` a gradient or None for each of `wrt`, then for each of `weights`."""

@@ -10,7 +10,7 @@ from difftest._checks.sides import Answer, Side
 from difftest._compare.describe import describe_call
 from difftest._data.arrays import DTYPES, dtype_class
 from difftest._data.outcomes import Outcome
-from difftest._data.results import Detail, Result
+from difftest._data.results import ERROR_KINDS, Detail, Result
 from difftest._data.sentences import first_sentences
 from difftest._data.tasks import Batch, Task
 from difftest._plan.edges import edge_at, edge_of
@@ -110,7 +110,7 @@ class Comparison:
         parts = [dtype_class(self.task.call.dtype)]
         if judgement.kind in ("default", "structure", "capture"):
             parts = []
-        elif judgement.kind in ("raises", "accepts", "message"):
+        elif judgement.kind in ERROR_KINDS:
             parts = [gist(judgement.message)]
         if self.task.call.steps and judgement.kind not in ("raises", "accepts"):
             parts = sorted(set(roles(self.task.call)) - {COMPUTATION})

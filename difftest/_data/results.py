@@ -36,6 +36,11 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILING: tuple[Verdict, ...] = ("differ", "crash", "timeout")
 GRADIENT_CHECKS = ("grad", "backward", "gradgrad", "jvp")
 KINDS: tuple[Kind, ...] = get_args(Kind)
+ERROR_KINDS: tuple[Kind, ...] = (
+    "raises",
+    "accepts",
+    "message",
+)  # a side raised, so its message is the evidence
 
 
 class Detail(TypedDict, total=False):

@@ -13,7 +13,7 @@ from difftest._execute.fewest import fewest
 from difftest._execute.on_workers import OnWorkers
 from difftest._execute.runner import Remembering, Runner
 
-BATCH = 50
+_BATCH = 50
 _ISOLATING_SECONDS = 60
 # Given a task, its value from a batch and its value in eager mode, this says whether the two are close.
 Alike = Callable[[Task, Any, Any], bool]
@@ -72,9 +72,8 @@ class Batching(Runner):
         )
 
     def _run_batches(self, tasks: list[Task], with_output: bool) -> None:
-        for start in range(0, len(tasks), BATCH):
-            if len(batch := tasks[start : start + BATCH]) > 1:
-                self._run_batch(batch, with_output)
+        for batch in batches(tasks, self._workers):
+            self._run_batch(batch, with_output)
 
     def _run_batch(self, tasks: list[Task], with_output: bool) -> bool:
         """Returns whether it found a task, or a group of them, that fails."""
@@ -146,6 +145,19 @@ class Batching(Runner):
         failure = replace(failure, spelling=spellings[-1], expression=expressions[-1])
         self._odd[tasks[-1].digest] = Batch(steps, expressions, len(tasks) - 1, failure)
         return True
+
+
+def batches(tasks: Sequence[Task], workers: OnWorkers) -> list[list[Task]]:
+    """The tasks of one check, in groups that one compilation can take. A task that would be alone is left out."""
+    groups: list[list[Task]] = [[]]
+    for task in tasks:
+        inputs = sum(len(each.call.arrays) for each in (*groups[-1], task))
+        if len(groups[-1]) == _BATCH or inputs > workers.backend.adapter.batch_inputs(
+            task.check, workers.mode
+        ):
+            groups.append([])
+        groups[-1].append(task)
+    return [group for group in groups if len(group) > 1]
 
 
 def shares_a_program(task: Task) -> bool:

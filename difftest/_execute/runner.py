@@ -44,20 +44,29 @@ class Remembering(Runner):
 
 
 class Shared(Runner):
-    """Serves several threads in turn. No thread owns it, so it gives its workers back after each request."""
+    """Serves several threads in turn, none of which owns it.
 
-    def __init__(self, inner: Runner) -> None:
+    With `users`, it keeps its workers until that many have closed it. Without, it gives them back after each request.
+    """
+
+    def __init__(self, inner: Runner, users: int = 0) -> None:
         super().__init__(inner)
-        self._lock = threading.Lock()
+        self._lock, self._users = threading.Lock(), users
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         with self._lock:
             try:
                 return self.inner.run(tasks)
             finally:
-                self.inner.close()
+                if not self._users:
+                    self.inner.close()
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        if self._users:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self.inner.close()
 
 
 class Recorder(Runner):

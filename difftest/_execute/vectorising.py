@@ -10,7 +10,7 @@ from difftest._data.arrays import Array
 from difftest._data.outcomes import Outcome
 from difftest._data.tasks import Task
 from difftest._data.trees import arrays_in
-from difftest._execute.batching import BATCH, Alike, shares_a_program
+from difftest._execute.batching import Alike, batches, shares_a_program
 from difftest._execute.on_workers import OnWorkers
 from difftest._execute.runner import Runner
 
@@ -23,17 +23,19 @@ class Vectorising(Runner):
         self._workers, self._eager, self._alike = workers, eager, alike
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
-        groups: dict[tuple[int, object], list[tuple[Task, Outcome]]] = defaultdict(list)
+        groups: dict[tuple[int, object], list[Task]] = defaultdict(list)
+        loops: dict[object, Outcome] = {}
         for task in (
             each for each in tasks if each.call.vmap and not each.call.dynamic and shares_a_program(each)
         ):
             if looped := self._looped(task):
+                loops[task.digest] = looped
                 # A spelling that has no rule for `vmap` fails its whole group, and so is kept from the others.
-                groups[len(task.call.parts()), (task.call.op, task.spelling)].append((task, looped))
+                groups[len(task.call.parts()), (task.call.op, task.spelling)].append(task)
         kept: dict[object, Outcome] = {}
         for group in groups.values():
-            for start in range(0, len(group), BATCH):
-                kept |= self._together(group[start : start + BATCH])
+            for batch in batches(group, self._workers):
+                kept |= self._together([(task, loops[task.digest]) for task in batch])
         alone = iter(self.inner.run([task for task in tasks if task.digest not in kept]))
         return [kept.get(task.digest) or next(alone) for task in tasks]
 
@@ -55,10 +57,10 @@ class Vectorising(Runner):
         return replace(parts[0], value=values[0].holding(np.stack([each.values for each in values], axis)))
 
     def _together(self, group: list[tuple[Task, Outcome]]) -> dict[object, Outcome]:
-        outcomes = self._workers.lease.together([task.step for task, _ in group]) if len(group) > 1 else []
+        outcomes = self._workers.lease.together([task.step for task, _ in group])
         return {
             task.digest: replace(outcome, expression=looped.expression)
-            for (task, looped), outcome in zip(group, outcomes, strict=False)
+            for (task, looped), outcome in zip(group, outcomes, strict=True)
             if outcome.ok and not outcome.changed and self._alike(task, outcome.value, looped.value)
             if self._workers.mode == "eager" or (outcome.capture and outcome.capture.whole)
         }

@@ -10,12 +10,11 @@ from packaging.version import InvalidVersion, Version
 from difftest._checks.comparison import message_glob
 from difftest._data.causes import Cause
 from difftest._data.outcomes import BackendInfo
-from difftest._data.results import Result
+from difftest._data.results import ERROR_KINDS, Result
 from difftest._report.text import one_line, printable
 from difftest._store.run_reader import StoredRun
 
 _Scope = dict[str, tuple[str, ...]]
-_TOLD_BY_MESSAGE = ("raises", "accepts", "message")
 _SLACK = 2  # another seed gives other errors, so a bound is this many times the largest that was seen
 
 
@@ -39,7 +38,7 @@ def drafts(run: StoredRun, causes: Sequence[Cause]) -> Iterator[str]:
 
 def _fields(result: Result) -> _Scope:
     named = {name: (getattr(result, name),) for name in ("backend", "device", "mode", "dtype", "edge")}
-    told = (message_glob(result.message),) if result.kind in _TOLD_BY_MESSAGE else ("*",)
+    told = (message_glob(result.message),) if result.kind in ERROR_KINDS else ("*",)
     what = {"verdict": (result.verdict,), "kind": tuple(result.kinds or filter(None, [result.kind]))}
     return {**named, "check": (result.failed_check,), **what, "message": told}
 

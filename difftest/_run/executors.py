@@ -1,5 +1,6 @@
 """Where work is done: in threads here, each driving its own workers."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
@@ -9,7 +10,7 @@ from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import Result
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._run.session import Session, Work
+from difftest._run.session import Session, Stage, Work
 from difftest._triage.investigate import Dossier, Inquiry
 
 # A signal that reaches another thread is handled only when the main one wakes.
@@ -42,30 +43,42 @@ class Local(Session):
         self.fleet.launch_installed()
 
     def assess(self, works: Iterable[Work], deliver: Deliver) -> None:
-        def assess_one(work: Work) -> None:
-            for target, results in self.results(work):
-                deliver(work.unit.id, target, results)
+        begun: deque[tuple[str, Stage]] = deque()
 
-        for _ in self.each(assess_one, works):
-            pass
+        def advance(item: Work | tuple[str, Stage]) -> list[tuple[str, Stage]]:
+            """Runs one stage, and returns those that have waited for it."""
+            stages = (
+                [(item.unit.id, each) for each in self.stages(item)] if isinstance(item, Work) else [item]
+            )
+            unit, stage = stages[0]
+            for target, results in stage():
+                deliver(unit, target, results)
+            return stages[1:]
+
+        for later in self.each(advance, works, begun):
+            begun.extend(later)
 
     def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]:
         return self.each(self.dossier, inquiries)
 
-    def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-        """Takes items only as threads come free, so that memory does not grow with the plan."""
-        running: set[Future[T]] = set()
+    def each(
+        self, function: Callable[[Any], T], items: Iterable[Any], urgent: deque[Any] | None = None
+    ) -> Iterator[T]:
+        """Takes items only as threads come free, so that memory does not grow with the plan.
 
-        def finish_down_to(most: int) -> Iterator[T]:
-            while len(running) > most:
-                done = wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done
-                running.difference_update(done)
-                yield from (future.result() for future in done)
-
-        for item in items:
-            running.add(self._threads.submit(function, item))
-            yield from finish_down_to(self.options.jobs)
-        yield from finish_down_to(0)
+        What the caller puts in `urgent` meanwhile goes before the rest.
+        """
+        running, rest = set[Future[T]](), iter(items)
+        while True:
+            while len(running) <= self.options.jobs and (
+                item := urgent.popleft() if urgent else next(rest, None)
+            ):
+                running.add(self._threads.submit(function, item))
+            if not running:
+                return
+            done = wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done
+            running -= done
+            yield from (future.result() for future in done)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -2,10 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
@@ -33,12 +33,15 @@ _HANG_SECONDS = 3  # enough for a call that is known to hang to reach the primit
 
 @dataclass(frozen=True)
 class Work:
-    """A unit on one backend and device. Its modes go together, since batching learns from eager mode."""
+    """A unit on one backend and device. Its modes stay on one machine, since batching learns from eager mode."""
 
     unit: Unit
     backend: str
     device: Device
     modes: tuple[Mode, ...]
+
+
+Stage = Callable[[], Iterator[tuple[Target, list[Result]]]]  # runs some modes of a piece of work
 
 
 class Session:
@@ -116,11 +119,13 @@ class Session:
         backend = (own and self.fleet.helper(own)) or self.fleet.backends[self.options.reference]
         return Reference(shared(backend), kind, formulas, self.options.self_check)
 
-    def comparer(self, unit: Unit, name: str, device: Device, reference: Reference) -> Comparer:
+    def comparer(
+        self, unit: Unit, name: str, device: Device, reference: Reference, eager: Runner | None = None
+    ) -> Comparer:
         if self.recording and name in self.recording.backends:
             return Comparer(self.recording.side(unit, name, device), reference)
         if (name, device) != (reference.side.name, "cpu"):
-            return Comparer(self.side_for_unit(name, device), reference)
+            return Comparer(self.side_for_unit(name, device, eager), reference)
         # The reference has run the unit in eager mode already, so its own compiled modes take those outcomes.
         side = self.side_for_unit(name, device, reference.side.runners["eager"])
         if shelf := self.cache.shelf(self.fleet.backends[name]):
@@ -142,17 +147,34 @@ class Session:
         return results
 
     def results(self, work: Work) -> Iterator[tuple[Target, list[Result]]]:
+        return (part for stage in self.stages(work) for part in stage())
+
+    def stages(self, work: Work) -> list[Stage]:
+        """Run the first to its end, since the others take eager mode's outcomes from it. They may then run side by side."""
+        unit, name, device = work.unit, work.backend, work.device
+        reference = self._shared_reference(unit)
+
+        def stage(modes: Sequence[Mode], eager: Runner | None) -> Iterator[tuple[Target, list[Result]]]:
+            with closing(self.comparer(unit, name, device, reference, eager)) as comparer:
+                for mode in modes:
+                    chosen = checks_for(comparer.side.adapter, mode, self.options.checks)
+                    yield Target(name, device, mode), self.judged(comparer, unit, mode, chosen)
+
+        # A failing program is cut down as it was in the mode before, and a recording has nothing to wait for.
+        is_recorded = self.recording and name in self.recording.backends
+        if is_recorded or any(each.call.steps for each in unit.calls):
+            return [partial(stage, work.modes, None)]
+        eager = Shared(self.side_for_unit(name, device).runners["eager"], users=len(work.modes))
+        return [partial(stage, [mode], eager) for mode in work.modes]
+
+    def _shared_reference(self, unit: Unit) -> Reference:
         with self._lock:
-            # Units are handed out in order, so only the latest few can still be in use.
-            if work.unit.id not in self._references:
-                self._references[work.unit.id] = self.reference(work.unit)
+            # Units are handed out in order, so only the latest few can still be asked for.
+            if unit.id not in self._references:
+                self._references[unit.id] = self.reference(unit)
                 if len(self._references) > self.options.jobs + 3:
                     self._references.popitem(last=False)
-            reference = self._references[work.unit.id]
-        with closing(self.comparer(work.unit, work.backend, work.device, reference)) as comparer:
-            for mode in work.modes:
-                chosen = checks_for(comparer.side.adapter, mode, self.options.checks)
-                yield Target(work.backend, work.device, mode), self.judged(comparer, work.unit, mode, chosen)
+            return self._references[unit.id]
 
     def dossier(self, inquiry: Inquiry) -> Dossier:
         return examine(inquiry, self.setup(inquiry.unit, inquiry.finding))

@@ -13,12 +13,12 @@ from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Side
 from difftest._data.outcomes import Target
+from difftest._data.results import ERROR_KINDS
 from difftest._data.tasks import Batch, Form, Step
 from difftest._source.literals import tensor_lines
 from difftest._source.program import build
 from difftest._source.scripts import DATA_FILE, opening
 
-_OF_ERRORS = ("raises", "accepts", "message")
 _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what it leaves behind"
 # Errors can surface late, so a script reads the values as its worker did. To print a tensor is not the same:
 # that works on some which cannot be read, and fails on some which can.
@@ -51,7 +51,7 @@ def write(
         lines.extend(made if len(made) <= 3 else ["; ".join(made)])
         return program.source
 
-    is_about_an_error = judgement.verdict != "differ" or judgement.mismatches[0].kind in _OF_ERRORS
+    is_about_an_error = judgement.verdict != "differ" or judgement.mismatches[0].kind in ERROR_KINDS
     lines += [_READ] * (is_about_an_error or bool(earlier))
     for answer in earlier:
         source = source_of([answer.task.step], [answer.outcome.expression])

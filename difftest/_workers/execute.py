@@ -194,7 +194,9 @@ class Executor:
             raise
         except Exception as error:
             self.adapter.recover()
-            frames = traceback.extract_tb(error.__traceback__)
+            frames = traceback.StackSummary.extract(
+                traceback.walk_tb(error.__traceback__), lookup_lines=False
+            )
             if frames[-1].filename == module.__file__:
                 # The spelling's own line failed, before any framework code ran.
                 if isinstance(error, NameError):

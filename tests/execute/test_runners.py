@@ -1,4 +1,5 @@
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Recorder, Remembering, Replayer, Runner
 from difftest._run.options import resolve
 from difftest._run.session import Session, Work
+from difftest._workers.client import Parent
 from difftest._workers.pool import Lease
 
 CASE = Case("add")
@@ -95,3 +97,47 @@ def test_calls_that_agree_in_a_batch_are_not_compiled_again_alone(monkeypatch, b
         session.start()
         [(_, results)] = session.results(Work(unit, backend, "cpu", (mode,)))
     assert ([result.verdict for result in results], alone) == (["agree"] * 6, [])
+
+
+@pytest.mark.parametrize("backend", ["ms", "mindtorch"])
+def test_no_batch_is_compiled_that_pijit_cannot_capture_whole(monkeypatch, backend):
+    batches, together = [], Lease.together
+
+    def noted(lease, steps):
+        outcomes = together(lease, steps)
+        if lease.target.mode == "pijit":
+            batches.append((len(steps), outcomes[0].ok and outcomes[0].capture.whole))
+        return outcomes
+
+    monkeypatch.setattr(Lease, "together", noted)
+    plain = [Call(str(n), "sin", (array([[n, 2], [4, 5]], "float32"),)) for n in range(31)]
+    mapped = [replace(plain[0], id=f"to-{axis}", vmap=Vmap((0,), axis)) for axis in (0, -1)]
+    unit = Unit("sin#0", tuple(PlannedCall(Case("sin"), call) for call in (*plain, *mapped)))
+    options = resolve({"backends": f"{backend},torch", "checks": "output,grad,vmap"})
+    with contextlib.closing(Session(options)) as session:
+        session.start()
+        list(session.results(Work(unit, backend, "cpu", ("pijit",))))
+    assert batches == [(29, True), (2, True)]
+
+
+def test_a_units_modes_share_one_eager_worker_which_ends_with_the_last_of_them(monkeypatch):
+    workers, fork = [], Parent.fork
+
+    def noted(parent, device="cpu", mode="eager", *rest):
+        worker = fork(parent, device, mode, *rest)
+        workers.extend([worker] if mode == "eager" and parent.spins else [])
+        return worker
+
+    unit = Unit("add#0", tuple(task(array([n, 2]), array([3, 4]), id=str(n)).planned for n in range(2)))
+    with contextlib.closing(Session(resolve({"backends": "ms,torch", "checks": "output,grad"}))) as session:
+        session.start()
+        monkeypatch.setattr(Parent, "fork", noted)
+        first, *later = session.stages(Work(unit, "ms", "cpu", ("eager", "graph", "lax")))
+        parts = list(first())
+        assert [each.alive for each in workers] == [True]
+        with ThreadPoolExecutor(2) as threads:
+            parts += [part for [part] in threads.map(lambda stage: list(stage()), later)]
+        assert [each.alive for each in workers] == [False]
+    assert [(target.mode, [each.verdict for each in results]) for target, results in parts] == [
+        (mode, ["agree"] * 4) for mode in ("eager", "graph", "lax")
+    ]

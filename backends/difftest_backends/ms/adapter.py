@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import linecache
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -59,7 +60,12 @@ class MindSpore(OnMindSpore):
         return "import mindspore as ms, mindspore.scipy\n" + self.imports + setup + _CONVERSIONS
 
     def preload(self, mode: str) -> None:
-        import mindspore.scipy  # noqa: F401
+        import mindspore.scipy
+
+        super().preload(mode)
+        # The tracebacks of a process's first view quote these two large files.
+        for function in (mindspore.Tensor.swapaxes, mindspore.ops.swapaxes):
+            linecache.getlines(function.__code__.co_filename)
 
     def names(self, op: str) -> Sequence[str]:
         if op.startswith("Tensor."):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import inspect
 import os
 import re
 import sys
@@ -122,6 +123,12 @@ class OnMindSpore(Adapter):
             return f"{allowing}run = ms.jit({function}, {self.pijit_keyword()}, jit_config={config!r})"
         return f"run = {function if mode == 'eager' else self.net(function)}"
 
+    def batch_inputs(self, check: str, mode: str) -> float:
+        # PI-JIT always breaks its graph at `vmap`. It also fails on a gradient that is called with over 30
+        # arguments, for which Python emits other bytecode, and the cotangents are one of them.
+        limits = {"vmap": 0, "grad": 29} if mode == "pijit" else {}
+        return limits.get(check, super().batch_inputs(check, mode))
+
     def pijit_keyword(self) -> str:
         return "mode='PIJit'" if self.is_nightly else "capture_mode='bytecode'"
 
@@ -213,6 +220,12 @@ class OnMindSpore(Adapter):
         self._ms = mindspore
         return {"mindspore": mindspore.__version__, "numpy": numpy.__version__}
 
+    def preload(self, mode: str) -> None:
+        # The nightly's `jit` asks which module a function's code is from. The first such question resolves the
+        # path of every module there is, and the forks inherit the answers.
+        if self.is_nightly:
+            inspect.getmodule(self._ms.jit.__code__)
+
     def missing_modes(self) -> dict[str, str]:
         newest = (3, 10) if self.is_nightly else (3, 11)
         if sys.version_info[:2] <= newest:
@@ -257,6 +270,9 @@ class OnMindSpore(Adapter):
         ctypes.CDLL(os.path.join(self._ms.__path__[0], "lib", "libmindspore_core.so")).common_log_init()
 
     def documentation(self, function: Any) -> str:
+        return self._docstring(function)
+
+    def _docstring(self, function: Any) -> str:
         text = function.__doc__ or ""
         # A method's docstring often only refers to the function's. An in-place version has its own kernel, though.
         other = re.search(r":func:`mindspore\.([\w.]+)`", text)
@@ -269,7 +285,7 @@ class OnMindSpore(Adapter):
 
     def documented_devices(self, function: Any) -> list[str]:
         # An overloaded function has a list for each form, and the call's form is not known here.
-        lists = re.findall(r"Supported Platforms:\s*(.*)", self.documentation(function))
+        lists = re.findall(r"Supported Platforms:\s*(.*)", self._docstring(function))
         return [
             device
             for device, name in DEVICE_TARGETS.items()
