@@ -30,6 +30,7 @@ from difftest._data.trees import leaves
 from difftest._execute.fewest import fewest
 from difftest._plan.edges import edge_after_shrinking
 from difftest._triage import reproducer
+from difftest._triage.blame import blame
 from difftest._triage.evidence import Prober, evidence
 from difftest._triage.plot import error_plot
 from difftest._triage.shrink import shrink
@@ -127,6 +128,7 @@ class _Investigation:
             # A crash that comes and goes may have come in the forward call this time, and left no gradient to show.
             if finding.verdict == "crash" and not shown.target.outcome.expression:
                 shown = self._as_reported()
+        finding = replace(finding, label=label)
         judgement = shown.judgement if self._same(shown) else self._recalled()
         if judgement and self._same(shown):
             detail = shown.detail
@@ -139,8 +141,7 @@ class _Investigation:
             edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
-                finding = replace(finding, blame=self._blame(shown, label), plot=self._plot(shown))
-        finding = replace(finding, label=label)
+                finding = replace(finding, blame=self._blame(finding, shown), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
             replace(self._filed(shown.task), edge=finding.edge) if each is self.task else self._filed(each)
@@ -311,41 +312,9 @@ class _Investigation:
             task.call if task.spelling == first.spelling else replace(task.call, spelling=task.spelling or "")
         )
 
-    def _blame(self, shown: _Trial, label: str) -> str:
-        """For a backend that is a layer on another, this says which of the two is at fault."""
+    def _blame(self, finding: Finding, shown: _Trial) -> str:
         native = self.setup.native() if self.check.asks_native and not self.witnessed else None
-        if native is None:
-            return ""
-        with closing(native):
-            [trial] = native.compare(self.check, self.mode, native.side.tasks_of(shown.task.planned)[:1])
-        framework = " ".join(next(iter(native.side.info.versions.items())))
-        under = f"{trial.target.outcome.spelling or 'the native op'} on {framework}"
-        otherwise = f"undecided: {under} fails too, but in another way"
-        verdict, kinds = (
-            (trial.judgement.verdict, trial.judgement.kinds) if trial.judgement else ("agree", [])
-        )
-        if verdict == self.finding.verdict and self.finding.kind in (None, *kinds):
-            # The wrong numbers of a labelled finding may be whatever was left in memory.
-            is_alike = self._symptom(trial) == self._symptom(shown) or (label and "index" in shown.detail)
-            return f"kernel: {under} fails in the same way" if is_alike else otherwise
-        # Whether subnormal numbers are flushed is a setting of the thread, which earlier calls may have changed.
-        if label or self.finding.kind == "subnormal":
-            return f"undecided: {under} did not show it, but it may depend on what ran before"
-        if self.finding.kind in ("aliasing", "strides") and not trial.target.outcome.memory:
-            return f"undecided: {under} does not tell where its results lie"
-        if verdict == "agree" or kinds == ["dtype"]:
-            return f"adapter: {under} does not have this fault"
-        if trial.judgement and trial.judgement.failing:
-            return otherwise
-        return f"undecided: {under} could not be compared on this call ({verdict})"
-
-    def _symptom(self, comparison: Comparison) -> list[str]:
-        """What it shows of the finding's kind: the error, or else the wrong numbers, shape or dtype."""
-        judgement, kind = comparison.judgement, self.finding.kind
-        assert judgement
-        if kind == "raises":
-            return [gist(judgement.message)]
-        return [each.message for each in judgement.mismatches if each.reported_kind == kind]
+        return blame(finding, shown, native) if native else ""
 
     def _reproducer(self, shown: _Trial, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
         if not shown.target.outcome.expression:
