@@ -1,5 +1,6 @@
 """Runs many tasks in one compilation, which is where a compiled mode spends its time."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -68,8 +69,22 @@ class Batching(Runner):
         # Alone, a call that returns its input may compile nothing. PI-JIT also sees through a copy.
         copies = self._workers.mode == "pijit" and any(out.data == x.data for out in outputs for x in inputs)
         return bool(forward.ok and inputs and outputs) and not (
-            forward.changed or forward.returns_input or copies
+            forward.changed or forward.returns_input or copies or self._is_an_identity(task, forward)
         )
+
+    def _is_an_identity(self, task: Task, forward: Outcome) -> bool:
+        """Alone, a compiler may reduce such a call to nothing, and hand back the very tensor that it was given.
+
+        The call is tried on other numbers too, since `abs` of positive ones only happens to give its input.
+        """
+        if not (copied := _copies(task, forward)):
+            return False
+        negated = (
+            each.holding(-each.values) if is_inexact(each.dtype) else each for each in task.call.arrays
+        )
+        other = task.forward.with_call(task.call.with_arrays(negated))
+        [outcome] = self._eager.run([other])
+        return not outcome.ok or bool(copied & _copies(other, outcome))
 
     def _run_batches(self, tasks: list[Task], with_output: bool) -> None:
         for batch in batches(tasks, self._workers):
@@ -166,6 +181,16 @@ def shares_a_program(task: Task) -> bool:
     return not (
         case.compare == "random" or case.function or call.steps or is_layer(call.op) or is_in_place(call.op)
     )
+
+
+def _copies(task: Task, outcome: Outcome) -> set[tuple[int, int]]:
+    """The places of each output and input that are equal."""
+    pairs = itertools.product(enumerate(arrays_in(outcome.value)), enumerate(task.call.arrays))
+    return {
+        (place, origin)
+        for (place, out), (origin, x) in pairs
+        if (out.dtype, out.shape, out.data) == (x.dtype, x.shape, x.data)
+    }
 
 
 def _lies_alike(batched: Outcome, eager: Outcome) -> bool:

@@ -79,6 +79,13 @@ def test_a_call_that_compiles_nothing_does_not_ride_on_its_batch():
     }
 
 
+def test_a_call_that_the_compiler_reduces_to_its_input_does_not_pass_in_a_batch():
+    samples = sample(array([1, 2]), ()) + sample(array([3, 4]), ()) + sample(array([1, 2]), (2,))
+    options = {"modes": "graph", "checks": "output,grad", "self_check": False, "triage": False}
+    run = difftest.run(Case("tile", samples), backends="ms,torch", known=False, **options)
+    assert [each.kind for each in run.results if each.check == "output"] == ["aliasing", "aliasing", None]
+
+
 def test_a_call_that_pijit_leaves_to_python_does_not_ride_on_its_batch(cli):
     # mindtorch returns a named tuple here, which PI-JIT builds outside its graph without counting a break.
     calls = [{"id": "sin", "op": "sin", "args": [X]}, {"id": "median", "op": "nanmedian", "args": [X, 0]}]

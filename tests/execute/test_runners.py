@@ -89,9 +89,9 @@ def test_calls_that_agree_in_a_batch_are_not_compiled_again_alone(monkeypatch, b
     monkeypatch.setattr(Lease, "each", counted)
     plain = Call("plain", "add", (array([[1, 2, 3], [4, 5, 6]]), array([[0.5, 1, 2], [3, 4, 8]])))
     mapped = [replace(plain, id=f"to-{axis}", vmap=Vmap((0, 0), axis)) for axis in (0, -1)]
-    unit = Unit(
-        "add#0", tuple(PlannedCall(CASE, call) for call in (plain, replace(plain, id="twin"), *mapped))
-    )
+    # Its output equals its input, but only by chance.
+    positive = Call("positive", "abs", plain.args[:1])
+    unit = Unit("add#0", tuple(PlannedCall(Case(call.op), call) for call in (plain, positive, *mapped)))
     options = resolve({"backends": f"{backend},torch", "checks": "output,grad,vmap"})
     with contextlib.closing(Session(options)) as session:
         session.start()
