@@ -80,7 +80,8 @@ def _run_of(ending: Ending, is_kept: bool) -> Run:
     if ending.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
     stored, report = ending.run, ending.run.model()
-    results, folder = list(stored.results()), stored.folder if is_kept else None
+    results = sorted(stored.results(), key=lambda each: ending.planned.get((each.unit, each.part), 0))
+    folder = stored.folder if is_kept else None
     answer = report.to_json() if report else None
     return Run(
         results, ending.findings, ending.exit_code, stored.info.problems, folder, ending.causes, answer

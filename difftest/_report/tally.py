@@ -72,3 +72,5 @@ class Ending:
     findings: list[Finding]
     causes: list[Cause]
     exit_code: int
+    # The place of each unit and target in the plan. They are stored in the order in which they happened to end.
+    planned: dict[tuple[str, str], int] = field(default_factory=dict)

@@ -105,6 +105,7 @@ class _Run:
     owed: Owed | None
     ops: set[str] = field(default_factory=set)  # of the calls planned so far
     samples: set[Call] = field(default_factory=set)  # those calls, kept only beside a baseline
+    planned: dict[tuple[str, str], int] = field(default_factory=dict)  # see `Ending`
     witnessed: set[tuple[str, ...]] = field(
         default_factory=set
     )  # the reference's faults that targets have shown
@@ -161,7 +162,7 @@ class _Run:
         findings, causes = conclusion.write()
         info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
         self.writer.finish(info)
-        return Ending(run, conclusion.tally, findings, causes, info.exit)
+        return Ending(run, conclusion.tally, findings, causes, info.exit, self.planned)
 
     def _check_can_start(self, info: RunInfo, needed: set[str]) -> None:
         """An earlier run's findings must not give way to a run that will not look at them."""
@@ -200,6 +201,8 @@ class _Run:
                     if left := tuple(
                         mode for mode in modes if (unit.id, str(Target(*place, mode))) not in done
                     ):
+                        for mode in left:
+                            self.planned[unit.id, str(Target(*place, mode))] = len(self.planned)
                         yield Work(unit, *place, left)
 
         def deliver(unit: str, target: Target, results: list[Result]) -> None:

@@ -1,6 +1,9 @@
 """However a run is split, stopped or moved, it gives the same verdicts."""
 
+import functools
+import itertools
 import json
+import operator
 import os
 import resource
 import shutil
@@ -12,7 +15,9 @@ from pathlib import Path
 
 import pytest
 
+import difftest
 from conftest import COMMAND
+from difftest.families import sample
 
 OPS = ("tanh", "maximum", "sin", "cos", "abs", "neg", "sqrt", "add")
 WHAT = (*OPS, "--modes", "eager", "--checks", "output,grad", "--dtypes", "float32")
@@ -33,6 +38,15 @@ def await_progress(path, process, parts):
     while not path.exists() or path.read_text().count("\n") < parts:
         assert process.poll() is None
         time.sleep(0.005)
+
+
+def test_the_api_lists_results_as_planned_though_a_small_op_ends_first():
+    samples = [sample(difftest.array([number, 2.5])) for number in range(30)]
+    cases = difftest.Case("sin", functools.reduce(operator.add, samples)), difftest.Case("cos", samples[0])
+    options = {"modes": "eager,graph", "checks": "output", "self_check": False, "depth": False}
+    run = difftest.run(*cases, backends="ms,torch", jobs=4, **options)
+    parts = [part for part, _ in itertools.groupby(run.results, lambda each: (each.op, each.mode))]
+    assert parts == [("sin", "eager"), ("sin", "graph"), ("cos", "eager"), ("cos", "graph")]
 
 
 def test_killed_and_resumed(whole):
