@@ -53,7 +53,9 @@ def cause_facts(cause: Cause, best: Finding) -> Rows:
 
 def scope(finding: Finding) -> str:
     """Where a finding shows, in a line."""
-    spellings = " or ".join(finding.spellings or [finding.spelling]) or finding.op
+    # A case that is a Python function has the spelling "function", which names nothing.
+    named = (each for each in finding.spellings or [finding.spelling] if each != "function")
+    spellings = " or ".join(named) or finding.op
     inputs = " ".join(filter(None, (finding.edge, finding.dtype)))
     where = [finding.device, *(finding.modes or [finding.mode]), finding.check, inputs]
     return f"{spellings} on {finding.backend} ({', '.join(filter(None, where))})"

@@ -8,6 +8,7 @@ import pytest
 from difftest._data.findings import Finding
 from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
+from difftest._report.bug_report import scope
 from difftest._triage.causes import joined
 
 BACKENDS = {
@@ -229,3 +230,8 @@ def test_a_crash_in_a_second_order_gradient_ranks_below_an_ordinary_wrong_answer
 def test_a_title_claims_no_more_than_was_seen(given, says):
     [cause] = causes(finding("foo", "Foo", elements=[[[0], "0.0", "1.67e-05"]], **given))
     assert cause.title == f"ops.foo on ms {says}"
+
+
+@pytest.mark.parametrize(("spelling", "name"), [("ops.foo", "ops.foo"), ("function", "foo"), ("", "foo")])
+def test_each_finding_of_a_cause_is_listed_by_a_name(spelling, name):
+    assert scope(finding("foo", spelling=spelling)) == f"{name} on ms (cpu, eager, output, float32)"
