@@ -93,7 +93,7 @@ class Adapter:
     )
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        """`settings` holds `inductor`, then the loaded `versions`, and in a worker its `mode` and `check`.
+        """`settings` holds `inductor`, then `tuned` and the loaded `versions`, and in a worker its `mode` and `check`.
 
         While a program is written, `own_modules` names the user's modules that it calls.
         """

@@ -152,3 +152,26 @@ def test_the_printed_command_reruns_just_that_finding(run):
     assert "\x1b" not in run.printed + shown
     assert run(*shlex.split(finding["command"])[1:], "--out", "again").returncode == 1
     assert [(row["op"], row["kind"]) for row in run.rows("again")] == [("cummin", "dtype")]
+
+
+@pytest.mark.parametrize(
+    ("call", "flags", "message"),
+    [
+        (
+            Call("c", "div", (array([1], "int32"), 3), {"rounding_mode": "trunc"}),
+            ["--backends", "mint,torch"],
+            "Trunc should have 1 outputs",
+        ),
+        (
+            Call("c", "nn.functional.dropout", (array(2.0),), {"p": 0.0}),
+            ["--backends", "ms,torch", "--framework-threads"],
+            "shape_vector",
+        ),
+    ],
+    ids=["only when synchronous", "only when asynchronous"],
+)
+def test_a_script_executes_as_its_worker_did(cli, call, flags, message):
+    cli("run", cli.write_calls([encode_call(call)]), *flags, "--modes", "eager", "--out", "run")
+    script = cli.script(cli.finding(kind="raises"))
+    assert script.returncode == 1
+    assert message in script.stderr

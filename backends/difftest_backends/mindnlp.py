@@ -64,7 +64,7 @@ class MindNLP(TorchLike, OnMindSpore):
         return Environment(f"mindnlp-{version}", _REQUIREMENTS, ("3.11", "3.10"), size, bare)
 
     def preamble(self, device: str, mode: str, check: str) -> str:
-        return _IMPORTS + self.context(device, mode) + _CONVERSIONS
+        return _IMPORTS + self.context(device, mode, check) + _CONVERSIONS
 
     def seed(self) -> str:
         return f"{TorchLike.seed(self)}; {OnMindSpore.seed(self)}"

@@ -75,6 +75,7 @@ class Backend:
 
     def launch(self, *, install: bool, tuned: bool = True, verbose: bool = False) -> None:
         python = self.provide(install)
+        self.adapter.settings = {**self.adapter.settings, "tuned": tuned}
         try:
             self.parent = Parent(self.adapter, python, tuned=tuned, verbose=verbose)
         except OSError as error:

@@ -48,7 +48,13 @@ class MindTorch(TorchLike, OnMindSpore):
 
     def preamble(self, device: str, mode: str, check: str) -> str:
         backward = _BACKWARD if check == "backward" else ""
-        return "import mindspore as ms; " + _IMPORTS + self.context(device, mode) + _CONVERSIONS + backward
+        return (
+            "import mindspore as ms; "
+            + _IMPORTS
+            + self.context(device, mode, check)
+            + _CONVERSIONS
+            + backward
+        )
 
     def net(self, function: str) -> str:
         return "TestNet()"

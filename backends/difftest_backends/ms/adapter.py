@@ -56,7 +56,7 @@ class MindSpore(OnMindSpore):
 
     def preamble(self, device: str, mode: str, check: str) -> str:
         numpy_2 = not self.settings.get("versions", {}).get("numpy", "").startswith("1.")
-        setup = self.context(device, mode) + (_FIRST_VIEW if numpy_2 else "")
+        setup = self.context(device, mode, check) + (_FIRST_VIEW if numpy_2 else "")
         return "import mindspore as ms, mindspore.scipy\n" + self.imports + setup + _CONVERSIONS
 
     def preload(self, mode: str) -> None:

@@ -88,13 +88,16 @@ class OnMindSpore(Adapter):
     def is_nightly(self) -> bool:
         return bool(self.settings.get("versions", {}).get("mindspore", "").startswith("2.5"))
 
-    def context(self, device: str, mode: str) -> str:
+    def context(self, device: str, mode: str, check: str) -> str:
         level = "LAX" if mode in ("lax", "pijit") else "STRICT"
         execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
         target = DEVICE_TARGETS[device]
-        lines = (
-            f"ms.set_context(device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level})\n"
-        )
+        chosen = f"device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level}"
+        # Synchronous execution is faster. It also changes which errors MindSpore raises, so scripts need it too.
+        # With it PI-JIT aborts on calls that otherwise work, and `backward` uses PI-JIT as well.
+        if self.settings.get("tuned") and mode != "pijit" and check != "backward":
+            chosen += ", pynative_synchronize=True"
+        lines = f"ms.set_context({chosen})\n"
         if device != "cpu":
             lines = _NO_BACKOFF + lines
         if device == "ascend":
@@ -246,9 +249,6 @@ class OnMindSpore(Adapter):
     def configure(self, device: str, index: int, tuned: bool) -> None:
         if device != "cpu":
             self._ms.set_context(device_id=index)
-        # With synchronous execution, PI-JIT aborts on calls that otherwise work. `backward` uses PI-JIT too.
-        if tuned and self.settings["mode"] != "pijit" and self.settings["check"] != "backward":
-            self._ms.set_context(pynative_synchronize=True)
         if tuned:
             self._ms.device_context.cpu.op_tuning.threads_num(1)
             self._ms.runtime.dispatch_threads_num(1)
