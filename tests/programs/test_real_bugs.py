@@ -80,3 +80,18 @@ def test_programs_that_do_other_things_have_other_causes(run):
 def test_a_step_that_is_wrong_alone_is_reported_as_its_op(run):
     row = run.row(sample="wrong-step", mode="eager", check="output")
     assert (row["op"], row["kind"]) == ("nn.functional.leaky_relu", "default")
+
+
+def test_a_failing_program_may_need_a_step_on_plain_numbers(cli):
+    steps = [
+        step("y", "Tensor.__add__", "x0", 0.5),
+        step("w", "=", "y"),
+        step("k", "Tensor.__mul__", 4.5, 2),
+        step("written", "Tensor.__setitem__", "w", 0, "k"),
+        step("z", "Tensor.__add__", "y", 1),
+    ]
+    calls = cli.write_calls([{"args": [X], "steps": steps}])
+    flags = ("--backends", "ms,torch", "--modes", "graph", "--checks", "output", "--no-self-check")
+    ended = cli("run", calls, *flags, "--out", "run")
+    assert ended.returncode == 1, ended.stderr
+    assert cli.finding(op="program")["kind"] == "value"

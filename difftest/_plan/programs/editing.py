@@ -71,6 +71,9 @@ def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
     """The step as a plain call, on the values that it gets in the program."""
     step = program.steps[index]
     refs = list(dict.fromkeys(step.refs))
+    # A step on plain numbers, such as `k * 2`, is no call of a tensor op.
+    if not refs:
+        return None
     # The last value is a spare, which makes the result a tuple however few the others are.
     before = replace(program, steps=program.steps[: index or 1], returns=(*refs, Ref("x0")), again=None)
     values = [program.args[each.number] for each in refs] if index == 0 else evaluate(before)
