@@ -88,7 +88,7 @@ class OnMindSpore(Adapter):
     def is_nightly(self) -> bool:
         return bool(self.settings.get("versions", {}).get("mindspore", "").startswith("2.5"))
 
-    def context(self, device: str, mode: str, check: str) -> str:
+    def context(self, device: str, mode: str, check: str = "output") -> str:
         level = "LAX" if mode in ("lax", "pijit") else "STRICT"
         execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
         target = DEVICE_TARGETS[device]
