@@ -12,7 +12,8 @@ from difftest._checks.judgement import Judgement, judged, unsupported
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.describe import describe
 from difftest._compare.outputs import Incomparable, Mismatch
-from difftest._compare.referee import Referee, in_double
+from difftest._compare.referee import Referee
+from difftest._compare.variations import in_double
 from difftest._data.calls import Call
 from difftest._data.case import Case, Context, Raises
 from difftest._data.limitations import Limitation
@@ -82,8 +83,15 @@ class Check:
         return [side.answer("eager", task, lacking) for task in tasks]
 
     def referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
-        """What to ask for the true values, where the two sides are not within the tolerance."""
+        """What to ask for the true values, where the two sides are more than a few roundings apart."""
         return None
+
+    def shared_referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
+        """One referee serves all targets. `backward` computes what `grad` does, so those two share one as well."""
+        key = self.form.replace("backward", "grad"), type(self).referee, planned.call.digest
+        if key not in reference.referees and (referee := self.referee(reference, planned)):
+            reference.referees.setdefault(key, referee)
+        return reference.referees.get(key)
 
     # How it judges
 
@@ -141,7 +149,7 @@ class Check:
         supply = (each.holding(truth.values) for each, truth in zip(given, truths, strict=True))
         right = replace(answer.outcome, value=map_arrays(lambda _: next(supply), answer.outcome.value))
         return self.judge(
-            replace(answer, outcome=right), answer, self.referee(reference, planned)
+            replace(answer, outcome=right), answer, self.shared_referee(reference, planned)
         ).of_reference
 
     def loses_digits(self, call: Call) -> bool:

@@ -10,12 +10,11 @@ from difftest._checks import checks
 from difftest._checks.builtin import output
 from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
-from difftest._checks.judgement import Judgement
+from difftest._checks.judging import audit, judge
 from difftest._checks.reduction import Reducer
-from difftest._checks.sides import Answer, Reference, Side
+from difftest._checks.sides import Reference, Side
 from difftest._compare.describe import describe
 from difftest._compare.outputs import alike
-from difftest._compare.referee import Referee
 from difftest._data.arrays import Array, is_inexact, smallest_normal
 from difftest._data.outcomes import Mode
 from difftest._data.results import KINDS, Kind, Result
@@ -73,31 +72,17 @@ class Comparer:
         if self._is_home and mode == check.reference_mode:
             for task, answer in zip(tasks, references, strict=True):
                 yield Comparison(
-                    check, task, answer, answer, check.judge_alone(answer) or self._audit(check, answer)
+                    check,
+                    task,
+                    answer,
+                    answer,
+                    check.judge_alone(answer) or audit(self.reference, check, answer),
                 )
             return
         for task, target, expected in zip(
             tasks, check.answers(self.side, mode, tasks), references, strict=True
         ):
-            yield Comparison(check, task, target, expected, self._judge(check, target, expected))
-
-    def _judge(self, check: Check, target: Answer, expected: Answer) -> Judgement:
-        unequal = target.outcome.ok and target.outcome.value != expected.outcome.value
-        return check.judge(target, expected, self._referee(check, expected.task.planned) if unequal else None)
-
-    def _audit(self, check: Check, answer: Answer) -> Judgement | None:
-        with np.errstate(all="ignore"):
-            return check.audit(self.reference, answer) if self.reference.self_check else None
-
-    def _referee(self, check: Check, planned: PlannedCall) -> Referee | None:
-        # `backward` computes what `grad` does, so the two share a referee, and with it what that has computed.
-        key, referees = (
-            (check.form.replace("backward", "grad"), type(check).referee, planned.call.digest),
-            self.reference.referees,
-        )
-        if key not in referees and (referee := check.referee(self.reference, planned)):
-            referees[key] = referee
-        return referees.get(key)
+            yield Comparison(check, task, target, expected, judge(self.reference, check, target, expected))
 
     def _reduced(self, comparison: Comparison) -> Comparison:
         """A failing program is cut down here already, since only what is left of it tells one fault from another."""
@@ -142,7 +127,7 @@ class Comparer:
             return alone
         answer = self.side.answer(alone.target.mode, alone.target.task, batch.outcome)
         answer = replace(answer, forward=alone.target.forward)
-        second = self._judge(alone.check, answer, alone.expected)
+        second = judge(self.reference, alone.check, answer, alone.expected)
         is_new = second.verdict != first.verdict or not {*second.kinds} <= {*first.kinds}
         if second.failing and is_new:
             return replace(alone, target=answer, judgement=second, batch=batch)
@@ -176,7 +161,7 @@ class Comparer:
         if flushed.digest == task.call.digest:
             return comparison
         [expected] = check.expected(self.reference, [task.with_call(flushed).planned])
-        second = self._judge(check, comparison.target, expected)
+        second = judge(self.reference, check, comparison.target, expected)
         if second.verdict not in ("agree", "differ") or not expected.outcome.ok:
             return comparison
         mended = set() if {*_OF_VALUES} & {*second.kinds} else {*_OF_VALUES}
@@ -195,7 +180,7 @@ class Comparer:
     def _results_of_reference(self, unit: Unit, comparison: Comparison) -> list[Result]:
         fault, check = comparison.of_reference, comparison.check
         # A vmap or dynamic call has no one outcome on the reference to show. The audit reports what it finds itself.
-        if fault is None or check.reference_mode is None or self._audit(check, comparison.expected):
+        if fault is None or check.reference_mode is None or audit(self.reference, check, comparison.expected):
             return []
         result = fault.result(unit.id, self.reference.side)
         witness = [self.side.name, self.side.device, comparison.target.mode]

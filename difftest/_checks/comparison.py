@@ -103,6 +103,7 @@ class Comparison:
             detail=detail,
             capture=asdict(outcome.capture) if outcome.capture and self.target.mode == "pijit" else None,
             meta=task.call.meta,
+            resolution=judgement.resolution,
         )
 
     def _cause(self, judgement: Judgement, only_compiled: bool) -> str:

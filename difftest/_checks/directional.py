@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from difftest._checks.builtin import grad, output
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Reference
 from difftest._compare.differences import slopes_along
 from difftest._compare.gradients import tangents
-from difftest._compare.referee import Referee, in_double
+from difftest._compare.referee import Referee
+from difftest._compare.variations import task_in_double
 from difftest._data.arrays import COMPLEXES, Array, Values
 from difftest._data.calls import Call, is_layer
 from difftest._data.outcomes import Outcome
@@ -45,24 +47,9 @@ class Directional(grad.Grad):
         [narrow] = self.tasks(reference.side, "eager", [reference.task(planned)])
         if isinstance(narrow, Outcome):
             return None
-        task = replace(
-            narrow,
-            cotangents=tuple((path, _in_double(each)) for path, each in narrow.cotangents),
-            tangents=tuple(map(_in_double, narrow.tangents)),
-        )
-
-        def by_autograd(calls: Sequence[Call]) -> list[list[Values | None] | None]:
-            outcomes = reference.side.runners["eager"].run([task.with_call(call) for call in calls])
-            return [
-                [getattr(part, "values", None) for part in each.value] if each.ok else None
-                for each in outcomes
-            ]
-
-        slopes = slopes_along(
-            in_double(planned.call), task.tangents, lambda calls: self.underlying(task, calls, reference)
-        )
-        truths = [("finite differences in float64", slopes)]
-        return Referee(planned.call, [(f"{reference.side.name} in float64", by_autograd)], truths)
+        wide = task_in_double(narrow)
+        slopes = slopes_along(wide.call, wide.tangents, lambda calls: self.underlying(wide, calls, reference))
+        return Referee(narrow, reference.side.name, partial(grad.by_autograd, reference), differences=slopes)
 
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
         return self.audit_in_double(reference, answer)
@@ -74,7 +61,3 @@ class Directional(grad.Grad):
 
 def _are_real(arrays: Sequence[Array]) -> bool:
     return not any(each.dtype in COMPLEXES for each in arrays)
-
-
-def _in_double(given: Array) -> Array:
-    return given.holding(given.values, "float64")

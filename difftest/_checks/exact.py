@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from difftest._checks.sides import Reference
-from difftest._compare.referee import wide_dtype
+from difftest._compare.variations import wide_dtype
 from difftest._data.arrays import Array, Values, array, is_inexact
-from difftest._data.tasks import PlannedCall
+from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import leaves
 
-SOURCE = "mpmath"
 MAX_ELEMENTS = 2048
 
 
@@ -44,6 +43,13 @@ class Exact:
         except ValueError:
             return None
         return cls(reference, planned, output) if pointwise else None
+
+    def of_task(self, task: Task, index: int, mask: Values) -> Values | None:
+        """The true outputs or gradients of a task that differs from the planned call only in its numbers."""
+        exact = replace(self, planned=task.planned)
+        if task.form != "output":
+            return exact.gradient(task.cotangents[0][1], index, mask)
+        return exact.values(mask) if index == 0 else None
 
     def values(self, mask: Values, moves: tuple[float, float] = (0, 0)) -> Values | None:
         """`moves` are relative changes of the first input and of the others."""

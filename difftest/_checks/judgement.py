@@ -1,7 +1,8 @@
 """A check's verdict on one answer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from difftest._compare.floats import FloatRule
 from difftest._compare.outputs import Mismatch
 from difftest._data.limitations import Limitation
 from difftest._data.results import FAILING, KINDS, Kind, Verdict
@@ -16,6 +17,7 @@ class Judgement:
     note: str = ""
     limitation: Limitation | None = None  # set where the verdict is unsupported
     against_reference: list[Mismatch] = field(default_factory=list)  # what the referee blames on it
+    resolution: float | None = None  # set where floats were compared and did not differ
 
     @property
     def failing(self) -> bool:
@@ -48,6 +50,18 @@ def judged(*mismatches: Mismatch) -> Judgement:
         "it agrees with the referee, and the reference is wrong" if others else "",
         against_reference=others,
     )
+
+
+def judged_by(rule: FloatRule, *mismatches: Mismatch) -> Judgement:
+    """`judged`, with the resolution of a pass. A comparison that could not have seen a gross error is no pass."""
+    judgement = judged(*mismatches)
+    if judgement.verdict != "agree" or rule.resolution is None:
+        return judgement
+    judgement = replace(judgement, resolution=float(f"{rule.resolution:.2g}"))
+    if not rule.is_blunt:
+        return judgement
+    message = f"rounding alone explains a relative error of {rule.resolution:.2g} here, so a gross one would not show"
+    return replace(judgement, verdict="skipped", message=message)
 
 
 def unsupported(message: str, limitation: Limitation) -> Judgement:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from difftest._checks.judgement import Judgement
 from difftest._compare.referee import Referee
 from difftest._data.limitations import Limitation
 from difftest._data.outcomes import BackendInfo, Device, Mode, Outcome
@@ -75,6 +76,7 @@ class Reference:
     formulas: Callable[[], Side | None]  # starts that backend, where it is installed
     self_check: bool  # whether the reference is itself held to the truth
     referees: dict[object, Referee] = field(default_factory=dict)
+    audits: dict[object, Judgement | None] = field(default_factory=dict)
 
     def task(self, planned: PlannedCall) -> Task:
         return self.side.tasks_of(planned)[0]

@@ -4,11 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest._compare.numbers import SLACK, TOLERANCES, Discrepancy, rounded, widen, with_ruling
+from difftest._compare.floats import REFERENCE_FACTOR
+from difftest._compare.numbers import Discrepancy, gross, rounded, widen, with_ruling
+from difftest._compare.referee import EXACT
 from difftest._data.arrays import Array, Values, epsilon, smallest_normal
 
 # The signs in which the first input and the others are moved.
 _MOVES = ((1, 1), (-1, -1), (1, -1), (-1, 1))
+
+
+def ordinary_rounding(dtype: str) -> float:
+    """The error that cancellation among terms of ordinary size may leave. It is no fault of the reference."""
+    return 1e-5 + REFERENCE_FACTOR * epsilon(dtype)
 
 
 def gross_errors(
@@ -17,7 +24,6 @@ def gross_errors(
     truth_at: Callable[[Values, tuple[float, float]], Values | None],
     *,
     relative: bool,
-    source: str,
     scale: float = 1,
 ) -> list[Discrepancy]:
     """`truth_at` takes a mask, and relative moves of the inputs.
@@ -29,9 +35,10 @@ def gross_errors(
     truth = truth_at(doubted, (0, 0))
     if truth is None:
         return []
-    tolerance, held = TOLERANCES[dtype], rounded(truth, dtype)
-    floor = tolerance.atol + SLACK * epsilon(dtype)
-    allowed = tolerance.gross * np.abs(truth) + (2 * smallest_normal(dtype) if relative else floor)
+    held = rounded(truth, dtype)
+    allowed = gross(dtype) * np.abs(truth) + (
+        2 * smallest_normal(dtype) if relative else ordinary_rounding(dtype)
+    )
     error = np.nan_to_num(np.abs(values - truth), nan=np.inf, posinf=np.inf)
     # A complex number that overflows has no one right form.
     known = np.isfinite(held) if values.dtype.kind == "c" else ~np.isnan(held)
@@ -42,13 +49,14 @@ def gross_errors(
         if near is not None:
             # What moving the inputs by their last bit would explain is rounding, an overflow included.
             excused = (
-                np.isnan(near) | (rounded(near, dtype) == values) | (error <= SLACK * np.abs(near - truth))
+                np.isnan(near)
+                | (rounded(near, dtype) == values)
+                | (error <= REFERENCE_FACTOR * np.abs(near - truth))
             )
             wrong &= ~excused
     finite = np.isfinite(values) & np.isfinite(held)
-    text = f"rtol {tolerance.gross:g}"
     found = [
-        Discrepancy("value", wrong & finite, held, allowed, text),
-        Discrepancy("nonfinite", wrong & ~finite, held, np.nan_to_num(allowed, posinf=0), "by position"),
+        Discrepancy("value", wrong & finite, held, allowed),
+        Discrepancy("nonfinite", wrong & ~finite, held, np.nan_to_num(allowed, posinf=0)),
     ]
-    return [with_ruling(each, "reference", values, dtype, source) for each in found if each.wrong.any()]
+    return [with_ruling(each, "reference", values, dtype, EXACT) for each in found if each.wrong.any()]

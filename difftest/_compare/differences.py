@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from difftest._compare.gradients import differentiated
-from difftest._compare.referee import Truth, in_double
+from difftest._compare.referee import Truth
+from difftest._compare.variations import in_double
 from difftest._data.arrays import COMPLEXES, Array, Values, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case

@@ -2,19 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from difftest._compare.numbers import TOLERANCES, Discrepancy, coarsest, compare_floats, widen
-from difftest._compare.outputs import Mismatch, compare_types, from_discrepancy
-from difftest._compare.referee import Referee
+from difftest._compare.audit import ordinary_rounding
+from difftest._compare.floats import FloatRule
+from difftest._compare.numbers import Discrepancy, coarsest, relative_rounding, widen
+from difftest._compare.outputs import (
+    REFERENCE_FLOOR,
+    Mismatch,
+    compare_types,
+    from_discrepancy,
+    takes_one_number,
+)
+from difftest._compare.referee import DIFFERENCES_ERROR, Referee
 from difftest._data.arrays import COMPLEXES, Array, Values, array, is_inexact
 from difftest._data.calls import Call, statistics
 from difftest._data.case import Case
 from difftest._data.tasks import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
+
+_LEAST_JUMP = 1e-4  # relative to the gradients on either side
 
 
 def differentiated(case: Case, call: Call, output: Any, read: Callable[[Array], Any]) -> Any:
@@ -62,12 +72,26 @@ def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Arr
     return array(values + 1j * rng.choice(eighths, shape) if dtype in COMPLEXES else values, dtype)
 
 
+def rule_for_gradients(case: Case, call: Call, referee: Referee | None) -> FloatRule:
+    by_element, dtype = works_by_element(case), coarsest(*(given.dtype for given in call.arrays)) or "float64"
+    # A derivative's formula may cancel where the function does not. The reference's own error shows that, unless
+    # it computes in more bits than it returns.
+    shows_cancellation = dtype not in ("float16", "bfloat16")
+    return FloatRule(
+        referee,
+        by_element,
+        of_one_number=case.compare == "elementwise" and takes_one_number(call) and shows_cancellation,
+        normwise=case.normwise,
+        reference_floor=ordinary_rounding(dtype) if by_element else REFERENCE_FLOOR,
+    )
+
+
 def compare_gradients(
     case: Case,
     subjects: Sequence[tuple[str, Array]],
     gradients: Any,
     references: Any,
-    referee: Referee | None,
+    rule: FloatRule,
     form: Form,
     defined: Values | None,
 ) -> list[Mismatch]:
@@ -92,26 +116,46 @@ def compare_gradients(
         found += compare_types(actual, typed, where, "grads", path)
         if actual.shape != expected.shape:
             continue
-        values = actual.values
-        if defined is not None:
-            values = np.where(all_over_broadcast(defined, given.shape), values, expected.values)
-        dtype = coarsest(actual.dtype, expected.dtype) or "float64"
-        consult = partial(referee.opinion, place, dtype) if referee else lambda _: None
-        discrepancies = compare_floats(
-            values, expected.values, dtype, consult, elementwise=works_by_element(case), of_terms=True
-        )
-        if (
-            discrepancies
-            and case.ties
-            and form != "jvp"
-            and _alike_among_ties(given, values, expected.values, dtype)
-        ):
+        values, dtype = actual.values, coarsest(actual.dtype, expected.dtype) or "float64"
+        compared = True if defined is None else all_over_broadcast(defined, given.shape)
+        discrepancies = rule.compare(values, expected.values, dtype, place, compared)
+        may_permute = case.ties and form != "jvp"
+        if discrepancies and may_permute and _alike_among_ties(given, values, expected.values, dtype):
             continue
-        for each in discrepancies:
-            if referee and _at_kink(each, values, expected.values, dtype, referee, place):
-                each = replace(each, kind="subgradient", expected=widen(expected.values), side="", ulps=None)
-            found.append(from_discrepancy(each, values, expected.values, where, "grads", path))
+        for discrepancy in discrepancies:
+            if rule.referee:
+                with rule.referee.lock:
+                    discrepancy = _regraded(
+                        discrepancy, case, values, expected.values, dtype, rule.referee, place
+                    )
+            found.append(from_discrepancy(discrepancy, values, expected.values, where, "grads", path))
     return found
+
+
+def _regraded(
+    found: Discrepancy, case: Case, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
+) -> Discrepancy:
+    """A gradient that is another choice, where there is one, is a difference that is neither side's fault."""
+    is_refereed = referee.estimate(place, actual.shape) is not None
+    if found.kind not in ("value", "precision") or found.side == "reference" or not is_refereed:
+        return found
+    blameless = replace(found, expected=widen(expected), side="", ulps=None)
+    if case.conventional_grad and _is_the_derivative(found, actual, referee, place):
+        return replace(blameless, kind="triangle") if _is_triangular(actual) else blameless
+    if actual.dtype.kind != "c" and _at_kink(found, actual, expected, dtype, referee, place):
+        return replace(blameless, kind="subgradient")
+    return found
+
+
+def _is_the_derivative(found: Discrepancy, actual: Values, referee: Referee, place: int) -> bool:
+    slopes = referee.slopes(place, found.wrong)
+    allowed = np.maximum(found.allowed, DIFFERENCES_ERROR * np.abs(actual))
+    return slopes is not None and bool((np.abs(actual - slopes) <= allowed)[found.wrong].all())
+
+
+def _is_triangular(gradient: Values) -> bool:
+    is_square = gradient.ndim >= 2 and gradient.shape[-1] == gradient.shape[-2]
+    return is_square and not (np.triu(gradient, 1).any() and np.tril(gradient, -1).any())
 
 
 def works_by_element(case: Case) -> bool:
@@ -126,19 +170,16 @@ def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str
     first, second = (
         each.ravel()[np.lexsort((each.ravel(), given.values.ravel()))] for each in (actual, expected)
     )
-    return not compare_floats(first, second, dtype, lambda _: None)
+    return not FloatRule().compare(first, second, dtype, 0)
 
 
 def _at_kink(
     found: Discrepancy, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
 ) -> bool:
     """Whether each differing element is where the gradient jumps, and between the values on either side."""
-    if found.kind not in ("value", "precision") or found.side == "reference" or actual.dtype.kind == "c":
-        return False
-    if (sides := referee.one_sided(place)) is None or sides[0].shape != actual.shape:
-        return False
+    sides = referee.one_sided(place)
     low, high = np.fmin(sides[0], expected), np.fmax(sides[1], expected)
-    margin = TOLERANCES[dtype].atol + TOLERANCES[dtype].small * np.maximum(np.abs(low), np.abs(high))
+    margin = max(_LEAST_JUMP, relative_rounding(dtype)) * np.maximum(np.abs(low), np.abs(high))
     # The jump must lie between the two sides themselves. A reference that is off is no kink.
     between = (sides[1] - sides[0] > margin) & (low - margin <= actual) & (actual <= high + margin)
     return bool(between[found.wrong].all())

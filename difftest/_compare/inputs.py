@@ -1,33 +1,31 @@
 """Compares the state in which two targets left their inputs."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from difftest._compare.describe import describe, differing_elements
-from difftest._compare.numbers import compare_floats
-from difftest._compare.outputs import Mismatch, alike
-from difftest._compare.referee import Referee
+from difftest._compare.floats import FloatRule
+from difftest._compare.outputs import Mismatch
 from difftest._data.arrays import Array, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.outcomes import Outcome
 from difftest._data.results import Detail
-from difftest._data.trees import arrays_in, leaves
+from difftest._data.trees import arrays_in
 
 
 def compare_inputs(
-    case: Case, call: Call, actual: Outcome, expected: Outcome, reported: bool, referee: Referee | None
+    case: Case, call: Call, actual: Outcome, expected: Outcome, reported: bool, rule: FloatRule
 ) -> list[Mismatch]:
     """Whether both left their inputs in the same state. `reported` says that the outputs' values differ."""
     by_target, by_reference = dict(actual.changed), dict(expected.changed)
-    found, outputs = [], sum(1 for _ in leaves(expected.value))
+    found = []
     for index in sorted(by_target.keys() | by_reference.keys()):
         left, right = (changed.get(index, call.arrays[index]) for changed in (by_target, by_reference))
         returned_by_both = left.data in _bytes_of(actual.value) and right.data in _bytes_of(expected.value)
         in_place = index == call.written
-        # An in-place op's input is its output, and has been compared as such. But the tolerance there would
+        # An in-place op's input is its output, and has been compared as such. But the allowance there would
         # pass a target that skipped a small step altogether, so that case goes on unless it is reported already.
         skipped_the_step = index not in by_target and not reported and case.compare != "random"
         if in_place and returned_by_both and not skipped_the_step:
@@ -35,15 +33,9 @@ def compare_inputs(
         if index not in by_target and left.constant and not in_place and _only_rounded(left, right):
             continue
         both_changed = index in by_target and index in by_reference
-        if (
-            both_changed
-            and not case.promise
-            and referee
-            and _within_rounding(left, right, referee, outputs + index)
+        if both_changed and (
+            case.compare == "random" or _within_noise(left, right, rule, index - len(call.arrays))
         ):
-            continue
-        rule = case if case.compare == "elementwise" and not case.promise else None
-        if both_changed and (case.compare == "random" or alike(rule, call, left, right)):
             continue
         how = "changed otherwise" if both_changed else "changed" if index in by_target else "not changed"
         where = f"input {index}"
@@ -56,13 +48,14 @@ def compare_inputs(
     return found
 
 
-def _within_rounding(left: Array, right: Array, referee: Referee, index: int) -> bool:
-    """What a call leaves in an input, such as a running statistic, is refereed like an output."""
+def _within_noise(left: Array, right: Array, rule: FloatRule, index: int) -> bool:
+    """What a call leaves in an input, such as a running statistic, is refereed like an output.
+
+    The inputs are the last of the referee's arrays, so `index` counts from the end.
+    """
     if (left.shape, left.dtype) != (right.shape, right.dtype) or not is_inexact(left.dtype):
-        return False
-    return not compare_floats(
-        left.values, right.values, left.dtype, partial(referee.opinion, index, left.dtype)
-    )
+        return (left.shape, left.dtype, left.data) == (right.shape, right.dtype, right.data)
+    return not rule.compare(left.values, right.values, left.dtype, index)
 
 
 def _only_rounded(before: Array, after: Array) -> bool:

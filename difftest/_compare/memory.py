@@ -7,16 +7,29 @@ from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_traced
 from difftest._data.op_families import plain_name
 from difftest._data.outcomes import Outcome, Placement
-from difftest._data.trees import Path, leaves, subscript
+from difftest._data.trees import Path, arrays_in, leaves, subscript
 
 # PyTorch documents that these may return a view or a copy, and that code must not depend on which.
 _VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel")
 
 
+def unread_memory(call: Call, actual: Outcome, expected: Outcome) -> str:
+    """Says so if a side cannot tell where its outputs lie, so that sharing was not compared."""
+    has_memory = call.arrays and any(output.size for output in arrays_in(expected.value))
+    if not has_memory or _may_be_view_or_copy(call) or (actual.memory and expected.memory):
+        return ""
+    side = "the reference" if actual.memory else "the backend"
+    return f"the values agree; whether they share memory was not compared, since {side} does not tell where they lie"
+
+
+def _may_be_view_or_copy(call: Call) -> bool:
+    return plain_name(call.op) in _VIEW_OR_COPY
+
+
 def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
     """Whether a write to an output would reach the same inputs and outputs on both sides."""
     # An in-place op that had nothing to change has only shown that it is not in place, which `mutation` reports.
-    if plain_name(call.op) in _VIEW_OR_COPY or (call.written is not None and not expected.changed):
+    if _may_be_view_or_copy(call) or (call.written is not None and not expected.changed):
         return []
     # A copy does harm only where something writes to it. Nothing promises that dropout hands back its input, and
     # a trace is asked whether its script ports, not whether some other script would.

@@ -2,23 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from difftest._compare.describe import describe, differing_elements
-from difftest._compare.numbers import (
-    Discrepancy,
-    coarsest,
-    compare_exactly,
-    compare_floats,
-    ruled_exactly,
-    widen,
-)
-from difftest._compare.referee import Referee
-from difftest._data.arrays import Array, Values, array, is_inexact
+from difftest._compare.floats import FloatRule
+from difftest._compare.numbers import Discrepancy, coarsest, compare_exactly, relative_rounding, widen
+from difftest._compare.referee import EXACT, Referee
+from difftest._data.arrays import Array, Values, array, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.outcomes import Unreadable
@@ -27,6 +20,8 @@ from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
 # A mismatch is in one of these. All but "input" are also the names of variables in the reproducer.
 Subject = Literal["result", "promised", "grads", "input"]
+# Outside elementwise ops, the size of the terms that cancel is not known. So a smaller error is not held against the reference.
+REFERENCE_FLOOR = 0.01
 _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
@@ -85,12 +80,34 @@ def _member(batch: Any, out_axes: int | tuple[int, ...], index: int) -> Any:
     return map_arrays(lambda each: each.holding(each.values.take(index, next(axes))), batch)
 
 
-def compare_outputs(
-    case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
-) -> list[Mismatch]:
+def rule_for_outputs(case: Case, call: Call, referee: Referee | None) -> FloatRule:
+    by_element = case.compare == "elementwise"
+    return FloatRule(
+        referee,
+        by_element,
+        of_one_number=by_element and takes_one_number(call),
+        normwise=case.normwise,
+        reference_floor=0 if by_element else REFERENCE_FLOOR,
+    )
+
+
+def takes_one_number(call: Call) -> bool:
+    return len(call.arrays) == 1 and not any(type(argument) is float for argument in call.args)
+
+
+def note_equal(rule: FloatRule, value: Any, exact: bool = False) -> None:
+    """Records the resolution of a comparison that found every bit equal, and so did not go through the rule."""
+    for _, leaf in leaves(value):
+        if (given := as_array(leaf)) and given.size and is_inexact(given.dtype):
+            rule.note(epsilon(given.dtype) if exact else relative_rounding(given.dtype), given.dtype)
+
+
+def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: FloatRule) -> list[Mismatch]:
     actual = _unreadable_alike(actual, expected)
-    if actual == expected and _outline(actual) == _outline(expected) and case.compare != "random":
-        return []
+    if case.compare != "random":
+        note_equal(rule, expected, exact=case.compare in ("equal", "exact"))
+        if actual == expected and _outline(actual) == _outline(expected):
+            return []
     actual_leaves, expected_leaves = list(leaves(actual)), list(leaves(expected))
     found = []
     if _outline(actual) != _outline(expected):
@@ -114,10 +131,10 @@ def compare_outputs(
             exact = case.compare in ("equal", "exact") and output.dtype == reference.dtype
             dtype = None if exact else coarsest(output.dtype, reference.dtype)
             values = output.values.reshape(reference.shape)
-            for each in _compare_values(case, call, values, reference.values, dtype, referee, index):
+            for each in _compare_values(case, values, reference.values, dtype, rule, index):
                 found.append(from_discrepancy(each, values, reference.values, where, "result", path))
     if case.promise and aligned and _outline(actual) == _outline(expected):
-        found += _compare_promises(case, call, actual, expected, referee)
+        found += _compare_promises(case, call, actual, expected, rule)
     return found
 
 
@@ -141,9 +158,10 @@ def _unreadable_alike(actual: Any, expected: Any) -> Any:
 
 
 def alike(case: Case | None, call: Call, actual: Any, expected: Any) -> bool:
-    """The same within the tolerance, by the case's rule if there is one, and with no referee."""
+    """The same but for a few roundings, by the case's rule if there is one, and with no referee."""
+    case = case or _PLAIN
     with np.errstate(all="ignore"):
-        return not compare_outputs(case or _PLAIN, call, actual, expected, None)
+        return not compare_outputs(case, call, actual, expected, rule_for_outputs(case, call, None))
 
 
 def compare_types(actual: Array, expected: Array, where: str, subject: Subject, path: Path) -> list[Mismatch]:
@@ -158,29 +176,33 @@ def compare_types(actual: Array, expected: Array, where: str, subject: Subject, 
 
 
 def _compare_values(
-    case: Case,
-    call: Call,
-    actual: Values,
-    expected: Values,
-    dtype: str | None,
-    referee: Referee | None,
-    index: int,
+    case: Case, actual: Values, expected: Values, dtype: str | None, rule: FloatRule, index: int
 ) -> list[Discrepancy]:
-    """`dtype` chooses the tolerance, and None asks for equal values."""
-    if dtype is None:
-        found = compare_exactly(actual, expected, signed_zero=case.compare == "exact")
-        if referee is None or expected.dtype.kind not in "fc" or case.compare == "random":
-            return found
-        return [ruled_exactly(each, actual, referee.independent_opinion(index, each.wrong)) for each in found]
-    elementwise = case.compare == "elementwise"
-    unary = elementwise and len(call.arrays) == 1 and not any(type(each) is float for each in call.args)
-    consult = partial(referee.opinion, index, dtype) if referee else lambda _: None
-    return compare_floats(actual, expected, dtype, consult, elementwise=elementwise, unary=unary)
+    """`dtype` is the precision to compare in, and None asks for equal values."""
+    if dtype is not None:
+        return rule.compare(actual, expected, dtype, index)
+    found = compare_exactly(actual, expected, signed_zero=case.compare == "exact")
+    if rule.referee is None or expected.dtype.kind not in "fc":
+        return found
+    return [_ruled_exactly(discrepancy, actual, rule.referee, index) for discrepancy in found]
 
 
-def _compare_promises(
-    case: Case, call: Call, actual: Any, expected: Any, referee: Referee | None
-) -> list[Mismatch]:
+def _ruled_exactly(found: Discrepancy, actual: Values, referee: Referee, index: int) -> Discrepancy:
+    """The referee sides with the one that gives its truth to the bit. In float64, an op such as `nextafter` is another op."""
+    finite = all(np.isfinite(given.values).all() for given in referee.task.call.arrays)
+    if not referee.exact or not finite or found.kind == "zero-sign":
+        return found
+    if (exact := referee.exact(referee.task, index, found.wrong)) is None:
+        return found
+    truth = exact.astype(found.expected.dtype)
+    if (truth == found.expected)[found.wrong].all():
+        return replace(found, side="target", referee=EXACT)
+    if (truth == actual)[found.wrong].all():
+        return replace(found, side="reference", referee=EXACT, expected=truth)
+    return found
+
+
+def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, rule: FloatRule) -> list[Mismatch]:
     try:
         promised = comparable(case, call, expected)
     except IndexError as error:
@@ -207,9 +229,7 @@ def _compare_promises(
             found.append(Mismatch("value", f"{where} has another shape", "promised", path, reference.shape))
             continue
         inexact = reference.dtype.kind in "fc" and case.compare not in ("equal", "exact")
-        for each in _compare_values(
-            case, call, values, reference, dtype if inexact else None, referee, index
-        ):
+        for each in _compare_values(case, values, reference, dtype if inexact else None, rule, index):
             found.append(from_discrepancy(each, values, reference, where, "promised", path))
     return found
 
@@ -238,7 +258,7 @@ def from_discrepancy(
         "worst": worst if np.isfinite(worst) else "inf",
         "index": [int(each) for each in index],
         "elements": differing_elements(actual, reference, found.wrong, index),
-        "tolerance": found.tolerance,
+        "tolerance": _tolerance(found, index),
     }
     worst_element = f"the worst, at {detail['index']}, is {actual[index]!s}, not {reference[index]!s}"
     message = f"{count} of {actual.size} elements of {where} differ; {worst_element}"
@@ -248,6 +268,13 @@ def from_discrepancy(
         detail["ulps"] = float(f"{found.ulps:.3g}")
     relative = np.nan_to_num(error / np.abs(widen(reference)), nan=np.inf, posinf=np.inf)[found.wrong].max()
     return Mismatch(found.kind, message, subject, path, None, found, detail, errors=(worst, float(relative)))
+
+
+def _tolerance(found: Discrepancy, index: tuple[Any, ...]) -> str:
+    if found.kind == "nonfinite":
+        return "by position"
+    allowed = np.broadcast_to(found.allowed, found.wrong.shape)[index]
+    return f"{allowed:.2g} there" if allowed else "exact"
 
 
 def _outline(value: Any) -> str:

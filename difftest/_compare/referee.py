@@ -1,143 +1,171 @@
-"""The referee: the same call in higher precision, and on inputs moved by a hair."""
+"""The referee finds the true values of one task, and their noise. It computes nothing until it is asked."""
 
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from difftest._compare.numbers import Opinion, widen
-from difftest._data.arrays import COMPLEXES, Array, DType, Values, epsilon, is_inexact
-from difftest._data.calls import Call
-from difftest._data.trees import map_leaves
+from difftest._compare.limits import limits
+from difftest._compare.noise import DRAWS, Noise, upper_quartile
+from difftest._compare.numbers import widen
+from difftest._compare.variations import Evaluate, Judge, task_in_double, varied
+from difftest._data.arrays import Array, Values
+from difftest._data.tasks import Task
 
-# For each call, the arrays to compare, or None where it could not be computed.
-Evaluate = Callable[[Sequence[Call]], Sequence[Sequence[Values | None] | None]]
-# Given an array's index, a mask of its elements and the judges' values for it, this gives the true values there
-# from a source that owes nothing to a framework. NaN stands for no answer, and None for none at all.
+# Given an array's index, a mask of its elements and the judge's values for it, this gives the true values there.
+# NaN stands for no answer, and None for none at all.
 Truth = Callable[[int, Values, Values], Values | None]
+# The same from arbitrary precision, for any task like the referee's own.
+ExactTruth = Callable[[Task, int, Values], Values | None]
 
-_SPREAD_DRAWS = 4
+EXACT = "mpmath"
+FORMULA = "the case's formula in float64"
+DIFFERENCES = "finite differences in float64"
+DIFFERENCES_ERROR = 1e-3  # relative to a slope that they give
 _KINK_DRAWS = 16
-_JUMP = 1e-3
 # The steps are so small that a smooth gradient, however steep, stays the same across them. Only a jump shows.
 _KINK_STEP = 1e-12
 _KINK_STEP_AT_ZERO = 1e-18
 
 
-def wide_dtype(dtype: str) -> str:
-    return "complex128" if dtype in COMPLEXES else "float64"
+class Opinion(NamedTuple):
+    """The referee's view of one array."""
+
+    truth: Values
+    source: (
+        str  # it is empty if the truth was not really computed in double precision, and so convicts nobody
+    )
+    error: Values | float = 0  # of the truth itself
 
 
-def in_double(call: Call, integers: bool = False) -> Call:
-    def widened(leaf: Any) -> Any:
-        if isinstance(leaf, Array) and (integers or is_inexact(leaf.dtype)):
-            return leaf.holding(leaf.values, wide_dtype(leaf.dtype))
-        return DType(wide_dtype(leaf.name)) if isinstance(leaf, DType) and is_inexact(leaf.name) else leaf
-
-    dynamic = call.dynamic and replace(call.dynamic, then=map_leaves(widened, call.dynamic.then))
-    return replace(call.mapped(widened), dynamic=dynamic)
-
-
+@dataclass
 class Referee:
-    """Computes nothing until it is asked.
+    """The threads that judge one unit share it, and hold its `lock` while they ask."""
 
-    `judges` compute in float64, and the first that answers is heard.
-    The first of `truths` that answers overrules it. Each comes with its name.
-    """
+    task: Task  # as the reference runs it
+    reference_name: str
+    reference: Evaluate
+    formula: Evaluate | None = None
+    exact: ExactTruth | None = None
+    differences: Truth | None = None
+    widens_integers: bool = False
 
-    def __init__(
-        self,
-        call: Call,
-        judges: Sequence[tuple[str, Evaluate]],
-        truths: Sequence[tuple[str, Truth]],
-        integers: bool = False,
-    ) -> None:
-        self._call, self._judges, self._truths, self._integers = call, judges, truths, integers
-        self._moved: dict[tuple[float, bool], list[Sequence[Values | None] | None]] = {}
+    def __post_init__(self) -> None:
+        self.lock = threading.RLock()
 
     @cached_property
-    def _wide(self) -> Call:
-        return in_double(self._call, self._integers)
-
-    @cached_property
-    def _ruling(self) -> tuple[str, Evaluate, Sequence[Values | None]] | None:
-        for source, evaluate in self._judges:
-            if (truth := evaluate([self._wide])[0]) is not None:
-                return source, evaluate, truth
+    def judge(self) -> Judge | None:
+        """Where nothing runs in float64, the reference's own answer is the best that there is."""
+        wide = task_in_double(self.task, self.widens_integers)
+        candidates = (
+            (f"{self.reference_name} in float64", self.reference, wide),
+            (FORMULA, self.formula, wide),
+            (self.reference_name, self.reference, self.task),
+        )
+        for name, evaluate, task in candidates:
+            if evaluate and (arrays := evaluate([task])[0]) is not None:
+                return Judge(name, evaluate, task, arrays)
         return None
 
-    def opinion(self, index: int, dtype: str, doubted: Values | None = None) -> Opinion | None:
-        if self._ruling is None or index >= len(self._ruling[2]):
-            return None
-        source, _, truths = self._ruling
-        truth = truths[index]
-        if truth is None:
-            return None
-        finite = all(np.isfinite(each.values).all() for each in self._call.arrays)
-        spread = partial(self._spread, index, truth, dtype)
-        for name, independent in self._truths if doubted is not None and doubted.shape == truth.shape else ():
-            assert doubted is not None
-            if (better := independent(index, doubted, truth)) is not None and not np.isnan(better).all():
-                return Opinion(np.where(np.isnan(better), truth, better), spread, name, finite)
-        return Opinion(truth, spread, source, finite)
+    @cached_property
+    def noise(self) -> Noise:
+        assert self.judge
+        return Noise(self.task, self.reference, self.judge)
 
-    def independent_opinion(self, index: int, doubted: Values) -> Opinion | None:
-        """The opinion, if one of `truths` gave it. In float64, an op such as `nextafter` is another op."""
-        opinion = self.opinion(index, "float64", doubted)
-        return opinion if opinion and opinion.source in dict(self._truths) else None
+    def estimate(self, index: int, shape: tuple[int, ...]) -> Values | None:
+        """The judge's values. Ask nothing else of an array for which there are none."""
+        arrays = self.judge.arrays if self.judge else ()
+        found = arrays[index] if -len(arrays) <= index < len(arrays) else None
+        return widen(found) if found is not None and found.shape == shape else None
 
-    def _spread(self, index: int, truth: Values, dtype: str) -> Values:
-        moved = self._near(index, truth, epsilon(dtype), _SPREAD_DRAWS, keep_zeros=True)
-        shifts = np.abs(moved - widen(truth))
-        # The smaller shift of each opposite pair counts, so that a jump in the function excuses nothing.
-        smooth = np.fmin(shifts[0::2], shifts[1::2])
-        spread = np.where(np.isfinite(smooth), smooth, 0).max(axis=0)
-        # At a tie the truth lies halfway up a jump, so both ways shift it. Unlike a slope, a jump is as high
-        # across a far smaller step.
-        if (spread > _JUMP).any() and (sides := self.one_sided(index)):
-            height = sides[1] - sides[0]
-            spread = np.where((spread > _JUMP) & (spread / 2 <= height) & (height <= 4 * spread), 0, spread)
-        return np.asarray(spread)
+    def opinion(self, index: int, doubted: Values) -> Opinion:
+        """The judge's values, checked at the doubted elements by sources that owe nothing to its kernels."""
+        estimate, is_double = self.estimate(index, doubted.shape), self.noise.precision(index).is_double
+        assert self.judge and estimate is not None
+        truth, error, sources = estimate, np.zeros(doubted.shape), []
+        for source, ask in self._sources(is_double):
+            if doubted.any() and (found := ask(index, doubted, estimate)) is not None:
+                answered = doubted & ~np.isnan(found)
+                if source == DIFFERENCES:
+                    error = np.where(answered & (found != estimate), DIFFERENCES_ERROR * np.abs(found), 0)
+                truth, doubted = np.where(answered, found, truth), doubted & ~answered
+                sources += [source] * bool(answered.any())
+        return Opinion(truth, next(iter(sources), self.judge.name * is_double), error)
 
-    def one_sided(self, index: int) -> tuple[Values, Values] | None:
-        """The least and the greatest that the array is just beside the inputs."""
-        opinion = self.opinion(index, "float64")
-        if opinion is None or opinion.truth.dtype.kind == "c":
-            return None
-        moved = self._near(index, opinion.truth, _KINK_STEP, _KINK_DRAWS, keep_zeros=False)
-        return np.fmin.reduce(moved), np.fmax.reduce(moved)
+    def opinion_on_nonfinite(self, index: int, doubted: Values) -> tuple[Opinion, Values]:
+        """The opinion, and a mask of the elements that it decides. What a NaN leads to is a convention."""
+        inputs = [given.values for given in self.task.call.arrays]
+        if all(np.isfinite(values).all() for values in inputs):
+            opinion = self.opinion(index, doubted)
+            return opinion, np.full(doubted.shape, bool(opinion.source))
+        has_limit = any(np.isinf(values).any() for values in inputs)
+        truth = self._limits[index] if has_limit else np.full(doubted.shape, np.nan)
+        return Opinion(truth, "the limit in float64"), ~np.isnan(truth)
 
-    def _near(self, index: int, truth: Values, step: float, draws: int, *, keep_zeros: bool) -> Values:
-        assert self._ruling
-        if (step, keep_zeros) not in self._moved:
-            rng = np.random.default_rng(0)
-            calls = [call for _ in range(draws) for call in self._opposite_moves(rng, step, keep_zeros)]
-            self._moved[step, keep_zeros] = list(self._ruling[1](calls))
-        found = [
-            each[index] if each and index < len(each) else None for each in self._moved[step, keep_zeros]
-        ]
-        return np.stack(
-            [widen(each if each is not None and each.shape == truth.shape else truth) for each in found]
-        )
+    def exact_errors(self, index: int, doubted: Values, round: int) -> Values:
+        """The upper quartile of the reference's error on nearby inputs, where only arbitrary precision can show it."""
+        assert self.judge
+        if not (self.exact and doubted.any()):
+            return np.zeros(())
+        tasks = [self.noise.nearby(round, draw) for draw in range(DRAWS[round])]
+        truths = [self.exact(task, index, doubted) for task in tasks]
+        pairs = zip(self.judge.aligned(self.reference(tasks)), truths, strict=True)
+        return upper_quartile([np.abs(own[index] - truth) for own, truth in pairs if truth is not None])
 
-    def _opposite_moves(self, rng: np.random.Generator, step: float, keep_zeros: bool) -> list[Call]:
-        arrays = self._wide.arrays
-        moves: list[Values | None] = []
-        for each in arrays:
-            direction = rng.uniform(0.5, 1, each.shape) * rng.choice([-1, 1], each.shape)
-            if is_inexact(each.dtype):
-                scale = (
-                    each.values if keep_zeros else np.where(each.values == 0, _KINK_STEP_AT_ZERO, each.values)
-                )
-                moves.append(np.where(np.isfinite(each.values), step * direction * scale, 0))
-            else:
-                moves.append(None)
-        return [
-            self._wide.with_arrays(
-                each if move is None else each.holding(each.values + sign * move)
-                for each, move in zip(arrays, moves, strict=True)
-            )
-            for sign in (1, -1)
-        ]
+    def slopes(self, index: int, doubted: Values) -> Values | None:
+        """What finite differences alone give for a derivative."""
+        estimate = self.estimate(index, doubted.shape)
+        assert estimate is not None
+        return self.differences(index, doubted, estimate) if self.differences else None
+
+    def one_sided(self, index: int) -> tuple[Values, Values]:
+        """The least and the greatest that a real array is just beside the inputs."""
+        return self._one_sided[index]
+
+    def _sources(self, is_double: bool) -> list[tuple[str, Truth]]:
+        sources: list[tuple[str, Truth]] = []
+        if exact := self.exact:
+            sources.append((EXACT, lambda index, doubted, _: exact(self.task, index, doubted)))
+        if self.formula:
+            sources.append((FORMULA, lambda index, *_: self._by_formula[index]))
+        # Differences of outputs that went through fewer bits are steps, and not slopes.
+        if self.differences and is_double and not self.task.case.conventional_grad:
+            sources.append((DIFFERENCES, self.differences))
+        return sources
+
+    @cached_property
+    def _by_formula(self) -> Sequence[Values]:
+        assert self.judge and self.formula
+        return self.judge.aligned(self.formula([task_in_double(self.task, self.widens_integers)]))[0]
+
+    @cached_property
+    def _limits(self) -> list[Values]:
+        assert self.judge
+        return limits(self.judge)
+
+    @cached_property
+    def _one_sided(self) -> list[tuple[Values, Values]]:
+        assert self.judge
+
+        def beside(task: Task, draw: int, sign: int) -> Task:
+            rng = np.random.default_rng(draw)
+
+            def change(given: Array) -> Values:
+                values = given.values
+                direction = sign * rng.uniform(0.5, 1, given.shape) * rng.choice([-1, 1], given.shape)
+                scale = np.where(values == 0, _KINK_STEP_AT_ZERO, np.where(np.isfinite(values), values, 0))
+                return np.asarray(values + _KINK_STEP * direction * scale)
+
+            return varied(task, change)
+
+        least = greatest = [values.real for values in self.judge.aligned([None])[0]]
+        for draws in self.noise.batches(_KINK_DRAWS):
+            for row in self.judge.values(
+                [beside(self.judge.task, draw, sign) for draw in draws for sign in (1, -1)]
+            ):
+                least = [np.fmin(low, values.real) for low, values in zip(least, row, strict=True)]
+                greatest = [np.fmax(high, values.real) for high, values in zip(greatest, row, strict=True)]
+        return list(zip(least, greatest, strict=True))

@@ -103,6 +103,7 @@ class Case:
         quick: bool = True,
         random: Callable[..., object] | None = None,
         conventional_grad: bool = False,
+        normwise: bool = False,
         formula: str = "",
         compiled: bool = True,
         deep: bool | Sequence[Samples] = True,
@@ -127,6 +128,7 @@ class Case:
         self.grad = grad is not False and compare != "random"
         self.through = grad if isinstance(grad, str) else ""
         self.ties = ties
+        self.normwise = normwise
         self.defaults = defaults or {}
         self.raises = tuple(raises)
         self.captures = tuple(captures)

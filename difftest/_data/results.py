@@ -27,6 +27,7 @@ Kind = Literal[
     "aliasing",
     "strides",
     "default",
+    "triangle",
     "subgradient",
     "subnormal",
     "zero-sign",
@@ -112,6 +113,7 @@ class Result:
     repro: str = ""
     lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
     content: str = ""  # for a call from a file, a digest of it, by which it is found again on another line
+    resolution: float | None = None  # for floats that agree, the least relative error that would have shown
 
     @property
     def target(self) -> str:

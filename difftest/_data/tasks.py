@@ -97,6 +97,7 @@ class Task:
     exact: bool = False  # asks the referee's backend for arbitrary precision
     tangents: tuple[Array, ...] = ()
     backend: str = ""  # the adapter's name, by which a program's steps are spelled
+    transient: bool = False  # its outcome is needed once, so it is kept neither in memory nor in the cache
 
     @property
     def case(self) -> Case:

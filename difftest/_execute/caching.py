@@ -48,6 +48,8 @@ class Cached(Runner):
         self._shelf, self._mode = shelf, mode
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        if any(task.transient for task in tasks):
+            return self.inner.run(tasks)
         shelf = self._shelf
         keys = [shelf.key_of(task, self._mode) for task in tasks]
         found = [key and shelf.disk.get(task.call.digest, key) for task, key in zip(tasks, keys, strict=True)]

@@ -38,6 +38,8 @@ class Remembering(Runner):
         self._outcomes: dict[object, Outcome] = {}
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
+        if any(task.transient for task in tasks):
+            return self.inner.run(tasks)
         if pending := {task.digest: task for task in tasks if task.digest not in self._outcomes}:
             self._outcomes.update(zip(pending, self.inner.run(list(pending.values())), strict=True))
         return [self._outcomes[task.digest] for task in tasks]

@@ -300,9 +300,7 @@ class _Investigation:
             return None
         wrong, worst = np.zeros(expected.shape, bool), float(detail["worst"])
         wrong[tuple(detail["index"])] = True
-        found = Discrepancy(
-            finding.kind, wrong, expected.values, worst / 2 if np.isfinite(worst) else 0.0, ""
-        )
+        found = Discrepancy(finding.kind, wrong, expected.values, worst / 2 if np.isfinite(worst) else 0.0)
         return Judgement("differ", finding.message, [Mismatch(finding.kind, "", subject, path, None, found)])
 
     def _filed(self, task: Task) -> Call:

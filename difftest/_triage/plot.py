@@ -29,12 +29,12 @@ def error_plot(shown: Comparison, reference: Reference, run: Callable[[Task], Ou
         value = run(task).value
         if not isinstance(value, Array) or value.shape != sweep.shape or value.dtype not in FLOATS:
             return []
-        opinion = output.CHECK.referee(reference, task.planned).opinion(0, value.dtype)
-        if opinion is None or opinion.truth.shape != sweep.shape:
+        truth = output.CHECK.referee(reference, task.planned).estimate(0, sweep.shape)
+        if truth is None:
             return []
         # Zero has no last place to count in.
-        measurable = np.abs(opinion.truth) >= smallest_normal(value.dtype)
-        errors = np.where(measurable, ulps(value.values, opinion.truth, value.dtype), np.nan)
+        measurable = np.abs(truth) >= smallest_normal(value.dtype)
+        errors = np.where(measurable, ulps(value.values, truth, value.dtype), np.nan)
     points = zip(sweep.values.tolist(), errors.tolist(), strict=True)
     return [
         [float(f"{x:.6g}"), float(f"{error:.3g}")] for x, error in points if np.isfinite([x, error]).all()

@@ -372,6 +372,10 @@ def _other(finding: Finding, edge: str) -> Symptom:
             f"takes another gradient at a kink{_example(finding)}",
             "Takes another gradient at a kink",
         ),
+        "triangle": (
+            "puts its whole gradient in the triangle that it reads, where PyTorch uses both",
+            "Puts the gradient of a matrix in one triangle",
+        ),
         "zero-sign": (f"gives a zero the other sign{_when(finding)}", "Gives a zero the other sign"),
         "strides": (f"lays its result out otherwise: {told}", "Gives other strides than in eager mode"),
         "structure": (told, "Returns its results in another structure"),

@@ -23,8 +23,5 @@ class Backward(grad.Grad):
             return super().expected(reference, calls)
         return grad.CHECK.expected(reference, calls)
 
-    def audit(self, reference: Reference, answer: Answer) -> None:
-        """The check `grad` holds the same gradients to the truth."""
-
 
 CHECK = Backward()

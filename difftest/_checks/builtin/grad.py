@@ -10,8 +10,8 @@ import numpy as np
 
 from difftest._checks.builtin import output
 from difftest._checks.check import Check
-from difftest._checks.exact import SOURCE, Exact
-from difftest._checks.judgement import Judgement, judged
+from difftest._checks.exact import Exact
+from difftest._checks.judgement import Judgement, judged, judged_by
 from difftest._checks.sides import Answer, Reference, Side
 from difftest._compare.audit import gross_errors
 from difftest._compare.differences import FiniteDifferences
@@ -19,11 +19,12 @@ from difftest._compare.gradients import (
     all_over_broadcast,
     compare_gradients,
     cotangents,
+    rule_for_gradients,
     where_defined,
     works_by_element,
 )
-from difftest._compare.outputs import from_discrepancy, unreadable_in
-from difftest._compare.referee import Referee, Truth, wide_dtype
+from difftest._compare.outputs import from_discrepancy, note_equal, unreadable_in
+from difftest._compare.referee import Referee
 from difftest._data.arrays import Array, Values, is_inexact
 from difftest._data.calls import Call
 from difftest._data.outcomes import Mode, Outcome
@@ -89,32 +90,18 @@ class Grad(Check):
         )
         if isinstance(task, Outcome):
             return None
-        wide = tuple(
-            (path, each.holding(each.values, wide_dtype(each.dtype))) for path, each in task.cotangents
-        )
-
-        def by_autograd(calls: Sequence[Call]) -> list[list[Values | None] | None]:
-            outcomes = runner.run([replace(task, cotangents=wide).with_call(call) for call in calls])
-            return [
-                [getattr(grad, "values", None) for grad in each.value] if each.ok else None
-                for each in outcomes
-            ]
 
         def outputs(calls: Sequence[Call]) -> list[Any]:
             return [each.value for each in runner.run([task.forward.with_call(call) for call in calls])]
 
-        # Autograd in float64 shows how sensitive a gradient is. Whether it is right, only the truths can tell.
-        truths: list[tuple[str, Truth]] = []
-        if not planned.case.conventional_grad:
-            if exact := Exact.of(reference, planned):
-                truths.append((SOURCE, lambda index, mask, _: exact.gradient(wide[0][1], index, mask)))
-            truths.append(
-                (
-                    "finite differences in float64",
-                    FiniteDifferences(planned.case, planned.call, wide, outputs),
-                )
-            )
-        return Referee(planned.call, [(f"{reference.side.name} in float64", by_autograd)], truths)
+        exact = None if planned.case.conventional_grad else Exact.of(reference, planned)
+        return Referee(
+            task,
+            reference.side.name,
+            partial(by_autograd, reference),
+            exact=exact.of_task if exact else None,
+            differences=FiniteDifferences(planned.case, planned.call, task.cotangents, outputs),
+        )
 
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
         call, exact = answer.task.call, Exact.of(reference, answer.task.planned)
@@ -132,9 +119,7 @@ class Grad(Check):
                     partial(exact.gradient, cotangent, place),
                     np.abs(cotangent.values).min(initial=1),
                 )
-                for each in gross_errors(
-                    gradient, doubted, truth_at, relative=False, source=SOURCE, scale=least
-                ):
+                for each in gross_errors(gradient, doubted, truth_at, relative=False, scale=least):
                     where = f"the gradient of input {index}"
                     found.append(
                         from_discrepancy(each, gradient.values, gradient.values, where, "grads", (place,))
@@ -150,8 +135,10 @@ class Grad(Check):
             return Judgement("skipped", "the reference does not differentiate this op")
         if hidden := unreadable_in(expected.outcome.value) or unreadable_in(target.outcome.value):
             return Judgement("skipped", f"the gradient's {hidden}")
+        rule = rule_for_gradients(case, call, referee)
         if target.outcome.value == expected.outcome.value:
-            return Judgement("agree")
+            note_equal(rule, expected.outcome.value)
+            return judged_by(rule)
         # Only an op that works element by element can be judged at the elements where it has a gradient.
         defined = where_defined(call, expected.forward.value)
         mask = (
@@ -164,7 +151,7 @@ class Grad(Check):
             self.subjects(target.task),
             target.outcome.value,
             expected.outcome.value,
-            referee,
+            rule,
             self.form,
             mask,
         )
@@ -172,7 +159,14 @@ class Grad(Check):
             return Judgement(
                 "skipped", "the gradient is not defined where an input is NaN or an output is not finite"
             )
-        return judged(*found)
+        return judged_by(rule, *found)
+
+
+def by_autograd(reference: Reference, tasks: Sequence[Task]) -> list[list[Values | None] | None]:
+    return [
+        [getattr(derivative, "values", None) for derivative in outcome.value] if outcome.ok else None
+        for outcome in reference.side.runners["eager"].run(tasks)
+    ]
 
 
 def _covers_the_inputs(mask: Values, call: Call) -> bool:

@@ -6,11 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from difftest._checks.directional import Directional
-from difftest._checks.judgement import Judgement, judged
-from difftest._checks.sides import Answer, Reference
-from difftest._compare.numbers import SLACK
-from difftest._compare.referee import Referee
-from difftest._data.arrays import Array, Values, epsilon
+from difftest._checks.sides import Reference
+from difftest._data.arrays import Array, Values
 from difftest._data.calls import Call
 from difftest._data.tasks import Task
 
@@ -29,15 +26,6 @@ class SecondOrder(Directional):
             for path, each in task.cotangents
         )
         return super().prepared(replace(task, cotangents=scaled), seed)
-
-    def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
-        judgement = super().compare(target, expected, referee)
-        found = [*judgement.mismatches, *judgement.against_reference]
-        if not found or target.task.call.dtype != "float16":
-            return judgement
-        # Tolerances assume terms of ordinary size. Here terms as large as the scale cancel, and leave their rounding.
-        rounding = _LOSS_SCALE * SLACK * epsilon("float16")
-        return judged(*(each for each in found if not each.errors or each.errors[0] > rounding))
 
     def subjects(self, task: Task) -> list[tuple[str, Array]]:
         return [

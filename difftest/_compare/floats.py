@@ -1,0 +1,233 @@
+"""The rule for floating-point numbers: each element is held to its own truth and its own noise."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest._compare.nonfinite import compare_nonfinite
+from difftest._compare.numbers import (
+    Discrepancy,
+    coarsest,
+    gross,
+    relative_rounding,
+    rounding,
+    same,
+    widen,
+    with_ruling,
+)
+from difftest._compare.referee import Opinion, Referee
+from difftest._data.arrays import Values, epsilon, smallest_normal
+
+# An element may be off by these multiples of the reference's own error there, of the effect of moving the inputs by
+# their last bit, and of the estimated loss of a plain sum. `scripts/benchmark.py power` tests them from both sides.
+REFERENCE_FACTOR = 8
+SENSITIVITY_FACTOR = 6
+SUMMATION_FACTOR = 0.75
+# A round of few draws may find too little noise by luck. Past these multiples of its allowance, no luck explains an error.
+_BEYOND_LUCK = (1e4, 4, 1)
+_MOST_EXACT = 64  # elements at which arbitrary precision measures the noise of float64
+
+
+class Allowance(NamedTuple):
+    """What has been measured of each element's noise, as the error that each part excuses."""
+
+    sensitivity: Values | float = 0.0
+    summation: Values | float = 0.0
+    reference: Values | float = 0.0
+
+
+class _Ruling(NamedTuple):
+    opinion: Opinion
+    allowed: Values
+    target: Values  # each element's error as a multiple of what is allowed, or 0 if it is not in doubt
+    reference: Values  # likewise for the reference, which is allowed anything short of a gross error
+    reference_allowed: Values
+
+    @property
+    def doubted(self) -> Values:
+        return np.asarray((self.target > 1) | (self.reference > 1))
+
+
+@dataclass
+class FloatRule:
+    """Compares the floating arrays of one result, and keeps the resolution of the bluntest comparison."""
+
+    referee: Referee | None = None
+    by_element: bool = False  # no element of the result says anything of the size of another
+    of_one_number: bool = False  # each element is a function of one input element
+    normwise: bool = False  # the algorithm is accurate only relative to the largest element
+    reference_floor: float = 0  # a smaller error of the reference is not reported, whatever the truth's size
+    resolution: float | None = field(default=None, init=False)
+    is_blunt: bool = field(default=False, init=False)
+
+    def note(self, resolution: float, dtype: str) -> None:
+        self.resolution = max(self.resolution or 0, resolution)
+        self.is_blunt |= resolution > gross(dtype)
+
+    def compare(
+        self, actual: Values, expected: Values, dtype: str, index: int, where: Values | bool = True
+    ) -> list[Discrepancy]:
+        """`index` is the array's place among the referee's. `where` masks the elements that count."""
+        if actual.size:
+            self.note(relative_rounding(dtype), dtype)
+        actual, expected = widen(actual), widen(expected)
+        if not (where & ~same(actual, expected) & ~self._within_rounding(actual, expected, dtype)).any():
+            return []
+        if self.referee is None:
+            return self._compare(actual, expected, dtype, index, where, None)
+        with self.referee.lock:
+            known = self.referee.estimate(index, expected.shape) is not None
+            return self._compare(actual, expected, dtype, index, where, self.referee if known else None)
+
+    def _compare(
+        self,
+        actual: Values,
+        expected: Values,
+        dtype: str,
+        index: int,
+        where: Values | bool,
+        referee: Referee | None,
+    ) -> list[Discrepancy]:
+        found, expected = compare_nonfinite(actual, expected, dtype, where, referee, index)
+        finite = np.isfinite(actual) & np.isfinite(expected)
+        suspect = where & finite & ~self._within_rounding(actual, expected, dtype)
+        if not suspect.any():
+            return found
+        if referee is None:
+            return found + _graded(actual, expected, suspect, self._pooled(rounding(expected, dtype)), dtype)
+        ruling = self._measured(actual, expected, suspect, dtype, referee, index)
+        self._note_ruling(ruling, where & finite, dtype)
+        return found + _discrepancies(ruling, actual, expected, dtype)
+
+    def _measured(
+        self, actual: Values, expected: Values, suspect: Values, dtype: str, referee: Referee, index: int
+    ) -> _Ruling:
+        """Measures more of the noise only while that may still change the ruling on an element."""
+        estimate = referee.estimate(index, expected.shape)
+        assert estimate is not None
+        opinion, allowance = Opinion(estimate, "unchecked"), Allowance()
+
+        def rule() -> _Ruling:
+            return self._rule(actual, expected, suspect, dtype, opinion, allowance)
+
+        if not (ruling := rule()).doubted.any():
+            return ruling
+        dtype = coarsest(dtype, referee.noise.precision(index).dtype) or dtype
+        for round, beyond_luck in enumerate(_BEYOND_LUCK):
+            measured = _allowance(referee, index, dtype, round, ruling)
+            allowance = Allowance(*map(np.maximum, allowance, measured))
+            ruling = rule()
+            if not round and ruling.doubted.any():
+                opinion = referee.opinion(index, ruling.doubted)
+                ruling = rule()
+            excesses = np.stack([ruling.target, ruling.reference])
+            if not ((excesses > 1) & (excesses <= beyond_luck)).any():
+                break
+        return ruling
+
+    def _rule(
+        self,
+        actual: Values,
+        expected: Values,
+        suspect: Values,
+        dtype: str,
+        opinion: Opinion,
+        allowance: Allowance,
+    ) -> _Ruling:
+        truth = np.where(np.isfinite(opinion.truth), opinion.truth, expected)
+        opinion, size = opinion._replace(truth=truth), np.where(np.isfinite(truth), np.abs(truth), 0)
+        # The truth may be a sum that cancels to nothing, and beside that any rounding would look gross.
+        usual = 0 if self.by_element else np.quantile(size, 0.5, method="lower")
+        reference_allowed = _largest(
+            gross(dtype) * np.maximum(size, usual),
+            self._pooled(np.maximum(3 * allowance.sensitivity, allowance.summation)),
+            self.reference_floor + 2 * smallest_normal(dtype),
+        )
+        reference_error = np.where(np.isfinite(expected), np.abs(expected - truth), 0)
+        reference = np.where(suspect & bool(opinion.source), reference_error / reference_allowed, 0)
+        # The reference's error is a measure of rounding, unless it is gross. Then it excuses nothing.
+        rounded_alike = np.where(
+            reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
+        )
+        inherent = np.maximum(allowance.sensitivity, allowance.summation)
+        if self.of_one_number:
+            # Its input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
+            inherent = np.minimum(inherent, 4 * rounding(size, dtype))
+        allowed = self._pooled(_largest(rounding(size, dtype), inherent, opinion.error))
+        error = np.where(suspect, np.abs(actual - truth), 0)
+        # A target that is nearer to the truth than the reference is not held to the reference's resolution.
+        if (error > allowed).any():
+            allowed = np.maximum(allowed, self._pooled(rounded_alike))
+        return _Ruling(opinion, allowed, np.where(suspect, error / allowed, 0), reference, reference_allowed)
+
+    def _within_rounding(self, actual: Values, expected: Values, dtype: str) -> Values:
+        return np.asarray(
+            np.isfinite(expected) & (np.abs(actual - expected) <= self._pooled(rounding(expected, dtype)))
+        )
+
+    def _pooled(self, allowed: Values) -> Values:
+        if not self.normwise:
+            return allowed
+        return np.full(np.shape(allowed), np.max(allowed, initial=0, where=np.isfinite(allowed)))
+
+    def _note_ruling(self, ruling: _Ruling, compared: Values, dtype: str) -> None:
+        size = np.abs(ruling.opinion.truth)
+        # A truth that is zero, to the precision of float64, has no relative error.
+        sized = compared & (size > 2.0**-24 * ruling.allowed)
+        if sized.any():
+            self.note(float((ruling.allowed / size)[sized].min()), dtype)
+
+
+def _allowance(referee: Referee, index: int, dtype: str, round: int, ruling: _Ruling) -> Allowance:
+    """The first round is cheap, and settles most calls. The others add what takes further runs to measure."""
+    sensitivity, reference_error = referee.noise.sample(index, dtype, round)
+    summation: Values | float = 0.0
+    if round:
+        # Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity.
+        scale = np.fmax(np.abs(ruling.opinion.truth), 2 * sensitivity / epsilon(dtype))
+        accumulator = min(epsilon(dtype), epsilon("float32"))
+        summation = accumulator * np.nan_to_num(scale, posinf=0) * referee.noise.summation(index)
+    if round and epsilon(dtype) == epsilon("float64"):
+        doubted = np.zeros(ruling.target.shape, bool)
+        doubted.flat[np.flatnonzero(ruling.target > 1)[:_MOST_EXACT]] = True
+        reference_error = np.maximum(reference_error, referee.exact_errors(index, doubted, round))
+    return Allowance(
+        SENSITIVITY_FACTOR * sensitivity, SUMMATION_FACTOR * summation, REFERENCE_FACTOR * reference_error
+    )
+
+
+def _discrepancies(ruling: _Ruling, actual: Values, expected: Values, dtype: str) -> list[Discrepancy]:
+    truth, source = ruling.opinion.truth, ruling.opinion.source
+    target_wrong, reference_wrong = ruling.target > 1, ruling.reference > 1
+    found = _graded(actual, truth, target_wrong, ruling.allowed, dtype)
+    if not source:
+        return found
+    found = [
+        with_ruling(
+            shown, "both" if (shown.wrong & reference_wrong).any() else "target", actual, dtype, source
+        )
+        for shown in found
+    ]
+    if reference_wrong.any():
+        shown = Discrepancy("value", reference_wrong, truth, ruling.reference_allowed)
+        found.append(with_ruling(shown, "reference", expected, dtype, source))
+    return found
+
+
+def _graded(actual: Values, truth: Values, wrong: Values, allowed: Values, dtype: str) -> list[Discrepancy]:
+    """One discrepancy for errors among the subnormal numbers, and one for the rest."""
+    error = np.abs(actual - truth)
+    subnormal = wrong & (error <= 2 * smallest_normal(dtype))
+    # Where terms cancel, an error that barely passes the noise may still be most of the result.
+    is_gross = (wrong & ~subnormal & (error > np.maximum(gross(dtype) * np.abs(truth), 4 * allowed))).any()
+    found = Discrepancy("value" if is_gross else "precision", wrong & ~subnormal, truth, allowed)
+    return [
+        shown for shown in (found, replace(found, kind="subnormal", wrong=subnormal)) if shown.wrong.any()
+    ]
+
+
+def _largest(first: Values, *others: Values | float) -> Values:
+    for other in others:
+        first = np.maximum(first, other)
+    return np.asarray(first)

@@ -1,0 +1,56 @@
+"""The true value of a call that has an infinity among its inputs: its limit, where there is one."""
+
+import numpy as np
+
+from difftest._compare.numbers import same, widen
+from difftest._compare.variations import Judge, varied
+from difftest._data.arrays import Array, Values
+from difftest._data.tasks import Task
+
+# The first still has a fraction, so that a periodic function does not look constant.
+_SIZES = (1.2345e14 + 0.37, 1e30, 1e60, 1e120)
+_SETTLED = 1e-4
+_UNBOUNDED = 100  # a logarithm passes this at the last of those sizes
+
+
+def limits(judge: Judge) -> list[Values]:
+    """For each of the judge's arrays, the limit of each element, or NaN where it has none.
+
+    Infinities grow and zeros vanish, each at a rate of its own, and then at rates in the reverse order. So an
+    indeterminate form such as `inf - inf` or `0 * inf` gets two answers, and no limit.
+    """
+    ways = [
+        judge.values([_approaching(judge.task, size, reverse) for size in _SIZES])
+        for reverse in (False, True)
+    ]
+    found = []
+    for index in range(len(judge.arrays)):
+        first, second = (_limit(np.stack([row[index] for row in way])) for way in ways)
+        found.append(np.where(same(first, second) | np.isclose(first, second, 1e-12, 0), first, np.nan))
+    return found
+
+
+def _approaching(task: Task, size: float, reverse: bool) -> Task:
+    rng = np.random.default_rng(0)
+
+    def change(given: Array) -> Values:
+        values, shares = widen(given.values), rng.random(given.shape)
+        if values.dtype.kind == "c":
+            return values
+        huge = np.copysign(size ** (1 - (1 - shares if reverse else shares) / 4), values)
+        return np.asarray(np.where(np.isinf(values), huge, np.where(values == 0, 1 / huge, values)))
+
+    return varied(task, change)
+
+
+def _limit(sequence: Values) -> Values:
+    if sequence.dtype.kind == "c":
+        return np.full(sequence.shape[1:], np.nan)
+    last, sizes = sequence[-1], np.abs(sequence)
+    settles = np.isfinite(last) & (np.abs(sequence - last) <= _SETTLED * np.maximum(1, sizes[-1])).all(axis=0)
+    vanishes = sizes[-1] < 1e-10 * sizes[1]
+    grows = ((sizes[1:] > 1.5 * sizes[:-1]) | np.isinf(sizes[1:])).all(axis=0) & (sizes[-1] > _UNBOUNDED)
+    diverges = grows & (np.sign(sequence) == np.sign(last)).all(axis=0)
+    return np.asarray(
+        np.where(settles, np.where(vanishes, 0, last), np.where(diverges, last * np.inf, np.nan))
+    )

@@ -1,0 +1,222 @@
+"""Measures, element by element, how much error rounding alone can put into a result.
+
+Every measurement runs the call again on slightly other inputs. The draws are seeded, so a verdict depends neither on
+the order of the comparisons nor on which of them asked first.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest._compare.numbers import widen
+from difftest._compare.variations import Evaluate, Judge, floating_inputs, task_in_double, varied
+from difftest._data.arrays import Array, Values, epsilon, is_inexact, smallest_normal
+from difftest._data.tasks import Task
+
+DRAWS = (2, 10, 24)  # in each round of measuring
+# The least relative step that a computation in this precision resolves to several digits. Its square, and so the
+# function's curvature, is still below that precision.
+_LEAST_STEP = {"float64": 2.0**-30, "float32": 2.0**-14, "float16": 2.0**-4}
+# So far from the inputs every intermediate value is rounded anew, and its size is still much the same.
+_NEARBY = 2.0**-6
+# float32 resolves the first of these relative steps, and rounds the second away.
+_PROBE_STEP, _FINE_STEP = 2.0**-12, 2.0**-24
+_BATCH_ELEMENTS = 2**18
+
+
+class Precision(NamedTuple):
+    """What a judge really computes an array in. A reference may cast to float32, whatever it is given."""
+
+    dtype: str
+    is_double: bool  # false also where that cannot be seen, as in a step function
+
+
+class Sample(NamedTuple):
+    """One round's measurement of one array."""
+
+    sensitivity: Values  # the most that it moves when the inputs move by their last bit
+    reference_error: Values  # the upper quartile of the reference's own error on nearby inputs
+
+
+@dataclass
+class Noise:
+    task: Task  # in its own dtypes
+    reference: Evaluate
+    judge: Judge
+
+    def __post_init__(self) -> None:
+        self._samples: dict[tuple[float, str, int], list[Sample]] = {}
+
+    def precision(self, index: int) -> Precision:
+        own = self.judge.arrays[index]
+        assert own is not None
+        if is_inexact(own.dtype.name) and epsilon(own.dtype.name) > epsilon("float64"):
+            return Precision(own.real.dtype.name, False)
+        coarse, quarter, fine = (shifts[index] for shifts in self._probe)
+        curvature = np.abs(coarse - 4 * quarter)
+        # Elements that move in proportion to the step, and by enough that float64 resolves even the finest step.
+        linear = (curvature < 0.1 * np.abs(coarse)) & (np.abs(coarse) > 2.0**-28 * np.abs(own))
+        unresolved = np.abs(fine * _PROBE_STEP / _FINE_STEP - coarse) > (
+            4 * curvature + 0.01 * np.abs(coarse)
+        )
+        if linear.any() and unresolved[linear].mean() > 0.9:
+            return Precision("float32", False)
+        # What passes through 16 bits does not move at all.
+        numbers = np.isfinite(coarse) & (own != 0)
+        return Precision("float64", not numbers.any() or bool((quarter[numbers] != 0).mean() > 0.5))
+
+    def sample(self, index: int, dtype: str, round: int) -> Sample:
+        key = epsilon(dtype), self.precision(index).dtype, round
+        if key not in self._samples:
+            self._samples[key] = self._measured(dtype, *key[1:])
+        return self._samples[key][index]
+
+    def nearby(self, round: int, draw: int) -> Task:
+        """A task in the call's own dtypes, whose results are of the same size and are rounded otherwise."""
+        return _shrunk(self.task, _NEARBY, (1, round, draw))
+
+    def summation(self, index: int) -> Values:
+        """The share of its size that a plain sum of each element's terms may lose, in units of the sum's epsilon."""
+        terms = self._terms[index]
+        # Roundings are independent, and grow with the root of their number, unless the same term comes again and again.
+        return np.asarray(terms / np.sqrt(np.minimum(terms, self._distinct_values)))
+
+    @cached_property
+    def _probe(self) -> list[list[Values]]:
+        steps = _PROBE_STEP, _PROBE_STEP / 4, _FINE_STEP
+        return self.judge.shifts([_shrunk(self.judge.task, step, (2,)) for step in steps])
+
+    def _measured(self, dtype: str, precision: str, round: int) -> list[Sample]:
+        step, count = max(epsilon(dtype), _LEAST_STEP[precision]), len(self.judge.arrays)
+        sensitivities: list[Values] = [np.zeros(())] * count
+        off_line: list[list[Values]] = [[] for _ in range(count)]
+        nearby: list[list[Values]] = [[] for _ in range(count)]
+        for draws in self.batches(DRAWS[round]):
+            tasks = [
+                _shrunk(self.judge.task, by, (0, round, draw), dtype)
+                for draw in draws
+                for by in (step, step / 4)
+            ]
+            shifts = self.judge.shifts(tasks)
+            errors = self._errors_at([self.nearby(round, draw) for draw in draws]) if self._is_narrow else []
+            for index in range(count):
+                full, quarter = (np.stack([row[index] for row in shifts[start::2]]) for start in (0, 1))
+                slopes = _finite(_smooth_shift(full, quarter)).max(axis=0) * (epsilon(dtype) / step)
+                sensitivities[index] = np.maximum(sensitivities[index], slopes)
+                nearby[index] += [row[index] for row in errors]
+                if epsilon(precision) >= epsilon(dtype):
+                    off_line[index] += list(_rounding_between(full, quarter))
+        return [
+            Sample(sensitivity, np.asarray(np.maximum(*map(upper_quartile, errors))))
+            for sensitivity, *errors in zip(sensitivities, off_line, nearby, strict=True)
+        ]
+
+    def batches(self, draws: int) -> list[range]:
+        """The draws, as many at a time as take little memory. Each request to a worker has a cost of its own."""
+        size = self.task.call.size + sum(
+            np.size(values) for values in self.judge.arrays if values is not None
+        )
+        width = max(1, _BATCH_ELEMENTS // max(size, 1))
+        return [range(draws)[start : start + width] for start in range(0, draws, width)]
+
+    @cached_property
+    def _is_narrow(self) -> bool:
+        """Whether the judge computes on wider inputs than the reference."""
+        pairs = zip(floating_inputs(self.task), floating_inputs(self.judge.task), strict=False)
+        return any(own.dtype != wide.dtype for own, wide in pairs)
+
+    def _errors_at(self, tasks: list[Task]) -> list[list[Values]]:
+        own, truths = (
+            self.judge.aligned(self.reference(tasks)),
+            self.judge.values(list(map(task_in_double, tasks))),
+        )
+        return [list(map(np.abs, map(np.subtract, *pair))) for pair in zip(own, truths, strict=True)]
+
+    @cached_property
+    def _terms(self) -> list[Values]:
+        """About how many input elements each element depends on.
+
+        A quarter of the inputs is moved, then a sixteenth, and so on. An element of 4**k terms notices k of those moves.
+        """
+        largest = max((given.size for given in floating_inputs(self.judge.task)), default=1)
+        noticed = [np.zeros(values.shape) for values in self.judge.aligned([self.judge.arrays])[0]]
+        for level in range(1, (largest.bit_length() + 1) // 2):
+            [shifts] = self.judge.shifts([_sparsely_shrunk(self.judge.task, level)])
+            for count, shift in zip(noticed, shifts, strict=True):
+                count += np.abs(shift) > 0
+        # One element's count is a rough estimate, which may be low by luck.
+        usual = [count[count > 0].mean() if count.any() else 0 for count in noticed]
+        return [4 ** np.maximum(count, mean) for count, mean in zip(noticed, usual, strict=True)]
+
+    @cached_property
+    def _distinct_values(self) -> int:
+        return max([1, *(len(np.unique(given.values)) for given in floating_inputs(self.task))])
+
+
+def upper_quartile(errors: list[Values]) -> Values:
+    """Unlike the largest, it leaves out the rare draw in which rounding takes a value across a jump."""
+    return np.asarray(np.sort(_finite(np.stack(errors)), axis=0)[3 * len(errors) // 4] if errors else 0.0)
+
+
+def _shrunk(task: Task, step: float, seed: tuple[int, ...], dtype: str = "float64") -> Task:
+    """Each input element loses a random share of `step`. Toward zero, a probability or a cosine stays in its domain.
+
+    A number that is subnormal in `dtype` has the last bit of the least normal one.
+    """
+    rng = np.random.default_rng(seed)
+
+    def lessened(part: Values) -> Values:
+        size = np.abs(part)
+        loss = np.maximum(step * size, np.minimum(step * smallest_normal(dtype), size))
+        return np.asarray(
+            np.where(np.isfinite(part), part - np.sign(part) * loss * rng.random(part.shape), part)
+        )
+
+    def change(given: Array) -> Values:
+        values = widen(given.values)
+        if _holds_labels(given):
+            return values
+        moved = lessened(values.real).astype(values.dtype)
+        if values.dtype.kind == "c":
+            moved.imag = lessened(values.imag)
+        return moved
+
+    return varied(task, change)
+
+
+def _sparsely_shrunk(task: Task, level: int) -> Task:
+    rng = np.random.default_rng((3, level))
+
+    def change(given: Array) -> Values:
+        values = widen(given.values).ravel()
+        if not _holds_labels(given):
+            chosen = rng.choice(given.size, int(given.size / 4**level + rng.random()), replace=False)
+            values[chosen] *= 1 - _NEARBY * rng.uniform(0.5, 1, len(chosen))
+        return values.reshape(given.shape)
+
+    return varied(task, change)
+
+
+def _holds_labels(given: Array) -> bool:
+    """A loss may test its target for being 1 or -1. An array of ones alone is more likely data."""
+    values = given.values
+    return bool(((values == 0) | (np.abs(values) == 1)).all() and (values != 1).any())
+
+
+def _smooth_shift(full: Values, quarter: Values) -> Values:
+    """A slope's shift shrinks with the step. A jump's does not, and a jump excuses nothing."""
+    full, quarter = np.abs(full), np.abs(quarter)
+    return np.asarray(np.where(quarter <= 0.6 * full, np.minimum(full, 4 * quarter), 0))
+
+
+def _rounding_between(full: Values, quarter: Values) -> Values:
+    """Where nothing is more precise than the reference, its error is how far three of its answers are off a line."""
+    is_jump = np.abs(full - quarter) < 0.01 * np.abs(full)
+    # The three errors enter with the weights 1, 4 and 3, whose root sum of squares is about 5.
+    return np.asarray(np.where(is_jump, 0, np.abs(full - 4 * quarter) / 5))
+
+
+def _finite(values: Values) -> Values:
+    return np.asarray(np.where(np.isfinite(values), values, 0))

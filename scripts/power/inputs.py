@@ -1,0 +1,55 @@
+"""The calls that are measured: for each case and floating dtype, one that is drawn from its samples."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from difftest._data.arrays import COMPLEXES, FLOATS
+
+INPUTS = ("ordinary", "small", "masked")
+
+
+def drawn_calls(samples, rng):
+    """Pairs of the kind of input and a planned call. `samples` are all those of one case."""
+    usable = [
+        planned
+        for planned in samples
+        if planned.call.is_plain and planned.call.edge in ("", "long") and planned.case.compare != "random"
+    ]
+    # A function that is left without large inputs may take a step for each unit of its argument.
+    edges = {planned.call.edge for planned in samples}
+    kinds = INPUTS if "large" in edges or "subnormal" not in edges else INPUTS[:2]
+    start = rng.integers(len(kinds))
+    for turn, dtype in enumerate((*FLOATS, *COMPLEXES)):
+        sources = (dtype, "float32") if dtype in FLOATS else (dtype,)
+        if fitting := [
+            planned for planned in usable if _dtypes(planned.call) in ({name} for name in sources)
+        ]:
+            planned, kind = fitting[rng.integers(len(fitting))], kinds[(start + turn) % len(kinds)]
+            call = _as_input(kind, _in_dtype(planned.call, dtype), dtype, rng)
+            yield kind, dtype, replace(planned, call=call, compiled=True, by_backward=True, further=True)
+
+
+def _dtypes(call):
+    return {array.dtype for array in call.arrays if array.dtype in (*FLOATS, *COMPLEXES)}
+
+
+def _in_dtype(call, dtype):
+    own = _dtypes(call)
+    return call.with_arrays(
+        array.holding(array.values, dtype) if array.dtype in own else array for array in call.arrays
+    )
+
+
+def _as_input(kind, call, dtype, rng):
+    """Only the first operand changes, since others may be weights, or labels with a domain of their own."""
+    first = next((array for array in call.arrays if array.differentiable and array.size), None)
+    if first is None or kind == "ordinary":
+        return call
+    scale, mask = (2.0**-8, -1e4) if dtype == "float16" else (2.0**-24, -1e9)
+    values = (
+        first.values * scale
+        if kind == "small"
+        else np.where(rng.random(first.shape) < 0.4, mask, first.values)
+    )
+    return call.with_arrays(array.holding(values) if array is first else array for array in call.arrays)
