@@ -1,6 +1,6 @@
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 
-.PHONY: setup run test test-all test-environments lint
+.PHONY: setup run test test-slow test-all test-environments lint
 
 setup: .venv/.installed
 
@@ -19,8 +19,11 @@ run: setup
 test: setup
 	.venv/bin/pytest tests cases -n 3 --dist loadfile -m 'not slow and not environments'
 
-test-all: setup
-	.venv/bin/pytest tests cases -n 3 --dist loadfile
+# These start the frameworks many times.
+test-slow: setup
+	.venv/bin/pytest tests -n 3 --dist loadfile -m 'slow and not environments'
+
+test-all: test test-slow
 
 # These build MindNLP's environment and three of older MindSpore releases, of about 3 GB each.
 test-environments: setup

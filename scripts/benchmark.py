@@ -1,6 +1,8 @@
 """Reproduce the figures of docs/speed.md. Each is a ratio of two things measured here, one after the other.
 
 .venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale] [layers] [sweep] [lerp]
+
+`power` gives the figures of docs/verdicts.md instead. It runs only when it is named.
 """
 
 import json
@@ -19,6 +21,7 @@ import psutil
 
 from difftest._workers.backends import find
 from difftest._workers.environments import cache_folder
+from power import report as power_report
 
 DIFFTEST = str(Path(sys.executable).with_name("difftest"))
 ARITY = {
@@ -241,6 +244,10 @@ def lerp():
     against_the_release("a result of lerp", arguments, per_result=True)
 
 
+def power():
+    print(*power_report.lines(power_report.measure()), sep="\n")
+
+
 if __name__ == "__main__":
     benchmarks = {
         each.__name__: each for each in (suite, mindtorch, start, crash, scale, layers, sweep, lerp)
@@ -250,4 +257,4 @@ if __name__ == "__main__":
         os.chdir(folder)
         use_a_cache_of_its_own()
         for name in sys.argv[1:] or benchmarks:
-            benchmarks[name]()
+            {**benchmarks, "power": power}[name]()

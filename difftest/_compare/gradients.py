@@ -25,6 +25,7 @@ from difftest._data.tasks import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
 
 _LEAST_JUMP = 1e-4  # relative to the gradients on either side
+_KINK_DRAWS = (2, 16)  # a few show whether the gradient jumps at all, and more how far
 
 
 def differentiated(case: Case, call: Call, output: Any, read: Callable[[Array], Any]) -> Any:
@@ -177,12 +178,15 @@ def _at_kink(
     found: Discrepancy, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
 ) -> bool:
     """Whether each differing element is where the gradient jumps, and between the values on either side."""
-    sides = referee.one_sided(place)
-    low, high = np.fmin(sides[0], expected), np.fmax(sides[1], expected)
-    margin = max(_LEAST_JUMP, relative_rounding(dtype)) * np.maximum(np.abs(low), np.abs(high))
-    # The jump must lie between the two sides themselves. A reference that is off is no kink.
-    between = (sides[1] - sides[0] > margin) & (low - margin <= actual) & (actual <= high + margin)
-    return bool(between[found.wrong].all())
+    for draws in _KINK_DRAWS:
+        least, greatest = referee.one_sided(place, draws)
+        low, high = np.fmin(least, expected), np.fmax(greatest, expected)
+        margin = max(_LEAST_JUMP, relative_rounding(dtype)) * np.maximum(np.abs(low), np.abs(high))
+        # The jump must lie between the two sides themselves. A reference that is off is no kink.
+        jumps = greatest - least > margin
+        if not jumps[found.wrong].any():
+            return False
+    return bool((jumps & (low - margin <= actual) & (actual <= high + margin))[found.wrong].all())
 
 
 def where_defined(call: Call, output: Any) -> Values | None:

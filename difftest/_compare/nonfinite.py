@@ -38,8 +38,10 @@ def compare_nonfinite(
     neither = ~reference_right & ~target_right
     both = neither & decided & np.isfinite(truth)
     only_reference = misplaced & target_right & ~reference_right
-    # Once the reference is shown to be wrong, that the target shares its other elements proves nothing.
-    both &= nonfinite if (only_reference | (both & misplaced)).any() else misplaced
+    # Once the reference is shown to overflow, it proves nothing that the target shares its other elements.
+    # A NaN that both make of an infinite input is the arithmetic's convention, though.
+    overflows = referee.has_finite_inputs and (only_reference | (both & misplaced)).any()
+    both &= nonfinite if overflows else misplaced
     found = []
     if (of_target := both | (misplaced & ~only_reference)).any():
         side: Wrong | Literal[""] = "both" if both.any() else "" if (neither & misplaced).any() else "target"

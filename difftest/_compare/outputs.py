@@ -189,8 +189,7 @@ def _compare_values(
 
 def _ruled_exactly(found: Discrepancy, actual: Values, referee: Referee, index: int) -> Discrepancy:
     """The referee sides with the one that gives its truth to the bit. In float64, an op such as `nextafter` is another op."""
-    finite = all(np.isfinite(given.values).all() for given in referee.task.call.arrays)
-    if not referee.exact or not finite or found.kind == "zero-sign":
+    if not referee.exact or not referee.has_finite_inputs or found.kind == "zero-sign":
         return found
     if (exact := referee.exact(referee.task, index, found.wrong)) is None:
         return found

@@ -25,7 +25,6 @@ EXACT = "mpmath"
 FORMULA = "the case's formula in float64"
 DIFFERENCES = "finite differences in float64"
 DIFFERENCES_ERROR = 1e-3  # relative to a slope that they give
-_KINK_DRAWS = 16
 # The steps are so small that a smooth gradient, however steep, stays the same across them. Only a jump shows.
 _KINK_STEP = 1e-12
 _KINK_STEP_AT_ZERO = 1e-18
@@ -55,6 +54,7 @@ class Referee:
 
     def __post_init__(self) -> None:
         self.lock = threading.RLock()
+        self._one_sided: dict[int, list[tuple[Values, Values]]] = {}
 
     @cached_property
     def judge(self) -> Judge | None:
@@ -74,6 +74,10 @@ class Referee:
     def noise(self) -> Noise:
         assert self.judge
         return Noise(self.task, self.reference, self.judge)
+
+    @property
+    def has_finite_inputs(self) -> bool:
+        return all(np.isfinite(given.values).all() for given in self.task.call.arrays)
 
     def estimate(self, index: int, shape: tuple[int, ...]) -> Values | None:
         """The judge's values. Ask nothing else of an array for which there are none."""
@@ -97,11 +101,10 @@ class Referee:
 
     def opinion_on_nonfinite(self, index: int, doubted: Values) -> tuple[Opinion, Values]:
         """The opinion, and a mask of the elements that it decides. What a NaN leads to is a convention."""
-        inputs = [given.values for given in self.task.call.arrays]
-        if all(np.isfinite(values).all() for values in inputs):
+        if self.has_finite_inputs:
             opinion = self.opinion(index, doubted)
             return opinion, np.full(doubted.shape, bool(opinion.source))
-        has_limit = any(np.isinf(values).any() for values in inputs)
+        has_limit = any(np.isinf(given.values).any() for given in self.task.call.arrays)
         truth = self._limits[index] if has_limit else np.full(doubted.shape, np.nan)
         return Opinion(truth, "the limit in float64"), ~np.isnan(truth)
 
@@ -121,9 +124,11 @@ class Referee:
         assert estimate is not None
         return self.differences(index, doubted, estimate) if self.differences else None
 
-    def one_sided(self, index: int) -> tuple[Values, Values]:
-        """The least and the greatest that a real array is just beside the inputs."""
-        return self._one_sided[index]
+    def one_sided(self, index: int, draws: int) -> tuple[Values, Values]:
+        """The least and the greatest that a real array is just beside the inputs, in so many pairs of opposite moves."""
+        if draws not in self._one_sided:
+            self._one_sided[draws] = self._beside(draws)
+        return self._one_sided[draws][index]
 
     def _sources(self, is_double: bool) -> list[tuple[str, Truth]]:
         sources: list[tuple[str, Truth]] = []
@@ -146,8 +151,7 @@ class Referee:
         assert self.judge
         return limits(self.judge)
 
-    @cached_property
-    def _one_sided(self) -> list[tuple[Values, Values]]:
+    def _beside(self, count: int) -> list[tuple[Values, Values]]:
         assert self.judge
 
         def beside(task: Task, draw: int, sign: int) -> Task:
@@ -162,7 +166,7 @@ class Referee:
             return varied(task, change)
 
         least = greatest = [values.real for values in self.judge.aligned([None])[0]]
-        for draws in self.noise.batches(_KINK_DRAWS):
+        for draws in self.noise.batches(count):
             for row in self.judge.values(
                 [beside(self.judge.task, draw, sign) for draw in draws for sign in (1, -1)]
             ):

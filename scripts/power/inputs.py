@@ -7,20 +7,21 @@ import numpy as np
 from difftest._data.arrays import COMPLEXES, FLOATS
 
 INPUTS = ("ordinary", "small", "masked")
+_MOST_ELEMENTS = 4096
 
 
 def drawn_calls(samples, rng):
     """Pairs of the kind of input and a planned call. `samples` are all those of one case."""
-    usable = [
-        planned
-        for planned in samples
-        if planned.call.is_plain and planned.call.edge in ("", "long") and planned.case.compare != "random"
-    ]
+    plain = [planned for planned in samples if planned.call.is_plain and planned.case.compare != "random"]
+    usual = [planned for planned in plain if not planned.call.edge and planned.call.size <= _MOST_ELEMENTS]
+    long_sums = [planned for planned in plain if "deep-long" in planned.call.id]
     # A function that is left without large inputs may take a step for each unit of its argument.
     edges = {planned.call.edge for planned in samples}
     kinds = INPUTS if "large" in edges or "subnormal" not in edges else INPUTS[:2]
     start = rng.integers(len(kinds))
     for turn, dtype in enumerate((*FLOATS, *COMPLEXES)):
+        # A long sum costs as much as a hundred other calls.
+        usable = long_sums if long_sums and rng.random() < 0.2 else usual
         sources = (dtype, "float32") if dtype in FLOATS else (dtype,)
         if fitting := [
             planned for planned in usable if _dtypes(planned.call) in ({name} for name in sources)

@@ -10,12 +10,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 aten = torch.ops.aten
 # PyTorch's own decompositions write these ops in terms of the sums below.
 _DECOMPOSED = {
-    getattr(aten, name)
-    for name in (
-        "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data logsumexp addmm baddbmm addmv mv dot "
-        "native_layer_norm_backward native_group_norm_backward mse_loss smooth_l1_loss huber_loss soft_margin_loss "
-        "nll_loss_forward linalg_vector_norm trace nansum"
-    ).split()
+    *(aten._softmax, aten._log_softmax, aten._softmax_backward_data, aten._log_softmax_backward_data),
+    *(aten.addmm, aten.baddbmm, aten.addmv, aten.mv, aten.dot, aten.trace),
+    *(aten.logsumexp, aten.nansum, aten.linalg_vector_norm),
+    *(aten.native_layer_norm_backward, aten.native_group_norm_backward),
+    *(aten.mse_loss, aten.smooth_l1_loss, aten.huber_loss, aten.soft_margin_loss, aten.nll_loss_forward),
 }
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from difftest._checks import checks
 from difftest._checks.judging import audit, judge
-from difftest._compare.gradients import all_over_broadcast, where_defined, works_by_element
+from difftest._compare.gradients import where_defined, works_by_element
 from difftest._compare.numbers import spacing, widen
-from difftest._compare.variations import task_in_double, varied
+from difftest._compare.variations import task_in_double
 from difftest._data.arrays import Array, epsilon, is_inexact
 from difftest._data.tasks import Unit
 from difftest._data.trees import arrays_in, map_leaves

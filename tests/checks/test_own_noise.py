@@ -33,6 +33,7 @@ cases = [
     case("blunt", "x.cumsum(0)[-1]", "x.sum() * 0 - 2", sample(array([1e8, 1.5, -1e8])), grad=False),
     case("exact", "x.flip(0)", "x.flip(0)", tensors((3,)), compare="exact"),
     case("integers", "x + x", "2 * x", tensors((3,), dtypes=["int64"])),
+    case("limit", "x * x.sigmoid()", "(x * x.sigmoid()).nan_to_num(0)", sample(array([-np.inf, 1])), grad=False),
     case("shared", "(1 + x).log()", "(x + 1).log()", sample(array([1e-9, 0.5])), compare="elementwise", numpy="np.log1p"),
 ]
 """
@@ -89,35 +90,40 @@ def test_a_comparison_too_blunt_for_a_gross_error_is_no_pass(run):
 
 
 def test_a_target_that_shares_the_references_gross_error_differs(run):
-    blamed = {(row["backend"], row["detail"]["wrong"]) for row in results(run, "shared") if row["check"] == "output"}
+    blamed = {
+        (row["backend"], row["detail"]["wrong"]) for row in results(run, "shared") if row["check"] == "output"
+    }
     assert blamed == {("torch", "reference"), ("unchanged", "both")}
     script = run.finding(op="shared", backend="unchanged")
     assert "AssertionError" in run.script(script).stderr
     assert run.script(script, edit=lambda text: text.replace("(x0 + 1).log()", "x0.log1p()")).returncode == 0
 
 
+def test_a_target_that_gives_the_limit_at_an_infinity_is_right(run):
+    row = run.row(op="limit", backend="unchanged")
+    assert (row["verdict"], row["detail"]["wrong"], row["detail"]["truth"]) == ("agree", "reference", "0.0")
+
+
 def test_a_second_order_gradient_in_float16_is_held_to_its_own_size(cli):
-    case = "Case('f', sample(array([0.5, -1.25], 'float16')), params='x', torch='x * x / 512', misderiving='x * x / 512')"
-    cli.write({"cases.py": f"from difftest import Case, array\nfrom difftest.families import sample\ncase = {case}"})
+    small = {"op": "sin", "args": [tensor([0.001, -0.002], "float16")]}
     options = ("--backends", "misderiving,torch", "--modes", "eager", "--checks", "gradgrad", "--no-triage")
-    cli.planted("run", "cases.py", *options, "--out", "run")
+    cli.planted("run", cli.write_calls([small]), *options, "--out", "run")
     # The right values are under 2, and the backend gives 0.
-    assert cli.row(op="f")["kind"] == "value"
-    assert cli.row(op="f")["detail"]["worst"] < 2
+    assert cli.row(op="sin")["kind"] == "value"
+    assert cli.row(op="sin")["detail"]["worst"] < 2
 
 
-def test_mindspore_is_not_blamed_for_a_limit_or_for_a_convention(cli):
+def test_mindspore_is_not_blamed_for_the_gradient_of_the_triangle_that_it_reads(cli):
     symmetric = [tensor([[2, -0.5], [-0.5, 3]])]
     calls = [
-        {"op": "nn.functional.gelu", "args": [tensor(["inf", 1])]},
         {"op": "linalg.eigh", "args": symmetric},
         {"op": "linalg.eigvalsh", "args": symmetric},
     ]
     options = ("--backends", "ms,torch", "--modes", "eager", "--checks", "output,grad", "--no-known")
     cli("run", cli.write_calls(calls), *options, "--out", "run")
-    gelu = cli.row(op="nn.functional.gelu", backend="ms", check="output")
-    assert (gelu["verdict"], gelu["detail"]["wrong"], gelu["detail"]["truth"]) == ("agree", "reference", "inf")
     for op in ("linalg.eigh", "linalg.eigvalsh"):
         gradient = cli.row(op=op, backend="ms", check="grad")
         assert (gradient["kind"], gradient["detail"].get("wrong")) == ("triangle", None)
-    assert {cause["harm"] for cause in cli.json("run/causes.json") if "eig" in cause["title"]} == {"convention"}
+    assert {cause["harm"] for cause in cli.json("run/causes.json") if "eig" in cause["title"]} == {
+        "convention"
+    }
