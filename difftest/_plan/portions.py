@@ -6,6 +6,7 @@ from typing import NamedTuple
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.tasks import PlannedCall
+from difftest._plan.depth.ranks import is_of_high_rank
 
 QUICK_DEEP = 3
 COMPILED_ORDINARY = 4
@@ -34,7 +35,7 @@ def planned_calls(case: Case, own: list[Call], deep: list[Call], effort: Effort)
             _for_derivatives([*plain, *deep]),
         )
     else:
-        deep = _spread([call for call in deep if call.edge != "long"], QUICK_DEEP)
+        deep = _some_deep(deep, QUICK_DEEP)
         usual = compiled = _usual(case, plain)
         captured, further = usual[:1], _for_derivatives(plain)[:1]
 
@@ -74,7 +75,12 @@ def _for_compilers(own: Sequence[Call], deep: Sequence[Call]) -> list[Call]:
         layouts = tuple(each.layout for each in call.arrays)
         if call.edge in ("", "noncontiguous"):
             firsts.setdefault(max(layouts, default="") or call.dtype, call)
-    return [*firsts.values(), *_spread([call for call in deep if call.edge != "long"], _COMPILED_DEEP)]
+    return [*firsts.values(), *_some_deep(deep, _COMPILED_DEEP)]
+
+
+def _some_deep(deep: Sequence[Call], most: int) -> list[Call]:
+    """Long samples and high ranks test kernels, which eager mode at full depth does."""
+    return _spread([call for call in deep if call.edge != "long" and not is_of_high_rank(call)], most)
 
 
 def _for_derivatives(calls: Sequence[Call]) -> list[Call]:

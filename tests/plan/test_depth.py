@@ -104,3 +104,29 @@ def test_the_quick_tier_takes_a_part_in_eager_mode():
     of_lerp = [each for each in planned() if each.case.name == "lerp" and "deep-" in each.call.id]
     assert len(of_lerp) == QUICK_DEEP < len(deep("lerp"))
     assert not any(each.compiled for each in of_lerp)
+
+
+@pytest.mark.parametrize("op", ["square", "add", "bitwise_and", "where"])
+def test_every_dtype_has_split_sizes_with_and_without_a_tail_and_a_high_rank(op):
+    calls = [sample.call for sample in planned(op)]
+    for dtype in {call.dtype for call in calls if call.id.startswith("values-")}:
+        arrays = [call.arrays[-1] for call in calls if call.dtype == dtype]
+        sizes = [given.size for given in arrays if given.size > 2**15]
+        assert any(size % 2 for size in sizes) and any(size % 4096 == 0 for size in sizes), dtype
+        assert any(len(given.shape) > 4 for given in arrays), dtype
+    assert 1024 in {call.arrays[0].size for call in calls if call.arrays}
+
+
+@pytest.mark.parametrize("op", ["add", "Tensor.add_", "addcmul"])
+def test_operands_broadcast_in_each_rank_up_to_eight(op):
+    calls = [call for call in deep(op) if "deep-rank-" in call.id and "broadcast" in call.id]
+    assert [len(call.arrays[0].shape) for call in calls] == [5, 6, 7, 8]
+    for call in calls:
+        first, *others = shapes = [given.shape for given in call.arrays]
+        assert first != others[0]
+        assert (np.broadcast_shapes(*shapes) == first) == (call.written == 0)
+
+
+def test_compiled_modes_and_the_quick_tier_take_no_high_ranks():
+    taken = [sample for sample in planned("add") if sample.compiled] + planned()
+    assert not [sample.call.id for sample in taken if "deep-rank-" in sample.call.id]

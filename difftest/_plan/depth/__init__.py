@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from difftest._data.calls import DEEP, Call, is_optimizer
 from difftest._data.case import Case, Context
-from difftest._plan.depth import arguments, magnitudes, pairs, sharing, sizes
+from difftest._plan.depth import arguments, magnitudes, pairs, ranks, sharing, sizes
 from difftest._plan.depth.survey import Survey
 
 _KINDS = (
@@ -23,6 +23,8 @@ _KINDS = (
     sizes.larger,
     sharing.same_tensor_twice,
     sharing.given_out,
+    ranks.high_ranks,
+    sizes.split_in_every_dtype,
 )
 
 

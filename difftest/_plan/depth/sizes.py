@@ -14,6 +14,9 @@ LONG = 2**16 + 4465  # a prime, so that no split of it is even
 # Two AVX-512 registers hold 128 of the narrowest elements, and 32 of float32.
 _WIDE = {"float16": 131, "bfloat16": 131, "uint8": 131, "int8": 131, "bool": 131, "float64": 37, "int64": 37}
 _WIDE_AXIS = 37
+# PyTorch splits most elementwise work from 2**15 elements on. The first is a prime, and the second leaves no tail.
+_SPLIT = (2**15 + 3, 2**15 + 2**12)
+_BLOCK = 1024
 
 
 def larger(survey: Survey) -> Iterator[Call]:
@@ -35,6 +38,16 @@ def larger(survey: Survey) -> Iterator[Call]:
                     _widened(survey, place, each, shape[-1]) for place, each in enumerate(base.arrays)
                 )
                 yield replace(wider, id=f"width-{_WIDE_AXIS}")
+
+
+def split_in_every_dtype(survey: Survey) -> Iterator[Call]:
+    """Each dtype has a kernel of its own, which may lose a tail, or a last block where there is no tail."""
+    if survey.pointwise:
+        odd, aligned = _SPLIT
+        for dtype in survey.dtypes:
+            has_odd = dtype == survey.main and dtype not in _WIDE  # from `larger`
+            for size in (*[_BLOCK] * (dtype == survey.main), *[odd] * (not has_odd), aligned):
+                yield replace(survey.in_shape((size,), dtype), id=f"width-{size}", edge="long")
 
 
 def _widened(survey: Survey, place: int, given: Array, size: int) -> Array:

@@ -11,6 +11,7 @@ from difftest._data.arrays import Array, Values, is_inexact
 from difftest._data.calls import Call, is_layer
 from difftest._data.case import Case, Context
 from difftest._data.trees import arrays_in
+from difftest.families._values import recast
 
 _MOST_ELEMENTS = 4096
 # Where an argument stands: its place among the positional ones, or its keyword.
@@ -58,6 +59,21 @@ class Survey:
             if call.id.endswith("values") and not has_axis and len({each.shape for each in call.arrays}) == 1:
                 return call
         return None
+
+    def in_shape(self, shape: tuple[int, ...], dtype: str) -> Call:
+        """The elements of the pointwise sample in another shape, in an order without a period."""
+        base = self.pointwise
+        assert base
+        # The case's own sample in this dtype keeps to the op's domain, which a cast may leave.
+        own = (call for call in self.calls if call.id == base.id and _dtype(call) == dtype)
+        source = next(own, None) or base.with_arrays(
+            recast(given, dtype) if given.dtype == self.main else given for given in base.arrays
+        )
+        first = source.arrays[0].values.ravel()
+        picks = self.context.rng("deep", shape).integers(first.size, size=shape)
+        # A lost last element is often left at zero, which is also what `relu` and its like give for a small one.
+        picks.flat[-1] = first.real.argmax()
+        return source.with_arrays(given.holding(given.values.ravel()[picks]) for given in source.arrays)
 
     def operands(self, call: Call) -> list[int]:
         """The places of the arrays that hold data, and are no index, mask or statistic. A layer's weights are none."""
