@@ -236,7 +236,10 @@ class Adapter:
         return {}
 
     def configure(self, device: str, index: int, tuned: bool) -> None:
-        """Runs before the preamble: takes device number `index`, and if `tuned`, one thread only."""
+        """Runs before the preamble: takes device number `index`, and if `tuned`, one thread only.
+
+        In a tuned run, `tuned` is false for the workers that get large and subnormal inputs.
+        """
 
     def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
         """PyTorch's keyword arguments under the names that `function` has for them."""

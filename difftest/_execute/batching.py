@@ -164,15 +164,16 @@ class Batching(Runner):
 
 def batches(tasks: Sequence[Task], workers: OnWorkers) -> list[list[Task]]:
     """The tasks of one check, in groups that one compilation can take. A task that would be alone is left out."""
-    groups: list[list[Task]] = [[]]
+    by_kind: dict[str, list[list[Task]]] = {}
     for task in tasks:
+        groups = by_kind.setdefault(workers.lease.kind_of(task.step), [[]])
         inputs = sum(len(each.call.arrays) for each in (*groups[-1], task))
         if len(groups[-1]) == _BATCH or inputs > workers.backend.adapter.batch_inputs(
             task.check, workers.mode
         ):
             groups.append([])
         groups[-1].append(task)
-    return [group for group in groups if len(group) > 1]
+    return [group for groups in by_kind.values() for group in groups if len(group) > 1]
 
 
 def shares_a_program(task: Task) -> bool:

@@ -9,7 +9,7 @@ from difftest._data.outcomes import OUT_OF_MEMORY, Mode, Outcome
 from difftest._data.tasks import Task, Unit
 from difftest._execute.disk_cache import DiskCache
 from difftest._execute.runner import Runner
-from difftest._source.own_modules import own_names
+from difftest._source.purity import is_pure
 from difftest.adapter import Adapter
 
 
@@ -23,15 +23,11 @@ class Shelf:
     counts: Counter[bool] = field(default_factory=Counter)  # of outcomes, by whether they came from the disk
 
     def key_of(self, task: Task, mode: Mode) -> bytes | None:
-        """None where the answer may depend on the user's own code, or on chance."""
-        case, step = task.case, task.step
-        steps = (step, *step.inner)
-        if (
-            step.seeded
-            or (case.function and not case.family)
-            or any(own_names(each, self.adapter) for each in steps)
-        ):
+        """None where the answer may depend on more than the key: on the user's own code or files, or on chance."""
+        step = task.step
+        if step.seeded or not is_pure(step):
             return None
+        steps = (step, *step.inner)
         sources = [(each.spelling, each.params, each.function, each.through) for each in steps]
         return _digest(self.fingerprint, mode, task.digest, sources)
 

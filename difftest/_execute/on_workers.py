@@ -14,9 +14,9 @@ from difftest._workers.pool import Lease, Pool
 class OnWorkers(Runner):
     """Runs each task as a program of its own. With `fresh`, its workers have run nothing before."""
 
-    def __init__(self, pool: Pool, target: Target, *, fresh: bool) -> None:
+    def __init__(self, pool: Pool, target: Target, *, fresh: bool, under_test: bool) -> None:
         self.backend, self.mode = pool.backends[target.backend], target.mode
-        self._borrow = partial(pool.lease, target, fresh=fresh)
+        self._borrow = partial(pool.lease, target, fresh=fresh, under_test=under_test)
         self._lease: Lease | None = None
         self._exits = contextlib.ExitStack()
 

@@ -19,13 +19,15 @@ def runners_for(
     alike: Alike | None = None,
     eager: Runner | None = None,
     shelf: Shelf | None = None,
+    under_test: bool = True,
 ) -> dict[Mode, Runner]:
     """A runner for each mode. Tasks are batched if `alike` is given, and cached if `shelf` is.
 
     Compiled modes look at what eager mode does. They ask `eager`, if it is given, since that has the answers already.
     """
     workers: dict[str, OnWorkers] = {
-        mode: OnWorkers(pool, Target(backend, device, mode), fresh=mode in fresh) for mode in MODES
+        mode: OnWorkers(pool, Target(backend, device, mode), fresh=mode in fresh, under_test=under_test)
+        for mode in MODES
     }
 
     def remembering(runner: Runner, mode: Mode) -> Runner:

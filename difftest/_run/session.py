@@ -93,21 +93,27 @@ class Session:
         batch: bool = False,
         eager: Runner | None = None,
         shelf: Shelf | None = None,
+        under_test: bool = True,
     ) -> Side:
         alike = batch_is_like_eager if batch else None
-        runners = runners_for(self.fleet.pool, backend.name, device, fresh, alike, eager, shelf)
+        runners = runners_for(self.fleet.pool, backend.name, device, fresh, alike, eager, shelf, under_test)
         return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
-    def side_for_unit(self, name: str, device: Device, eager: Runner | None = None) -> Side:
+    def side_for_unit(
+        self, name: str, device: Device, eager: Runner | None = None, under_test: bool = True
+    ) -> Side:
         # A new fork for each unit keeps one op's damage from the next. On an accelerator it would cost seconds.
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
-        return self.side(self.fleet.backends[name], device, fresh, self.options.batch, eager)
+        return self.side(
+            self.fleet.backends[name], device, fresh, self.options.batch, eager, under_test=under_test
+        )
 
     def reference(self, unit: Unit, fresh: Container[Mode] = (), cached: bool = True) -> Reference:
         """It is the run's, unless the unit's case names another: NumPy, for a function that is modelled on it."""
 
         def shared(backend: Backend) -> Side:
-            side = self.side(backend, "cpu", fresh, shelf=self.cache.shelf(backend) if cached else None)
+            shelf = self.cache.shelf(backend) if cached else None
+            side = self.side(backend, "cpu", fresh, shelf=shelf, under_test=False)
             return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
 
         @cache
@@ -127,7 +133,7 @@ class Session:
         if (name, device) != (reference.side.name, "cpu"):
             return Comparer(self.side_for_unit(name, device, eager), reference)
         # The reference has run the unit in eager mode already, so its own compiled modes take those outcomes.
-        side = self.side_for_unit(name, device, reference.side.runners["eager"])
+        side = self.side_for_unit(name, device, reference.side.runners["eager"], under_test=False)
         if shelf := self.cache.shelf(self.fleet.backends[name]):
             settings = self.options.checks, self.options.batch, self.options.seed
             compiled: dict[Mode, Runner] = {
@@ -193,7 +199,9 @@ class Session:
             )
             if backend is None:
                 return self.comparer(unit, name, device, reference)
-            return Comparer(self.side(backend, device, [mode] if fresh else [], batch), reference)
+            under_test = (name, device) != (reference.side.name, "cpu")
+            side = self.side(backend, device, [mode] if fresh else [], batch, under_test=under_test)
+            return Comparer(side, reference)
 
         def native() -> Comparer | None:
             kind = backend.adapter.native if backend else ""

@@ -27,12 +27,17 @@ from typing import Any, Literal
 import psutil
 
 from difftest._data.errors import IncompleteError
+from difftest._workers.call_clock import CallClock
 from difftest._workers.server import receive, send
 from difftest.adapter import Adapter
 
 IMPORT_LIMIT = 600
 _DYING_SECONDS = 5
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_CLOCK_SECONDS = 0.25  # between two readings of a call's clock
+
+# A backend under test has tuned workers, and threaded ones. As a reference it keeps the steps that are pure away from
+# the others, which may change the process, so that what it gives for them can be cached.
+Kind = Literal["tuned", "threaded", "pure", "impure"]
 
 
 @dataclass
@@ -83,8 +88,9 @@ class Parent:
         # Our own interpreter keeps its path, on which a build from source may lie. Another must find its own
         # framework first, and gets the user's folders after its own.
         isolation = "-P" if python == sys.executable else "-I"
-        environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES if tuned else (), "1")}
-        environment["TMPDIR"] = str(self.scratch)
+        environment = {**os.environ, "TMPDIR": str(self.scratch)}
+        if tuned:
+            environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's, whose threads are no framework's own
         with child_end, (self.scratch / "parent.log").open("wb") as log:
             self.process = subprocess.Popen(
                 [python, isolation, str(Path(__file__).with_name("bootstrap.py")), json.dumps(setup)],
@@ -109,9 +115,17 @@ class Parent:
             raise IncompleteError(f"{ending}. {_tail(self.scratch / 'parent.log')}") from None
         return greeting
 
-    def fork(self, device: str = "cpu", mode: str = "eager", check: str = "output", index: int = 0) -> Worker:
+    def fork(
+        self,
+        device: str = "cpu",
+        mode: str = "eager",
+        check: str = "output",
+        index: int = 0,
+        kind: Kind = "tuned",
+    ) -> Worker:
         log = None if self.verbose else self.scratch / f"worker-{next(self._serial)}.log"
-        role = {"device": device, "mode": mode, "check": check, "index": index, "tuned": self.tuned}
+        role = {"device": device, "mode": mode, "check": check, "index": index}
+        role |= {"tuned": self.tuned and kind != "threaded", "under_test": kind in ("tuned", "threaded")}
         host_end, child_end = socket.socketpair()
         with host_end, child_end, self._talking():
             send(self._control, ("fork", {**role, "log": log and str(log)}))
@@ -174,7 +188,7 @@ class Worker:
 
     def reply(self, limit: float) -> Any:
         try:
-            if self._connection.poll(limit):
+            if self._answers_within(limit):
                 return receive(self._connection)
         except (EOFError, OSError):
             last_words = _tail(self._log) if self._log else ""
@@ -185,6 +199,17 @@ class Worker:
             ) from None
         self.close()
         raise WorkerLost("timeout", f"no answer in {limit:g} s")
+
+    def _answers_within(self, limit: float) -> bool:
+        step = min(limit, _CLOCK_SECONDS)
+        # Nearly every call ends here, and is spared the cost of a clock.
+        if self._connection.poll(step):
+            return True
+        clock = CallClock(self.pid)
+        while not self._connection.poll(step):
+            if clock.seconds() >= limit:
+                return False
+        return True
 
     def _await_end(self) -> None:
         """A dying worker closes its socket first. Killing it in that moment would hide how it really ended."""

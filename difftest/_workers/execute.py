@@ -28,12 +28,20 @@ from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build
 from difftest._source.spelling import express, input_names, look_up
+from difftest._workers.import_path import import_state
 from difftest._workers.installations import installed_build
 from difftest._workers.model_server import ModelServer
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
 _SCALARS: tuple[Any, ...] = (bool, int, float, complex, str)
+
+
+class _InputError(Exception):
+    """The framework raised while it made an input, so the op never ran."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 class Executor:
@@ -52,8 +60,12 @@ class Executor:
     def devices(self) -> Iterator[dict[str, int]]:
         yield self.adapter.devices()
 
-    def build(self) -> Iterator[str]:
-        yield installed_build(self.adapter.cached_with)
+    def build(self, own_packages: Sequence[str]) -> Iterator[str]:
+        """What the worker's outcomes depend on in its interpreter. It is empty if that cannot be told."""
+        build, imports = installed_build(self.adapter.cached_with), import_state(own_packages)
+        # Many warnings are given once in a process, so as errors they depend on the calls before.
+        raises_warnings = any(option.strip().startswith("e") for option in sys.warnoptions)
+        yield repr((build, imports)) if build and imports and not raises_warnings else ""
 
     def samples(self, source: str, name: str) -> Iterator[list[dict[str, Any]] | str]:
         try:
@@ -107,6 +119,8 @@ class Executor:
             outcomes = self._execute(steps, program)
             if outcomes[0].status == "raised" and self._is_documented(spelled[0][0]):
                 outcomes[0] = replace(outcomes[0], documented=True)
+        except _InputError as failure:
+            outcomes = [failure.outcome] * len(steps)
         except Unsupported as cause:
             outcomes = [Outcome("unsupported", message=str(cause), lacks=cause.lacks)] * len(steps)
         except Exception:
@@ -255,18 +269,37 @@ class Executor:
                     raise Unsupported("the backend lacks the dtype")
                 made[name] = self.namespace["tensor"](values[name], given.dtype)
             except Exception as error:
+                if self._has_dtype(given):
+                    raise self._input_failure(error, "input tensor") from None
                 message = f"cannot make a {given.dtype} tensor: {self._message(error)}"
                 raise Unsupported(message, lacks="dtype") from None
         if layouts := " and ".join(dict.fromkeys(each.layout for each in inputs.values() if each.layout)):
+            source = "\n".join(tensor_lines(inputs, lambda name: f"values[{name!r}]", self.adapter.broadcast))
             try:
-                source = "\n".join(
-                    tensor_lines(inputs, lambda name: f"values[{name!r}]", self.adapter.broadcast)
-                )
                 exec(source, {**self.namespace, "values": values}, made)
             except Exception as error:
-                message = f"cannot make the layout {layouts}: {self._message(error)}"
-                raise Unsupported(message, lacks="argument") from None
+                raise self._input_failure(error, f"{layouts} layout") from None
         return made
+
+    def _has_dtype(self, given: Array) -> bool:
+        with contextlib.suppress(Exception):
+            self.namespace["tensor"](np.ones(2, given.values.dtype), given.dtype)
+            return given.dtype not in self.adapter.missing_dtypes
+        return False
+
+    def _input_failure(self, error: Exception, what: str) -> Exception:
+        self.adapter.recover()
+        text = self._message(error)
+        message = f"cannot make the {what}: {Outcome('raised', message=text).error}"
+        # Our own line names a method that this backend does not have.
+        innermost = traceback.extract_tb(error.__traceback__)[-1]
+        is_absent = isinstance(error, (NameError, AttributeError)) and innermost.filename == "<string>"
+        # A reference that cannot make an input has not rejected the call.
+        if is_absent or not self.role["under_test"]:
+            return Unsupported(message, lacks="argument")
+        # Limitations search the whole text. The site is the same for all ops, and so joins them into one cause.
+        message += f"\n{text}" * ("\n" in text)
+        return _InputError(Outcome("raised", message=message, error_type=type(error).__name__, site=what))
 
     def _placements(self, inputs: list[Any], result: Any) -> tuple[Placement, ...]:
         """It is empty if the backend cannot tell of one of the tensors."""

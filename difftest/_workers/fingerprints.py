@@ -11,23 +11,27 @@ from difftest._workers.backends import Backend
 from difftest._workers.client import WorkerLost, package_folders
 
 _ASKING_SECONDS = 60
-# These choose among a library's kernels, or set its threads.
-_VARIABLES = re.compile(r"(ATEN|DNNL|KMP|LD|MKL|MPMATH|NPY|OMP|ONEDNN|OPENBLAS|PYTORCH|SCIPY)_|TORCH")
+# These set up the interpreter and its libraries, choose among their kernels, or set their threads.
+_VARIABLES = re.compile(
+    r"_?(PYTHON|TORCH|PYTORCH|FUNCTORCH)"
+    r"|(AOT|AT|ATEN|BLIS|C10|CAFFE2|DNNL|DYLD|FBGEMM|GLIBC|GOMP|GOTO|KMP|LD|LRU|MALLOC|MKL|MKLDNN|MPMATH|NPY|NUMPY"
+    r"|OMP|ONEDNN|OPENBLAS|SCIPY|SYMPY|VECLIB)_"
+)
 _PROCESSOR_LINES = re.compile(r"^(?:model name|flags|Features|CPU part)\b.*", re.MULTILINE)
 
 
 def fingerprint(backend: Backend) -> str:
     """It is empty for a backend whose outcomes must not be kept."""
     assert backend.parent
-    build = ""
+    build, packages = "", package_folders(backend.adapter)
     # What Inductor gives depends on the machine's C++ compiler too.
     if backend.adapter.cached_with and not backend.adapter.settings.get("inductor"):
         with contextlib.closing(backend.parent.fork()) as worker, contextlib.suppress(WorkerLost):
-            build = worker.ask("build", limit=_ASKING_SECONDS)
+            build = worker.ask("build", list(packages), limit=_ASKING_SECONDS)
     if not build:
         return ""
     digest = hashlib.sha256(repr((backend.kind, build, backend.parent.tuned, _machine())).encode())
-    for package, folder in sorted(package_folders(backend.adapter).items()):
+    for package, folder in sorted(packages.items()):
         for path in sorted(Path(folder, package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

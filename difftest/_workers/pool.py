@@ -13,17 +13,21 @@ from typing import Literal
 
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.tasks import Step
+from difftest._source.purity import is_pure
 from difftest._workers.backends import Backend
 from difftest._workers.cards import Cards
-from difftest._workers.client import Worker, WorkerLost
+from difftest._workers.client import Kind, Worker, WorkerLost
 from difftest._workers.cores import own_core
+from difftest._workers.threads import needs_threads
 
 LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang
+# Once an op has hung, its other calls get this share of the timeout before their second try, which gets all of it.
+_SHORTER_LIMIT = 0.25
 MAX_GROWTH = 2**30
 MAX_STEPS = {"eager": 20_000, "compiled": 1_000}
 _SPELLING_LIMIT = 60
 
-Role = tuple[Target, Literal["output", "backward", "jvp", "probe"]]
+Role = tuple[Target, Literal["output", "backward", "jvp", "probe"], Kind]
 
 
 class Pool:
@@ -36,13 +40,13 @@ class Pool:
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def lease(self, target: Target, *, fresh: bool = False) -> Iterator[Lease]:
+    def lease(self, target: Target, *, fresh: bool = False, under_test: bool = True) -> Iterator[Lease]:
         """A `fresh` lease has workers that have run nothing, and that no one uses afterwards."""
         count = self.backends[target.backend].info.devices.get(target.device, 1)
         with self._lock:
             index = min(range(count), key=lambda each: self._in_use[target.device, each])
             self._in_use[target.device, index] += 1
-        lease = Lease(self, target, index, fresh)
+        lease = Lease(self, target, index, fresh, under_test)
         try:
             yield lease
             lease.release()
@@ -60,11 +64,11 @@ class Pool:
 
     def using(self, role: Role, index: int, held: Worker | None) -> AbstractContextManager[Worker]:
         """`held` if it lives, or else a new worker. On an accelerator this waits until the card has room."""
-        target, purpose = role
+        target, purpose, kind = role
         parent = self.backends[target.backend].parent
         assert parent
         fork = partial(
-            parent.fork, target.device, target.mode, "output" if purpose == "probe" else purpose, index
+            parent.fork, target.device, target.mode, "output" if purpose == "probe" else purpose, index, kind
         )
         return self._cards.seated((target.device, index), held, fork)
 
@@ -80,15 +84,40 @@ class Pool:
 class Lease:
     """One thread's use of a target."""
 
-    def __init__(self, pool: Pool, target: Target, index: int, fresh: bool) -> None:
+    def __init__(self, pool: Pool, target: Target, index: int, fresh: bool, under_test: bool) -> None:
         self.pool, self.target, self.index, self.fresh = pool, target, index, fresh
-        self.fatal = pool.backends[target.backend].adapter.fatal_messages
+        self._adapter, self._under_test = pool.backends[target.backend].adapter, under_test
         self.hung: set[str] = set()  # ops that have hung even under the longer limit
         self._workers: dict[Role, Worker] = {}
-        self._spoilt = False
+        self._spoilt = self._is_threaded = False
+
+    def kind_of(self, step: Step) -> Kind:
+        """The kind of worker that runs the step."""
+        if not self._under_test:
+            return "pure" if is_pure(step) else "impure"
+        return "threaded" if self._is_threaded else "tuned"
+
+    def _take_threads_for(self, steps: Sequence[Step]) -> None:
+        """The steps beside one that needs threads, and all later ones, get them too.
+
+        MindSpore chooses how to split a kernel from its earlier calls, so a unit's calls stay in one worker.
+        """
+        if self._under_test and self._adapter.settings.get("tuned") and not self._is_threaded:
+            self._is_threaded = any(needs_threads(step, self._adapter, self.target.device) for step in steps)
 
     def each(self, steps: Sequence[Step]) -> list[Outcome]:
         """Runs the steps, all of one form, one by one. A crash or a hang costs only its own step."""
+        self._take_threads_for(steps)
+        kinds = [self.kind_of(step) for step in steps]
+        outcomes = {
+            kind: iter(
+                self._one_by_one([step for step, own in zip(steps, kinds, strict=True) if own == kind])
+            )
+            for kind in dict.fromkeys(kinds)
+        }
+        return [next(outcomes[kind]) for kind in kinds]
+
+    def _one_by_one(self, steps: Sequence[Step]) -> list[Outcome]:
         outcomes: list[Outcome] = []
         while len(outcomes) < len(steps):
             try:
@@ -100,17 +129,19 @@ class Lease:
     def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:
         with self._worker(steps[0]) as worker:
             is_eager = (self.target.mode, self.target.device) == ("eager", "cpu")
-            confined = is_eager and worker.parent.tuned and worker.parent.spins
+            confined = is_eager and worker.parent.tuned and worker.parent.spins and not self._is_threaded
             with own_core(worker.pid) if confined else contextlib.nullcontext():
                 worker.request("each", steps)
-                for _ in steps:
-                    yield self._screened(worker, worker.reply(self.pool.timeout))
+                for step in steps:
+                    limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
+                    yield self._screened(worker, worker.reply(limit))
                     if not worker.alive:
                         break
                 worker.pause()
 
     def together(self, steps: Sequence[Step]) -> list[Outcome]:
-        """Runs the steps as one program, and they all share its fate."""
+        """Runs the steps, all for one kind of worker, as one program, and they all share its fate."""
+        self._take_threads_for(steps)
         try:
             with self._worker(steps[0]) as worker:
                 outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
@@ -136,7 +167,8 @@ class Lease:
     @contextlib.contextmanager
     def _worker(self, step: Step, fresh: bool = False) -> Iterator[Worker]:
         # `backward` switches the whole process to another way of executing, and `jvp` may change its syntax level.
-        role: Role = (self.target, step.form if step.form == "backward" or step.form == "jvp" else "output")
+        form, kind = step.form, self.kind_of(step)
+        role: Role = (self.target, form if form == "backward" or form == "jvp" else "output", kind)
         held = self._workers.get(role)
         if not (held and held.alive) and not (self.fresh or fresh):
             held = self.pool.idle(role, self.index)
@@ -149,16 +181,17 @@ class Lease:
         if self.target.mode == "pijit" and outcome.status in ("ok", "raised"):
             # Past a break or an error, PI-JIT compiles the library's own functions, and later ops get that code.
             self._spoilt |= outcome.capture is None or not outcome.capture.whole
-        if outcome.matches(self.fatal):
+        if outcome.matches(self._adapter.fatal_messages):
             worker.close()
         return outcome
 
     def _after_loss(self, step: Step, lost: WorkerLost) -> Outcome:
-        # A slow call gets a second try, and so does one whose worker was killed: another may have taken the memory.
-        if lost.killed or (lost.status == "timeout" and step.call.op not in self.hung):
+        # Only a timeout that comes again in a fresh worker is a hang. A call whose worker was killed gets a second
+        # try too, since another may have taken the memory.
+        if lost.killed or lost.status == "timeout":
             try:
                 with self._worker(step, fresh=True) as worker:
-                    limit = self.pool.timeout * LONGER_LIMIT
+                    limit = self.pool.timeout * (1 if step.call.op in self.hung else LONGER_LIMIT)
                     return self._screened(worker, worker.ask("each", [step], limit=limit))
             except WorkerLost as second_loss:
                 lost = second_loss

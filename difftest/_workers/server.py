@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds
 from typing import Any, NoReturn
 
+from difftest._workers import openmp
 from difftest.adapter import Adapter
 
 
@@ -46,6 +47,7 @@ def serve(setup: dict[str, Any]) -> None:
         send(control, {"failure": f"{type(error).__name__}: {error}", "versions": _installed(adapter)})
         return
     send(control, {"versions": versions, "processor": platform.machine(), "missing": adapter.missing_modes()})
+    runtimes = openmp.loaded_runtimes()
     while True:
         request, argument = receive(control)
         if request == "wait":
@@ -58,6 +60,8 @@ def serve(setup: dict[str, Any]) -> None:
         pid = os.fork()
         if not pid:
             control.close()
+            if argument["tuned"]:
+                openmp.use_one_thread(runtimes)
             _become_worker(execute.Executor(adapter, argument), Connection(channel), argument["log"])
         os.close(channel)
         send(control, pid)

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import site
 import sys
 
 import pytest
 
 from conftest import tensor
+from difftest._workers.import_path import import_state
 from difftest._workers.installations import installed_build
 
 ON_NUMPY = ("--backends", "rough,numpy", "--reference", "numpy", "--no-known", "--no-self-check")
@@ -92,3 +94,45 @@ def test_only_a_wheels_own_files_make_a_build(tmp_path, monkeypatch, change):
         os.utime(module, (0, 0))
     now = installed_build(["tiny"])
     assert now != first and bool(now) == (change == "edited")
+
+
+def test_a_module_that_a_spelling_imports_itself_is_never_cached(cli, run):
+    case = KERNEL_CASE.replace('"kernels.cos"', "\"__import__('kernels').cos(x)\", params='x'")
+    cli.write({"mine.py": case, "lib/kernels.py": "from numpy import cos\n"})
+    assert run("mine.py", *ON_NUMPY, PYTHONPATH=str(cli.folder / "lib")) == (0, None)
+    cli.write({"lib/kernels.py": "from numpy import tan as cos\n"})
+    assert run("mine.py", *ON_NUMPY, "--no-triage", PYTHONPATH=str(cli.folder / "lib"))[0] == 1
+
+
+def test_what_the_users_code_does_to_its_process_does_not_reach_the_cache(cli, run):
+    cli.write({"mine.py": KERNEL_CASE, "kernels.py": "import numpy as np\ncos = np.cos\nnp.sin = np.sinh\n"})
+    assert run("mine.py", calls(cli, sin=1.0), *ON_NUMPY, "--jobs", "1", "--no-triage")[0] == 1
+    assert cli.row(op="sin")["verdict"] == "differ"
+
+
+def test_a_warning_that_was_made_an_error_is_not_kept(cli, run):
+    case = KERNEL_CASE.replace('"kernels.cos"', "'np.mean(x[:0]) * x', params='x'")
+    cli.write({"mine.py": case.replace('"np.cos"', "'np.mean(x[:0]) * x'")})
+    assert run("mine.py", *ON_NUMPY, PYTHONWARNINGS="error::RuntimeWarning") == (0, None)
+    assert cli.row()["rejected"]
+    assert run("mine.py", *ON_NUMPY, PYTHONWARNINGS="error::RuntimeWarning") == (0, None)
+    assert run("mine.py", *ON_NUMPY) == (0, None)
+    assert not cli.row().get("rejected")
+
+
+@pytest.mark.parametrize("module", ["sitecustomize", "sympy", "wave"])
+def test_nothing_is_cached_beside_a_start_up_hook_or_a_shadowed_package(cli, run, module):
+    cli.write({f"lib/{module}.py": ""})
+    for _ in range(2):
+        assert run(calls(cli, cos=1.0), *ON_NUMPY, PYTHONPATH=str(cli.folder / "lib")) == (0, None)
+
+
+def test_a_path_file_that_runs_code_must_come_from_a_distribution(tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "USER_SITE", str(tmp_path))
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    bare = import_state(())
+    (tmp_path / "hook.pth").write_text("import mine\n")
+    assert import_state(()) is None
+    (info := tmp_path / "mine-1.dist-info").mkdir()
+    (info / "RECORD").write_text("hook.pth,,\n")
+    assert import_state(()) not in (None, bare)

@@ -252,7 +252,7 @@ class OnMindSpore(Adapter):
         if tuned:
             self._ms.device_context.cpu.op_tuning.threads_num(1)
             self._ms.runtime.dispatch_threads_num(1)
-        if tuned and self.is_nightly:
+        if self.settings.get("tuned") and self.is_nightly:
             # Once a graph has run, the nightly's dispatcher spins on a core for good. Only graph mode accepts
             # the switch that stops it; the preamble then selects the worker's own mode.
             self._ms.set_context(mode=self._ms.GRAPH_MODE)

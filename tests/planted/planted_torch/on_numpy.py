@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from difftest.adapter import Environment
+from difftest.adapter import Environment, declare
 from difftest_backends.formulas import Formulas
 
 
@@ -86,3 +86,18 @@ class Evolving(Plain):
         import evolving
 
         return {"evolving": evolving.version}
+
+
+class Viewless(Plain):
+    """It fails to broadcast a view, or to make a tensor of rank 5. It declares the first for integers."""
+
+    broadcast = "broadcast"
+    limitations = tuple(
+        declare("dtype", "integers have no views", "no view", when=lambda refusal: "int64" in refusal.dtypes)
+    )
+
+    def preamble(self, device, mode, check):
+        return super().preamble(device, mode, check) + (
+            "def broadcast(x, shape):\n    raise RuntimeError('no view')\n"
+            "def tensor(values, dtype):\n    assert values.ndim < 5, 'too many axes'\n    return values\n"
+        )

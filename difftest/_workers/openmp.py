@@ -1,0 +1,30 @@
+"""Keeps a tuned worker's OpenMP code to one thread.
+
+A runtime reads its variables once, as it is loaded. Set for the parent, they would bind its threaded workers too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+from pathlib import Path
+
+_RUNTIME = re.compile(r"/\S*/lib[gi]?omp[^/\s]*\.so\S*$", re.MULTILINE)
+
+
+def loaded_runtimes() -> list[ctypes.CDLL]:
+    """Wheels bring their own copies, so a process may have several."""
+    with contextlib.suppress(OSError):
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+        libraries = map(ctypes.CDLL, set(_RUNTIME.findall(maps)))
+        return [library for library in libraries if hasattr(library, "omp_set_num_threads")]
+    return []
+
+
+def use_one_thread(runtimes: list[ctypes.CDLL]) -> None:
+    """The variables reach the runtimes that are loaded later."""
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    for runtime in runtimes:
+        runtime.omp_set_num_threads(1)

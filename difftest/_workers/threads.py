@@ -1,0 +1,54 @@
+"""Which calls run with the framework's own threads, because one thread could hide a fault in them."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from difftest._data.arrays import Array, is_inexact, smallest_normal
+from difftest._data.tasks import Step
+from difftest._source.own_modules import own_names
+from difftest.adapter import Adapter
+
+# MindSpore's `ParallelLaunch` splits work into blocks of this many elements. PyTorch's have 2,048 or 32,768.
+LARGEST_UNSPLIT = 128
+
+
+def needs_threads(step: Step, adapter: Adapter, device: str) -> bool:
+    """It depends on the step alone, so triage and a rerun give it threads too. A script always has them."""
+    if device != "cpu":
+        return False
+    call = step.call
+    arrays = [
+        *call.arrays,
+        *(given for later in (call.dynamic.then if call.dynamic else ()) for given in later),
+    ]
+    sizes = [given.size for given in arrays]
+    with contextlib.suppress(ValueError, RuntimeError):
+        sizes.append(math.prod(np.broadcast_shapes(*(given.shape for given in call.arrays))))
+    sizes += _stated_sizes([(part.args, part.kwargs) for part in (call, *call.steps)])
+    # Nothing tells from what size a user's kernel splits its work, and `omp parallel for` does so at any.
+    is_users = any(own_names(part, adapter) for part in (step, *step.inner))
+    return max(sizes, default=0) > (1 if is_users else LARGEST_UNSPLIT) or any(map(_has_subnormal, arrays))
+
+
+def _stated_sizes(value: Any) -> Iterator[int]:
+    """An integer or a shape among the arguments may be the size of the output, as in `ones((64, 64))`."""
+    if type(value) is int:
+        yield value
+    elif isinstance(value, dict):
+        yield from _stated_sizes([[item] for item in value.values()])
+    elif isinstance(value, (tuple, list)):
+        yield math.prod(item for item in value if type(item) is int)
+        for item in value:
+            yield from _stated_sizes(item)
+
+
+def _has_subnormal(given: Array) -> bool:
+    """Whether subnormal numbers are taken for zero is a setting of each thread."""
+    if not is_inexact(given.dtype):
+        return False
+    parts = np.abs([given.values.real, given.values.imag])
+    return bool(((parts > 0) & (parts < smallest_normal(given.dtype))).any())
