@@ -11,7 +11,7 @@ from difftest import array
 from difftest._data.calls import Call
 from difftest._data.outcomes import Target
 from difftest._data.tasks import Step
-from difftest._workers import backends, pool
+from difftest._workers import pool
 
 TIMEOUT = 0.4
 SLOW = """\
@@ -35,14 +35,6 @@ def computes(x):
     while time.process_time() < end: pass
     return x
 """
-
-
-@pytest.fixture(scope="module")
-def numpy():
-    with contextlib.closing(backends.find("numpy")) as backend:
-        backend.launch(install=False)
-        backend.await_ready()
-        yield backend
 
 
 @pytest.fixture

@@ -1,24 +1,13 @@
-import contextlib
 from dataclasses import replace
-
-import pytest
 
 from difftest import array
 from difftest._data.calls import Call
 from difftest._data.outcomes import Target
 from difftest._data.tasks import Step
-from difftest._workers import backends, pool
+from difftest._workers import pool
 
 PID = "x.size * __import__('os').getpid()"
 HOARDING = f"setattr(np, 'hoard', x.repeat(2**25)) or {PID}"  # 128 MB
-
-
-@pytest.fixture(scope="module")
-def numpy():
-    with contextlib.closing(backends.find("numpy")) as backend:
-        backend.launch(install=False)
-        backend.await_ready()
-        yield backend
 
 
 def served_by(workers, spelling):
