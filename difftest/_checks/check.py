@@ -177,6 +177,8 @@ class Check:
         # A reference that raises for a gradient has not rejected the call. It only has no gradient to offer.
         raised = expected.outcome.status == "raised" and self.form == "output"
         rejected = raised and not expected.limitation
+        if rejected and outcome.in_inputs and not lacking:
+            return judged(Mismatch("raises", outcome.error))
         # A backend that lacks a dtype rejects it. One that lacks the op or an argument never looked at the call.
         if rejected and not outcome.ok and (not lacking or lacking.lacks == "dtype"):
             return Judgement("agree", outcome.error, rejected=True)

@@ -11,6 +11,7 @@ from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import leaves
 
 MAX_ELEMENTS = 2048
+_MAX_OF_LONG = 64  # a long sample repeats the few values of a short one
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Exact:
 
     def values(self, mask: Values, moves: tuple[float, float] = (0, 0)) -> Values | None:
         """`moves` are relative changes of the first input and of the others."""
-        elements = _spread_out(np.flatnonzero(mask), MAX_ELEMENTS)
+        elements = _spread_out(np.flatnonzero(mask), self._most_elements)
         found = self._run(elements, moves, None)
         if not isinstance(found, Array):
             return None
@@ -67,7 +68,7 @@ class Exact:
         given = [each for each in self.planned.call.arrays if each.differentiable][index]
         # An input that is broadcast gets a sum over all the output elements that it feeds.
         sources = np.broadcast_to(np.arange(given.size).reshape(given.shape), self.output.shape).ravel()
-        chosen = _spread_out(np.flatnonzero(mask), MAX_ELEMENTS * given.size // max(sources.size, 1))
+        chosen = _spread_out(np.flatnonzero(mask), self._most_elements * given.size // max(sources.size, 1))
         elements = np.flatnonzero(np.isin(sources, chosen))
         found = self._run(elements, moves, cotangent)
         if not isinstance(found, tuple):
@@ -76,6 +77,10 @@ class Exact:
         truth[chosen] = 0
         np.add.at(truth, sources[elements], found[index].values)
         return _like(given, truth.reshape(given.shape))
+
+    @property
+    def _most_elements(self) -> int:
+        return _MAX_OF_LONG if self.planned.call.edge == "long" else MAX_ELEMENTS
 
     def _run(self, elements: Values, moves: tuple[float, float], cotangent: Array | None) -> object:
         def picked(each: Array, move: float = 0) -> Array:

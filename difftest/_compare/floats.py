@@ -115,7 +115,7 @@ class FloatRule:
             return ruling
         dtype = coarsest(dtype, referee.noise.precision(index).dtype) or dtype
         for round, beyond_luck in enumerate(_BEYOND_LUCK):
-            measured = _allowance(referee, index, dtype, round, ruling)
+            measured = _allowance(referee, index, dtype, round, ruling, self.by_element)
             allowance = Allowance(*map(np.maximum, allowance, measured))
             ruling = rule()
             if not round and ruling.doubted.any():
@@ -179,9 +179,11 @@ class FloatRule:
             self.note(float((ruling.allowed / size)[sized].min()), dtype)
 
 
-def _allowance(referee: Referee, index: int, dtype: str, round: int, ruling: _Ruling) -> Allowance:
+def _allowance(
+    referee: Referee, index: int, dtype: str, round: int, ruling: _Ruling, by_element: bool
+) -> Allowance:
     """The first round is cheap, and settles most calls. The others add what takes further runs to measure."""
-    sensitivity, reference_error = referee.noise.sample(index, dtype, round)
+    sensitivity, reference_error = referee.noise.sample(index, dtype, round, by_element)
     summation: Values | float = 0.0
     if round:
         # Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest._compare.numbers import widen
+from difftest._compare.numbers import rounding, widen
 from difftest._compare.variations import Evaluate, Judge, floating_inputs, task_in_double, varied
 from difftest._data.arrays import Array, Values, epsilon, is_inexact, smallest_normal
 from difftest._data.tasks import Task
@@ -23,6 +23,7 @@ _LEAST_STEP = {"float64": 2.0**-30, "float32": 2.0**-14, "float16": 2.0**-4}
 _NEARBY = 2.0**-6
 # float32 resolves the first of these relative steps, and rounds the second away.
 _PROBE_STEP, _FINE_STEP = 2.0**-12, 2.0**-24
+_STEEP = 64  # the relative change of a result over that of its inputs
 _BATCH_ELEMENTS = 2**18
 
 
@@ -47,7 +48,7 @@ class Noise:
     judge: Judge
 
     def __post_init__(self) -> None:
-        self._samples: dict[tuple[float, str, int], list[Sample]] = {}
+        self._samples: dict[tuple[float, str, int, bool], list[Sample]] = {}
 
     def precision(self, index: int) -> Precision:
         own = self.judge.arrays[index]
@@ -67,8 +68,8 @@ class Noise:
         numbers = np.isfinite(coarse) & (own != 0)
         return Precision("float64", not numbers.any() or bool((quarter[numbers] != 0).mean() > 0.5))
 
-    def sample(self, index: int, dtype: str, round: int) -> Sample:
-        key = epsilon(dtype), self.precision(index).dtype, round
+    def sample(self, index: int, dtype: str, round: int, by_element: bool) -> Sample:
+        key = epsilon(dtype), self.precision(index).dtype, round, by_element
         if key not in self._samples:
             self._samples[key] = self._measured(dtype, *key[1:])
         return self._samples[key][index]
@@ -88,30 +89,29 @@ class Noise:
         steps = _PROBE_STEP, _PROBE_STEP / 4, _FINE_STEP
         return self.judge.shifts([_shrunk(self.judge.task, step, (2,)) for step in steps])
 
-    def _measured(self, dtype: str, precision: str, round: int) -> list[Sample]:
-        step, count = max(epsilon(dtype), _LEAST_STEP[precision]), len(self.judge.arrays)
-        sensitivities: list[Values] = [np.zeros(())] * count
-        off_line: list[list[Values]] = [[] for _ in range(count)]
-        nearby: list[list[Values]] = [[] for _ in range(count)]
+    def _measured(self, dtype: str, precision: str, round: int, by_element: bool) -> list[Sample]:
+        step, [centres] = max(epsilon(dtype), _LEAST_STEP[precision]), self.judge.aligned([self.judge.arrays])
+        shifts: list[list[Values]] = []
+        errors: list[list[Values]] = []
         for draws in self.batches(DRAWS[round]):
-            tasks = [
-                _shrunk(self.judge.task, by, (0, round, draw), dtype)
-                for draw in draws
-                for by in (step, step / 4)
-            ]
-            shifts = self.judge.shifts(tasks)
-            errors = self._errors_at([self.nearby(round, draw) for draw in draws]) if self._is_narrow else []
-            for index in range(count):
-                full, quarter = (np.stack([row[index] for row in shifts[start::2]]) for start in (0, 1))
-                slopes = _finite(_smooth_shift(full, quarter)).max(axis=0) * (epsilon(dtype) / step)
-                sensitivities[index] = np.maximum(sensitivities[index], slopes)
-                nearby[index] += [row[index] for row in errors]
-                if epsilon(precision) >= epsilon(dtype):
-                    off_line[index] += list(_rounding_between(full, quarter))
-        return [
-            Sample(sensitivity, np.asarray(np.maximum(*map(upper_quartile, errors))))
-            for sensitivity, *errors in zip(sensitivities, off_line, nearby, strict=True)
-        ]
+            steps = [(by, (0, round, draw)) for draw in draws for by in (step, step / 4)]
+            shifts += self.judge.shifts([_shrunk(self.judge.task, *how, dtype) for how in steps])
+            if self._is_narrow:
+                errors += self._errors_at([self.nearby(round, draw) for draw in draws], centres, dtype)
+        samples = []
+        for index, centre in enumerate(centres):
+            full, quarter = (np.stack([row[index] for row in shifts[start::2]]) for start in (0, 1))
+            sensitivity, off_line = _smooth_shift(full, quarter), _rounding_between(full, quarter)
+            if by_element:
+                # Such an op has no sum that cancels to nothing. Where it bends or races within a step, as the
+                # tangent of a huge number does, what was measured is the function and not its rounding.
+                sensitivity *= np.mean(np.abs(full - 4 * quarter) <= np.abs(full) / 4, axis=0) > 0.5
+                off_line *= np.abs(full).max(axis=0) <= _STEEP * step * np.abs(centre)
+            error = upper_quartile([row[index] for row in errors])
+            if epsilon(precision) >= epsilon(dtype):
+                error = np.maximum(error, upper_quartile(list(off_line)))
+            samples.append(Sample(_finite(sensitivity).max(axis=0) * (epsilon(dtype) / step), error))
+        return samples
 
     def batches(self, draws: int) -> list[range]:
         """The draws, as many at a time as take little memory. Each request to a worker has a cost of its own."""
@@ -127,12 +127,15 @@ class Noise:
         pairs = zip(floating_inputs(self.task), floating_inputs(self.judge.task), strict=False)
         return any(own.dtype != wide.dtype for own, wide in pairs)
 
-    def _errors_at(self, tasks: list[Task]) -> list[list[Values]]:
+    def _errors_at(self, tasks: list[Task], centres: list[Values], dtype: str) -> list[list[Values]]:
         own, truths = (
             self.judge.aligned(self.reference(tasks)),
             self.judge.values(list(map(task_in_double, tasks))),
         )
-        return [list(map(np.abs, map(np.subtract, *pair))) for pair in zip(own, truths, strict=True)]
+        return [
+            [nearby_error(*arrays, dtype) for arrays in zip(*pair, centres, strict=True)]
+            for pair in zip(own, truths, strict=True)
+        ]
 
     @cached_property
     def _terms(self) -> list[Values]:
@@ -153,6 +156,14 @@ class Noise:
     @cached_property
     def _distinct_values(self) -> int:
         return max([1, *(len(np.unique(given.values)) for given in floating_inputs(self.task))])
+
+
+def nearby_error(values: Values, truth: Values, centre: Values, dtype: str) -> Values:
+    """The error of a nearby result, as it would be at `centre`. Mere rounding of a larger result shrinks with it."""
+    error = np.abs(values - truth)
+    return np.asarray(
+        np.where(error <= rounding(truth, dtype), error * np.fmin(1, np.abs(centre / truth)), error)
+    )
 
 
 def upper_quartile(errors: list[Values]) -> Values:

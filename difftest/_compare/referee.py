@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest._compare.limits import limits
-from difftest._compare.noise import DRAWS, Noise, upper_quartile
+from difftest._compare.noise import DRAWS, Noise, nearby_error, upper_quartile
 from difftest._compare.numbers import widen
 from difftest._compare.variations import Evaluate, Judge, task_in_double, varied
 from difftest._data.arrays import Array, Values
@@ -116,7 +116,10 @@ class Referee:
         tasks = [self.noise.nearby(round, draw) for draw in range(DRAWS[round])]
         truths = [self.exact(task, index, doubted) for task in tasks]
         pairs = zip(self.judge.aligned(self.reference(tasks)), truths, strict=True)
-        return upper_quartile([np.abs(own[index] - truth) for own, truth in pairs if truth is not None])
+        centre = self.judge.aligned([self.judge.arrays])[0][index]
+        return upper_quartile(
+            [nearby_error(own[index], truth, centre, "float64") for own, truth in pairs if truth is not None]
+        )
 
     def slopes(self, index: int, doubted: Values) -> Values | None:
         """What finite differences alone give for a derivative."""

@@ -113,6 +113,7 @@ class Outcome:
     documented: bool = False  # it raised, though the op's docstring lists the target's device
     site: str = ""  # if it raised, the innermost function of the framework's that is not shared by many ops
     out_of_memory: bool = False  # the system killed its worker, so it is skipped
+    in_inputs: bool = False  # it raised while an input was made, so the op never ran
     batch: Batch | None = None  # set where the task came out otherwise when it was compiled with others
     memory: tuple[Placement, ...] = ()  # one for each output tensor, if the backend can tell
 

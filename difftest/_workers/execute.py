@@ -299,7 +299,9 @@ class Executor:
             return Unsupported(message, lacks="argument")
         # Limitations search the whole text. The site is the same for all ops, and so joins them into one cause.
         message += f"\n{text}" * ("\n" in text)
-        return _InputError(Outcome("raised", message=message, error_type=type(error).__name__, site=what))
+        return _InputError(
+            Outcome("raised", message=message, error_type=type(error).__name__, site=what, in_inputs=True)
+        )
 
     def _placements(self, inputs: list[Any], result: Any) -> tuple[Placement, ...]:
         """It is empty if the backend cannot tell of one of the tensors."""

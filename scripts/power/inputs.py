@@ -1,4 +1,4 @@
-"""The calls that are measured: for each case and floating dtype, one that is drawn from its samples."""
+"""The calls that are measured: a few of each case, drawn from its samples and put in several dtypes."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from difftest._data.arrays import COMPLEXES, FLOATS
 
 INPUTS = ("ordinary", "small", "masked")
 _MOST_ELEMENTS = 4096
+_REAL_DTYPES = 2  # for each case
 
 
 def drawn_calls(samples, rng):
@@ -19,7 +20,8 @@ def drawn_calls(samples, rng):
     edges = {planned.call.edge for planned in samples}
     kinds = INPUTS if "large" in edges or "subnormal" not in edges else INPUTS[:2]
     start = rng.integers(len(kinds))
-    for turn, dtype in enumerate((*FLOATS, *COMPLEXES)):
+    # Few cases have complex samples, so those are always taken.
+    for turn, dtype in enumerate((*rng.permutation(FLOATS)[:_REAL_DTYPES].tolist(), *COMPLEXES)):
         # A long sum costs as much as a hundred other calls.
         usable = long_sums if long_sums and rng.random() < 0.2 else usual
         sources = (dtype, "float32") if dtype in FLOATS else (dtype,)

@@ -26,7 +26,7 @@ cases = [
         "statistic", "(s.copy_(s.nextafter(s + 1)), x * 2)[1]", "x * 2", "(s.add_(1e-3), x * 2)[1]", X, STATISTIC,
         params="x, s", grad=False,
     ),
-    *pair("unused", "x * 2", "x * 2 + 0 * y", "x * 2 + y - y.detach()", X, X, params="x, y"),
+    *pair("unused", "(y, x * 2)[1]", "x * 2 + 0 * y", "x * 2 + y - y.detach()", X, X, params="x, y"),
     *pair("ties", "x[1]", "x[2]", GRADIENT.format("x[1]", "x[0]"), TIED, ties=True),
     *pair(
         "undefined", "x.sqrt()", GRADIENT.format("x.sqrt()", "x.abs().sqrt()"), GRADIENT.format("x.sqrt()", "x"),
@@ -40,13 +40,13 @@ cases = [
 ]
 """
 EXEMPTIONS = ("reshape", "dropout", "parts", "statistic", "unused", "ties", "undefined", "zero", "cancelled")
-OPTIONS = ("--backends", "unchanged,torch", "--modes", "eager", "--no-triage", "--out", "run")
+OPTIONS = ("--modes", "eager", "--no-triage", "--out", "run")
 
 
 @pytest.fixture(scope="module")
 def run(shared_cli):
     shared_cli.write({"cases.py": CASES})
-    shared_cli.planted("run", "cases.py", *OPTIONS)
+    shared_cli.planted("run", "cases.py", *OPTIONS, "--backends", "unchanged,torch")
     return shared_cli
 
 
