@@ -32,6 +32,7 @@ class Run:
     folder: Path | None  # None unless `out` was given
     causes: list[Cause] = field(default_factory=list)
     model: dict[str, Any] | None = None  # what model.json holds, for a run of a whole model
+    unmet: list[str] = field(default_factory=list)  # what had to be compared of your kernels, and was not
 
 
 def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
@@ -84,5 +85,12 @@ def _run_of(ending: Ending, is_kept: bool) -> Run:
     folder = stored.folder if is_kept else None
     answer = report.to_json() if report else None
     return Run(
-        results, ending.findings, ending.exit_code, stored.info.problems, folder, ending.causes, answer
+        results,
+        ending.findings,
+        ending.exit_code,
+        stored.info.problems,
+        folder,
+        ending.causes,
+        answer,
+        stored.info.unmet,
     )

@@ -1,14 +1,16 @@
 """One check of one call on one side, and the result that is stored for it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from difftest._checks.check import Check
+from difftest._checks.extents import extents
 from difftest._checks.judgement import Judgement
+from difftest._checks.own_code import is_required, runs_own_code
 from difftest._checks.sides import Answer, Side
 from difftest._compare.describe import describe_call
-from difftest._data.arrays import DTYPES, dtype_class
+from difftest._data.arrays import dtype_class
+from difftest._data.gists import gist
 from difftest._data.outcomes import Outcome
 from difftest._data.results import ERROR_KINDS, Detail, Result
 from difftest._data.sentences import first_sentences
@@ -16,11 +18,6 @@ from difftest._data.tasks import Batch, Task
 from difftest._plan.edges import edge_at, edge_of
 from difftest._plan.programs.roles import COMPUTATION, roles
 
-_NUMBERS_AND_DTYPES = re.compile(
-    rf"0x\w+|c10::|(?<=got )(nan|-?inf)\b|-?\d[\d.e+-]*|{'|'.join(DTYPES)}|half|double|float|long|\(.*\)|\[.*\]",
-    re.IGNORECASE,
-)
-_GIST_LENGTH = 160
 _REASON_LENGTH = 200  # a sweep stores some 50,000 reasons why nothing was compared
 _LARGEST_ERROR = 1e308  # JSON has no infinity
 
@@ -70,14 +67,20 @@ class Comparison:
         by_element = self.task.case.compare == "elementwise" and not self.task.case.promise
         if found and by_element and (trigger := edge_at(call, found.wrong)) is not None:
             detail["trigger"] = trigger
+        detail |= extents(self.judgement, call, self.target.outcome.value) if self.judgement else Detail()
         return detail | mismatches[0].detail if mismatches else detail
 
     def result(self, unit: str, side: Side, only_compiled: bool = False) -> Result:
         task, outcome, judgement = self.task, self.target.outcome, self.judgement
         assert judgement
         detail = self.detail if judgement.failing else Detail()
+        if judgement.failing and runs_own_code(self.target, self.expected, side):
+            detail["own_code"] = True
         if judgement.verdict == "agree" and (fault := self.of_reference):
             detail = Detail(wrong="reference", referee=fault.detail["referee"], truth=fault.detail["truth"])
+        required = is_required(self.check.name, self.target, self.expected, side)
+        if required and self.target.forward and not self.target.forward.ok:
+            detail["stage"] = "output"
         is_whole = judgement.failing or judgement.verdict == "error"
         return Result(
             op=task.case.label,
@@ -104,6 +107,7 @@ class Comparison:
             capture=asdict(outcome.capture) if outcome.capture and self.target.mode == "pijit" else None,
             meta=task.call.meta,
             resolution=judgement.resolution,
+            required=required,
         )
 
     def _cause(self, judgement: Judgement, only_compiled: bool) -> str:
@@ -123,13 +127,3 @@ class Comparison:
         if outcome.ok:
             return self.check.describe(outcome)
         return f"raises {outcome.error}" if outcome.status == "raised" else outcome.error
-
-
-def gist(message: str) -> str:
-    """A message without the numbers, shapes and dtypes of the call that drew it."""
-    return " ".join(_NUMBERS_AND_DTYPES.sub("", message).split())[:_GIST_LENGTH]
-
-
-def message_glob(message: str) -> str:
-    """A pattern for a rule, which matches the messages that have this one's gist."""
-    return re.sub(r"\*[\s*]*\*|\s+\s", "*", _NUMBERS_AND_DTYPES.sub("*", message)[:_GIST_LENGTH] + "*")

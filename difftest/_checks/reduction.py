@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from difftest._checks.comparison import Comparison, gist
+from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Reference, Side
 from difftest._data.calls import Call
+from difftest._data.gists import gist
 from difftest._data.tasks import PlannedCall, Task
 from difftest._plan.programs.editing import Change, changed, changes
 

@@ -78,6 +78,8 @@ class Call:
     # A program's arrays are its `args`. Its steps are calls that hold a `Ref` in place of each tensor.
     steps: tuple[Call, ...] = ()
     returns: tuple[Ref, ...] = ()
+    # A family chose its dtype from a default list, so the case's author did not ask for it.
+    default_dtype: bool = field(default=False, compare=False, repr=False)
 
     @cached_property
     def arrays(self) -> list[Array]:

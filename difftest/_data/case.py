@@ -12,7 +12,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -157,6 +157,15 @@ class Case:
 
     def __repr__(self) -> str:
         return f"Case({self.name!r})"
+
+    @cached_property
+    def named_dtypes(self) -> frozenset[str]:
+        """The dtypes that its author wrote out, or float32 if all come from the default lists of families."""
+        context = Context(self.name, self.op, 0, False, lambda *_: [])
+        calls = (call for family in self.samples for call in family(context))
+        return frozenset(
+            {call.dtype for call in calls if call.dtype and not call.default_dtype} or {"float32"}
+        )
 
     def for_call(self, call: Call) -> Case:
         """The case as it applies to one call, which may leave nothing to chance though the op is random."""

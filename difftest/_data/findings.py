@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
 from difftest._data.outcomes import Device, Mode, Target
@@ -51,6 +51,10 @@ class Finding:
     report: str = ""
     command: str = ""
     plot: list[list[float]] = field(default_factory=list)  # [input, error in ULPs], for inexact unary ops
+    found_as: str = ""  # its call's id in found.jsonl, where that is not its sample's
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value or name != "found_as"}
 
     @property
     def failed_check(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 from difftest._data.options import Options
-from difftest._data.outcomes import BackendInfo
+from difftest._data.outcomes import BackendInfo, Device, Mode
 from difftest._data.records import from_fields
 
 RUN_FORMAT = 1
@@ -28,6 +28,21 @@ class StaleRule:
     reason: str
 
 
+@dataclass(frozen=True)
+class OwedFinding:
+    """Where a finding showed, so that `--failed` can tell whether it has been compared again."""
+
+    op: str
+    call: str  # its id in found.jsonl
+    backend: str
+    device: Device
+    mode: Mode
+    check: str
+    failed_check: str
+    dtype: str
+    may_be_rejected: bool
+
+
 @dataclass
 class RunInfo:
     format: int = RUN_FORMAT
@@ -45,6 +60,8 @@ class RunInfo:
         default_factory=list
     )  # a line for each backend that compared nothing, and why
     lost: list[str] = field(default_factory=list)  # what the baseline compared, and this run did not
+    # What had to be compared and was not: a user's kernel in some dtype, or a finding that `--failed` reran.
+    unmet: list[str] = field(default_factory=list)
     judging: int = 1
     used_rules: list[str] = field(default_factory=list)
     seconds: float | None = None  # this and the exit status are set when the run ends
@@ -56,6 +73,7 @@ class RunInfo:
     )  # the checksum of each file, once the run has finished
     # For `--failed`, the options under which the findings showed, until a run has compared them all again.
     owed: Options | None = None
+    owed_findings: list[OwedFinding] = field(default_factory=list)
 
 
 @dataclass
@@ -81,8 +99,9 @@ def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
 def manifest_from_json(record: type[_Manifest], stored: Mapping[str, Any]) -> _Manifest:
     stale = [from_fields(StaleRule, each) for each in stored.get("stale", ())]
     owed = Options.from_json(stored["owed"]) if stored.get("owed") else None
+    findings = [from_fields(OwedFinding, finding) for finding in stored.get("owed_findings", ())]
     return replace(
-        from_fields(record, {**stored, "stale": stale, "owed": owed}),
+        from_fields(record, {**stored, "stale": stale, "owed": owed, "owed_findings": findings}),
         options=Options.from_json(stored["options"]),
         backends={name: from_fields(BackendInfo, each) for name, each in stored["backends"].items()},
     )

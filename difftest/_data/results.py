@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, get_args
 from difftest._data.limitations import Lack
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
+from difftest._data.sentences import first_sentences
 
 Verdict = Literal["agree", "differ", "crash", "timeout", "unsupported", "skipped", "error"]
 # The ways in which two outcomes can differ, gravest first.
@@ -60,6 +61,12 @@ class Detail(TypedDict, total=False):
     elements: list[list[Any]]  # a few that differ, worst first: the index, the wrong value and the right one
     tolerance: str
     errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
+    symptoms: dict[str, list[str]]  # for each kind, what is wrong, such as "output is 0, not nan"
+    shares: dict[str, float]  # for each kind, the largest share of an array's elements that differ
+    input_ranges: dict[
+        str, list[float]
+    ]  # for each kind, the least and the greatest finite input that showed it
+    own_code: bool  # the user wrote the kernel, the function or the reference
     stage: str  # the check that failed, where it is one that the result's own check builds on
     together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
     reduction: list[list[Any]]  # for a program, the changes that leave the least of it that fails
@@ -114,6 +121,9 @@ class Result:
     lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
     content: str = ""  # for a call from a file, a digest of it, by which it is found again on another line
     resolution: float | None = None  # for floats that agree, the least relative error that would have shown
+    required: bool = (
+        False  # of a user's kernel, which needs one such result compared for each check and dtype
+    )
 
     @property
     def target(self) -> str:
@@ -157,6 +167,12 @@ class Result:
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Result:
         return from_fields(cls, row)
+
+
+def why_uncompared(result: Result | None) -> str:
+    if result is None:
+        return "without a result"
+    return f"{'rejected by both sides' if result.rejected else result.verdict}: {first_sentences(result.message, 120)}"
 
 
 _ALWAYS_WRITTEN = frozenset(

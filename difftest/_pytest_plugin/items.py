@@ -21,6 +21,7 @@ from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped
 from difftest._pytest_plugin import RULES_PROPERTY
 from difftest._pytest_plugin.bench import Bench, Subject
 from difftest._report.bug_report import facts, title
+from difftest._report.required import HOW_TO_ACCEPT, UNMET, Required
 from difftest._run.options import resolve
 from difftest._run.scope import selection_for
 
@@ -133,6 +134,11 @@ class CheckItem(pytest.Item):
                 lines += [f"  {name:12} {text}" for name, text in facts(found.finding)]
                 lines += ["", found.files.get("repro.py", b"").decode()]
             pytest.fail("\n".join(lines), pytrace=False)
+        required = Required()
+        for result in results:
+            required.add(result)
+        if unmet := required.unmet():
+            pytest.fail("\n".join([f"{UNMET}:", *unmet, HOW_TO_ACCEPT]), pytrace=False)
         if lost := bench.lost(self.backend, self.mode, self.check):
             pytest.fail("compared in the baseline, and no longer:\n" + "\n".join(lost), pytrace=False)
         if reasons := dict.fromkeys(each.reason for each in results if each.known):

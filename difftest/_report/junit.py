@@ -44,9 +44,13 @@ def render(summary: Summary) -> str:
         for suffix, part in (("", states), (" known", known), (" not compared", left_out)):
             if part:
                 _test(suites[target], f"{op}[{check}]{suffix}", part, group, findings[key])
-    if lost := [printable(line) for line in summary.run.info.lost]:
-        test = SubElement(_suite(root, "baseline", ""), "testcase", classname="difftest", name="coverage")
-        SubElement(test, "failure", type="lost", message=lost[0]).text = "\n".join(lost)
+    for suite, kind, given in (
+        ("baseline", "lost", summary.run.info.lost),
+        ("required", "unmet", summary.run.info.unmet),
+    ):
+        if lines := [printable(line) for line in given]:
+            test = SubElement(_suite(root, suite, ""), "testcase", classname="difftest", name="coverage")
+            SubElement(test, "failure", type=kind, message=lines[0]).text = "\n".join(lines)
     if problems := summary.problems:
         test = SubElement(_suite(root, "difftest", ""), "testcase", classname="difftest", name="run")
         SubElement(test, "error", type="incomplete", message=problems[0]).text = "\n".join(problems)

@@ -8,6 +8,7 @@ from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.op_families import distinct_name
 from difftest._data.results import FAILING, KINDS
+from difftest._report.required import UNMET
 from difftest._report.summary import STATES, Summary, gravest
 from difftest._report.text import counted, one_line
 
@@ -79,6 +80,7 @@ def render_summary(summary: Summary) -> str:
         "",
         *_opening(summary),
         *_listed("**Compared in the baseline, and no longer:**", info.lost),
+        *_listed(f"**{UNMET}:**", info.unmet),
         *_listed("Notes:", [*info.notes, *(line for line in info.uncompared if line not in info.problems)]),
         *_listed("Rules for known differences that no longer show:", stale),
     ]

@@ -1,21 +1,25 @@
-"""Rules that make a cause known, written for a user to edit. They cover its results, and no other cause's."""
+"""Rules that make a cause known, written for a user to edit. They cover its results, and little that is unlike them."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.version import InvalidVersion, Version
 
-from difftest._checks.comparison import message_glob
 from difftest._data.causes import Cause
+from difftest._data.gists import masked
 from difftest._data.outcomes import BackendInfo
 from difftest._data.results import ERROR_KINDS, Result
 from difftest._report.text import one_line, printable
+from difftest._store.call_names import is_line_number
 from difftest._store.run_reader import StoredRun
 
-_Scope = dict[str, tuple[str, ...]]
-_SLACK = 2  # another seed gives other errors, so a bound is this many times the largest that was seen
+# Another seed gives other inputs and errors, so a bound is this many times the largest that was seen.
+_ERROR_SLACK, _INPUT_SLACK = 2, 4
+_ALIKE = 10  # results share a rule only if their errors are within this factor of each other
+# For these kinds the numbers and dtypes in a symptom are the difference itself.
+_LITERAL_KINDS = ("dtype", "shape", "structure", "capture", "missing")
 
 
 def drafts(run: StoredRun, causes: Sequence[Cause]) -> Iterator[str]:
@@ -23,65 +27,102 @@ def drafts(run: StoredRun, causes: Sequence[Cause]) -> Iterator[str]:
     places: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for result in run.results():
         if result.failing:
-            places[result.backend, result.failed_check, result.verdict, result.op].append(result)
+            kinds: Sequence[str] = result.kinds or [result.kind or result.verdict]
+            for kind in kinds:
+                places[result.op, result.backend, result.failed_check, kind].append(result)
     for cause in causes:
-        # Ops whose rules would be alike but for the op share one.
-        alike: dict[tuple[tuple[str, tuple[str, ...]], ...], list[Result]] = defaultdict(list)
-        findings = set(cause.findings)
-        for results in places.values():
-            if own := [each for each in results if each.finding in findings]:
-                others = [each for each in results if each.finding not in findings]
-                alike[tuple(_scope(own, others).items())] += own
-        rules = (_rule(cause, dict(scope), results, run) for scope, results in alike.items())
+        findings, rules = set(cause.findings), []
+        for (_, backend, _, kind), results in sorted(places.items()):
+            own = [result for result in results if result.finding in findings]
+            versions = _versions(run.info.backends.get(backend, BackendInfo()))
+            for alike in _by_error(own, kind):
+                scope = _scope(alike, kind, is_shared=len(own) < len(results))
+                lines = ["[[known]]", _reason(cause), *scope, *_bounds(alike, kind), *versions]
+                rules.append("\n".join(lines) + "\n")
         yield f"# {one_line(cause.id)}: {cause.class_name}\n" + "\n".join(rules)
 
 
-def _fields(result: Result) -> _Scope:
-    named = {name: (getattr(result, name),) for name in ("backend", "device", "mode", "dtype", "edge")}
-    told = (message_glob(result.message),) if result.kind in ERROR_KINDS else ("*",)
-    what = {"verdict": (result.verdict,), "kind": tuple(result.kinds or filter(None, [result.kind]))}
-    return {**named, "check": (result.failed_check,), **what, "message": told}
+def _by_error(results: Sequence[Result], kind: str) -> list[list[Result]]:
+    """Parts the results, so that the error in one dtype or on one edge does not excuse as much in another."""
+    groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for result in results:
+        edge = result.edge if kind in result.detail.get("errors", {}) else ""
+        groups[edge, result.dtype, result.spelling].append(result)
+    joined: dict[tuple[object, ...], list[list[Result]]] = defaultdict(list)
+    for (edge, *_), group in sorted(groups.items()):
+        worst, shown = _worst(group, kind), _symptoms(group, kind) if _worst(group, kind) else []
+        others = joined[edge, *shown]
+        near = (other for other in others if all(map(_are_alike, worst, _worst(other, kind))))
+        if home := next(near, None):
+            home += group
+        else:
+            others.append(group)
+    return [group for others in joined.values() for group in others]
 
 
-def _scope(own: Sequence[Result], others: Sequence[Result]) -> _Scope:
-    """It names the spellings and the samples only where it would otherwise cover a result of another cause."""
-    fields = list(map(_fields, own))
-    scope = {name: tuple(sorted({value for each in fields for value in each[name]})) for name in fields[0]}
-
-    def covers(other: Result) -> bool:
-        given = {**_fields(other), "spelling": (other.spelling,), "sample": (other.sample,)}
-        return all("*" in values or {*given[name]} <= {*values} for name, values in scope.items())
-
-    for name in ("sample", "spelling"):
-        if any(map(covers, others)):
-            scope[name] = tuple(sorted({getattr(each, name) for each in own}))
-    # A call without tensors has no dtype, and a rule cannot name that.
-    left_open = {"message": "*", "dtype": "", "verdict": "differ"}
-    return {name: values for name, values in scope.items() if values and left_open.get(name) not in values}
+def _are_alike(first: float, second: float) -> bool:
+    return max(first, second) <= _ALIKE * min(first, second)
 
 
-def _rule(cause: Cause, scope: _Scope, results: Sequence[Result], run: StoredRun) -> str:
-    fields = {"op": tuple(sorted({each.op for each in results})), **scope}
-    lines = [
-        "[[known]]",
-        f"reason = {_string(' '.join(filter(None, [cause.title + '.', cause.deliberate])))}",
-    ]
+def _worst(results: Iterable[Result], kind: str) -> list[float]:
+    """The largest absolute and relative error, or nothing for a kind that has no size."""
+    pairs = filter(None, (result.detail.get("errors", {}).get(kind) for result in results))
+    return [max(errors) for errors in zip(*pairs, strict=True)]
+
+
+def _symptoms(results: Iterable[Result], kind: str) -> list[str]:
+    texts = set()
+    for result in results:
+        is_literal = kind in _LITERAL_KINDS or kind in result.detail.get("errors", {})
+        texts |= {
+            text if is_literal else masked(text) for text in result.detail.get("symptoms", {}).get(kind, ())
+        }
+    return sorted(texts)
+
+
+def _reason(cause: Cause) -> str:
+    return f"reason = {_string(' '.join(filter(None, [cause.title + '.', cause.deliberate])))}"
+
+
+def _scope(results: Sequence[Result], kind: str, is_shared: bool) -> Iterator[str]:
+    """With `is_shared`, another cause has results of this op, backend, check and kind."""
+    first, symptoms = results[0], _symptoms(results, kind)
+    names = ["op", "backend", "spelling", "device", "mode", "dtype", "edge"]
+    # The number of a line changes when its file is edited, and says nothing of the call there.
+    if is_shared or not any(is_line_number(result.sample) for result in results):
+        names.append("sample")
+    fields = {name: {getattr(result, name) for result in results} for name in names}
+    fields |= {"check": {first.failed_check}, "kind" if first.verdict == "differ" else "verdict": {kind}}
+    if symptoms:
+        errors = (result.message for result in results if kind not in result.detail.get("symptoms", {}))
+        fields["symptom"] = {*symptoms, *map(masked, errors)}
+    elif kind in (*ERROR_KINDS, "default", "crash"):
+        fields["message"] = {masked(result.message) for result in results}
     for name, values in fields.items():
-        listed = ", ".join(map(_string, values))
-        lines.append(f"{name} = {listed if len(values) == 1 else f'[{listed}]'}")
-    if cause.harm == "imprecision":
-        lines += _bound(results)
-    lines += _versions(run.info.backends.get(results[0].backend, BackendInfo()))
-    return "\n".join(lines) + "\n"
+        # A call without tensors has no dtype, and a rule cannot name that.
+        if name != "dtype" or "" not in values:
+            yield _assignment(name, [_string(value) for value in sorted(values)])
 
 
-def _bound(results: Sequence[Result]) -> list[str]:
-    errors = [pair for each in results for pair in each.detail.get("errors", {}).values()]
-    if not errors:
-        return []
-    absolute, relative = (_SLACK * max(each) for each in zip(*errors, strict=True))
-    name, bound = ("max_relative_error", relative) if relative < 1 else ("max_error", absolute)
-    return [f"{name} = {bound:.1e}"] if math.isfinite(bound) else []
+def _assignment(name: str, values: Sequence[str]) -> str:
+    line = f"{name} = {values[0]}" if len(values) == 1 else f"{name} = [{', '.join(values)}]"
+    if len(values) == 1 or len(line) <= 110:
+        return line
+    return "\n".join([f"{name} = [", *(f"    {value}," for value in values), "]"])
+
+
+def _bounds(results: Sequence[Result], kind: str) -> Iterator[str]:
+    for name, error in zip(("max_error", "max_relative_error"), _worst(results, kind), strict=False):
+        if math.isfinite(_ERROR_SLACK * error):
+            yield f"{name} = {_ERROR_SLACK * error:.1e}"
+    share = _ERROR_SLACK * max(result.detail.get("shares", {}).get(kind, 1.0) for result in results)
+    if share < 1:
+        yield f"max_share = {share:.2g}"
+    ranges = [result.detail.get("input_ranges", {}).get(kind) for result in results]
+    if None not in ranges:
+        ends = [end for given in ranges for end in given or ()]
+        widened = [end * factor for end in ends for factor in (_INPUT_SLACK, 1 / _INPUT_SLACK)]
+        yield f"input_range = [{min(widened):.1e}, {max(widened):.1e}]" if ends else "input_range = []"
 
 
 def _versions(backend: BackendInfo) -> list[str]:

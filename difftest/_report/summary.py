@@ -14,6 +14,7 @@ from difftest._data.op_families import distinct_name
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import FAILING, Result
 from difftest._data.sentences import first_sentences
+from difftest._report.required import MISSING
 from difftest._report.text import counted, one_line, printable
 from difftest._store.run_reader import StoredRun
 
@@ -164,7 +165,7 @@ class Summary:
             problems.insert(0, f"The run has not finished ({one_line(state)}), so results are missing.")
         if totals["error"] and not problems:
             problems.append(f"Results with the verdict error, which were not compared: {totals['error']:,}.")
-        if not self.conclusive and not problems:
+        if not self.conclusive and not problems and not self.run.info.unmet:
             problems.append("Nothing was compared.")
         return problems
 
@@ -178,7 +179,9 @@ class Summary:
             return counted(new, "new cause") if new else counted(self.new_results, "new failing result")
         if self.run.info.lost:
             return "Coverage was lost"
-        return "The run is incomplete" if self.problems else "Nothing new found"
+        if self.problems:
+            return "The run is incomplete"
+        return MISSING if self.run.info.unmet else "Nothing new found"
 
     def versions(self, backend: str) -> str:
         return self.run.info.backends.get(backend, BackendInfo()).version_text

@@ -9,6 +9,7 @@ from difftest._data.findings import Finding
 from difftest._data.manifests import RunInfo
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
+from difftest._report.required import Required
 from difftest._store.run_reader import StoredRun
 
 _KEPT = 10
@@ -26,6 +27,7 @@ class Tally:
     uncompared: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # backend, verdict and message
     captures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by op and backend
     by_backend: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    required: Required = field(default_factory=Required)
     new: int = 0
     conclusive: int = 0
 
@@ -34,6 +36,7 @@ class Tally:
         self.cells[result.op][result.target][verdict] += 1
         self.totals[verdict] += 1
         self.new += result.new
+        self.required.add(result)
         state = (
             "compared" if result.compared or result.failing else "rejected" if result.rejected else "other"
         )
@@ -58,9 +61,9 @@ class Tally:
         return not states["compared"] and (not states["rejected"] or bool(states["other"]))
 
     def exit_code(self, info: RunInfo) -> int:
-        if info.problems or self.totals["error"] or not self.conclusive:
+        if info.problems or self.totals["error"] or not (self.conclusive or info.unmet):
             return 3
-        return 1 if self.new or info.lost else 0
+        return 1 if self.new or info.lost or info.unmet else 0
 
 
 @dataclass(frozen=True)

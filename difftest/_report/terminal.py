@@ -13,6 +13,7 @@ from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._report import model_lines, porting
 from difftest._report.cause_lines import CauseLines, command_for
+from difftest._report.required import HOW_TO_ACCEPT, MISSING, UNMET
 from difftest._report.tally import Ending, Tally
 from difftest._report.text import blanked, counted, shown_path, some
 
@@ -166,10 +167,13 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
         where = f"{result.op} ({result.sample}) on {result.target}"
         last_line = result.message.strip().rpartition("\n")[2]
         yield f"Error, of difftest's or the case's own, in {where}: {last_line}", "magenta"
-    for line in info.lost[:MAX_KNOWN]:
-        yield f"Compared in the baseline, and no longer: {line}", "bold red"
-    if len(info.lost) > MAX_KNOWN:
-        yield f"  and {len(info.lost) - MAX_KNOWN} more, which run.json lists", "bold red"
+    for heading, lines in (("Compared in the baseline, and no longer", info.lost), (UNMET, info.unmet)):
+        for line in lines[:MAX_KNOWN]:
+            yield f"{heading}: {line}", "bold red"
+        if len(lines) > MAX_KNOWN:
+            yield f"  and {len(lines) - MAX_KNOWN} more, which run.json lists", "bold red"
+    if info.unmet and not info.owed:
+        yield HOW_TO_ACCEPT, ""
 
 
 def _counts(ending: Ending, new: int) -> Text:
@@ -186,6 +190,8 @@ def _counts(ending: Ending, new: int) -> Text:
             outcome = f"{outcome}, and coverage was lost" if new else "Coverage was lost"
         elif ending.exit_code == 3 and not new:
             outcome = "The run is incomplete"
+        elif ending.run.info.unmet:
+            outcome = f"{outcome}, and required comparisons are missing" if new else MISSING
     style = {0: "bold green", 1: "bold red"}.get(ending.exit_code, "bold magenta")
     summary = f"{counts or 'No results'}; {ending.run.info.seconds} s; saved in {folder}"
     return Text.assemble((blanked(f"{outcome}. "), style), blanked(summary))

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from difftest._data.callfile import encode_call
@@ -58,6 +58,8 @@ class Conclusion:
 
     def file(self, dossier: Dossier) -> None:
         finding, files, info = dossier.finding, dict(dossier.files), self.run.info
+        if self._glanced[finding.id].detail.get("own_code"):
+            finding = replace(finding, detail=finding.detail | {"own_code": True})
         subfolder = f"findings/{finding.id}"
         if "call.jsonl" in files:
             finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
@@ -83,14 +85,22 @@ class Conclusion:
         ranked = sorted(self.findings.values(), key=rank)
         if ranked:
             self.writer.rewrite(map(self._annotated, self.run.results()))
-        self.writer.write_json("findings.json", [asdict(finding) for finding in ranked])
         # A rerun that has not compared them all again keeps the calls that it started from.
         if not self.run.info.owed:
-            calls = [call for finding in ranked for call in self._found.get(finding.id, ())]
-            replace_file(
-                self.run.folder / "found.jsonl", (json.dumps(line) + "\n" for line in _distinct(calls))
-            )
+            ranked = self._write_found(ranked)
+        self.writer.write_json("findings.json", [finding.to_json() for finding in ranked])
         return ranked, store_causes(self.run, ranked)
+
+    def _write_found(self, findings: list[Finding]) -> list[Finding]:
+        """Returns the findings, which then say under what id the file has their call."""
+        lines: dict[str, dict[str, Any]] = {}
+        named = []
+        for finding in findings:
+            ids = [_add_once(call, lines) for call in self._found.get(finding.id, ())]
+            named.append(replace(finding, found_as=ids[-1] if ids and ids[-1] != finding.sample else ""))
+        texts = (json.dumps({**line, "id": id}) + "\n" for id, line in lines.items())
+        replace_file(self.run.folder / "found.jsonl", texts)
+        return named
 
     def _annotated(self, result: Result) -> Result:
         if not result.failing:
@@ -100,14 +110,8 @@ class Conclusion:
         return replace(result, finding=finding.id, label=finding.label, repro=finding.repro if stands else "")
 
 
-def _distinct(calls: Iterable[Call]) -> Iterator[dict[str, Any]]:
-    """Each call once, under an id of its own: samples of different ops may share one."""
-    by_id: dict[str, dict[str, Any]] = {}
-    for call in calls:
-        line = encode_call(call)
-        for name in (call.id, f"{call.id}/{call.op}", f"{call.id}/{call.op}/{len(by_id)}"):
-            if name not in by_id:
-                by_id[name] = line
-                yield {**line, "id": name}
-            if by_id[name] == line:
-                break
+def _add_once(call: Call, lines: dict[str, dict[str, Any]]) -> str:
+    """Returns its id among the lines, which is its own alone: samples of different ops may share one."""
+    line = encode_call(call)
+    ids = (call.id, f"{call.id}/{call.op}", f"{call.id}/{call.op}/{len(lines)}")
+    return next(id for id in ids if lines.setdefault(id, line) == line)

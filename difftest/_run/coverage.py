@@ -18,7 +18,7 @@ def note_uncompared(info: RunInfo, tally: Tally, ops: set[str] | None) -> None:
     subjects = others or list(info.backends)
     idle = [name for name in subjects if tally.compared_nothing(name)]
     info.uncompared = [f"{name} compared nothing: {_cause(name, info, tally, ops)}" for name in idle]
-    if idle == subjects and not tally.new:
+    if idle == subjects and not tally.new and not info.unmet:
         info.problems += info.uncompared
 
 

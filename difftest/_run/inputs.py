@@ -23,6 +23,8 @@ def input_digests(options: Options, plan: Plan, rules: Sequence[Rule]) -> dict[s
                 [(name, each.pattern) for name, each in rule.scope.items()],
                 {name: str(each) for name, each in rule.versions.items()},
                 rule.bounds,
+                rule.max_share,
+                rule.input_range,
             )
             for rule in rules
         ),

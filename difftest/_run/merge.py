@@ -52,6 +52,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         lost=[line for each in shards for line in each.lost],
         seals={},
         owed=None,
+        owed_findings=[],
         judging=min(each.judging for each in shards),
         stale=[rule for rule in _joined(each.stale for each in shards) if rule.origin not in used],
         used_rules=sorted(used),
@@ -65,6 +66,9 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
             _adopt_findings(run, calls, conclusion)
         findings, causes = conclusion.write()
         info.state = "finished"
+        # A kernel is judged by all the shards together. A finding that was rerun belongs to one of them.
+        reran = _joined(shard.unmet for shard in shards if shard.owed)
+        info.unmet = _joined([conclusion.tally.required.unmet(is_whole=not problems), reran])
         note_uncompared(info, conclusion.tally, None)
         info.exit = conclusion.tally.exit_code(info)
         writer.finish(info)
@@ -128,4 +132,5 @@ def _adopt_findings(run: StoredRun, calls: list[Call], conclusion: Conclusion) -
         command = finding.command and rerun_command(finding, folder, run.info.options)
         named = [call for call in calls if call.id.partition("/")[0] == finding.sample]
         own = [call for call in named if finding.op in (call.op, call.case.partition(":")[0])]
+        own.sort(key=lambda call: call.id == (finding.found_as or finding.sample))
         conclusion.adopt(replace(finding, command=command), [] if finding.known else own)

@@ -1,8 +1,15 @@
 """The findings that `--failed` owes an answer for. They stay owed until a rerun has compared them all again."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from difftest._data.findings import Finding
+from difftest._data.manifests import OwedFinding, RunInfo
 from difftest._data.options import Options
+from difftest._data.outcomes import Target
+from difftest._data.results import Result, why_uncompared
+from difftest._store.run_reader import StoredRun
 
 _NARROWING = ("backends", "devices", "modes", "checks", "dtypes")
 
@@ -11,7 +18,30 @@ _NARROWING = ("backends", "devices", "modes", "checks", "dtypes")
 class Owed:
     calls: str  # the text of their call file
     options: Options  # under which they showed
-    backends: set[str]  # on which they showed
+    findings: list[OwedFinding]
+
+    @property
+    def backends(self) -> set[str]:
+        return {finding.backend for finding in self.findings}
+
+
+def owed_findings(run: StoredRun) -> list[OwedFinding]:
+    """The run's new findings, after those that it was itself handed and did not settle."""
+    new = (_owed(finding) for finding in run.findings() if not finding.known)
+    return list(dict.fromkeys([*run.info.owed_findings, *new]))
+
+
+def _owed(finding: Finding) -> OwedFinding:
+    return OwedFinding(
+        finding.op,
+        finding.found_as or finding.sample,
+        *finding.place,
+        finding.check,
+        finding.failed_check,
+        finding.dtype,
+        # If both sides now reject the call, that mends only a finding about how it was rejected.
+        may_be_rejected=finding.kind in ("accepts", "message", None),
+    )
 
 
 def covers(later: Options, earlier: Options) -> bool:
@@ -21,3 +51,50 @@ def covers(later: Options, earlier: Options) -> bool:
     # An empty list means all.
     lists = ((getattr(later, name), getattr(earlier, name)) for name in _NARROWING)
     return all(not now or (before and {*before} <= {*now}) for now, before in lists)
+
+
+def not_compared_again(info: RunInfo, results: Iterable[Result]) -> Iterator[str]:
+    """A line for each owed finding that the rerun's options select, and that it did not compare."""
+    by_op: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        by_op[result.op].append(result)
+    for finding in info.owed_findings:
+        own = _results_for(finding, by_op[finding.op], info.reference)
+        if any(_settles(result, finding) for result in own) or not (own or _is_selected(finding, info)):
+            continue
+        place = f"{finding.op} ({finding.call}) on {_target(finding)}, {finding.failed_check}"
+        yield f"the finding in {place}, is now {why_uncompared(own[0] if own else None)}"
+
+
+def _results_for(finding: OwedFinding, results: Sequence[Result], reference: str) -> list[Result]:
+    # Calls that share an id have a suffix in found.jsonl, and an older run does not say which is the finding's.
+    of_call = [result for result in results if result.sample == finding.call] or [
+        result for result in results if result.sample.startswith(f"{finding.call}/")
+    ]
+    # The reference has a result of its own only while it fails. After that, any target's shows that it answered.
+    return [
+        result
+        for result in of_call
+        if result.check in (finding.check, finding.failed_check)
+        and _target(finding) in (result.part, reference)
+    ]
+
+
+def _settles(result: Result, finding: OwedFinding) -> bool:
+    return result.compared or result.failing or (result.rejected and finding.may_be_rejected)
+
+
+def _is_selected(finding: OwedFinding, info: RunInfo) -> bool:
+    options = info.options
+    is_checked = options.wants("checks", finding.check) and options.wants(
+        "dtypes", finding.dtype or "float32"
+    )
+    is_run = finding.backend in options.backends and (
+        finding.backend != options.reference or options.self_check
+    )
+    is_placed = options.wants("devices", finding.device) and options.wants("modes", finding.mode)
+    return is_checked and is_run and is_placed and not options.shard
+
+
+def _target(finding: OwedFinding) -> str:
+    return str(Target(finding.backend, finding.device, finding.mode))

@@ -25,7 +25,7 @@ from difftest._run.conclusion import Conclusion
 from difftest._run.coverage import note_uncompared, programs_tried
 from difftest._run.executors import Executor, Local
 from difftest._run.inputs import check_unchanged, input_digests
-from difftest._run.owed import Owed, covers
+from difftest._run.owed import Owed, covers, not_compared_again
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
 from difftest._run.session import Work
@@ -71,6 +71,7 @@ def execute(
         rules, baseline = rules_for(options), baseline_for(options)
         info = RunInfo(options=options, digest=plan.digest, reference=str(Target(options.reference)))
         info.inputs, info.owed = input_digests(options, plan, rules), owed.options if owed else None
+        info.owed_findings = owed.findings if owed else []
         out = Path(options.out) if options.out else None
         if resumed:
             check_unchanged(resumed, info)
@@ -147,18 +148,20 @@ class _Run:
         finally:
             self.writer.stop_adding()
             self.executor.close()
-        conclusion = conclusion or Conclusion(self.writer, run)
+        conclusion, again = conclusion or Conclusion(self.writer, run), list[str]()
         if info.state == "finished":
             if isinstance(self.plan, ProgramFuzzing):
                 info.notes.append(programs_tried(run.results()))
+            again = list(not_compared_again(info, run.results())) if self.owed else []
+            info.unmet = [*conclusion.tally.required.unmet(not (options.shard or self.owed)), *again]
             note_uncompared(info, conclusion.tally, self.ops)
             info.lost = self.baseline.lost(run.results, info, self.samples) if self.baseline else []
             if self.baseline and self.baseline.damage:
                 would_pass = conclusion.tally.exit_code(info) == 0
                 (info.problems if would_pass else info.notes).append(f"the baseline's {self.baseline.damage}")
         info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
-        if info.owed and info.exit in (0, 1) and covers(options, info.owed):
-            info.owed = None
+        if info.owed and info.exit in (0, 1) and covers(options, info.owed) and not again:
+            info.owed, info.owed_findings = None, []
         findings, causes = conclusion.write()
         info.used_rules, info.seconds = sorted(known.used), round(time.monotonic() - started, 1)
         self.writer.finish(info)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 from difftest._checks import check_names, checks
 from difftest._checks.directional import Directional
@@ -26,8 +27,9 @@ def selection_for(options: Options, cases: Iterable[Case] = (), quick: bool = Fa
 
 
 def rules_for(options: Options) -> list[Rule]:
-    paths = [*shipped_rule_files(), *map(Path, options.known_files)] if options.known else []
-    return load_rule_files(paths, options)
+    if not options.known:
+        return []
+    return [*_shipped_rules("known"), *load_rule_files(map(Path, options.known_files), options)]
 
 
 def load_rule_files(paths: Iterable[Path], options: Options) -> list[Rule]:
@@ -36,7 +38,11 @@ def load_rule_files(paths: Iterable[Path], options: Options) -> list[Rule]:
 
 def deliberate_rules() -> list[Rule]:
     """These say which differences a framework means to have. They make a cause a porting hazard, and never known."""
-    return load_rules(shipped_rule_files("deliberate"), list(entry_points()), check_names())
+    return _shipped_rules("deliberate")
+
+
+def _shipped_rules(folder: Literal["known", "deliberate"]) -> list[Rule]:
+    return load_rules(shipped_rule_files(folder), list(entry_points()), check_names(), shipped=True)
 
 
 def rule_warnings(rules: Iterable[Rule], catalogue: Catalogue) -> list[str]:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from difftest._data.manifests import JUDGING, RunInfo
-from difftest._data.results import Result, Verdict
-from difftest._data.sentences import first_sentences
+from difftest._data.results import Result, Verdict, why_uncompared
 from difftest._store.call_names import Call, CallNames, call_of
 from difftest._store.run_reader import StoredRun
 
@@ -195,7 +194,7 @@ class Baseline:
     ) -> list[str]:
         """A line for each op, target, check and cause, whose results are no longer compared."""
         counts = Counter(
-            (pair.place.op, "-".join(pair.place[2:5]), pair.place.check, _why(pair.new))
+            (pair.place.op, "-".join(pair.place[2:5]), pair.place.check, why_uncompared(pair.new))
             for pairs in (self.pairs(results), self.vanished(results(), info, planned_calls))
             for pair in pairs
             if pair.lost
@@ -204,9 +203,3 @@ class Baseline:
             f"{op} on {target}, {check}, {count} now {why}"
             for (op, target, check, why), count in sorted(counts.items())
         ]
-
-
-def _why(result: Result | None) -> str:
-    if result is None:
-        return "without a result"
-    return f"{'rejected by both sides' if result.rejected else result.verdict}: {first_sentences(result.message, 120)}"

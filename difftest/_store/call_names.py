@@ -12,6 +12,11 @@ _BY_LINE = re.compile(r"line-\d+(/.*)?")
 Call = tuple[str, str, str]  # the op, the sample's id, and for a call from a file its content
 
 
+def is_line_number(sample: str) -> bool:
+    """Whether the id is that of a call which its file gives none."""
+    return bool(_BY_LINE.fullmatch(sample))
+
+
 def call_of(result: Result) -> Call:
     return result.op, result.sample, result.content
 
@@ -31,7 +36,7 @@ class CallNames:
         if result.content:
             self._contents.add((result.op, result.content))
             self._content_by_id[result.op, result.sample] = result.content
-        elif _BY_LINE.fullmatch(result.sample) and "call" in result.detail:
+        elif is_line_number(result.sample) and "call" in result.detail:
             self._line_by_text.setdefault((result.op, result.detail["call"]), result.sample)
             self._line_by_text[result.op, f"{result.sample}: {result.detail['call']}"] = result.sample
             self._described.add((result.op, result.sample))

@@ -11,15 +11,22 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from difftest._data.arrays import DTYPES
 from difftest._data.errors import UsageError, choose, unknown
+from difftest._data.gists import masked
 from difftest._data.outcomes import DEVICES, MODES, BackendInfo
 from difftest._data.results import FAILING, KINDS, Result
 from difftest._store.toml_files import line_of, parse_toml
 
-_CHOICES = {"device": DEVICES, "mode": MODES, "dtype": DTYPES, "kind": KINDS, "verdict": FAILING}
+_CHOICES = {
+    "device": DEVICES,
+    "mode": MODES,
+    "dtype": DTYPES,
+    "kind": KINDS,
+    "verdict": (*FAILING, "unsupported"),
+}
 # These fields say where a rule applies. The others say what the difference looks like.
 _PLACE = ("op", "backend", "spelling", "device", "mode", "processor", "dtype", "check", "sample", "edge")
-_BOUNDS = ("max_error", "max_relative_error")
-_FIELDS = ("reason", "versions", "kind", "verdict", "message", *_BOUNDS, *_PLACE)
+_BOUNDS = ("max_error", "max_relative_error", "max_share")
+_FIELDS = ("reason", "versions", "kind", "verdict", "message", "symptom", "input_range", *_BOUNDS, *_PLACE)
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class Rule:
     origin: str
     ops: tuple[str, ...]  # as they were written
     bounds: tuple[float, float]  # on the absolute and on the relative error
+    max_share: float
+    input_range: tuple[float, float] | None
+    shipped: bool
 
     def allows(self, field: str, value: str) -> bool:
         return field not in self.scope or bool(self.scope[field].fullmatch(value))
@@ -45,14 +55,39 @@ class Rule:
 
     def reaches(self, result: Result) -> bool:
         fields = ("spelling", "device", "mode", "dtype", "sample", "edge")
-        return self.allows("check", result.failed_check) and all(
+        # A gradient that is unsupported with its call may be accepted as either.
+        checks = [result.failed_check] if result.failing else [result.failed_check, result.check]
+        return any(self.allows("check", check) for check in checks) and all(
             self.allows(field, getattr(result, field)) for field in fields
         )
 
     def explains(self, result: Result, kind: str | None) -> bool:
         same_kind = kind is None or self.allows("kind", kind)
-        described = self.allows("verdict", result.verdict) and self.allows("message", result.message)
-        return same_kind and described and self._bounds_hold(result, kind)
+        if not same_kind or (self.shipped and result.detail.get("own_code")):
+            return False
+        described = self.allows("verdict", result.verdict) and self._describes("message", result.message)
+        return (
+            described
+            and self._bounds_hold(result, kind)
+            and self._extent_holds(result, kind or result.verdict)
+        )
+
+    def accepts_uncompared(self, result: Result) -> bool:
+        """Whether it excuses a user's kernel for a result that is unsupported or skipped."""
+        return self.allows("verdict", "unsupported") and self._describes("message", result.message)
+
+    def _describes(self, field: str, text: str) -> bool:
+        return self.allows(field, text) or self.allows(field, masked(text))
+
+    def _extent_holds(self, result: Result, kind: str) -> bool:
+        detail = result.detail
+        symptoms = detail.get("symptoms", {}).get(kind) or [result.message]
+        low, high = self.input_range or (-math.inf, math.inf)
+        return (
+            all(self._describes("symptom", symptom) for symptom in symptoms)
+            and detail.get("shares", {}).get(kind, 1.0) <= self.max_share
+            and all(low <= end <= high for end in detail.get("input_ranges", {}).get(kind, ()))
+        )
 
     def _bounds_hold(self, result: Result, kind: str | None) -> bool:
         errors = result.detail.get("errors", {}).get(kind or "")
@@ -70,12 +105,14 @@ class Rule:
         ]
 
 
-def load_rules(paths: Iterable[Path], backends: Sequence[str], checks: Sequence[str]) -> list[Rule]:
+def load_rules(
+    paths: Iterable[Path], backends: Sequence[str], checks: Sequence[str], shipped: bool = False
+) -> list[Rule]:
     choices = {**_CHOICES, "backend": backends, "check": checks}
-    return [rule for path in paths for rule in _read(path, choices)]
+    return [rule for path in paths for rule in _read(path, choices, shipped)]
 
 
-def _read(path: Path, choices: Mapping[str, Sequence[str]]) -> list[Rule]:
+def _read(path: Path, choices: Mapping[str, Sequence[str]], shipped: bool) -> list[Rule]:
     document, lines = parse_toml(path)
     entries = document.get("known", [])
     are_tables = isinstance(entries, list) and all(isinstance(each, dict) for each in entries)
@@ -97,9 +134,9 @@ def _read(path: Path, choices: Mapping[str, Sequence[str]]) -> list[Rule]:
         fields.setdefault("verdict", re.compile("differ"))
         ops = tuple(each.strip() for each in ([entry["op"]] if isinstance(entry["op"], str) else entry["op"]))
         bounds = fields.pop(_BOUNDS[0], math.inf), fields.pop(_BOUNDS[1], math.inf)
-        rules.append(
-            Rule(fields.pop("reason"), fields, fields.pop("versions", {}), f"{path}:{start}", ops, bounds)
-        )
+        extent = fields.pop("max_share", 1.0), fields.pop("input_range", None)
+        reason, versions = fields.pop("reason"), fields.pop("versions", {})
+        rules.append(Rule(reason, fields, versions, f"{path}:{start}", ops, bounds, *extent, shipped))
     return rules
 
 
@@ -110,6 +147,10 @@ def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
         if not isinstance(value, str) or not value.strip():
             raise UsageError("reason says why the difference is there, as text")
         return " ".join(value.split())
+    if name == "input_range":
+        return _input_range(value)
+    if name == "max_share" and not (type(value) in (int, float) and 0 <= value <= 1):
+        raise UsageError("max_share is a number from 0 to 1, such as 0.25")
     if name in _BOUNDS:
         if type(value) not in (int, float) or not 0 <= value < math.inf:
             raise UsageError(f"{name} is a number from 0, such as 1e-4")
@@ -129,6 +170,15 @@ def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
         for each in patterns
     ]
     return _pattern(checked)
+
+
+def _input_range(value: Any) -> tuple[float, float]:
+    if value == []:
+        return math.inf, -math.inf
+    is_pair = isinstance(value, list) and len(value) == 2 and all(type(end) in (int, float) for end in value)
+    if not is_pair or not value[0] <= value[1]:
+        raise UsageError("input_range is the least and the greatest input, such as [-1e-3, 1e-3]")
+    return value[0], value[1]
 
 
 def _pattern(globs: Iterable[str]) -> re.Pattern[str]:

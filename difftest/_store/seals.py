@@ -36,7 +36,9 @@ def seal_of_part(results: Iterable[Result]) -> str:
 
 def seal_of_run(info: RunInfo) -> str:
     stored = sorted(info.seals.keys() - {"run.json"})
-    return _seal([_deciding(info.options), info.problems, info.lost, info.targets, bool(info.owed), stored])
+    content = [_deciding(info.options), info.problems, info.lost, info.targets, bool(info.owed), stored]
+    # These count only where a run has them, so that the seals of older runs hold.
+    return _seal([*content, *info.unmet, *map(asdict, info.owed_findings)])
 
 
 def seal_of_recording(info: RecordingInfo) -> str:

@@ -3,8 +3,9 @@
 from contextlib import closing
 
 from difftest._checks.comparer import Comparer
-from difftest._checks.comparison import Comparison, gist
+from difftest._checks.comparison import Comparison
 from difftest._data.findings import Finding
+from difftest._data.gists import gist
 from difftest._data.results import Kind
 
 

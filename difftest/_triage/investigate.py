@@ -12,7 +12,7 @@ import numpy as np
 from difftest._checks import checks
 from difftest._checks.builtin import output
 from difftest._checks.comparer import Comparer, tasks_in
-from difftest._checks.comparison import Comparison, gist
+from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.reduction import after
 from difftest._checks.sides import Answer
@@ -22,6 +22,7 @@ from difftest._data.arrays import FLOATS, INTEGERS, Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
+from difftest._data.gists import gist
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.results import Detail
 from difftest._data.sentences import first_sentences
@@ -80,7 +81,9 @@ def examine(inquiry: Inquiry, setup: Setup) -> Dossier:
     if effort != "glance":
         return investigation.run()
     task = investigation.task
-    return Dossier(investigation.with_evidence(finding, task), {}, [] if finding.known else [task.call])
+    return Dossier(
+        investigation.with_evidence(finding, task), {}, [] if finding.known else [investigation.filed(task)]
+    )
 
 
 class _Investigation:
@@ -144,12 +147,12 @@ class _Investigation:
                 finding = replace(finding, blame=self._blame(finding, shown), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
-            replace(self._filed(shown.task), edge=finding.edge) if each is self.task else self._filed(each)
+            replace(self.filed(shown.task), edge=finding.edge) if each is self.task else self.filed(each)
             for each in tasks
         ]
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
         finding = self.with_evidence(finding, shown.task)
-        return Dossier(finding, files, [self._filed(task) for task in tasks])
+        return Dossier(finding, files, [self.filed(task) for task in tasks])
 
     def _plot(self, shown: _Trial) -> list[list[float]]:
         """It is drawn around the one element that shrinking leaves."""
@@ -303,7 +306,7 @@ class _Investigation:
         found = Discrepancy(finding.kind, wrong, expected.values, worst / 2 if np.isfinite(worst) else 0.0)
         return Judgement("differ", finding.message, [Mismatch(finding.kind, "", subject, path, None, found)])
 
-    def _filed(self, task: Task) -> Call:
+    def filed(self, task: Task) -> Call:
         """The call for a call file, which names its spelling unless that is the first."""
         first = self.side.tasks_of(replace(task.planned, from_file=False))[0]
         return (

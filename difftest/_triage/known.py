@@ -25,9 +25,14 @@ class Known:
         self._candidates = candidates
 
     def mark(self, result: Result) -> Result:
-        if not result.failing and not result.compared:
+        is_left_out = result.verdict in ("unsupported", "skipped")
+        if not (result.failing or result.compared or is_left_out):
             return result
         reaching = [rule for rule in self._candidates(result.op, result.backend) if rule.reaches(result)]
+        if is_left_out:
+            accepting = [rule for rule in reaching if rule.accepts_uncompared(result)]
+            self.used.update(rule.origin for rule in accepting)
+            return replace(result, required=False, reason=accepting[0].reason) if accepting else result
         if not result.failing:
             # A rule for one message says nothing of the calls that never gave it.
             self.tested.update(rule.origin for rule in reaching if "message" not in rule.scope)

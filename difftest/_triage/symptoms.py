@@ -4,11 +4,11 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from difftest._checks.comparison import gist
 from difftest._data.arrays import COMPLEXES, INTEGERS, dtype_class, is_inexact
 from difftest._data.calls import is_in_place
 from difftest._data.causes import Harm
 from difftest._data.findings import Finding
+from difftest._data.gists import gist
 from difftest._data.results import GRADIENT_CHECKS
 from difftest._data.sentences import first_sentences, listed
 from difftest._plan.programs.roles import COMPUTATION
@@ -20,7 +20,6 @@ _FLOAT32_ROUNDING = 1e-4
 _RESTRICTION = re.compile(
     r"\b(must|should|only supports?|can ?not|is incorrect|not supported|expect(s|ed)?)\b"
 )
-_PYTORCHS_DTYPES = re.compile(r"\b(Int|Byte|Char|Short|Complex)\b|[{},]")
 # Many ops mishandle these inputs alike, so each is a topic.
 _THEMES = ("complex", "empty", "nan", "odd-number", "geometry", "long", "shared", "out")
 _REFUSED = ("empty", "0-d", "mixed", "scalar", "odd-number", "geometry", "out")
@@ -124,9 +123,8 @@ def _error_text(finding: Finding) -> str:
 
 
 def _wording(finding: Finding) -> str:
-    """The error without what is particular to its call. A name in brackets is a primitive's, and stays."""
-    text = _error_text(finding)
-    return " ".join([*_PYTORCHS_DTYPES.sub("", gist(text)).split(), *re.findall(r"primitive\[(\w+)\]", text)])
+    """The error without what is particular to its call."""
+    return " ".join(gist(_error_text(finding)).replace(",", "").split())
 
 
 def _crash(finding: Finding, edge: str) -> Symptom:

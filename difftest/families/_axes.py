@@ -8,9 +8,9 @@ import numpy as np
 from difftest._data.arrays import LAYOUTS, Array, array
 from difftest._data.calls import Call
 from difftest._data.case import Context, Samples
-from difftest.families._edges import laid_out, leaving_out
+from difftest.families._edges import laid_out, leaving_out, marking_defaults
 from difftest.families._values import (
-    ALL_DTYPES,
+    DEFAULT_DTYPES,
     REALS,
     Domain,
     Shape,
@@ -33,7 +33,7 @@ def along_axes(
     keepdim: bool = False,
     several: bool = False,
     domain: Domain = REALS,
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
 ) -> list[Samples]:
     """Calls `op(tensor, *args, dim)` for every axis, with edge inputs.
@@ -98,4 +98,4 @@ def along_axes(
         for dim in (3, -4):
             yield call(f"dim{dim}", cube, dim, edge="invalid")
 
-    return leaving_out(without, make)
+    return leaving_out(without, marking_defaults(dtypes, make))

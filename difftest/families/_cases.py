@@ -6,7 +6,7 @@ from typing import Any
 from difftest._data.case import Case, Samples
 from difftest.families._axes import along_axes
 from difftest.families._elementwise import elementwise
-from difftest.families._values import ALL_DTYPES, REALS, Domain
+from difftest.families._values import DEFAULT_DTYPES, REALS, Domain
 
 
 def unary(
@@ -14,7 +14,7 @@ def unary(
     *,
     domain: Domain = REALS,
     poles: Sequence[float] = (),
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
     extra: Sequence[Samples] = (),
     **options: Any,
@@ -28,7 +28,7 @@ def binary(
     name: str,
     *,
     domains: tuple[Domain, Domain] = (REALS, REALS),
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
     extra: Sequence[Samples] = (),
     **options: Any,
@@ -45,7 +45,7 @@ def reduction(
     keepdim: bool = True,
     several: bool = False,
     domain: Domain = REALS,
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
     extra: Sequence[Samples] = (),
     **options: Any,

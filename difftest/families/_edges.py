@@ -9,7 +9,15 @@ import numpy as np
 from difftest._data.arrays import LAYOUTS, Array
 from difftest._data.calls import Call
 from difftest._data.case import Context, Samples
-from difftest.families._values import ALL_DTYPES, EDGES, dtype_names, names, planted, recast
+from difftest.families._values import (
+    DEFAULT_DTYPES,
+    EDGES,
+    DefaultDTypes,
+    dtype_names,
+    names,
+    planted,
+    recast,
+)
 
 _PLANTED = {"nan": [np.nan], "inf": [np.inf, -np.inf], "zero": [0.0, -0.0]}
 # Squares and products of a few such values stay in range, so that the order of a sum cannot overflow it.
@@ -25,6 +33,13 @@ def leaving_out(without: str | Iterable[str], make: Samples) -> list[Samples]:
     """The family `make`, less the edges named in `without`."""
     dropped = names("edge", without, EDGES)
     return [lambda context: (call for call in make(context) if call.edge not in dropped)]
+
+
+def marking_defaults(dtypes: Iterable[str], make: Samples) -> Samples:
+    """The family `make`, whose calls say so if `dtypes` is a default list."""
+    if not isinstance(dtypes, DefaultDTypes):
+        return make
+    return lambda context: (replace(call, default_dtype=True) for call in make(context))
 
 
 def with_arguments(
@@ -43,7 +58,7 @@ def with_arguments(
 def edges(
     samples: Samples | Sequence[Samples],
     *,
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
     bases: int = 1,
 ) -> list[Samples]:
@@ -61,8 +76,10 @@ def edges(
         yield from calls
         # A base of several elements has room for an edge value beside ordinary ones.
         usable = sorted(filter(_is_base, calls), key=lambda call: call.arrays[_operands(call)[0]].size < 4)
-        for base in usable[:bases]:
-            yield from (_in_dtype(base, dtype) for dtype in tried if dtype != "float32")
+        for given in usable[:bases]:
+            listed = replace(given, default_dtype=isinstance(dtypes, DefaultDTypes))
+            yield from (_in_dtype(listed, dtype) for dtype in tried if dtype != "float32")
+            base = listed if "float32" in tried else given
             for label, edge, arrays in _variations(base, tried):
                 if edge not in dropped:
                     yield replace(base.with_arrays(arrays), id=f"{base.id}-{label}", edge=edge)

@@ -11,10 +11,11 @@ import numpy as np
 from difftest._data.arrays import FLOATS, LAYOUTS, Array, array, epsilon
 from difftest._data.calls import Call
 from difftest._data.case import Context, Samples
-from difftest.families._edges import laid_out, leaving_out
+from difftest.families._edges import laid_out, leaving_out, marking_defaults
 from difftest.families._values import (
-    ALL_DTYPES,
+    DEFAULT_DTYPES,
     REALS,
+    DefaultDTypes,
     Domain,
     Shape,
     checked_domain,
@@ -29,6 +30,7 @@ from difftest.families._values import (
 # These sizes lie around the widths of SSE, AVX2 and AVX-512, and past the size at which kernels split their work.
 _WIDTHS = (7, 16, 33, 1031)
 _MORE_WIDTHS = (3, 4, 5, 8, 9, 15, 17, 31, 32, 63, 64, 65, 127, 129, 40_001)
+_FLOAT32, _BESIDE_SCALARS = DefaultDTypes(["float32"]), DefaultDTypes(["float32", "float16"])
 _MIXED = (
     ("float32", "float64"),
     ("float16", "float32"),
@@ -72,7 +74,7 @@ class _Operands:
 def elementwise(
     *domains: Domain,
     poles: Sequence[float] = (),
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
 ) -> list[Samples]:
     """Ordinary and edge inputs for an op with an operand for each domain; one real operand if none is given.
@@ -93,11 +95,11 @@ def elementwise(
             yield from _meetings(operands)
             yield from _promotions(operands)
 
-    return leaving_out(without, make)
+    return leaving_out(without, marking_defaults(dtypes, make))
 
 
 def broadcasting(
-    count: int, *, dtypes: Iterable[str] = ALL_DTYPES, without: str | Iterable[str] = ()
+    count: int, *, dtypes: Iterable[str] = DEFAULT_DTYPES, without: str | Iterable[str] = ()
 ) -> list[Samples]:
     """`elementwise` for `count` operands that take any number."""
     if count < 1:
@@ -106,7 +108,7 @@ def broadcasting(
 
 
 def tensors(
-    *shapes: Shape, dtypes: Iterable[str] = ("float32",), domain: Domain = REALS, id: str = "", edge: str = ""
+    *shapes: Shape, dtypes: Iterable[str] = _FLOAT32, domain: Domain = REALS, id: str = "", edge: str = ""
 ) -> list[Samples]:
     """One call for each dtype, with an ordinary tensor of each shape."""
     tried, domain = dtype_names(dtypes), checked_domain(domain)
@@ -119,7 +121,7 @@ def tensors(
             )
             yield Call(label, context.op, tuple(args), edge=edge)
 
-    return [make]
+    return [marking_defaults(dtypes, make)]
 
 
 def with_scalar(count: int = 2, /, **scalars: complex) -> list[Samples]:
@@ -127,11 +129,11 @@ def with_scalar(count: int = 2, /, **scalars: complex) -> list[Samples]:
 
     def make(context: Context) -> Iterator[Call]:
         label = "-".join(("scalar", *scalars))
-        for dtype in ("float32", "float16"):
+        for dtype in _BESIDE_SCALARS:
             args = tuple(draw(context.rng(label, dtype, index), (2, 3), dtype) for index in range(count))
             yield Call(label, context.op, args, dict(scalars), "scalar")
 
-    return [make]
+    return [marking_defaults(_BESIDE_SCALARS, make)]
 
 
 def _ordinary(operands: _Operands) -> Iterator[Call]:

@@ -8,8 +8,8 @@ import numpy as np
 from difftest._data.arrays import COMPLEXES, LAYOUTS, Array, Values, array, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Context, Samples
-from difftest.families._edges import laid_out, leaving_out
-from difftest.families._values import ALL_DTYPES, Shape, draw, dtype_names, main_dtype, names
+from difftest.families._edges import laid_out, leaving_out, marking_defaults
+from difftest.families._values import DEFAULT_DTYPES, Shape, draw, dtype_names, main_dtype, names
 
 _KINDS = ("general", "symmetric", "positive")
 
@@ -18,7 +18,7 @@ def square_matrices(
     kind: str = "general",
     *,
     rectangular: bool = False,
-    dtypes: Iterable[str] = ALL_DTYPES,
+    dtypes: Iterable[str] = DEFAULT_DTYPES,
     without: str | Iterable[str] = (),
 ) -> list[Samples]:
     """Well-conditioned matrices and batches, then singular, zero, empty and misshapen ones.
@@ -64,7 +64,7 @@ def square_matrices(
         if not rectangular:
             yield call("not-square", draw(context.rng("not-square"), (2, 3), main), "invalid")
 
-    return leaving_out(without, make)
+    return leaving_out(without, marking_defaults(dtypes, make))
 
 
 def matrix(rng: np.random.Generator, shape: Shape, dtype: str = "float32", kind: str = "general") -> Array:

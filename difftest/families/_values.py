@@ -16,6 +16,13 @@ REALS: Domain = (-math.inf, math.inf)
 FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
 INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
 ALL_DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool", *COMPLEXES)
+
+
+class DefaultDTypes(tuple[str, ...]):
+    """A family's default for `dtypes`. Its type tells it from the same list that a user has written out."""
+
+
+DEFAULT_DTYPES = DefaultDTypes(ALL_DTYPES)
 EDGES = (
     *("nan", "inf", "zero", "large", "tiny", "subnormal", "domain", "limits", "ties"),
     *("empty", "0-d", "one-element", "noncontiguous", "mixed", "scalar", "invalid"),

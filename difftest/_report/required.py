@@ -1,0 +1,35 @@
+"""Finds the checks and dtypes in which a user's kernel had to be compared, and was not."""
+
+from collections import Counter, defaultdict
+
+from difftest._data.results import Result, why_uncompared
+
+MISSING = "Required comparisons are missing"
+UNMET = "Had to be compared, and was not"
+HOW_TO_ACCEPT = 'To accept that in a kernel of yours, write a rule with verdict = "unsupported", or give the case grad=False.'
+
+
+class Required:
+    def __init__(self) -> None:
+        # By op, spelling, target, check and dtype, and then by whether the sample is ordinary. "" counts comparisons.
+        self._reasons: dict[tuple[str, ...], dict[bool, Counter[str]]] = defaultdict(
+            lambda: defaultdict(Counter)
+        )
+
+    def add(self, result: Result) -> None:
+        if result.required:
+            key = (result.op, result.spelling, result.target, result.check, result.dtype)
+            reason = "" if result.compared or result.failing else why_uncompared(result)
+            self._reasons[key][not result.edge][reason] += 1
+
+    def unmet(self, is_whole: bool = True) -> list[str]:
+        """A line for each. Unless the results are the whole run's, the ordinary samples may be in another part."""
+        lines = []
+        for (op, spelling, target, check, dtype), by_sample in sorted(self._reasons.items()):
+            # A kernel that handles only an empty tensor, say, has not been compared in that dtype.
+            reasons = by_sample.get(True) or (by_sample.get(False) if is_whole else None)
+            if reasons and "" not in reasons:
+                commonest = max(sorted(reasons), key=reasons.__getitem__)
+                what = f"{check} in {dtype}" if dtype else check
+                lines.append(f"{op} as {spelling} on {target}, {what}, is {commonest}")
+        return lines
