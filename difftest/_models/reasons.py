@@ -52,7 +52,7 @@ def known_causes(fault: Fault, kind: str, rules: Iterable[Rule], mode: str) -> I
     place = {"edge": "", "mode": mode, "check": check, "dtype": "float32", "verdict": fault.verdict}
     message = fault.message.partition("raises ")[2] or fault.message
     for rule in rules:
-        fits = all(rule.allows(*pair) for pair in place.items()) and rule.allows("message", message)
+        fits = all(rule.allows(*pair) for pair in place.items()) and rule.describes("message", message)
         is_ordinary = any(rule.allows("sample", each) for each in _ORDINARY_SAMPLES)
         if fits and is_ordinary and rule.allows("kind", fault.kind or ""):
             for op in {ops[family(each)] for each in rule.ops if family(each) in ops}:

@@ -65,7 +65,7 @@ class Rule:
         same_kind = kind is None or self.allows("kind", kind)
         if not same_kind or (self.shipped and result.detail.get("own_code")):
             return False
-        described = self.allows("verdict", result.verdict) and self._describes("message", result.message)
+        described = self.allows("verdict", result.verdict) and self.describes("message", result.message)
         return (
             described
             and self._bounds_hold(result, kind)
@@ -74,9 +74,9 @@ class Rule:
 
     def accepts_uncompared(self, result: Result) -> bool:
         """Whether it excuses a user's kernel for a result that is unsupported or skipped."""
-        return self.allows("verdict", "unsupported") and self._describes("message", result.message)
+        return self.allows("verdict", "unsupported") and self.describes("message", result.message)
 
-    def _describes(self, field: str, text: str) -> bool:
+    def describes(self, field: str, text: str) -> bool:
         return self.allows(field, text) or self.allows(field, masked(text))
 
     def _extent_holds(self, result: Result, kind: str) -> bool:
@@ -84,7 +84,7 @@ class Rule:
         symptoms = detail.get("symptoms", {}).get(kind) or [result.message]
         low, high = self.input_range or (-math.inf, math.inf)
         return (
-            all(self._describes("symptom", symptom) for symptom in symptoms)
+            all(self.describes("symptom", symptom) for symptom in symptoms)
             and detail.get("shares", {}).get(kind, 1.0) <= self.max_share
             and all(low <= end <= high for end in detail.get("input_ranges", {}).get(kind, ()))
         )

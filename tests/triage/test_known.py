@@ -57,6 +57,27 @@ def test_each_field_narrows_the_scope(known, inside, outside):
     assert not known(RULE + outside).mark(DIFFERS).known
 
 
+@pytest.mark.parametrize(
+    ("inside", "outside"),
+    [
+        ('symptom = ["output is off", "output is 0, not *"]', 'symptom = "output is off"'),
+        ("max_share = 0.25", "max_share = 0.2"),
+        ("input_range = [-1, 4]", "input_range = [0, 4]"),
+        ("input_range = [-inf, inf]", "input_range = []"),
+        ('message = "# of # elements differ"', 'message = "# differ"'),
+    ],
+)
+def test_each_field_narrows_the_symptom(known, inside, outside):
+    detail = {
+        "symptoms": {"value": ["output is 0, not a number", "output is off"]},
+        "shares": {"value": 0.25},
+        "input_ranges": {"value": [-0.5, 3.0]},
+    }
+    result = replace(DIFFERS, kind="value", kinds=["value"], message="2 of 8 elements differ", detail=detail)
+    assert known(RULE + inside).mark(result).known
+    assert not known(RULE + outside).mark(result).known
+
+
 def test_a_known_kind_hides_neither_another_kind_nor_a_crash(known):
     rules = known(RULE + 'kind = "dtype"')
     assert not rules.mark(replace(DIFFERS, kind="value", kinds=["value", "dtype"])).known
@@ -86,6 +107,11 @@ def test_a_file_saved_on_windows(known):
         (RULE + '\n[[known]]\nop = "sin"', ":5: a rule needs a reason"),
         (RULE + "dtype = 3", ":4: dtype is a string"),
         (RULE + 'versions = "2.7"', ":4: versions is a table"),
+        (RULE + "max_share = 25", ":4: max_share is a number from 0 to 1"),
+        (RULE + "input_range = [2, 1]", ":4: input_range is the least and the greatest"),
+        (RULE + "input_range = [nan, 1]", ":4: input_range is the least and the greatest"),
+        (RULE + 'input_range = "small"', ":4: input_range is the least and the greatest"),
+        (RULE + "symptom = 0", ":4: symptom is a string"),
         (RULE + "kind = value", ":4: Invalid value"),
         ('\n[[rule]]\nop = "sin"', ":2: the file holds only rules"),
     ],

@@ -12,6 +12,7 @@ from difftest_backends.formulas import Formulas
 
 class Plain(Formulas):
     role = ""
+    unsupported_messages = (*Formulas.unsupported_messages, "^NotImplementedError: ")
 
     def names(self, op):
         return [f"np.{op}"]
