@@ -3,6 +3,7 @@
 import sys
 
 from difftest._checks.sides import Answer, Side
+from difftest._data.errors import UsageError
 from difftest._data.tasks import Task
 from difftest._source.own_modules import own_names
 
@@ -36,4 +37,10 @@ def is_required(check: str, target: Answer, expected: Answer, side: Side) -> boo
         # A call that fails outright is a difference in `output` already, and a rule for that one covers it.
         if forward and not forward.ok and target.outcome.status != "unsupported":
             return False
-    return (task.call.dtype or "float32") in task.case.named_dtypes
+    try:
+        return (task.call.dtype or "float32") in task.case.named_dtypes
+    except (ArithmeticError, AttributeError, LookupError, NameError, OSError, TypeError, ValueError) as error:
+        # The plan has not tried the samples of a case that only spells the calls of a file.
+        raise UsageError(
+            f"{task.case.origin}: the samples of {task.case.name} could not be made: {error}"
+        ) from None

@@ -11,6 +11,12 @@ cases = [
     Case("cos", sample(array([1.0], "float16"))),
 ]
 """
+STEEP = """\
+from difftest import Case, array
+from difftest.families import sample
+
+case = Case("sin", sample(array([1.0])), params="x", unchanged="x.sin() + (x - x.detach())"{})
+"""
 KERNELS = """\
 import numpy as np
 
@@ -54,14 +60,10 @@ def test_a_finding_that_is_no_longer_compared_stays(cli, change, why):
 
 
 def test_a_gradient_that_is_no_longer_taken_stays(cli):
-    case = (
-        CASES.partition("cases =")[0]
-        + 'case = Case("sin", sample(array([1.0])), params="x", unchanged="x.sin() + (x - x.detach())"{})'
-    )
-    cli.write({"cases.py": case.format("")})
+    cli.write({"cases.py": STEEP.format("")})
     options = ("--backends", "unchanged,torch", "--modes", "eager", "--no-triage", "--out", "run")
     assert cli.planted("run", "cases.py", *options).returncode == 1
-    cli.write({"cases.py": case.format(", grad=False")})
+    cli.write({"cases.py": STEEP.format(", grad=False")})
     ended = cli.planted(*FAILED)
     assert (ended.returncode, "grad, is now without a result" in ended.stdout) == (1, True)
     # A rerun that leaves the check out says nothing of the finding, and hands it on.

@@ -45,6 +45,14 @@ class Forward(torch.autograd.Function):
 
 def no_backward(x): return Forward.apply(x)
 """
+ON_MINDSPORE = """\
+import mindspore as ms
+
+def square(x):
+    if x.dtype == ms.float32:
+        raise NotImplementedError("todo")
+    return x * x
+"""
 HEAD = "from difftest import Case, array\nfrom difftest.families import *\n"
 BOTH = 'tensors((3,), dtypes=("float32", "float64"))'
 CASES = f"""{HEAD}
@@ -164,8 +172,7 @@ def test_it_fails_a_test_under_pytest(cli):
 
 
 def test_it_holds_on_mindspore_and_in_the_python_api(cli):
-    kernel = "import mindspore as ms\ndef square(x):\n    if x.dtype == ms.float32:\n        raise NotImplementedError\n    return x * x\n"
-    cli.write({"ours.py": kernel, "cases.py": f'{HEAD}case = Case("square", {BOTH}, ms="ours.square")'})
+    cli.write({"ours.py": ON_MINDSPORE, "cases.py": f'{HEAD}case = Case("square", {BOTH}, ms="ours.square")'})
     ended = difftest.run(
         cli.folder / "cases.py", backends="ms,torch", modes="eager", checks="output", depth=False
     )
