@@ -15,6 +15,8 @@ from difftest_cases._promises import (
 from difftest_cases._shared import all_but, numpy_backed
 
 _case = partial(Case, quick=False)
+# These rotate the whole matrix, so the rounding of its largest element reaches all the others.
+_rotating = partial(_case, normwise=True)
 
 
 def _spectra(kind: str = "general", rectangular: bool = False) -> list[Samples]:
@@ -46,7 +48,7 @@ cholesky = _case(
 # `ops.svd` returns S, U and V, where PyTorch returns U, S and V's adjoint.
 _MS_SVD = "ops.svd(A, full_matrices=full_matrices)"
 _svd = partial(
-    _case,
+    _rotating,
     params="A, full_matrices=True",
     promise=singular_triplets,
     ms=f"({_MS_SVD}[1], {_MS_SVD}[0], ops.adjoint({_MS_SVD}[2]))",
@@ -62,7 +64,7 @@ svd_vectors = _svd(
 
 # Only one triangle is read, so the other may hold anything.
 _TRIANGLES = with_arguments(tensors((3, 3)), id="lower") + with_arguments(tensors((3, 3)), "U", id="upper")
-eigh = _case(
+eigh = _rotating(
     "linalg.eigh",
     _spectra("symmetric") + _TRIANGLES,
     params="A, UPLO='L'",
@@ -73,7 +75,7 @@ eigh = _case(
     ms="ms.scipy.linalg.eigh(A, lower=UPLO == 'L')",
     numpy="np.linalg.eigh",
 )
-eigvalsh = _case(
+eigvalsh = _rotating(
     "linalg.eigvalsh",
     _spectra("symmetric") + _TRIANGLES,
     params="A, UPLO='L'",
@@ -82,10 +84,10 @@ eigvalsh = _case(
     ms="ms.scipy.linalg.eigh(A, lower=UPLO == 'L', eigvals_only=True)",
     numpy="np.linalg.eigvalsh",
 )
-eig = _case(
+eig = _rotating(
     "linalg.eig", _spectra(), params="A", promise=eigenpairs, grad="(y[0] * y[0]).sum(-1)", ms="ops.eig(A)"
 )
-qr = _case(
+qr = _rotating(
     "linalg.qr",
     _spectra(rectangular=True) + with_arguments(tensors((3, 5)), "complete", id="complete"),
     params="A, mode='reduced'",

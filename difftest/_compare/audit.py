@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest._compare.floats import REFERENCE_FACTOR
 from difftest._compare.numbers import Discrepancy, gross, rounded, widen, with_ruling
 from difftest._compare.referee import EXACT
 from difftest._data.arrays import Array, Values, epsilon, smallest_normal
 
+_ROUNDINGS = 8
 # The signs in which the first input and the others are moved.
 _MOVES = ((1, 1), (-1, -1), (1, -1), (-1, 1))
 
 
 def ordinary_rounding(dtype: str) -> float:
     """The error that cancellation among terms of ordinary size may leave. It is no fault of the reference."""
-    return 1e-5 + REFERENCE_FACTOR * epsilon(dtype)
+    return 1e-5 + _ROUNDINGS * epsilon(dtype)
 
 
 def gross_errors(
@@ -51,7 +51,7 @@ def gross_errors(
             excused = (
                 np.isnan(near)
                 | (rounded(near, dtype) == values)
-                | (error <= REFERENCE_FACTOR * np.abs(near - truth))
+                | (error <= _ROUNDINGS * np.abs(near - truth))
             )
             wrong &= ~excused
     finite = np.isfinite(values) & np.isfinite(held)

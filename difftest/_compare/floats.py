@@ -10,6 +10,7 @@ from difftest._compare.numbers import (
     Discrepancy,
     coarsest,
     gross,
+    is_half,
     relative_rounding,
     rounding,
     same,
@@ -21,8 +22,8 @@ from difftest._data.arrays import Values, epsilon, smallest_normal
 
 # An element may be off by these multiples of the reference's own error there, of the effect of moving the inputs by
 # their last bit, and of the estimated loss of a plain sum. `scripts/benchmark.py power` tests them from both sides.
-REFERENCE_FACTOR = 8
-SENSITIVITY_FACTOR = 6
+REFERENCE_FACTOR = 16
+SENSITIVITY_FACTOR = 4
 SUMMATION_FACTOR = 0.75
 # A round of few draws may find too little noise by luck. Past these multiples of its allowance, no luck explains an error.
 _BEYOND_LUCK = (1e4, 4, 1)
@@ -56,6 +57,7 @@ class FloatRule:
     referee: Referee | None = None
     by_element: bool = False  # no element of the result says anything of the size of another
     of_one_number: bool = False  # each element is a function of one input element
+    only_moves: bool = False  # the op must be exact, and this is its derivative
     normwise: bool = False  # the algorithm is accurate only relative to the largest element
     reference_floor: float = 0  # a smaller error of the reference is not reported, whatever the truth's size
     resolution: float | None = field(default=None, init=False)
@@ -70,7 +72,7 @@ class FloatRule:
     ) -> list[Discrepancy]:
         """`index` is the array's place among the referee's. `where` masks the elements that count."""
         if actual.size:
-            self.note(relative_rounding(dtype), dtype)
+            self.note(relative_rounding(dtype, self.only_moves), dtype)
         actual, expected = widen(actual), widen(expected)
         if not (where & ~same(actual, expected) & ~self._within_rounding(actual, expected, dtype)).any():
             return []
@@ -95,7 +97,9 @@ class FloatRule:
         if not suspect.any():
             return found
         if referee is None:
-            return found + _graded(actual, expected, suspect, self._pooled(rounding(expected, dtype)), dtype)
+            return found + _graded(
+                actual, expected, suspect, self._pooled(rounding(expected, dtype, self.only_moves)), dtype
+            )
         ruling = self._measured(actual, expected, suspect, dtype, referee, index)
         self._note_ruling(ruling, where & finite, dtype)
         return found + _discrepancies(ruling, actual, expected, dtype)
@@ -141,7 +145,7 @@ class FloatRule:
         usual = 0 if self.by_element else np.quantile(size, 0.5, method="lower")
         reference_allowed = _largest(
             gross(dtype) * np.maximum(size, usual),
-            self._pooled(np.maximum(3 * allowance.sensitivity, allowance.summation)),
+            self._pooled(np.maximum(4 * allowance.sensitivity, allowance.summation)),
             self.reference_floor + 2 * smallest_normal(dtype),
         )
         reference_error = np.where(np.isfinite(expected), np.abs(expected - truth), 0)
@@ -150,11 +154,12 @@ class FloatRule:
         rounded_alike = np.where(
             reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
         )
+        plain = rounding(size, dtype, self.only_moves)
         inherent = np.maximum(allowance.sensitivity, allowance.summation)
         if self.of_one_number:
             # Its input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
-            inherent = np.minimum(inherent, 4 * rounding(size, dtype))
-        allowed = self._pooled(_largest(rounding(size, dtype), inherent, opinion.error))
+            inherent = np.minimum(inherent, (4 if is_half(dtype) else 1.5) * plain)
+        allowed = self._pooled(_largest(plain, inherent, opinion.error))
         error = np.where(suspect, np.abs(actual - truth), 0)
         # A target that is nearer to the truth than the reference is not held to the reference's resolution.
         if (error > allowed).any():
@@ -163,7 +168,8 @@ class FloatRule:
 
     def _within_rounding(self, actual: Values, expected: Values, dtype: str) -> Values:
         return np.asarray(
-            np.isfinite(expected) & (np.abs(actual - expected) <= self._pooled(rounding(expected, dtype)))
+            np.isfinite(expected)
+            & (np.abs(actual - expected) <= self._pooled(rounding(expected, dtype, self.only_moves)))
         )
 
     def _pooled(self, allowed: Values) -> Values:

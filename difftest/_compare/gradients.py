@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest._compare.audit import ordinary_rounding
 from difftest._compare.floats import FloatRule
-from difftest._compare.numbers import Discrepancy, coarsest, relative_rounding, widen
+from difftest._compare.numbers import Discrepancy, coarsest, is_half, relative_rounding, widen
 from difftest._compare.outputs import (
     REFERENCE_FLOOR,
     Mismatch,
@@ -77,11 +77,12 @@ def rule_for_gradients(case: Case, call: Call, referee: Referee | None) -> Float
     by_element, dtype = works_by_element(case), coarsest(*(given.dtype for given in call.arrays)) or "float64"
     # A derivative's formula may cancel where the function does not. The reference's own error shows that, unless
     # it computes in more bits than it returns.
-    shows_cancellation = dtype not in ("float16", "bfloat16")
+    shows_cancellation = not is_half(dtype)
     return FloatRule(
         referee,
         by_element,
         of_one_number=case.compare == "elementwise" and takes_one_number(call) and shows_cancellation,
+        only_moves=case.compare in ("equal", "exact"),
         normwise=case.normwise,
         reference_floor=ordinary_rounding(dtype) if by_element else REFERENCE_FLOOR,
     )
@@ -182,8 +183,8 @@ def _at_kink(
         least, greatest = referee.one_sided(place, draws)
         low, high = np.fmin(least, expected), np.fmax(greatest, expected)
         margin = max(_LEAST_JUMP, relative_rounding(dtype)) * np.maximum(np.abs(low), np.abs(high))
-        # The jump must lie between the two sides themselves. A reference that is off is no kink.
-        jumps = greatest - least > margin
+        # The jump must lie between the two sides themselves. A reference that is off is no kink, nor is a slight error.
+        jumps = (greatest - least > margin) & (np.abs(actual - expected) > margin)
         if not jumps[found.wrong].any():
             return False
     return bool((jumps & (low - margin <= actual) & (actual <= high + margin))[found.wrong].all())

@@ -20,14 +20,22 @@ class Discrepancy:
     referee: str = ""
 
 
-def relative_rounding(dtype: str) -> float:
-    """The relative error of a short chain of roundings. Kernels for 16 bits compute in more, and round less often."""
-    return epsilon(dtype) * (4 if dtype in ("float16", "bfloat16") else 8)
+def relative_rounding(dtype: str, only_moves: bool = False) -> float:
+    """The relative error that a sound kernel may have, from a few roundings and an approximated function or two.
+
+    Kernels for 16 bits compute in more, and only round. The derivative of an op that `only_moves` or picks its
+    elements approximates nothing.
+    """
+    return epsilon(dtype) * (4 if is_half(dtype) else 8 if only_moves else 32)
 
 
-def rounding(values: Values, dtype: str) -> Values:
+def rounding(values: Values, dtype: str, only_moves: bool = False) -> Values:
     """That error at each value. Subnormal numbers are as far apart as the least normal ones."""
-    return np.asarray(relative_rounding(dtype) * np.fmax(np.abs(values), smallest_normal(dtype)))
+    return np.asarray(relative_rounding(dtype, only_moves) * np.fmax(np.abs(values), smallest_normal(dtype)))
+
+
+def is_half(dtype: str) -> bool:
+    return dtype in ("float16", "bfloat16")
 
 
 def gross(dtype: str) -> float:

@@ -99,7 +99,10 @@ def note_equal(rule: FloatRule, value: Any, exact: bool = False) -> None:
     """Records the resolution of a comparison that found every bit equal, and so did not go through the rule."""
     for _, leaf in leaves(value):
         if (given := as_array(leaf)) and given.size and is_inexact(given.dtype):
-            rule.note(epsilon(given.dtype) if exact else relative_rounding(given.dtype), given.dtype)
+            rule.note(
+                epsilon(given.dtype) if exact else relative_rounding(given.dtype, rule.only_moves),
+                given.dtype,
+            )
 
 
 def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: FloatRule) -> list[Mismatch]:

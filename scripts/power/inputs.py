@@ -38,10 +38,13 @@ def _dtypes(call):
 
 
 def _in_dtype(call, dtype):
+    def recast(array):
+        # As decimals the numbers fill all of float64's digits. As float32 holds them, their sums would be exact.
+        widens = (array.dtype, dtype) == ("float32", "float64")
+        return array.holding(array.values.astype(str).astype(float) if widens else array.values, dtype)
+
     own = _dtypes(call)
-    return call.with_arrays(
-        array.holding(array.values, dtype) if array.dtype in own else array for array in call.arrays
-    )
+    return call.with_arrays(recast(array) if array.dtype in own else array for array in call.arrays)
 
 
 def _as_input(kind, call, dtype, rng):

@@ -76,7 +76,7 @@ def test_another_right_answer_agrees_and_nobody_is_blamed(run, op):
 
 def test_a_pass_that_compared_floats_has_its_resolution(run):
     assert run.row(op="exact", check="output")["resolution"] == 1.2e-7
-    assert 9e-7 < run.row(op="small_twin", check="output")["resolution"] < 1e-5
+    assert 3e-6 < run.row(op="small_twin", check="output")["resolution"] < 1e-4
     assert 1e-3 < run.row(op="cast", dtype="float16", check="grad")["resolution"] < 1e-2
     # The reference computes in float32, so that is as well as float64 can be compared.
     assert run.row(op="cast", dtype="float64", check="output")["resolution"] > 1e-7

@@ -113,7 +113,7 @@ def test_a_sum_that_accumulates_in_float16_differs():
 
 def test_a_long_input_excuses_nothing_where_no_terms_are_summed():
     def slightly_off(x):
-        return np.exp(x) * (1 + 1e-5)
+        return np.exp(x) * (1 + 1.2e-5)
 
     assert kinds(np.exp, slightly_off, rng().uniform(-1, 1, 70_001)) == [("precision", "target")]
 
@@ -159,7 +159,7 @@ def test_only_a_case_that_says_so_is_accurate_in_norm():
 
 def test_a_pass_knows_its_resolution():
     found, rule = compared(np.sum, np.sum, [1, 2])
-    assert (found, rule.resolution, rule.is_blunt) == ([], 2.0**-20, False)
+    assert (found, rule.resolution, rule.is_blunt) == ([], 2.0**-18, False)
     found, rule = compared(lambda x: x.sum(), lambda x: x.sum() + 2e-5, [100, 1.5, -100])
     assert (found, rule.is_blunt) == ([], False)
     assert 2e-5 / 1.5 < rule.resolution < 1e-3
@@ -211,6 +211,7 @@ def softsign(x):
         (np.subtract, [np.inf, np.inf], 0, [("nonfinite", "")]),
         (np.multiply, [0, np.inf], 0, [("nonfinite", "")]),
         (np.divide, [np.inf, np.inf], 1, [("nonfinite", "")]),
+        (lambda x, y, z: x - y / z, [np.inf] * 3, np.inf, [("nonfinite", "")]),
         (np.abs, [np.nan], 0, [("nonfinite", "")]),
     ],
 )

@@ -106,7 +106,7 @@ class Output(Check):
             partial(evaluate, False),
             formula=partial(evaluate, True) if case.spellings.get(reference.formulas_kind or "") else None,
             exact=exact.of_task if exact else None,
-            widens_integers=case.compare == "elementwise" and floating and integers,
+            widens_integers=floating and integers,
         )
 
     def _run_in_parts(self, side: Side, whole: Sequence[Task]) -> list[Outcome]:
