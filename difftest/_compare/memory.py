@@ -19,7 +19,7 @@ def unread_memory(call: Call, actual: Outcome, expected: Outcome) -> str:
     if not has_memory or _may_be_view_or_copy(call) or (actual.memory and expected.memory):
         return ""
     side = "the reference" if actual.memory else "the backend"
-    return f"the values agree; whether they share memory was not compared, since {side} does not tell where they lie"
+    return f"shared memory was not compared, since {side} does not tell where its results lie"
 
 
 def _may_be_view_or_copy(call: Call) -> bool:

@@ -23,7 +23,8 @@ class Tally:
     )
     totals: Counter[str] = field(default_factory=Counter)
     errors: list[Result] = field(default_factory=list)
-    notes: dict[str, None] = field(default_factory=dict)
+    # The ops that have each note, by its backend, check and text.
+    notes: dict[tuple[str, str, str], dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     uncompared: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # backend, verdict and message
     captures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by op and backend
     by_backend: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -53,7 +54,7 @@ class Tally:
             if result.failing or result.backend not in shown:
                 shown[result.backend] = result.capture
         if result.note:
-            self.notes[f"{result.op} on {result.backend}, {result.check}: {result.note}"] = None
+            self.notes[result.backend, result.check, result.note][result.op] = None
 
     def compared_nothing(self, backend: str) -> bool:
         """Calls that both sides reject count only where they are all that a backend was given."""

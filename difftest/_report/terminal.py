@@ -161,7 +161,9 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
     for rule in info.stale:
         where = shown_path(rule.origin)
         yield f"Stale rule, whose scope ran and no longer differs: {where}: {rule.reason}", "yellow"
-    for note in (*tally.notes, *info.notes):
+    for (backend, check, note), ops in tally.notes.items():
+        yield f"Note: {some(ops, 6)} on {backend}, {check}: {note}", ""
+    for note in info.notes:
         yield f"Note: {note}", ""
     for result in tally.errors:
         where = f"{result.op} ({result.sample}) on {result.target}"

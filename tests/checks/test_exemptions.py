@@ -73,6 +73,6 @@ def test_only_a_traced_call_may_copy_where_pytorch_gives_a_view(cli):
 
 def test_a_pass_says_so_where_memory_could_not_be_read(cli):
     calls = cli.write_calls([{"op": "sin", "args": [tensor([1, 2])]}])
-    cli.planted("run", calls, "--checks", "output", *OPTIONS, "--backends", "numpy,unchanged,torch")
-    assert "whether they share memory was not compared" in cli.row(backend="numpy")["message"]
-    assert "message" not in cli.row(backend="unchanged")
+    ended = cli.planted("run", calls, "--checks", "output", *OPTIONS, "--backends", "numpy,unchanged,torch")
+    assert "Note: sin on numpy, output: shared memory was not compared" in ended.stdout
+    assert "note" not in cli.row(backend="unchanged")

@@ -69,7 +69,7 @@ class Output(Check):
             rule, *(found or (compare_strides(target.outcome, target.eager) if target.eager else []))
         )
         unread = judgement.verdict == "agree" and unread_memory(call, target.outcome, expected.outcome)
-        return replace(judgement, message=unread) if unread else judgement
+        return replace(judgement, note=unread) if unread else judgement
 
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
         if (exact := Exact.of(reference, answer.task.planned)) is None:
