@@ -87,7 +87,7 @@ eigvalsh = _rotating(
 eig = _rotating(
     "linalg.eig", _spectra(), params="A", promise=eigenpairs, grad="(y[0] * y[0]).sum(-1)", ms="ops.eig(A)"
 )
-qr = _rotating(
+qr = _case(
     "linalg.qr",
     _spectra(rectangular=True) + with_arguments(tensors((3, 5)), "complete", id="complete"),
     params="A, mode='reduced'",

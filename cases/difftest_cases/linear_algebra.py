@@ -161,7 +161,6 @@ factorisations = [
         STRUCTURED,
         given(_SQUARE),
         promise=orthogonal_triangular,
-        normwise=True,
         grad="(y[0] * y[0], y[1] * y[1])",
         params="input, some=True",
         ms="ops.qr(input)",

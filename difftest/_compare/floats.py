@@ -23,9 +23,10 @@ from difftest._data.arrays import Values, epsilon, smallest_normal
 # An element may be off by these multiples of the reference's own error there, of the effect of moving the inputs by
 # their last bit, and of the estimated loss of a plain sum. `scripts/benchmark.py power` tests them from both sides.
 REFERENCE_FACTOR = 16
-SENSITIVITY_FACTOR = 4
+SENSITIVITY_FACTOR = 3
 SUMMATION_FACTOR = 0.75
 # A round of few draws may find too little noise by luck. Past these multiples of its allowance, no luck explains an error.
+# Where terms of a sum cancel, the error is often exactly 0 and sometimes huge, so there the first round proves nothing.
 _BEYOND_LUCK = (1e4, 4, 1)
 _MOST_EXACT = 64  # elements at which arbitrary precision measures the noise of float64
 
@@ -97,9 +98,7 @@ class FloatRule:
         if not suspect.any():
             return found
         if referee is None:
-            return found + _graded(
-                actual, expected, suspect, self._pooled(rounding(expected, dtype, self.only_moves)), dtype
-            )
+            return found + _graded(actual, expected, suspect, self._rounding(expected, dtype), dtype)
         ruling = self._measured(actual, expected, suspect, dtype, referee, index)
         self._note_ruling(ruling, where & finite, dtype)
         return found + _discrepancies(ruling, actual, expected, dtype)
@@ -118,7 +117,7 @@ class FloatRule:
         if not (ruling := rule()).doubted.any():
             return ruling
         dtype = coarsest(dtype, referee.noise.precision(index).dtype) or dtype
-        for round, beyond_luck in enumerate(_BEYOND_LUCK):
+        for round, beyond_luck in enumerate(_BEYOND_LUCK if self.by_element else (np.inf, *_BEYOND_LUCK[1:])):
             measured = _allowance(referee, index, dtype, round, ruling, self.by_element)
             allowance = Allowance(*map(np.maximum, allowance, measured))
             ruling = rule()
@@ -141,11 +140,13 @@ class FloatRule:
     ) -> _Ruling:
         truth = np.where(np.isfinite(opinion.truth), opinion.truth, expected)
         opinion, size = opinion._replace(truth=truth), np.where(np.isfinite(truth), np.abs(truth), 0)
+        plain = self._rounding(truth, dtype)
         # The truth may be a sum that cancels to nothing, and beside that any rounding would look gross.
         usual = 0 if self.by_element else np.quantile(size, 0.5, method="lower")
         reference_allowed = _largest(
             gross(dtype) * np.maximum(size, usual),
-            self._pooled(np.maximum(4 * allowance.sensitivity, allowance.summation)),
+            plain,
+            np.maximum(5 * allowance.sensitivity, allowance.summation),
             self.reference_floor + 2 * smallest_normal(dtype),
         )
         reference_error = np.where(np.isfinite(expected), np.abs(expected - truth), 0)
@@ -154,28 +155,32 @@ class FloatRule:
         rounded_alike = np.where(
             reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
         )
-        plain = rounding(size, dtype, self.only_moves)
         inherent = np.maximum(allowance.sensitivity, allowance.summation)
-        if self.of_one_number:
+        if self.only_moves:
+            # It only adds cotangents, which are eighths, and those add exactly in any order.
+            inherent = np.zeros(())
+        elif self.of_one_number:
             # Its input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
             inherent = np.minimum(inherent, (4 if is_half(dtype) else 1.5) * plain)
-        allowed = self._pooled(_largest(plain, inherent, opinion.error))
+        allowed = _largest(plain, inherent, opinion.error)
         error = np.where(suspect, np.abs(actual - truth), 0)
         # A target that is nearer to the truth than the reference is not held to the reference's resolution.
         if (error > allowed).any():
-            allowed = np.maximum(allowed, self._pooled(rounded_alike))
+            allowed = np.maximum(allowed, rounded_alike)
         return _Ruling(opinion, allowed, np.where(suspect, error / allowed, 0), reference, reference_allowed)
 
     def _within_rounding(self, actual: Values, expected: Values, dtype: str) -> Values:
         return np.asarray(
-            np.isfinite(expected)
-            & (np.abs(actual - expected) <= self._pooled(rounding(expected, dtype, self.only_moves)))
+            np.isfinite(expected) & (np.abs(actual - expected) <= self._rounding(expected, dtype))
         )
 
-    def _pooled(self, allowed: Values) -> Values:
-        if not self.normwise:
-            return allowed
-        return np.full(np.shape(allowed), np.max(allowed, initial=0, where=np.isfinite(allowed)))
+    def _rounding(self, values: Values, dtype: str) -> Values:
+        allowed = rounding(values, dtype, self.only_moves)
+        return (
+            np.full_like(allowed, allowed.max(initial=0, where=np.isfinite(allowed)))
+            if self.normwise
+            else allowed
+        )
 
     def _note_ruling(self, ruling: _Ruling, compared: Values, dtype: str) -> None:
         size = np.abs(ruling.opinion.truth)
@@ -190,18 +195,21 @@ def _allowance(
 ) -> Allowance:
     """The first round is cheap, and settles most calls. The others add what takes further runs to measure."""
     sensitivity, reference_error = referee.noise.sample(index, dtype, round, by_element)
-    summation: Values | float = 0.0
-    if round:
-        # Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity.
-        scale = np.fmax(np.abs(ruling.opinion.truth), 2 * sensitivity / epsilon(dtype))
-        accumulator = min(epsilon(dtype), epsilon("float32"))
-        summation = accumulator * np.nan_to_num(scale, posinf=0) * referee.noise.summation(index)
-    if round and epsilon(dtype) == epsilon("float64"):
+    if not round:
+        return Allowance(SENSITIVITY_FACTOR * sensitivity, 0.0, REFERENCE_FACTOR * reference_error)
+    if epsilon(dtype) == epsilon("float64"):
         doubted = np.zeros(ruling.target.shape, bool)
         doubted.flat[np.flatnonzero(ruling.target > 1)[:_MOST_EXACT]] = True
         reference_error = np.maximum(reference_error, referee.exact_errors(index, doubted, round))
+    # How many times a plain sum loses what one rounding in the dtype does.
+    growth = SUMMATION_FACTOR * referee.noise.summation(index) * min(1, epsilon("float32") / epsilon(dtype))
+    # Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity, and a
+    # sum that later cancels, such as a mean that is subtracted, shows in the reference's error.
+    one_rounding = np.fmax(epsilon(dtype) * np.abs(ruling.opinion.truth), 2 * sensitivity)
     return Allowance(
-        SENSITIVITY_FACTOR * sensitivity, SUMMATION_FACTOR * summation, REFERENCE_FACTOR * reference_error
+        SENSITIVITY_FACTOR * sensitivity,
+        growth * np.nan_to_num(one_rounding, posinf=0),
+        np.maximum(REFERENCE_FACTOR, 3 * growth) * reference_error,
     )
 
 

@@ -122,7 +122,7 @@ def compare_gradients(
         compared = True if defined is None else all_over_broadcast(defined, given.shape)
         discrepancies = rule.compare(values, expected.values, dtype, place, compared)
         may_permute = case.ties and form != "jvp"
-        if discrepancies and may_permute and _alike_among_ties(given, values, expected.values, dtype):
+        if discrepancies and may_permute and _alike_among_ties(given, values, expected.values, dtype, rule):
             continue
         for discrepancy in discrepancies:
             if rule.referee:
@@ -165,14 +165,14 @@ def works_by_element(case: Case) -> bool:
     return case.compare != "close" and case.promise is None
 
 
-def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str) -> bool:
+def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str, rule: FloatRule) -> bool:
     """Whether the gradients differ only in which of several equal input elements gets which."""
     if given.shape != expected.shape:
         return False
     first, second = (
         each.ravel()[np.lexsort((each.ravel(), given.values.ravel()))] for each in (actual, expected)
     )
-    return not FloatRule().compare(first, second, dtype, 0)
+    return not replace(rule, referee=None).compare(first, second, dtype, 0)
 
 
 def _at_kink(

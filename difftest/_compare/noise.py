@@ -4,6 +4,7 @@ Every measurement runs the call again on slightly other inputs. The draws are se
 the order of the comparisons nor on which of them asked first.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _NEARBY = 2.0**-6
 # float32 resolves the first of these relative steps, and rounds the second away.
 _PROBE_STEP, _FINE_STEP = 2.0**-12, 2.0**-24
 _STEEP = 64  # the relative change of a result over that of its inputs
+_FEW = 16  # an input of so few elements is a factor of many terms, and not the terms themselves
 _BATCH_ELEMENTS = 2**18
 
 
@@ -109,7 +111,7 @@ class Noise:
                 off_line *= np.abs(full).max(axis=0) <= _STEEP * step * np.abs(centre)
             error = upper_quartile([row[index] for row in errors])
             if epsilon(precision) >= epsilon(dtype):
-                error = np.maximum(error, upper_quartile(list(off_line)))
+                error = np.maximum(error, _finite(off_line).max(axis=0) / 2)
             samples.append(Sample(_finite(sensitivity).max(axis=0) * (epsilon(dtype) / step), error))
         return samples
 
@@ -154,8 +156,19 @@ class Noise:
         return [4 ** np.maximum(count, mean) for count, mean in zip(noticed, usual, strict=True)]
 
     @cached_property
-    def _distinct_values(self) -> int:
-        return max([1, *(len(np.unique(given.values)) for given in floating_inputs(self.task))])
+    def _distinct_values(self) -> float:
+        # Terms may be made of the input with the fewest values alone, as of a cotangent, or of all inputs.
+        counts = [
+            _effectively_distinct(given) for given in floating_inputs(self.task) if given.size > _FEW
+        ] or [_FEW]
+        return math.sqrt(min(counts) * max(counts))
+
+
+def _effectively_distinct(given: Array) -> float:
+    """How many different values make up the array's sum. A mask's one huge value outweighs all the others."""
+    values, counts = np.unique(_finite(np.abs(widen(given.values))), return_counts=True)
+    weights = counts * (values / values.max(initial=smallest_normal("float64")))
+    return float(weights.sum() ** 2 / (weights**2).sum()) if weights.any() else 1
 
 
 def nearby_error(values: Values, truth: Values, centre: Values, dtype: str) -> Values:

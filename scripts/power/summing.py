@@ -1,4 +1,4 @@
-"""PyTorch with its sums done in another order. This module runs in a worker."""
+"""PyTorch with its sums done in another order, and its fused ops taken apart. This module runs in a worker."""
 
 import math
 
@@ -16,17 +16,30 @@ _DECOMPOSED = {
     *(aten.native_layer_norm_backward, aten.native_group_norm_backward),
     *(aten.mse_loss, aten.smooth_l1_loss, aten.huber_loss, aten.soft_margin_loss, aten.nll_loss_forward),
 }
+_FORMULAS = {
+    aten.lerp: lambda start, end, weight: start + weight * (end - start),
+    aten.addcmul: lambda x, first, second, value=1: x + value * first * second,
+    aten.addcdiv: lambda x, first, second, value=1: x + value * (first / second),
+}
 
 
 class OtherSums(TorchDispatchMode):
-    """Adds terms one by one, in float32 or in the dtype if that is wider. With `backward`, it starts from the last."""
+    """Adds terms one by one, in float32 or in the dtype if that is wider.
 
-    def __init__(self, backward):
+    With `last_first` it starts from the last term. With `unfused` it rounds each term, and each other intermediate
+    value, to the dtype, as a formula that is composed of several ops does.
+    """
+
+    def __init__(self, last_first=False, unfused=False):
         super().__init__()
-        self._backward = backward
+        self._last_first, self._unfused = last_first, unfused
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
+        # In a mode, ops would ignore the bit that marks a tensor as conjugated.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False):
+            return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func, args, kwargs):
         right = func(*args, **kwargs)
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         is_plain = "out" not in kwargs and all(
@@ -34,13 +47,16 @@ class OtherSums(TorchDispatchMode):
         )
         if not (is_plain and tensors and (tensors[0].is_floating_point() or tensors[0].is_complex())):
             return right
+        operands = [
+            _accumulator(arg) if isinstance(arg, torch.Tensor) and not self._unfused else arg for arg in args
+        ]
         if func.overloadpacket in _DECOMPOSED and func in decomposition_table:
-            # A fused kernel keeps its intermediate values in float32.
-            wider = [_accumulator(arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
-            with OtherSums(self._backward):
-                other = decomposition_table[func](*wider, **kwargs)
+            with OtherSums(self._last_first, self._unfused):
+                other = decomposition_table[func](*operands, **kwargs)
+        elif self._unfused and func.overloadpacket in _FORMULAS:
+            other = _FORMULAS[func.overloadpacket](*operands, **kwargs)
         elif own := getattr(self, func.overloadpacket.__name__, None):
-            other = own(_accumulator(args[0]), *args[1:], **kwargs)
+            other = own(*operands, **kwargs)
         else:
             return right
         if isinstance(right, torch.Tensor):
@@ -50,11 +66,13 @@ class OtherSums(TorchDispatchMode):
         )
 
     def _total(self, terms):
-        ordered = terms.flip(-1) if self._backward else terms
+        ordered = terms.flip(-1) if self._last_first else terms
         return self.cumsum(ordered, -1)[..., -1]
 
     def cumsum(self, x, dim, dtype=None):
-        values = np.atleast_1d(x.to(torch.promote_types(x.dtype, dtype or x.dtype)).numpy(force=True))
+        values = np.atleast_1d(
+            _accumulator(x.to(torch.promote_types(x.dtype, dtype or x.dtype))).numpy(force=True)
+        )
         return torch.from_numpy(np.add.accumulate(values, dim))
 
     def sum(self, x, dim=None, keepdim=False, dtype=None):
@@ -67,14 +85,14 @@ class OtherSums(TorchDispatchMode):
         return total / (x.numel() // math.prod(total.shape))
 
     def mm(self, x, y):
-        return self._total(x.unsqueeze(-2) * _accumulator(y).mT.unsqueeze(-3))
+        return self._total(x.unsqueeze(-2) * y.mT.unsqueeze(-3))
 
     bmm = mm
 
     def convolution(self, x, weight, bias, stride, padding, dilation, transposed, output_padding, groups):
         """Each input channel of a group is convolved alone."""
         settings = stride, padding, dilation, transposed, output_padding, groups
-        width, weight = x.size(1) // groups, _accumulator(weight)
+        width = x.size(1) // groups
         parts = [
             aten.convolution(
                 x[:, c::width], weight[c::width] if transposed else weight[:, c : c + 1], None, *settings
@@ -86,8 +104,6 @@ class OtherSums(TorchDispatchMode):
 
 
 def _accumulator(tensor):
-    # Below autograd, ops no longer look at the bit that marks a tensor as conjugated.
-    tensor = tensor.conj().conj_physical() if tensor.is_conj() else tensor
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 

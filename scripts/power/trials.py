@@ -110,9 +110,9 @@ def _harmless(sides, expected, wide, rng):
         values["moved by a unit"] = list(map(twins.moved_by_a_unit, arrays, signs))
         beside = [[twins.moved_by_a_unit(array, -sign) for array, sign in zip(arrays, signs, strict=True)]]
     outcomes = {name: twins.holding(expected.outcome, own) for name, own in values.items()}
-    rights = [
-        [array.values for array in arrays_in(own.value)] for own in (expected.outcome, *outcomes.values())
-    ]
+    # The unfused twin is only judged. Its larger errors would make the faults beside them easier to find.
+    sizing = [expected.outcome, *(own for name, own in outcomes.items() if name != twins.UNFUSED)]
+    rights = [[array.values for array in arrays_in(own.value)] for own in sizing]
     return {name: own for name, own in outcomes.items() if own != expected.outcome}, rights + beside
 
 

@@ -4,29 +4,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest._compare.numbers import spacing
+from difftest._compare.numbers import spacing, widen
 from difftest._compare.variations import task_in_double
 from difftest._data.arrays import is_inexact
 from difftest._data.trees import arrays_in, map_arrays
 from difftest._workers.backends import Backend
 from difftest_backends.torch.adapter import Torch
 
+UNFUSED = "composed in the dtype"
+
 
 class OneByOne(Torch):
-    backward_sums = False
+    options = ""
 
     def preamble(self, device, mode, check):
-        entering = f"from power.summing import OtherSums\nOtherSums({self.backward_sums}).__enter__()\n"
+        entering = f"from power.summing import OtherSums\nOtherSums({self.options}).__enter__()\n"
         return super().preamble(device, mode, check) + entering
 
 
 class LastFirst(OneByOne):
-    backward_sums = True
+    options = "last_first=True"
+
+
+class Unfused(OneByOne):
+    options = "unfused=True"
 
 
 def summing_backends():
     """They pass for torch, so that they take its spellings."""
-    adapters = {"summed one by one": OneByOne, "summed in another order": LastFirst}
+    adapters = {"summed one by one": OneByOne, "summed in another order": LastFirst, UNFUSED: Unfused}
     return [Backend(name, "torch", adapter()) for name, adapter in adapters.items()]
 
 
@@ -50,5 +56,9 @@ def holding(outcome, values):
 def moved_by_a_unit(array, signs):
     if not is_inexact(array.dtype):
         return array.values
-    moved = array.holding(array.values + signs * spacing(array.values.real.astype(float), array.dtype)).values
+    values = widen(array.values)
+    step = spacing(values.real, array.dtype)
+    if values.dtype.kind == "c":
+        step = step + 1j * spacing(values.imag, array.dtype)
+    moved = array.holding(values + signs * step).values
     return np.where(np.isfinite(moved), moved, array.values)
