@@ -28,6 +28,8 @@ SUMMATION_FACTOR = 0.75
 # A round of few draws may find too little noise by luck. Past these multiples of its allowance, no luck explains an error.
 # Where terms of a sum cancel, the error is often exactly 0 and sometimes huge, so there the first round proves nothing.
 _BEYOND_LUCK = (1e4, 4, 1)
+# Cotangents are eighths. A derivative that only adds those, or their halves or quarters, is exact in any order.
+_EXACT_SHARES = 32
 _MOST_EXACT = 64  # elements at which arbitrary precision measures the noise of float64
 
 
@@ -116,6 +118,9 @@ class FloatRule:
 
         if not (ruling := rule()).doubted.any():
             return ruling
+        if self.only_moves and not (np.stack([estimate.real, estimate.imag]) * _EXACT_SHARES % 1).any():
+            opinion = referee.opinion(index, ruling.doubted)
+            return rule()
         dtype = coarsest(dtype, referee.noise.precision(index).dtype) or dtype
         for round, beyond_luck in enumerate(_BEYOND_LUCK if self.by_element else (np.inf, *_BEYOND_LUCK[1:])):
             measured = _allowance(referee, index, dtype, round, ruling, self.by_element)
@@ -156,10 +161,7 @@ class FloatRule:
             reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
         )
         inherent = np.maximum(allowance.sensitivity, allowance.summation)
-        if self.only_moves:
-            # It only adds cotangents, which are eighths, and those add exactly in any order.
-            inherent = np.zeros(())
-        elif self.of_one_number:
+        if self.of_one_number:
             # Its input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
             inherent = np.minimum(inherent, (4 if is_half(dtype) else 1.5) * plain)
         allowed = _largest(plain, inherent, opinion.error)

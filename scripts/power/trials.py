@@ -87,7 +87,10 @@ def _judged(reference, sides, check, planned, rng):
     error = np.max([np.abs(widen(values[place]) - truth) for values in errors], axis=0)
     if epsilon(array.dtype) == epsilon("float64"):
         error = np.fmax(error, _error_in_float64(reference, check, expected, place))
-    least = np.maximum(LEAST_ULPS * spacing(truth, array.dtype), LEAST_RATIO * error)
+    least = np.asarray(np.maximum(LEAST_ULPS * spacing(truth, array.dtype), LEAST_RATIO * error))
+    # Zero has no last place, so a fault there is as large as the least that counts at any other element.
+    if (others := least[np.isfinite(least) & (truth != 0)]).size:
+        least = np.where(truth == 0, np.maximum(least, others.min()), least)
     least = np.where(_has_a_value(check, expected, array), least, np.nan)
     for fault in FAULTS if np.isfinite(least).any() else ():
         spoiled = array.holding(fault(widen(array.values), np.asarray(least), rng)).values
