@@ -13,9 +13,9 @@ _ROUNDINGS = 8
 _MOVES = ((1, 1), (-1, -1), (1, -1), (-1, 1))
 
 
-def ordinary_rounding(dtype: str) -> float:
+def ordinary_rounding(dtype: str, roundings: int = 1) -> float:
     """The error that cancellation among terms of ordinary size may leave. It is no fault of the reference."""
-    return 1e-5 + _ROUNDINGS * epsilon(dtype)
+    return 1e-5 + roundings * epsilon(dtype)
 
 
 def gross_errors(
@@ -37,7 +37,7 @@ def gross_errors(
         return []
     held = rounded(truth, dtype)
     allowed = gross(dtype) * np.abs(truth) + (
-        2 * smallest_normal(dtype) if relative else ordinary_rounding(dtype)
+        2 * smallest_normal(dtype) if relative else ordinary_rounding(dtype, _ROUNDINGS)
     )
     error = np.nan_to_num(np.abs(values - truth), nan=np.inf, posinf=np.inf)
     # A complex number that overflows has no one right form.
