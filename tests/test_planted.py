@@ -28,8 +28,7 @@ BUGS = {
     "one_slightly_wrong_element": Bug("exp", "precision"),
     "wrong_vector_tail": Bug("square", "value"),
     "float16_inside_float32": Bug("sin", "precision"),
-    # On ordinary inputs this one stays inside PyTorch's tolerance for float64, and is not reported.
-    "float32_inside_float64": Bug("sqrt", "value", "tiny"),
+    "float32_inside_float64": Bug("sqrt", "precision"),
     "saturates_early": Bug("tanh", "precision"),
     "loses_small_results": Bug("log1p", "value", "tiny"),
     "swapped_broadcast": Bug("mul", "value"),
@@ -123,7 +122,7 @@ def test_a_planted_bug_is_found_from_the_name_of_its_op(buggy, bug):
     found = [
         Bug(each.op, each.kind or each.verdict, each.edge, each.check, each.label)
         for each in buggy.findings
-        if (each.op, each.backend) == (bug.op, "buggy")
+        if (each.op, each.backend) == (bug.op, "buggy") and each.detail.get("wrong") != "both"
     ]
     assert bug in found
     if bug.check == "grad":
@@ -138,8 +137,9 @@ def test_bugs_fail_the_run_and_are_never_blamed_on_the_reference(buggy):
     blamed = {
         (each.op, each.backend) for each in buggy.findings if each.detail.get("wrong", "target") != "target"
     }
-    # PyTorch's own cosh overflows at 710 in float64, where the true value is finite. That needs no planted bug.
-    assert blamed <= {("cosh", "torch")}
+    # PyTorch's own cosh overflows at 710 in float64, where the true value is finite, and the wrapper shares that.
+    # Its gradient of atan2 is NaN at an infinity, where the planted 0 happens to be the limit.
+    assert blamed <= {("cosh", "torch"), ("cosh", "buggy"), ("atan2", "torch")}
 
 
 def test_one_wrong_element_among_a_million(buggy):

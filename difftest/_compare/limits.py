@@ -64,5 +64,5 @@ def _limit(sequence: Values) -> Values:
     grows = ((sizes[1:] > 1.5 * sizes[:-1]) | np.isinf(sizes[1:])).all(axis=0) & (sizes[-1] > _UNBOUNDED)
     diverges = grows & (np.sign(sequence) == np.sign(last)).all(axis=0)
     return np.asarray(
-        np.where(settles, np.where(vanishes, 0, last), np.where(diverges, last * np.inf, np.nan))
+        np.where(settles, np.where(vanishes, 0, last + 0.0), np.where(diverges, last * np.inf, np.nan))
     )

@@ -15,6 +15,7 @@ from difftest._compare.numbers import rounding, widen
 from difftest._compare.variations import Evaluate, Judge, floating_inputs, task_in_double, varied
 from difftest._data.arrays import Array, Values, epsilon, is_inexact, smallest_normal
 from difftest._data.tasks import Task
+from difftest._data.trees import arrays_in
 
 DRAWS = (2, 10, 24)  # in each round of measuring
 # The least relative step that a computation in this precision resolves to several digits. Its square, and so the
@@ -25,7 +26,7 @@ _NEARBY = 2.0**-6
 # float32 resolves the first of these relative steps, and rounds the second away.
 _PROBE_STEP, _FINE_STEP = 2.0**-12, 2.0**-24
 _STEEP = 64  # the relative change of a result over that of its inputs
-_FEW = 16  # an input of so few elements is a factor of many terms, and not the terms themselves
+_FEW = 16  # a cotangent of so few elements is a factor of many terms, and not the terms themselves
 _BATCH_ELEMENTS = 2**18
 
 
@@ -157,11 +158,13 @@ class Noise:
 
     @cached_property
     def _distinct_values(self) -> float:
-        # Terms may be made of the input with the fewest values alone, as of a cotangent, or of all inputs.
-        counts = [
-            _effectively_distinct(given) for given in floating_inputs(self.task) if given.size > _FEW
-        ] or [_FEW]
-        return math.sqrt(min(counts) * max(counts))
+        data = max(
+            [1, *(_effectively_distinct(given) for given in self.task.call.arrays if is_inexact(given.dtype))]
+        )
+        # A derivative may sum products with the data, or its few different cotangents and tangents alone.
+        directions = arrays_in((self.task.cotangents, self.task.tangents))
+        few = min((_effectively_distinct(given) for given in directions if given.size > _FEW), default=data)
+        return math.sqrt(data * few)
 
 
 def _effectively_distinct(given: Array) -> float:

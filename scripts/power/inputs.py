@@ -1,4 +1,4 @@
-"""The calls that are measured: a few of each case, drawn from its samples and put in several dtypes."""
+"""The calls that are measured: for each case, one of its samples in a real dtype, and one in a complex dtype."""
 
 from dataclasses import replace
 
@@ -8,7 +8,6 @@ from difftest._data.arrays import COMPLEXES, FLOATS
 
 INPUTS = ("ordinary", "small", "masked")
 _MOST_ELEMENTS = 4096
-_REAL_DTYPES = 2  # for each case
 
 
 def drawn_calls(samples, rng):
@@ -19,16 +18,14 @@ def drawn_calls(samples, rng):
     # A function that is left without large inputs may take a step for each unit of its argument.
     edges = {planned.call.edge for planned in samples}
     kinds = INPUTS if "large" in edges or "subnormal" not in edges else INPUTS[:2]
-    start = rng.integers(len(kinds))
-    # Few cases have complex samples, so those are always taken.
-    for turn, dtype in enumerate((*rng.permutation(FLOATS)[:_REAL_DTYPES].tolist(), *COMPLEXES)):
+    for dtype in (str(rng.choice(FLOATS)), str(rng.choice(COMPLEXES))):
         # A long sum costs as much as a hundred other calls.
         usable = long_sums if long_sums and rng.random() < 0.2 else usual
         sources = (dtype, "float32") if dtype in FLOATS else (dtype,)
         if fitting := [
             planned for planned in usable if _dtypes(planned.call) in ({name} for name in sources)
         ]:
-            planned, kind = fitting[rng.integers(len(fitting))], kinds[(start + turn) % len(kinds)]
+            planned, kind = fitting[rng.integers(len(fitting))], kinds[rng.integers(len(kinds))]
             call = _as_input(kind, _in_dtype(planned.call, dtype), dtype, rng)
             yield kind, dtype, replace(planned, call=call, compiled=True, by_backward=True, further=True)
 

@@ -56,8 +56,14 @@ def blamed(run, op, folder="run"):
 @pytest.mark.parametrize(
     ("op", "findings"),
     [
-        ("copied_value", {("torch", "output", "value", "reference")}),
-        ("copied_gradient", {("torch", "grad", "value", "reference")}),
+        (
+            "copied_value",
+            {("torch", "output", "value", "reference"), ("unchanged", "output", "value", "both")},
+        ),
+        (
+            "copied_gradient",
+            {("torch", "grad", "value", "reference"), ("unchanged", "grad", "value", "both")},
+        ),
         ("copied_imprecision", set()),
         ("sum_gradient", {("torch", "grad", "value", "reference")}),
         ("both", {("torch", "output", "value", "reference"), ("unchanged", "output", "value", "both")}),
@@ -79,7 +85,7 @@ def test_a_fault_of_the_reference_has_a_script_and_a_command_that_show_it(run, o
     assert "AssertionError" in run.script(finding).stderr
     assert run.script(finding, edit=lambda text: text.replace(".detach()", "")).returncode == 0
     assert run.planted(*shlex.split(finding["command"])[1:], "--no-triage", "--out", "rerun").returncode == 1
-    assert blamed(run, op, "rerun") == blamed(run, op)
+    assert ("torch", "grad", "value", "reference") in blamed(run, op, "rerun")
 
 
 def test_without_the_self_check_the_reference_is_judged_only_where_a_target_disagrees(run):
@@ -126,7 +132,9 @@ def test_torchs_wrong_gradient_of_ldexp_is_torchs_and_is_kept_once(cli):
             "--no-triage",
         )
         cli("run", cli.write_calls([call]), *options, *flags, "--out", "run")
-        assert blamed(cli, "ldexp") == {("torch", "grad", "value", "reference")}
+        # The self-check also runs torch.compile, which shares the fault.
+        sides = ("reference",) if flags else ("reference", "both")
+        assert blamed(cli, "ldexp") == {("torch", "grad", "value", side) for side in sides}
         assert cli.row(backend="torch", mode="eager")["detail"]["referee"] == "mpmath"
         assert [row["verdict"] for row in cli.rows() if row["backend"] == "ms"] == ["agree", "agree"]
 

@@ -23,7 +23,7 @@ cases = [
     *pair("dropout", "x", "x.clone()", "x * 2", X, op="nn.functional.dropout"),
     *pair("parts", "(x * 2).unbind()", "(x[0] * 2, x[1] * 2)", "x.mul_(2).unbind()", X, grad=False),
     *pair(
-        "statistic", "(s.copy_(s.nextafter(s + 1)), x * 2)[1]", "x * 2", "(s.add_(1e-3), x * 2)[1]", X, STATISTIC,
+        "statistic", "(s.copy_(s.nextafter(s + 1)), x * 2)[1]", "(s, x * 2)[1]", "(s.add_(1e-3), x * 2)[1]", X, STATISTIC,
         params="x, s", grad=False,
     ),
     *pair("unused", "(y, x * 2)[1]", "x * 2 + 0 * y", "x * 2 + y - y.detach()", X, X, params="x, y"),

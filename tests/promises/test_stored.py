@@ -131,9 +131,10 @@ def test_the_python_api_gives_plain_dicts(project, monkeypatch):
     [stored] = [row for row in project.rows() if difftest.Result.from_json(row).key == result.key]
     assert (type(result.detail), type(result.capture), type(run.findings[0].detail)) == (dict, dict, dict)
     assert result.detail.keys() >= stored["detail"].keys()
-    # Only the referee is another one now.
+    # Only the referee and its allowance are other ones now.
     assert {key for key, value in stored["detail"].items() if result.detail[key] != value} <= {
         "referee",
+        "tolerance",
         "truth",
     }
     assert result.capture == stored["capture"]

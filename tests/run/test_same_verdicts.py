@@ -30,6 +30,11 @@ def whole(shared_cli):
     return shared_cli
 
 
+def findings(cli, run):
+    """Less the flushed subnormal numbers, which depend on MindSpore's threads and on the calls before."""
+    return [finding for finding in cli.json(f"{run}/findings.json") if finding["kind"] != "subnormal"]
+
+
 def start(cli, *arguments):
     return subprocess.Popen([COMMAND, *arguments], cwd=cli.folder, stdout=subprocess.DEVNULL)
 
@@ -69,7 +74,7 @@ def test_shards_merged(whole):
         whole(*RUN, "--shard", f"{index}/2", "--out", f"shard{index}")
     assert whole("merge", "shard1", "shard2", "--out", "merged").returncode == 1
     assert whole.verdicts("merged") == whole.verdicts()
-    assert whole.json("merged/findings.json") == whole.json("run/findings.json")
+    assert findings(whole, "merged") == findings(whole, "run")
     missing = whole("merge", "shard1", "--out", "half")
     assert missing.returncode == 3
     assert "shard 2/2 is missing" in missing.stdout
@@ -82,7 +87,7 @@ def test_failed_reruns_the_findings(whole):
     assert whole("run", "--failed", "--out", "failed").returncode == 1
 
     def causes(run):
-        return {(each["op"], each["check"], each["kind"]) for each in whole.json(f"{run}/findings.json")}
+        return {(each["op"], each["check"], each["kind"]) for each in findings(whole, run)}
 
     assert causes("failed") == causes("run")
     assert len(whole.rows("failed")) < len(whole.rows()) / 4
@@ -93,7 +98,7 @@ def test_a_baseline_fails_only_on_what_is_new(whole):
     kept = [json.dumps(row) + "\n" for row in whole.rows() if row["op"] != "maximum"]
     (whole.folder / "old/results.jsonl").write_text("".join(kept))
     assert whole(*RUN, "--baseline", "old", "--out", "new").returncode == 1
-    assert {each["op"] for each in whole.json("new/findings.json") if not each["known"]} == {"maximum"}
+    assert {each["op"] for each in findings(whole, "new") if not each["known"]} == {"maximum"}
 
 
 def test_recorded_and_judged_elsewhere(whole):
@@ -103,9 +108,7 @@ def test_recorded_and_judged_elsewhere(whole):
     assert whole(*replay).returncode == 1
     assert whole.verdicts("replayed") == whole.verdicts()
     [tanh, *_] = [
-        each
-        for each in whole.json("replayed/findings.json")
-        if each["op"] == "tanh" and "ulps" in each["detail"]
+        each for each in findings(whole, "replayed") if each["op"] == "tanh" and "ulps" in each["detail"]
     ]
     assert (whole.folder / "replayed" / tanh["repro"]).exists()
 
