@@ -94,7 +94,11 @@ class Referee:
             if doubted.any() and (found := ask(index, doubted, estimate)) is not None:
                 answered = doubted & ~np.isnan(found)
                 if source == DIFFERENCES:
-                    error = np.where(answered & (found != estimate), DIFFERENCES_ERROR * np.abs(found), 0)
+                    error = np.where(answered & (found != estimate), DIFFERENCES_ERROR * np.abs(found), error)
+                elif source == EXACT and (sized := answered & (found != 0) & np.isfinite(found)).any():
+                    # Where mpmath has no answer, the judge is taken to be as far off as it is where mpmath has one.
+                    share = np.median(np.abs(estimate / found - 1)[sized])
+                    error = np.nan_to_num(np.where(answered, 0, 2 * share * np.abs(estimate)), posinf=0)
                 truth, doubted = np.where(answered, found, truth), doubted & ~answered
                 sources += [source] * bool(answered.any())
         return Opinion(truth, next(iter(sources), self.judge.name * is_double), error)

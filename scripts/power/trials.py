@@ -112,6 +112,10 @@ def _harmless(sides, expected, wide, rng):
         signs = [rng.choice([-1, 1], array.shape) for array in arrays]
         values["moved by a unit"] = list(map(twins.moved_by_a_unit, arrays, signs))
         beside = [[twins.moved_by_a_unit(array, -sign) for array, sign in zip(arrays, signs, strict=True)]]
+    # A composed formula that overflows on the way, where the fused one does not, is no right answer.
+    pairs = zip(values.get(twins.UNFUSED, ()), arrays, strict=False)
+    if any((np.isfinite(composed) != np.isfinite(array.values)).any() for composed, array in pairs):
+        del values[twins.UNFUSED]
     outcomes = {name: twins.holding(expected.outcome, own) for name, own in values.items()}
     # The unfused twin is only judged. Its larger errors would make the faults beside them easier to find.
     sizing = [expected.outcome, *(own for name, own in outcomes.items() if name != twins.UNFUSED)]

@@ -31,6 +31,7 @@ cases = [
     case("cast_to_half", "x.half().float() * 3", "3 * x.half().float()", tensors((64,))),
     case("only_float32", "x @ torch.ones(16, 2)", "x.flip(1) @ torch.ones(16, 2)", tensors((400, 16))),
     case("blunt", "x.cumsum(0)[-1]", "x.sum() * 0 - 2", sample(array([1e8, 1.5, -1e8])), grad=False),
+    case("rough_reference", "x * float(np.float32(1 / 6))", "x / 6", sample(array([1, 2, -0.0], "float64")), numpy="x / 6"),
     case("exact", "x.flip(0)", "x.flip(0)", tensors((3,)), compare="exact"),
     case("integers", "x + x", "2 * x", tensors((3,), dtypes=["int64"])),
     case("limit", "x * x.sigmoid()", "(x * x.sigmoid()).nan_to_num(0)", sample(array([-np.inf, 1])), grad=False),
@@ -67,7 +68,9 @@ def test_a_fault_is_found_whatever_its_size_and_its_neighbours(run, op, check, k
     assert (row["verdict"], row["kind"], row["detail"]["wrong"]) == ("differ", kind, "target")
 
 
-@pytest.mark.parametrize("op", ["masked_twin", "small_twin", "cast", "cast_to_half", "only_float32"])
+@pytest.mark.parametrize(
+    "op", ["masked_twin", "small_twin", "cast", "cast_to_half", "only_float32", "rough_reference"]
+)
 def test_another_right_answer_agrees_and_nobody_is_blamed(run, op):
     assert {(row["backend"], row["verdict"], "detail" in row) for row in results(run, op)} == {
         ("unchanged", "agree", False)
