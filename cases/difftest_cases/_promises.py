@@ -50,7 +50,7 @@ def eigenpairs(out, a):
     """The eigenvalues in any order, that each vector belongs to its value, and the vectors' lengths."""
     w, v = out
     residual = (a @ v - v * w[..., None, :]) / (np.abs(a).max(initial=0) or 1)
-    return np.sort(w.real), np.sort(w.imag), 1 + residual, np.linalg.norm(v, axis=-2)
+    return np.sort(w.real) + 1j * np.sort(w.imag), 1 + residual, np.linalg.norm(v, axis=-2)
 
 
 def orthogonal_triangular(out, a, *_, **__):

@@ -38,7 +38,7 @@ uninitialised = [
 
 ranges = [
     op("arange", None, given(5) + given(1, 10, 3) + given(0.0, 1.0, 0.25) + given(2**24, 2**24 + 3)),
-    op("linspace", None, given(0.0, 1.0, 5) + given(-2, 3, 4) + given(1.0, 2.0, 1)),
+    op("linspace", None, given(0.0, 1.0, 5) + given(-2, 3, 4) + given(1.0, 2.0, 1), normwise=True),
     op("logspace", None, given(0.0, 2.0, 5) + given(-1.0, 3.0, 4, 2)),
     op("tril_indices", None, given(3, 4)),
     op("triu_indices", None, given(3, 4, 1)),

@@ -33,7 +33,9 @@ def _ordinary(kind: str = "general", rectangular: bool = False) -> list[Samples]
     return square_matrices(kind, rectangular=rectangular, dtypes=["float32"], without=all_but())
 
 
-inv = Case("linalg.inv", square_matrices(), params="A", ms="ops.inverse(A)", numpy="np.linalg.inv")
+inv = Case(
+    "linalg.inv", square_matrices(), params="A", normwise=True, ms="ops.inverse(A)", numpy="np.linalg.inv"
+)
 
 cholesky = _case(
     "linalg.cholesky",

@@ -34,7 +34,7 @@ def _triplets(out, a, *_, **__):
 
 def _spectrum(out, a):
     """Eigenvalues come in any order."""
-    return np.sort(out.real), np.sort(out.imag)
+    return (np.sort(out.real) + 1j * np.sort(out.imag),)
 
 
 def _reflected(out, a):
@@ -118,8 +118,8 @@ norms = [
 ]
 
 solvers = [
-    op("inverse", _GENERAL, given(_SQUARE)),
-    op("linalg.inv_ex", _GENERAL, given(_SQUARE)),
+    op("inverse", _GENERAL, given(_SQUARE), normwise=True),
+    op("linalg.inv_ex", _GENERAL, given(_SQUARE), normwise=True),
     op("det", _GENERAL, given(_SQUARE)),
     op("logdet", STRUCTURED, given(_POSITIVE)),
     op(

@@ -37,7 +37,7 @@ frequencies = [
     for name in ("fftfreq", "rfftfreq")
 ]
 short_time = [
-    op("stft", None, given(drawn(32), 8, window=_WINDOW, return_complex=True)),
+    op("stft", None, given(drawn(32), 8, window=_WINDOW, return_complex=True), normwise=True),
     op("istft", None),
 ]
 windows = [
@@ -47,6 +47,7 @@ windows = [
         given(7) + given(8) + given(8, False) + given(1),
         opinfo="",
         params="window_length, periodic=True",
+        normwise=True,
         # Two of them take their length as a tensor.
         ms=f"ops.{name}_window"
         + ("(Tensor(window_length), periodic)" if name in ("bartlett", "blackman") else ""),

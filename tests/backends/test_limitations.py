@@ -24,7 +24,7 @@ CALLS = {
     "int-fill": ("ms", "output", "masked_fill", [X, MASK, 10], {}, "differ", "raises"),
     "hinge": ("ms", "grad", "nn.functional.hinge_embedding_loss", [X, tensor([1, -1])], {}, "differ", "raises"),
     "tiny-update": ("ms", "output", "Tensor.mul_", [tensor([0.002, 0.004]), 0.999], {}, "differ", "mutation"),
-    "rrelu-eval": ("ms", "output", "nn.RReLU", [tensor([-1, -1, 2])], RRELU, "differ", "value"),
+    "rrelu-eval": ("ms", "output", "nn.RReLU", [tensor([-1] * 12 + [2])], RRELU, "differ", "value"),
     "gelu-default": ("ms", "output", "nn.GELU", [tensor([-2.5, 2.5])], {}, "differ", "default"),
     "no-op": ("mint", "output", "hypot", [X, X], {}, "unsupported", "op"),
     "no-kernel": ("mint", "output", "einsum", ["ij->ji", MATRIX], {}, "unsupported", "kernel"),
