@@ -107,7 +107,10 @@ class Referee:
         """The opinion, and a mask of the elements that it decides. What a NaN leads to is a convention."""
         if self.has_finite_inputs:
             opinion = self.opinion(index, doubted)
-            return opinion, np.full(doubted.shape, bool(opinion.source))
+            assert self.judge
+            # A constant does not show what it was computed in, but a judge that did not overflow had the range for it.
+            decided = np.isfinite(opinion.truth) | bool(opinion.source)
+            return opinion._replace(source=opinion.source or self.judge.name), decided
         has_limit = any(np.isinf(given.values).any() for given in self.task.call.arrays)
         truth = self._limits[index] if has_limit else np.full(doubted.shape, np.nan)
         return Opinion(truth, "the limit in float64"), ~np.isnan(truth)

@@ -185,6 +185,7 @@ def test_the_reference_can_be_the_wrong_one():
         return np.sqrt(x * x + x * x)
 
     assert kinds(hypot, in_float64(hypot), [1e30]) == [("nonfinite", "reference")]
+    assert kinds(lambda x: x * x / (x * x), np.ones_like, [1e30]) == [("nonfinite", "reference")]
     assert kinds(lambda x: (x + 1) - 1, lambda x: x, [2e-6], by_element=True) == [("value", "reference")]
     assert kinds(lambda x: (x + 1) - 1, lambda x: 2 * x, [2e-6], by_element=True) == [
         ("value", "both"),
