@@ -16,7 +16,8 @@ from mpmath import mp
 from mpmath.libmp import NoConvergence
 
 _BITS = 200
-_STEP = 2.0**-60
+# A step is so small that the slope is the same on both sides even at the last float64 before a pole.
+_STEP, _STEP_AT_ZERO = 2.0**-90, 2.0**-120
 # A special function takes up to milliseconds, and far longer on huge arguments, so both are limited.
 _SPECIAL_CALLS = 96
 _SPECIAL_RANGE = 1e3
@@ -194,7 +195,7 @@ def _precision(point: list[Any]) -> int:
 
 def _slope(formula: _Formula, point: list[Any], position: int, axis: complex, centre: Any) -> Any:
     # The two steps differ, or a jump that is symmetric about the point would look like a steep slope.
-    step = min(abs(point[position]), 1) * _STEP or _STEP**2
+    step = min(abs(point[position]), 1) * _STEP or _STEP_AT_ZERO
     left, right = (
         (formula([*point[:position], point[position] + axis * by, *point[position + 1 :]]) - centre) / by
         for by in (-step, step / 2)

@@ -32,6 +32,10 @@ cases = [
     case("only_float32", "x @ torch.ones(16, 2)", "x.flip(1) @ torch.ones(16, 2)", tensors((400, 16))),
     case("blunt", "x.cumsum(0)[-1]", "x.sum() * 0 - 2", sample(array([1e8, 1.5, -1e8])), grad=False),
     case("rough_reference", "x * float(np.float32(1 / 6))", "x / 6", sample(array([1, 2, -0.0], "float64")), numpy="x / 6"),
+    case(
+        "near_pole", "x.acosh()", "(x + ((x - 1) * (x + 1)).sqrt()).log()", sample(array([1 + 1e-10], "float64")),
+        compare="elementwise", numpy="np.arccosh",
+    ),
     case("exact", "x.flip(0)", "x.flip(0)", tensors((3,)), compare="exact"),
     case("integers", "x + x", "2 * x", tensors((3,), dtypes=["int64"])),
     case("limit", "x * x.sigmoid()", "(x * x.sigmoid()).nan_to_num(0)", sample(array([-np.inf, 1])), grad=False),
@@ -75,6 +79,10 @@ def test_another_right_answer_agrees_and_nobody_is_blamed(run, op):
     assert {(row["backend"], row["verdict"], "detail" in row) for row in results(run, op)} == {
         ("unchanged", "agree", False)
     }
+
+
+def test_a_gradient_that_is_more_accurate_than_the_references_agrees_beside_a_pole(run):
+    assert run.row(op="near_pole", check="grad")["verdict"] == "agree"
 
 
 def test_a_pass_that_compared_floats_has_its_resolution(run):
