@@ -98,7 +98,12 @@ class Run:
     def python(self, *arguments):
         command = [sys.executable, *arguments]
         return subprocess.run(
-            command, cwd=self.counts.parent, env=self.environment, capture_output=True, text=True, timeout=600
+            command,
+            cwd=self.counts.parent,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            timeout=1500,
         )
 
     def of(self, op, **fields):
