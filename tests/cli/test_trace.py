@@ -248,7 +248,7 @@ def test_the_examples_are_recorded_unchanged_and_checked(cli, tmp_path):
 
 def test_a_layer_is_replayed_on_the_backends_own(cli, tmp_path):
     (tmp_path / "a.py").write_text(
-        "import torch\nx = torch.randn(4, 2, 8)\n"
+        "import torch\ntorch.manual_seed(0); x = torch.randn(4, 2, 8)\n"
         "torch.nn.MultiheadAttention(8, 2)(x, x, x, attn_mask=torch.ones(4, 4).triu(1).bool())\n"
         "with torch.no_grad():\n    torch.nn.Conv1d(2, 3, 3)(x)\n"
     )
