@@ -29,7 +29,8 @@ SUMMATION_FACTOR = 0.75
 # Where terms of a sum cancel, the error is often exactly 0 and sometimes huge, so there the first round proves nothing.
 _BEYOND_LUCK = (1e4, 4, 1)
 # Cotangents are eighths. A derivative that only adds those, or their halves or quarters, is exact in any order.
-_EXACT_SHARES = 32
+# So is one that adds their products with each other.
+_EXACT_SHARES = 256
 _MOST_EXACT = 64  # elements at which arbitrary precision measures the noise of float64
 
 
@@ -94,7 +95,7 @@ class FloatRule:
         where: Values | bool,
         referee: Referee | None,
     ) -> list[Discrepancy]:
-        found, expected = compare_nonfinite(actual, expected, dtype, where, referee, index)
+        found, expected = compare_nonfinite(actual, expected, dtype, where, referee, index, self.by_element)
         finite = np.isfinite(actual) & np.isfinite(expected)
         suspect = where & finite & ~self._within_rounding(actual, expected, dtype)
         if not suspect.any():
@@ -118,12 +119,15 @@ class FloatRule:
 
         if not (ruling := rule()).doubted.any():
             return ruling
-        if self.only_moves and not (np.stack([estimate.real, estimate.imag]) * _EXACT_SHARES % 1).any():
+        adds_exactly = bool(referee.task.cotangents or referee.task.tangents) and _is_made_of_eighths(
+            estimate
+        )
+        if self.only_moves and adds_exactly:
             opinion = referee.opinion(index, ruling.doubted)
             return rule()
         dtype = coarsest(dtype, referee.noise.precision(index).dtype) or dtype
         for round, beyond_luck in enumerate(_BEYOND_LUCK if self.by_element else (np.inf, *_BEYOND_LUCK[1:])):
-            measured = _allowance(referee, index, dtype, round, ruling, self.by_element)
+            measured = _allowance(referee, index, dtype, round, ruling, self.by_element, adds_exactly)
             allowance = Allowance(*map(np.maximum, allowance, measured))
             ruling = rule()
             if not round and ruling.doubted.any():
@@ -161,9 +165,10 @@ class FloatRule:
             reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
         )
         inherent = np.maximum(allowance.sensitivity, allowance.summation)
-        if self.of_one_number:
-            # Its input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
-            inherent = np.minimum(inherent, (4 if is_half(dtype) else 1.5) * plain)
+        # The input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
+        # That asks too much of a function that the reference cannot compute so well either, such as Bessel's.
+        if self.of_one_number and (reference_error <= plain).all():
+            inherent = np.minimum(inherent, (4 if is_half(dtype) else 1) * plain)
         allowed = _largest(plain, inherent, opinion.error)
         error = np.where(suspect, np.abs(actual - truth), 0)
         # A target that is nearer to the truth than the reference is not held to the reference's resolution.
@@ -192,8 +197,19 @@ class FloatRule:
             self.note(float((ruling.allowed / size)[sized].min()), dtype)
 
 
+def _is_made_of_eighths(values: Values) -> bool:
+    parts = np.stack([values.real, values.imag])
+    return bool(((parts * _EXACT_SHARES % 1 == 0) & (np.abs(parts) < 2**16)).all())
+
+
 def _allowance(
-    referee: Referee, index: int, dtype: str, round: int, ruling: _Ruling, by_element: bool
+    referee: Referee,
+    index: int,
+    dtype: str,
+    round: int,
+    ruling: _Ruling,
+    by_element: bool,
+    adds_exactly: bool,
 ) -> Allowance:
     """The first round is cheap, and settles most calls. The others add what takes further runs to measure."""
     sensitivity, reference_error = referee.noise.sample(index, dtype, round, by_element)
@@ -205,13 +221,15 @@ def _allowance(
         reference_error = np.maximum(reference_error, referee.exact_errors(index, doubted, round))
     # How many times a plain sum loses what one rounding in the dtype does.
     growth = SUMMATION_FACTOR * referee.noise.summation(index) * min(1, epsilon("float32") / epsilon(dtype))
+    if adds_exactly and ruling.opinion.truth.any():
+        growth = np.zeros(())
     # Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity, and a
     # sum that later cancels, such as a mean that is subtracted, shows in the reference's error.
     one_rounding = np.fmax(epsilon(dtype) * np.abs(ruling.opinion.truth), 2 * sensitivity)
     return Allowance(
         SENSITIVITY_FACTOR * sensitivity,
         growth * np.nan_to_num(one_rounding, posinf=0),
-        np.maximum(REFERENCE_FACTOR, 3 * growth) * reference_error,
+        np.maximum(REFERENCE_FACTOR, growth) * reference_error,
     )
 
 

@@ -82,7 +82,7 @@ def rule_for_gradients(case: Case, call: Call, referee: Referee | None) -> Float
         referee,
         by_element,
         of_one_number=case.compare == "elementwise" and takes_one_number(call) and shows_cancellation,
-        only_moves=case.compare in ("equal", "exact"),
+        only_moves=case.must_be_exact,
         normwise=case.normwise,
         reference_floor=ordinary_rounding(dtype) if by_element else REFERENCE_FLOOR,
     )

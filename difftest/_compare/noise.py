@@ -4,8 +4,7 @@ Every measurement runs the call again on slightly other inputs. The draws are se
 the order of the comparisons nor on which of them asked first.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ _NEARBY = 2.0**-6
 # float32 resolves the first of these relative steps, and rounds the second away.
 _PROBE_STEP, _FINE_STEP = 2.0**-12, 2.0**-24
 _STEEP = 64  # the relative change of a result over that of its inputs
+_MOST_ROUNDINGS = 2**10
 _FEW = 16  # a cotangent of so few elements is a factor of many terms, and not the terms themselves
 _BATCH_ELEMENTS = 2**18
 
@@ -61,11 +61,13 @@ class Noise:
         coarse, quarter, fine = (shifts[index] for shifts in self._probe)
         curvature = np.abs(coarse - 4 * quarter)
         # Elements that move in proportion to the step, and by enough that float64 resolves even the finest step.
-        linear = (curvature < 0.1 * np.abs(coarse)) & (np.abs(coarse) > 2.0**-28 * np.abs(own))
+        moving = np.abs(coarse) > 2.0**-28 * np.abs(own)
+        linear = moving & (curvature < 0.1 * np.abs(coarse))
         unresolved = np.abs(fine * _PROBE_STEP / _FINE_STEP - coarse) > (
             4 * curvature + 0.01 * np.abs(coarse)
         )
-        if linear.any() and unresolved[linear].mean() > 0.9:
+        # Where most elements bend within the coarse step, the few that seem straight are so by chance.
+        if linear.sum() > moving.sum() / 2 and unresolved[linear].mean() > 0.9:
             return Precision("float32", False)
         # What passes through 16 bits does not move at all.
         numbers = np.isfinite(coarse) & (own != 0)
@@ -83,9 +85,9 @@ class Noise:
 
     def summation(self, index: int) -> Values:
         """The share of its size that a plain sum of each element's terms may lose, in units of the sum's epsilon."""
-        terms = self._terms[index]
+        terms = np.minimum(self._terms[index], sum(given.size for given in floating_inputs(self.judge.task)))
         # Roundings are independent, and grow with the root of their number, unless the same term comes again and again.
-        return np.asarray(terms / np.sqrt(np.minimum(terms, self._distinct_values)))
+        return np.asarray(terms / np.sqrt(np.minimum(terms, self._distinct_values[index])))
 
     @cached_property
     def _probe(self) -> list[list[Values]]:
@@ -98,7 +100,8 @@ class Noise:
         errors: list[list[Values]] = []
         for draws in self.batches(DRAWS[round]):
             steps = [(by, (0, round, draw)) for draw in draws for by in (step, step / 4)]
-            shifts += self.judge.shifts([_shrunk(self.judge.task, *how, dtype) for how in steps])
+            moved = [_shrunk(self.judge.task, *how, dtype, fills_zeros=not by_element) for how in steps]
+            shifts += self.judge.shifts(moved)
             if self._is_narrow:
                 errors += self._errors_at([self.nearby(round, draw) for draw in draws], centres, dtype)
         samples = []
@@ -112,6 +115,8 @@ class Noise:
                 off_line *= np.abs(full).max(axis=0) <= _STEEP * step * np.abs(centre)
             error = upper_quartile([row[index] for row in errors])
             if epsilon(precision) >= epsilon(dtype):
+                # More than the largest number could lose is a bend or a stair of the function, and not rounding.
+                off_line *= off_line <= _MOST_ROUNDINGS * epsilon(precision) * self._largest_number
                 error = np.maximum(error, _finite(off_line).max(axis=0) / 2)
             samples.append(Sample(_finite(sensitivity).max(axis=0) * (epsilon(dtype) / step), error))
         return samples
@@ -123,6 +128,13 @@ class Noise:
         )
         width = max(1, _BATCH_ELEMENTS // max(size, 1))
         return [range(draws)[start : start + width] for start in range(0, draws, width)]
+
+    @cached_property
+    def _largest_number(self) -> float:
+        arrays = [given.values for given in floating_inputs(self.task)] + self.judge.aligned(
+            [self.judge.arrays]
+        )[0]
+        return max(float(_finite(np.abs(values)).max(initial=1)) for values in arrays)
 
     @cached_property
     def _is_narrow(self) -> bool:
@@ -157,14 +169,18 @@ class Noise:
         return [4 ** np.maximum(count, mean) for count, mean in zip(noticed, usual, strict=True)]
 
     @cached_property
-    def _distinct_values(self) -> float:
-        data = max(
-            [1, *(_effectively_distinct(given) for given in self.task.call.arrays if is_inexact(given.dtype))]
-        )
-        # A derivative may sum products with the data, or its few different cotangents and tangents alone.
-        directions = arrays_in((self.task.cotangents, self.task.tangents))
+    def _distinct_values(self) -> list[float]:
+        """For each array, about how many different terms its sums have."""
+        call, task = self.task.call, self.judge.task
+        data = max([1, *(_effectively_distinct(given) for given in call.arrays if is_inexact(given.dtype))])
+        directions = arrays_in((task.cotangents, task.tangents))
         few = min((_effectively_distinct(given) for given in directions if given.size > _FEW), default=data)
-        return math.sqrt(data * few)
+        if few == data:
+            return [data] * len(self.judge.arrays)
+        # A derivative that does not follow the data sums its few different cotangents or tangents alone.
+        moved = replace(_shrunk(task, _PROBE_STEP, (4,)), cotangents=task.cotangents, tangents=task.tangents)
+        [shifts] = self.judge.shifts([moved])
+        return [data * few if _finite(shift).any() else few for shift in shifts]
 
 
 def _effectively_distinct(given: Array) -> float:
@@ -187,19 +203,22 @@ def upper_quartile(errors: list[Values]) -> Values:
     return np.asarray(np.sort(_finite(np.stack(errors)), axis=0)[3 * len(errors) // 4] if errors else 0.0)
 
 
-def _shrunk(task: Task, step: float, seed: tuple[int, ...], dtype: str = "float64") -> Task:
+def _shrunk(
+    task: Task, step: float, seed: tuple[int, ...], dtype: str = "float64", fills_zeros: bool = False
+) -> Task:
     """Each input element loses a random share of `step`. Toward zero, a probability or a cosine stays in its domain.
 
-    A number that is subnormal in `dtype` has the last bit of the least normal one.
+    A number that is subnormal in `dtype` has the last bit of the least normal one. With `fills_zeros`, a zero of the
+    data has that of a usual number beside it, since an elimination leaves rounding where its matrix had none.
     """
     rng = np.random.default_rng(seed)
 
     def lessened(part: Values) -> Values:
         size = np.abs(part)
-        loss = np.maximum(step * size, np.minimum(step * smallest_normal(dtype), size))
-        return np.asarray(
-            np.where(np.isfinite(part), part - np.sign(part) * loss * rng.random(part.shape), part)
-        )
+        loss = np.sign(part) * np.maximum(step * size, np.minimum(step * smallest_normal(dtype), size))
+        if fills_zeros and (others := size[np.isfinite(size) & (size > 0)]).size:
+            loss = np.where(size == 0, -step * np.quantile(others, 0.5, method="lower"), loss)
+        return np.asarray(np.where(np.isfinite(part), part - loss * rng.random(part.shape), part))
 
     def change(given: Array) -> Values:
         values = widen(given.values)

@@ -12,7 +12,13 @@ from difftest._data.results import Wrong
 
 
 def compare_nonfinite(
-    actual: Values, expected: Values, dtype: str, where: Values | bool, referee: Referee | None, index: int
+    actual: Values,
+    expected: Values,
+    dtype: str,
+    where: Values | bool,
+    referee: Referee | None,
+    index: int,
+    by_element: bool,
 ) -> tuple[list[Discrepancy], Values]:
     """The discrepancies, and `expected` with the truth in place of the elements at which only the reference is wrong."""
     nonfinite = where & ~(np.isfinite(actual) & np.isfinite(expected))
@@ -26,7 +32,7 @@ def compare_nonfinite(
         return [], expected
     if referee is None:
         return [discrepancy(misplaced, expected)], expected
-    opinion, decided = referee.opinion_on_nonfinite(index, nonfinite)
+    opinion, decided = referee.opinion_on_nonfinite(index, nonfinite, by_element)
     truth = rounded(opinion.truth, dtype)
     reference_right, target_right = (
         decided & np.isclose(values, truth, gross(dtype), smallest_normal(dtype), equal_nan=True)

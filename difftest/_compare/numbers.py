@@ -26,7 +26,7 @@ def relative_rounding(dtype: str, only_moves: bool = False) -> float:
     Kernels for 16 bits compute in more, and only round. The derivative of an op that `only_moves` or picks its
     elements approximates nothing.
     """
-    return epsilon(dtype) * (4 if is_half(dtype) else 8 if only_moves else 32)
+    return epsilon(dtype) * (4 if is_half(dtype) else 8 if only_moves else 48)
 
 
 def rounding(values: Values, dtype: str, only_moves: bool = False) -> Values:

@@ -108,7 +108,7 @@ def note_equal(rule: FloatRule, value: Any, exact: bool = False) -> None:
 def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: FloatRule) -> list[Mismatch]:
     actual = _unreadable_alike(actual, expected)
     if case.compare != "random":
-        note_equal(rule, expected, exact=case.compare in ("equal", "exact"))
+        note_equal(rule, expected, exact=case.must_be_exact)
         if actual == expected and _outline(actual) == _outline(expected):
             return []
     actual_leaves, expected_leaves = list(leaves(actual)), list(leaves(expected))
@@ -131,7 +131,7 @@ def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: Fl
             found += compare_types(output, reference, where, "result", path)
         aligned &= output.shape == reference.shape
         if case.promise is None and case.compare != "random" and _squeezed(output) == _squeezed(reference):
-            exact = case.compare in ("equal", "exact") and output.dtype == reference.dtype
+            exact = case.must_be_exact and output.dtype == reference.dtype
             dtype = None if exact else coarsest(output.dtype, reference.dtype)
             values = output.values.reshape(reference.shape)
             for each in _compare_values(case, values, reference.values, dtype, rule, index):
@@ -230,7 +230,7 @@ def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, rule: 
         if values.shape != reference.shape:
             found.append(Mismatch("value", f"{where} has another shape", "promised", path, reference.shape))
             continue
-        inexact = reference.dtype.kind in "fc" and case.compare not in ("equal", "exact")
+        inexact = reference.dtype.kind in "fc" and not case.must_be_exact
         for each in _compare_values(case, values, reference, dtype if inexact else None, rule, index):
             found.append(from_discrepancy(each, values, reference, where, "promised", path))
     return found

@@ -103,15 +103,25 @@ class Referee:
                 sources += [source] * bool(answered.any())
         return Opinion(truth, next(iter(sources), self.judge.name * is_double), error)
 
-    def opinion_on_nonfinite(self, index: int, doubted: Values) -> tuple[Opinion, Values]:
-        """The opinion, and a mask of the elements that it decides. What a NaN leads to is a convention."""
+    def opinion_on_nonfinite(self, index: int, doubted: Values, by_element: bool) -> tuple[Opinion, Values]:
+        """The opinion, and a mask of the elements that it decides.
+
+        What a NaN leads to is a convention. So is how far an infinity spreads, in an op that combines elements.
+        """
         if self.has_finite_inputs:
             opinion = self.opinion(index, doubted)
             assert self.judge
             # A constant does not show what it was computed in, but a judge that did not overflow had the range for it.
             decided = np.isfinite(opinion.truth) | bool(opinion.source)
             return opinion._replace(source=opinion.source or self.judge.name), decided
-        has_limit = any(np.isinf(given.values).any() for given in self.task.call.arrays)
+        inputs = [given.values for given in self.task.call.arrays]
+        # A case need not say that it works by element. It shows in an infinity that stays in its place.
+        in_place = np.any(
+            [~np.isfinite(values) for values in inputs if values.shape == doubted.shape], axis=0
+        )
+        has_limit = any(np.isinf(values).any() for values in inputs) and (
+            by_element or (in_place | ~doubted).all()
+        )
         truth = self._limits[index] if has_limit else np.full(doubted.shape, np.nan)
         return Opinion(truth, "the limit in float64"), ~np.isnan(truth)
 

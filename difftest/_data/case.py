@@ -167,6 +167,10 @@ class Case:
             {call.dtype for call in calls if call.dtype and not call.default_dtype} or {"float32"}
         )
 
+    @property
+    def must_be_exact(self) -> bool:
+        return self.compare in ("equal", "exact")
+
     def for_call(self, call: Call) -> Case:
         """The case as it applies to one call, which may leave nothing to chance though the op is random."""
         return self if self._random is None or _accepts(self._random, call) else self._certain

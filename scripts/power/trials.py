@@ -106,7 +106,7 @@ def _harmless(sides, expected, wide, rng):
         if twins.has_the_form_of(outcome := side.runners["eager"].run([expected.task])[0], expected.outcome):
             values[side.name] = [array.values for array in arrays_in(outcome.value)]
     beside = []
-    if expected.task.case.compare not in ("equal", "exact"):
+    if not expected.task.case.must_be_exact:
         if wide:
             values["computed in float64"] = [array.values for array in wide]
         signs = [rng.choice([-1, 1], array.shape) for array in arrays]

@@ -157,9 +157,39 @@ def test_only_a_case_that_says_so_is_accurate_in_norm():
     assert kinds(lambda x: 2 * x, spoilt, spectrum, normwise=True) == []
 
 
+def test_a_zero_of_an_inverse_may_hold_rounding_and_no_more():
+    matrix = [[0, 2.135], [1.62, 0.038]]
+
+    def with_residue(size):
+        return lambda x: np.linalg.inv(x) + [[0, 0], [0, size]]
+
+    assert kinds(np.linalg.inv, with_residue(3e-8), matrix) == []
+    assert kinds(np.linalg.inv, with_residue(3e-5), matrix) == [("value", "target")]
+
+
+def test_the_stairs_of_a_function_are_not_taken_for_rounding():
+    def quotient(x):
+        return np.trunc(x / 0.3)
+
+    huge = rng().uniform(1e9, 2e9, 8)
+    found = kinds(quotient, lambda x: quotient(x) + 0.01, huge, dtype="float64")
+    assert [kind for kind, _ in found] == ["precision"]
+
+
+def test_a_steep_slope_counts_where_the_reference_is_inexact_too():
+    def reduced_in(dtype):
+        return lambda x: np.sin((x.astype(dtype) - np.pi).astype(x.dtype))
+
+    def shifted(x):
+        return -np.sin(x.astype("float64") * (1 + 2.0**-24))
+
+    assert kinds(reduced_in("float64"), shifted, [3.1415, 3.14], **ONE_NUMBER) == [("precision", "target")]
+    assert kinds(lambda x: np.sin(x - x.dtype.type(np.pi)), shifted, [3.1415, 3.14], **ONE_NUMBER) == []
+
+
 def test_a_pass_knows_its_resolution():
     found, rule = compared(np.sum, np.sum, [1, 2])
-    assert (found, rule.resolution, rule.is_blunt) == ([], 2.0**-18, False)
+    assert (found, rule.resolution, rule.is_blunt) == ([], 48 * 2.0**-23, False)
     found, rule = compared(lambda x: x.sum(), lambda x: x.sum() + 2e-5, [100, 1.5, -100])
     assert (found, rule.is_blunt) == ([], False)
     assert 2e-5 / 1.5 < rule.resolution < 1e-3
@@ -218,6 +248,13 @@ def softsign(x):
 )
 def test_at_an_infinity_the_truth_is_the_limit(reference, inputs, answer, found):
     assert kinds(reference, lambda *_: [answer], *([value] for value in inputs)) == found
+
+
+def test_how_far_an_infinity_spreads_is_a_convention():
+    def softmax(x):
+        return np.exp(log_softmax(x))
+
+    assert kinds(softmax, lambda _: [0, 1, 0], [2, np.inf, 3]) == [("nonfinite", "")]
 
 
 @pytest.mark.parametrize(
