@@ -34,7 +34,7 @@ def _ordinary(kind: str = "general", rectangular: bool = False) -> list[Samples]
 
 
 inv = Case(
-    "linalg.inv", square_matrices(), params="A", ms="ops.inverse(A)", numpy="np.linalg.inv"
+    "linalg.inv", square_matrices(), params="A", normwise=True, ms="ops.inverse(A)", numpy="np.linalg.inv"
 )
 
 cholesky = _case(

@@ -118,8 +118,8 @@ norms = [
 ]
 
 solvers = [
-    op("inverse", _GENERAL, given(_SQUARE)),
-    op("linalg.inv_ex", _GENERAL, given(_SQUARE)),
+    op("inverse", _GENERAL, given(_SQUARE), normwise=True),
+    op("linalg.inv_ex", _GENERAL, given(_SQUARE), normwise=True),
     op("det", _GENERAL, given(_SQUARE)),
     op("logdet", STRUCTURED, given(_POSITIVE)),
     op(

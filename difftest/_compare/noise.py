@@ -113,10 +113,12 @@ class Noise:
                 # tangent of a huge number does, what was measured is the function and not its rounding.
                 sensitivity *= np.mean(np.abs(full - 4 * quarter) <= np.abs(full) / 4, axis=0) > 0.5
                 off_line *= np.abs(full).max(axis=0) <= _STEEP * step * np.abs(centre)
+            # More than the largest number could lose is a stair or a bend of the function. Terms that are larger still
+            # may cancel in an op that combines elements, but they leave most of the result's digits.
+            most = _MOST_ROUNDINGS * epsilon(precision) * self._largest_number
+            off_line *= off_line <= (most if by_element else np.fmax(most, _PROBE_STEP * np.abs(centre)))
             error = upper_quartile([row[index] for row in errors])
             if epsilon(precision) >= epsilon(dtype):
-                # More than the largest number could lose is a bend or a stair of the function, and not rounding.
-                off_line *= off_line <= _MOST_ROUNDINGS * epsilon(precision) * self._largest_number
                 error = np.maximum(error, _finite(off_line).max(axis=0) / 2)
             samples.append(Sample(_finite(sensitivity).max(axis=0) * (epsilon(dtype) / step), error))
         return samples

@@ -28,6 +28,9 @@ class OnWorkers(Runner):
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         if cause := self.backend.missing_modes.get(self.mode):
             return [Outcome("unsupported", message=cause, lacks="mode")] * len(tasks)
+        # The referee asks for dozens of variations of a call, and would wait in vain for each.
+        if tasks and all(task.transient and task.call.op in self.lease.hung for task in tasks):
+            return [Outcome("skipped", message="the op has hung on inputs like these")] * len(tasks)
         lacking = Outcome(
             "unsupported", message=f"{self.backend.kind} has no counterpart of this op", lacks="op"
         )

@@ -89,6 +89,22 @@ class OtherSums(TorchDispatchMode):
 
     bmm = mm
 
+    def linalg_inv_ex(self, x, check_errors=False):
+        """The unknowns are eliminated in another order."""
+        axes = (-2, -1) if self._last_first else ()
+        inverse, info = aten.linalg_inv_ex(x.mT.flip(axes))
+        return inverse.flip(axes).mT, info
+
+    def _fft_c2c(self, x, dim, normalization, forward):
+        """Each frequency is a plain sum, one axis after another."""
+        for axis in dim:
+            size = x.size(axis)
+            turns = torch.outer(*[torch.arange(size, dtype=torch.float64)] * 2) % size / size
+            waves = torch.exp((-2j if forward else 2j) * math.pi * turns).to(x.dtype)
+            total = self._total(x.movedim(axis, -1).unsqueeze(-2) * waves)
+            x = (total / size ** (normalization / 2)).movedim(-1, axis)
+        return x
+
     def convolution(self, x, weight, bias, stride, padding, dilation, transposed, output_padding, groups):
         """Each input channel of a group is convolved alone."""
         settings = stride, padding, dilation, transposed, output_padding, groups

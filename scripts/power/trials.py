@@ -42,7 +42,9 @@ class Trial(NamedTuple):
 
 def trials(ops, seed, shard=0, shards=1):
     """All trials for these ops, or for the whole catalogue if there are none."""
-    options = resolve({"backends": "torch", "selection": ops, "all": not ops, "seed": seed, "cache": False})
+    # PyTorch's polygamma takes minutes just beside a mask, so the referee must not wait long for it.
+    settings = {"backends": "torch", "seed": seed, "cache": False, "timeout": 5}
+    options = resolve({"selection": ops, "all": not ops, **settings})
     selection = selection_for(options)
     with closing(Session(options)) as session, np.errstate(all="ignore"):
         session.start()

@@ -172,7 +172,7 @@ def test_the_stairs_of_a_function_are_not_taken_for_rounding():
         return np.trunc(x / 0.3)
 
     huge = rng().uniform(1e9, 2e9, 8)
-    found = kinds(quotient, lambda x: quotient(x) + 0.01, huge, dtype="float64")
+    found = kinds(quotient, lambda x: quotient(x) + 0.01, huge, dtype="float64", by_element=True)
     assert [kind for kind, _ in found] == ["precision"]
 
 
