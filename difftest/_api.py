@@ -11,14 +11,14 @@ from difftest._data.case import Case
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.manifests import INTERRUPTED
-from difftest._data.model_report import ModelReport
 from difftest._data.results import Result
+from difftest._models import run as model_run
+from difftest._models import terminal as model_lines
+from difftest._models.options import model_options
+from difftest._models.report import ModelReport
 from difftest._plan.catalogue import check_cases
-from difftest._report import model_lines
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
-from difftest._run import model_run
-from difftest._run.model_options import model_options
 from difftest._run.options import resolve
 from difftest._run.pipeline import execute
 

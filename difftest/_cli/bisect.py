@@ -67,12 +67,12 @@ def bisect(
     given = flags.given({name: value for name, value in locals().items() if name not in _OWN})
     from rich.text import Text
 
-    from difftest._report import history_lines
+    from difftest._bisect import run as bisection
+    from difftest._bisect import terminal as history_lines
+    from difftest._bisect.request import request_for
     from difftest._report.progress import on_terminal
     from difftest._report.terminal import console
     from difftest._report.text import blanked
-    from difftest._run import bisection
-    from difftest._run.bisect_request import request_for
 
     if resume and not (selection or all or folder):
         request = bisection.unfinished_request(out)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from difftest._cli import flags
-from difftest._cli.help_pages import Command, Group
+from difftest._cli.help_pages import Command, CommandGroup
 
 if TYPE_CHECKING:
     from difftest._data.options import Options
@@ -17,7 +17,7 @@ _Selftest = Annotated[
     bool,
     typer.Option("--selftest", help="Also check placement, crash recovery and a planted bug on each device."),
 ]
-env = typer.Typer(cls=Group, help="List, build and remove the environments that difftest manages.")
+env = typer.Typer(cls=CommandGroup, help="List, build and remove the environments that difftest manages.")
 
 
 def list_cases(

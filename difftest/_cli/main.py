@@ -14,7 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from difftest._cli import bisect, causes, diff, exec, machine, model, report, run, trace
-from difftest._cli.help_pages import Command, Group
+from difftest._cli.help_pages import Command, CommandGroup
 from difftest._data.errors import IncompleteError, UsageError
 
 _GRACE_SECONDS = 3
@@ -22,7 +22,9 @@ _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE)
 # At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
-app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=CommandGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 _command = partial(app.command, cls=Command)
 _command()(run.run)
 _command()(model.model)

@@ -64,10 +64,10 @@ def model(
     """
     own = ("file", "port", "renames", "steps", "packages")
     given = flags.given({name: value for name, value in locals().items() if name not in (*own, "own")})
+    from difftest._models import run as model_run
+    from difftest._models.options import model_options
     from difftest._report import terminal
     from difftest._report.progress import on_terminal
-    from difftest._run import model_run
-    from difftest._run.model_options import model_options
 
     asked = model_options(file, port, renames, packages or (), steps, given)
     with on_terminal() as progress:

@@ -45,8 +45,8 @@ def trace(
     install: Annotated[bool, typer.Option(help="Build the backend's environment if it is missing.")] = True,
 ) -> None:
     """Run a PyTorch script and record its tensor calls, for `difftest run` to check."""
-    from difftest._report.trace_tally import Tally, tally_path
     from difftest._run.options import configured
+    from difftest._trace.tally import TraceTally, tally_path
     from difftest._workers import backends, bootstrap, client
 
     if not script.is_file():
@@ -72,7 +72,7 @@ def trace(
             **_about_the_catalogue(),
         }
         status = _run([backend.provide(install and options.install), "-c", _START, json.dumps(setup)])
-        tally = Tally.read(written) if written.exists() else None
+        tally = TraceTally.read(written) if written.exists() else None
         if tally and tally.kept and not tally.failure:
             shutil.copyfile(written, tally_path(out))
 
@@ -93,8 +93,8 @@ def trace(
 def _prepare(out: Path, inputs: list[Path]) -> None:
     """Fails now rather than after the script has run. Only an earlier trace is replaced."""
     from difftest._data.callfile import data_files
-    from difftest._report.trace_tally import Tally, tally_path
     from difftest._store import ownership
+    from difftest._trace.tally import TraceTally, tally_path
 
     if out.suffix != ".jsonl" or out.is_dir():
         raise UsageError(
@@ -114,7 +114,7 @@ def _prepare(out: Path, inputs: list[Path]) -> None:
         raise UsageError(f"{out} would keep its tensors in {tensors}, which exists; choose another --out")
     if tally_path(out).exists():
         try:
-            Tally.read(tally_path(out))
+            TraceTally.read(tally_path(out))
         except UsageError:
             raise UsageError(f"{tally_path(out)} exists and is not a trace's; choose another --out") from None
     try:

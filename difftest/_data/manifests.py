@@ -29,7 +29,7 @@ class StaleRule:
 
 
 @dataclass(frozen=True)
-class OwedFinding:
+class PendingFinding:
     """Where a finding showed, so that `--failed` can tell whether it has been compared again."""
 
     op: str
@@ -73,7 +73,7 @@ class RunInfo:
     )  # the checksum of each file, once the run has finished
     # For `--failed`, the options under which the findings showed, until a run has compared them all again.
     owed: Options | None = None
-    owed_findings: list[OwedFinding] = field(default_factory=list)
+    owed_findings: list[PendingFinding] = field(default_factory=list)
 
 
 @dataclass
@@ -99,7 +99,7 @@ def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
 def manifest_from_json(record: type[_Manifest], stored: Mapping[str, Any]) -> _Manifest:
     stale = [from_fields(StaleRule, each) for each in stored.get("stale", ())]
     owed = Options.from_json(stored["owed"]) if stored.get("owed") else None
-    findings = [from_fields(OwedFinding, finding) for finding in stored.get("owed_findings", ())]
+    findings = [from_fields(PendingFinding, finding) for finding in stored.get("owed_findings", ())]
     return replace(
         from_fields(record, {**stored, "stale": stale, "owed": owed, "owed_findings": findings}),
         options=Options.from_json(stored["options"]),

@@ -14,7 +14,7 @@ from difftest.adapter import Adapter
 
 
 @dataclass(frozen=True)
-class Shelf:
+class BackendCache:
     """One backend's part of the cache."""
 
     disk: DiskCache
@@ -39,41 +39,46 @@ class Shelf:
 class Cached(Runner):
     """Keeps each task's outcome by itself, under the digest of its call."""
 
-    def __init__(self, inner: Runner, shelf: Shelf, mode: Mode) -> None:
+    def __init__(self, inner: Runner, backend_cache: BackendCache, mode: Mode) -> None:
         super().__init__(inner)
-        self._shelf, self._mode = shelf, mode
+        self._cache, self._mode = backend_cache, mode
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         if any(task.transient for task in tasks):
             return self.inner.run(tasks)
-        shelf = self._shelf
-        keys = [shelf.key_of(task, self._mode) for task in tasks]
-        found = [key and shelf.disk.get(task.call.digest, key) for task, key in zip(tasks, keys, strict=True)]
-        shelf.counts.update(map(bool, found))
+        backend_cache = self._cache
+        keys = [backend_cache.key_of(task, self._mode) for task in tasks]
+        found = [
+            key and backend_cache.disk.get(task.call.digest, key)
+            for task, key in zip(tasks, keys, strict=True)
+        ]
+        backend_cache.counts.update(map(bool, found))
         missing = [place for place, each in enumerate(found) if not each]
         outcomes = dict(zip(missing, self.inner.run([tasks[place] for place in missing]), strict=True))
         for place, outcome in outcomes.items():
-            if (key := keys[place]) and shelf.keeps(outcome):
-                shelf.disk.put(tasks[place].call.digest, key, outcome)
+            if (key := keys[place]) and backend_cache.keeps(outcome):
+                backend_cache.disk.put(tasks[place].call.digest, key, outcome)
         return [each or outcomes[place] for place, each in enumerate(found)]
 
 
 class CachedTogether(Runner):
     """Keeps a unit's outcomes in a compiled mode all together or not at all, since its calls share compilations."""
 
-    def __init__(self, inner: Runner, shelf: Shelf, mode: Mode, unit: Unit, settings: object) -> None:
+    def __init__(
+        self, inner: Runner, backend_cache: BackendCache, mode: Mode, unit: Unit, settings: object
+    ) -> None:
         """`settings` holds whatever else decides which calls are compiled together."""
         super().__init__(inner)
-        self._shelf, self._mode = shelf, mode
+        self._cache, self._mode = backend_cache, mode
         tasks = [(each.call.digest, each.compiled, each.captured) for each in unit.calls]
-        self._subject = _digest(shelf.fingerprint, mode, tasks, settings)
+        self._subject = _digest(backend_cache.fingerprint, mode, tasks, settings)
         self._stored: dict[bytes | None, Outcome] | None = None
         self._made: dict[bytes | None, Outcome] = {}
 
     @property
     def stored(self) -> dict[bytes | None, Outcome]:
         if self._stored is None:
-            self._stored = self._shelf.disk.get(self._subject, b"") or {}
+            self._stored = self._cache.disk.get(self._subject, b"") or {}
         return self._stored
 
     def expect(self, tasks: Iterable[Task]) -> None:
@@ -81,19 +86,19 @@ class CachedTogether(Runner):
             self.inner.expect(tasks)
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
-        keys = [self._shelf.key_of(task, self._mode) for task in tasks]
+        keys = [self._cache.key_of(task, self._mode) for task in tasks]
         is_stored = all(key in self.stored for key in keys)
         outcomes = [self.stored[key] for key in keys] if is_stored else self.inner.run(tasks)
-        self._shelf.counts[is_stored] += len(set(keys) - self._made.keys())
+        self._cache.counts[is_stored] += len(set(keys) - self._made.keys())
         self._made.update(zip(keys, outcomes, strict=True))
         return outcomes
 
     def settle(self, has_failed: bool) -> None:
         """Call it once the whole unit has been judged in this mode."""
-        if has_failed or None in self._made or not all(map(self._shelf.keeps, self._made.values())):
-            self._shelf.disk.ban(self._subject)
+        if has_failed or None in self._made or not all(map(self._cache.keeps, self._made.values())):
+            self._cache.disk.ban(self._subject)
         elif self._made.keys() - self.stored.keys():
-            self._shelf.disk.put(self._subject, b"", self._made)
+            self._cache.disk.put(self._subject, b"", self._made)
 
 
 def _digest(*parts: object) -> bytes:

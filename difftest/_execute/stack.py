@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from difftest._data.outcomes import MODES, Device, Mode, Target
 from difftest._execute.batching import Alike, Batching
-from difftest._execute.caching import Cached, Shelf
+from difftest._execute.caching import BackendCache, Cached
 from difftest._execute.on_workers import Compiling, OnWorkers
 from difftest._execute.runner import Remembering, Runner
 from difftest._execute.vectorising import Vectorising
@@ -18,10 +18,10 @@ def runners_for(
     fresh: Container[Mode],
     alike: Alike | None = None,
     eager: Runner | None = None,
-    shelf: Shelf | None = None,
+    backend_cache: BackendCache | None = None,
     under_test: bool = True,
 ) -> dict[Mode, Runner]:
-    """A runner for each mode. Tasks are batched if `alike` is given, and cached if `shelf` is.
+    """A runner for each mode. Tasks are batched if `alike` is given, and cached if `backend_cache` is.
 
     Compiled modes look at what eager mode does. They ask `eager`, if it is given, since that has the answers already.
     """
@@ -31,7 +31,7 @@ def runners_for(
     }
 
     def remembering(runner: Runner, mode: Mode) -> Runner:
-        return Remembering(Cached(runner, shelf, mode) if shelf else runner)
+        return Remembering(Cached(runner, backend_cache, mode) if backend_cache else runner)
 
     runners: dict[Mode, Runner] = {mode: remembering(workers[mode], mode) for mode in MODES}
     if alike and not eager:

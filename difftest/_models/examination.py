@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from difftest._compare.model_errors import Error
-from difftest._data.model_report import PHASES, Phase, Standing, shown_name
-from difftest._data.models import Module, Reply
 from difftest._data.outcomes import Capture
 from difftest._models import pinning
+from difftest._models.errors import Error
 from difftest._models.faults import Fault, failure
-from difftest._models.narrowing import Incomparable, fault_alone, narrowed
+from difftest._models.narrowing import ModuleIncomparable, fault_alone, narrowed
 from difftest._models.probes import Probes
+from difftest._models.report import PHASES, Phase, Standing, shown_name
 from difftest._models.scenes import Scene
-from difftest._models.sides import Side
+from difftest._models.sides import ModelSide
 from difftest._models.staging import Stage
-from difftest._models.training import Course
+from difftest._models.training import Training
+from difftest._models.worker.records import Module, Reply
 
 NOTHING_TO_COMPARE = _NO_GRADIENTS, _NO_STEPS = "no weight of the model gets a gradient", "--steps is 0"
 
@@ -24,7 +24,7 @@ NOTHING_TO_COMPARE = _NO_GRADIENTS, _NO_STEPS = "no weight of the model gets a g
 class Examination:
     """What was found on one target."""
 
-    side: Side
+    side: ModelSide
     standings: dict[Phase, Standing] = field(default_factory=dict)
     gaps: dict[Phase, str] = field(default_factory=dict)  # why a phase was not compared, in whole or in part
     faults: dict[str, Fault] = field(default_factory=dict)  # by path, the first of each
@@ -44,7 +44,7 @@ class Examination:
         try:
             action()
             self.standings.setdefault(phase, "agrees")
-        except Incomparable as cause:
+        except ModuleIncomparable as cause:
             self.blame(cause.faults)
             self.gaps[phase] = str(cause)
             self.standings.setdefault(phase, "not compared")
@@ -56,19 +56,19 @@ class Examination:
                 self.standings[later] = "differs"
 
 
-def check_possible(stage: Stage, course: Course | None, phase: Phase) -> None:
+def check_possible(stage: Stage, trained: Training | None, phase: Phase) -> None:
     if stage.still_random:
         names = ", ".join(sorted(map(shown_name, stage.still_random)))
-        raise Incomparable(f"the code of {names} draws random numbers even in eval mode")
-    if phase != "forward" and course is None:
-        raise Incomparable(_NO_GRADIENTS)
-    if phase == "training" and course and not course.steps:
-        raise Incomparable(_NO_STEPS)
+        raise ModuleIncomparable(f"the code of {names} draws random numbers even in eval mode")
+    if phase != "forward" and trained is None:
+        raise ModuleIncomparable(_NO_GRADIENTS)
+    if phase == "training" and trained and not trained.steps:
+        raise ModuleIncomparable(_NO_STEPS)
 
 
 class _Eager:
-    def __init__(self, side: Side, stage: Stage, course: Course | None) -> None:
-        self.side, self.stage, self.course, self.found = side, stage, course, Examination(side)
+    def __init__(self, side: ModelSide, stage: Stage, trained: Training | None) -> None:
+        self.side, self.stage, self.trained, self.found = side, stage, trained, Examination(side)
         self.paths = frozenset(side.binding.modules) - stage.entangled
 
     def forward(self) -> None:
@@ -82,29 +82,29 @@ class _Eager:
         # A probe shows the same fault more plainly than the model's own input does.
         found.blame(found.probes.faults(found.pinned))
         found.blame(fault for fault in attempt.faults.values() if fault.path not in self.stage.still_random)
-        check_possible(self.stage, self.course, "forward")
+        check_possible(self.stage, self.trained, "forward")
         self._as_a_whole(scene, "forward")
         if self.stage.evaluation:
             self._as_a_whole(self.stage.evaluation, "forward")
 
     def backward(self) -> None:
-        check_possible(self.stage, self.course, "backward")
+        check_possible(self.stage, self.trained, "backward")
         if "forward" in self.found.gaps:
-            raise Incomparable(self.found.gaps["forward"])
+            raise ModuleIncomparable(self.found.gaps["forward"])
         attempt = pinning.backward(self.side, self.stage.scene, self.settled)
         self.found.errors["backward"] = attempt.errors
         self.found.blame(self._own_right(attempt.faults.values()))
         self._as_a_whole(self.stage.scene, "backward")
 
     def training(self) -> None:
-        check_possible(self.stage, self.course, "training")
-        assert self.course
-        self.found.losses = list(self.course.own_losses(self.side))
-        for step in self.course.steps:
+        check_possible(self.stage, self.trained, "training")
+        assert self.trained
+        self.found.losses = list(self.trained.own_losses(self.side))
+        for step in self.trained.steps:
             # The first step's outputs and gradients have been compared already.
             for phase in PHASES[2 if step.scene is self.stage.scene else 0 :]:
                 self._as_a_whole(step.scene, phase, reported_as="training")
-        fault, self.found.optimizer = self.course.optimizer_fault(self.side)
+        fault, self.found.optimizer = self.trained.optimizer_fault(self.side)
         self.found.blame(filter(None, [fault]))
 
     def _own_right(self, faults: Iterable[Fault]) -> Iterable[Fault]:
@@ -143,15 +143,15 @@ class _Eager:
             self.found.standings[reported_as] = "differs"
 
 
-def in_eager_mode(side: Side, stage: Stage, course: Course | None) -> Examination:
-    examiner = _Eager(side, stage, course)
+def in_eager_mode(side: ModelSide, stage: Stage, trained: Training | None) -> Examination:
+    examiner = _Eager(side, stage, trained)
     for phase, action in zip(PHASES, (examiner.forward, examiner.backward, examiner.training), strict=True):
         examiner.found.during(phase, action)
     examiner.found.inherit()
     return examiner.found
 
 
-def unmade(side: Side, stage: Stage, reply: Reply) -> Examination:
+def unmade(side: ModelSide, stage: Stage, reply: Reply) -> Examination:
     """For a backend on which making the model fails, though it works on PyTorch."""
     found, fault = Examination(side), failure("", "forward", stage.scene, None, reply)
     found.blame([replace(fault, message=fault.message.replace("it", "making the model", 1))])

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from difftest._compare.model_errors import Error
-from difftest._data.model_report import Phase
-from difftest._data.models import Line, Reply, Visit
 from difftest._data.results import Kind, Verdict
+from difftest._models.errors import Error
+from difftest._models.report import Phase
 from difftest._models.scenes import Scene
+from difftest._models.worker.records import Line, Reply, Visit
 
 _GROSS = 1e-3  # a larger share of a tensor's largest element is no matter of precision
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from difftest._data.model_report import Phase
-from difftest._data.models import LOSS, Visit, held
 from difftest._models.faults import Fault, described, failure, worst, wrong_values
+from difftest._models.report import Phase
 from difftest._models.scenes import Scene
-from difftest._models.sides import Alone, Side
-from difftest._source.model_program import stands_alone
+from difftest._models.sides import Alone, ModelSide
+from difftest._models.worker.program import stands_alone
+from difftest._models.worker.records import LOSS, Visit, held
 
 
-class Incomparable(Exception):
+class ModuleIncomparable(Exception):
     """A phase cannot be compared, for this reason. `faults` were found before that was clear."""
 
     def __init__(self, reason: str, faults: Sequence[Fault] = ()) -> None:
@@ -19,7 +19,7 @@ class Incomparable(Exception):
 
 
 def fault_alone(
-    side: Side, scene: Scene, visit: Visit, phase: Phase, eager: Side | None = None
+    side: ModelSide, scene: Scene, visit: Visit, phase: Phase, eager: ModelSide | None = None
 ) -> Fault | None:
     """What is wrong with the visit as a whole. What the backend's `eager` mode gets wrong alike is left out."""
     trial = Alone(visit, differentiate=phase == "backward")
@@ -27,7 +27,7 @@ def fault_alone(
         return None
     answer, before = side.run(trial, scene), eager.run(trial, scene) if eager else None
     if answer.outcome.status in ("unsupported", "skipped", "error"):
-        raise Incomparable(answer.outcome.error)
+        raise ModuleIncomparable(answer.outcome.error)
     if not answer.outcome.ok:
         return (
             None
@@ -52,18 +52,18 @@ def fault_alone(
     return wrong_values(visit.path, phase, scene, visit, described(found[0]), found[1]) if found else None
 
 
-def _has_gradients(side: Side, visit: Visit) -> bool:
+def _has_gradients(side: ModelSide, visit: Visit) -> bool:
     has_sources = side.binding.trained_in(visit.path) or any(each.learns for each in visit.inputs.values())
     return bool(has_sources) and any(each.learns for each in visit.outputs.values())
 
 
 def narrowed(
-    side: Side,
+    side: ModelSide,
     scene: Scene,
     visit: Visit,
     phase: Phase,
     *,
-    eager: Side | None = None,
+    eager: ModelSide | None = None,
     failures_only: bool = False,
 ) -> list[Fault]:
     """The innermost modules of the visit that are wrong when they run alone. It is empty if the visit is right."""

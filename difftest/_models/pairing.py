@@ -8,7 +8,7 @@ from functools import cache
 
 from difftest._data.errors import UsageError, unknown
 from difftest._data.model_kit import ModelKit
-from difftest._data.models import FILE, LOSS, OPTIMIZER, Binding, Held, Layout, joined, lineage
+from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Binding, Held, Layout, joined, lineage
 
 
 @dataclass(frozen=True)
@@ -136,15 +136,15 @@ def _nearest(mine: str, tensor: Held, own: Layout, kit: ModelKit) -> str:
 
 
 def training_modes(
-    flags: Mapping[str, bool], calmed: Collection[str], binding: Binding
+    flags: Mapping[str, bool], in_eval_mode: Collection[str], binding: Binding
 ) -> tuple[tuple[str, bool], ...]:
     """The calls that give a backend's modules PyTorch's modes, outer ones first.
 
-    A `calmed` module is random while it trains, so it is put in eval mode. Where it has no partner, a port must
+    A `in_eval_mode` module is random while it trains, so it is put in eval mode. Where it has no partner, a port must
     draw its random numbers in the module around it, which is put in eval mode in its place.
     """
     wanted = {own: flags[path] for path, own in binding.modules.items() if path != LOSS}
-    for path in calmed:
+    for path in in_eval_mode:
         if path != LOSS:
             wanted[binding.modules[next(each for each in lineage(path) if each in binding.modules)]] = False
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from difftest._compare.model_errors import Error
-from difftest._data.models import LOSS, Reply, Visit, Walk, gradient_of, held, lineage
+from difftest._models.errors import Error
 from difftest._models.faults import Fault, described, failure, worst, wrong_values
-from difftest._models.narrowing import Incomparable, narrowed
+from difftest._models.narrowing import ModuleIncomparable, narrowed
 from difftest._models.scenes import Scene
-from difftest._models.sides import Answer, Pinned, Side
+from difftest._models.sides import ModelAnswer, ModelSide, Pinned
+from difftest._models.worker.records import LOSS, Reply, Visit, Walk, gradient_of, held, lineage
 
 _MAX_CRASHES = 10  # each costs a new worker
 
@@ -46,7 +46,7 @@ def owner_of(name: str, paths: frozenset[str], scene: Scene) -> Visit:
     return next(first_visits[path] for path in lineage(name) if path in first_visits)
 
 
-def forward(side: Side, scene: Scene, paths: frozenset[str]) -> Attempt:
+def forward(side: ModelSide, scene: Scene, paths: frozenset[str]) -> Attempt:
     """A port may divide its work otherwise, say by scaling inside a layer and not after it.
 
     Then a module and its caller both look wrong. If the caller is right once that module is no longer pinned,
@@ -67,18 +67,18 @@ def forward(side: Side, scene: Scene, paths: frozenset[str]) -> Attempt:
     return _settled(side, scene, paths - excused) if excused else attempt
 
 
-def _settled(side: Side, scene: Scene, paths: frozenset[str]) -> Attempt:
+def _settled(side: ModelSide, scene: Scene, paths: frozenset[str]) -> Attempt:
     """Calls can be paired by their numbers only where a module is called as often as on PyTorch."""
     while (attempt := _forward_once(side, scene, paths)).uneven:
         paths -= attempt.uneven
     return attempt
 
 
-def _forward_once(side: Side, scene: Scene, paths: frozenset[str]) -> Attempt:
+def _forward_once(side: ModelSide, scene: Scene, paths: frozenset[str]) -> Attempt:
     lost: dict[str, Reply] = {}
     while not (answer := side.run(trial := Pinned(paths, frozenset(lost)), scene)).outcome.ok:
         if answer.running not in scene.visits or answer.running in lost or len(lost) == _MAX_CRASHES:
-            raise Incomparable(answer.outcome.error)
+            raise ModuleIncomparable(answer.outcome.error)
         lost[answer.running] = answer.reply
     walk: Walk = answer.outcome.value
     failed = lost | walk.raised
@@ -131,7 +131,7 @@ def in_order_of_ending(scene: Scene, paths: frozenset[str]) -> Iterator[Visit]:
         running += [visit] if visit else []
 
 
-def backward(side: Side, scene: Scene, settled: Pinned) -> Attempt:
+def backward(side: ModelSide, scene: Scene, settled: Pinned) -> Attempt:
     """`settled` is the trial that the forward pass ended with."""
     attempt = Attempt(replace(settled, differentiate=True))
     answer = side.run(attempt.trial, scene)
@@ -158,7 +158,7 @@ def backward(side: Side, scene: Scene, settled: Pinned) -> Attempt:
     return attempt
 
 
-def _without_failing_gradients(side: Side, scene: Scene, attempt: Attempt) -> Answer:
+def _without_failing_gradients(side: ModelSide, scene: Scene, attempt: Attempt) -> ModelAnswer:
     """A gradient fails after the forward pass has ended, so its module is found by differentiating each alone."""
     for fault in narrowed(side, scene, scene.whole, "backward", failures_only=True):
         attempt.blame(fault)
@@ -166,5 +166,5 @@ def _without_failing_gradients(side: Side, scene: Scene, attempt: Attempt) -> An
     attempt.trial = replace(attempt.trial, skipped=attempt.trial.skipped | keys)
     answer = side.run(attempt.trial, scene)
     if not answer.outcome.ok:
-        raise Incomparable(answer.outcome.error, list(attempt.faults.values()))
+        raise ModuleIncomparable(answer.outcome.error, list(attempt.faults.values()))
     return answer

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from difftest._data.arrays import Values
-from difftest._data.models import Leaf, Visit
 from difftest._data.trees import map_leaves
 from difftest._models.faults import Fault, failure
 from difftest._models.narrowing import fault_alone
 from difftest._models.scenes import Scene
-from difftest._models.sides import Alone, Bundle, Side
-from difftest._source.model_program import stands_alone
+from difftest._models.sides import Alone, Bundle, ModelSide
+from difftest._models.worker.program import stands_alone
+from difftest._models.worker.records import Leaf, Visit
 
 _DRAWS = 2**16
 SHARE_TOLERANCE = 6 * math.sqrt(2 * 0.25 / _DRAWS)  # six standard deviations of the difference of two shares
@@ -27,7 +27,7 @@ def is_dropout(kind: str) -> bool:
 class Probes:
     """It keeps the bundles of the visits that it makes."""
 
-    def __init__(self, side: Side, scene: Scene) -> None:
+    def __init__(self, side: ModelSide, scene: Scene) -> None:
         self.side, self.scene, self.modules = side, scene, scene.reference.single.layout.modules
         self.bundles: list[Bundle] = []
 
@@ -55,7 +55,9 @@ class Probes:
         side = math.isqrt(_DRAWS)
         shape = (side, side, *[1] * (len(leaf.shape) - 2)) if len(leaf.shape) > 1 else (_DRAWS,)
         probe = self._fed(visit, np.ones(shape, "float32"))
-        scene = replace(self.scene, training={**self.scene.training, visit.path: True}, calmed=frozenset())
+        scene = replace(
+            self.scene, training={**self.scene.training, visit.path: True}, in_eval_mode=frozenset()
+        )
         right, answer = (each.run(Alone(probe), scene) for each in (scene.reference.single, self.side))
         if not right.outcome.ok or len(visit.outputs) != 1:
             return None

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from difftest._data.calls import is_layer
-from difftest._data.models import Module
 from difftest._data.op_families import family, plain_name
 from difftest._models.faults import Fault
+from difftest._models.worker.records import Module
 from difftest._plan.catalogue import shipped_cases
 from difftest._store.rules import Rule
 

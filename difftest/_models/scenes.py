@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from difftest._compare.model_errors import OWN_ERROR_FACTOR, Error, distances, error_of, jump, largest
 from difftest._data.arrays import Values
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.models import LOSS, Reply, Visit, gradient_of, visit_key
-from difftest._models.sides import Answer, Bundle, Pinned, Side, Trial
+from difftest._models.errors import OWN_ERROR_FACTOR, Error, distances, error_of, jump, largest
+from difftest._models.sides import Bundle, ModelAnswer, ModelSide, Pinned, Trial
+from difftest._models.worker.records import LOSS, Reply, Visit, gradient_of, visit_key
 
 # The least allowance, in units in the last place of the largest element. One module's code rounds a few times.
 # A gradient sums over the batch in an order of the backend's own, and a whole model adds up its layers' errors.
@@ -24,12 +24,12 @@ _COTANGENTS = np.array([-14, -11, -9, -6, -3, 2, 3, 5, 7, 10, 13, 15]) / 8
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceModel:
     """PyTorch as the user runs it, and in float64."""
 
     name: str
-    single: Side
-    double: Side
+    single: ModelSide
+    double: ModelSide
     start: Visit  # the call that `make_inputs()` makes
     epsilon: float  # of the model's dtype
     seed: int
@@ -100,10 +100,10 @@ def _layer_of(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    reference: Reference
+    reference: ReferenceModel
     weights: tuple[Bundle, ...]  # a later one overrides an earlier one
     training: Mapping[str, bool]  # by path
-    calmed: frozenset[str] = frozenset()  # modules that are put in eval mode, since they are random
+    in_eval_mode: frozenset[str] = frozenset()  # modules that are put in eval mode, since they are random
     label: str = "step-1"
     seed: int = 0
     _yardsticks: dict[Trial, Yardstick] = field(default_factory=dict, init=False)
@@ -195,7 +195,7 @@ class Scene:
             self._yardsticks[trial] = Yardstick(nudged(0), own.values, ulps * reference.epsilon, nudged)
         return self._yardsticks[trial]
 
-    def _on_pytorch(self, side: Side, trial: Trial, nudge: float = 0.0) -> Answer:
+    def _on_pytorch(self, side: ModelSide, trial: Trial, nudge: float = 0.0) -> ModelAnswer:
         answer = side.run(trial, self, nudge)
         doing = (
             " in float64" * (side is self.reference.double)

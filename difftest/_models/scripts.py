@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from difftest._data.models import OPTIMIZER, Visit, gradient_of, held, lineage
 from difftest._models.faults import Fault, described, worst
 from difftest._models.probes import SCALE_TOLERANCE, SHARE_TOLERANCE
 from difftest._models.scenes import LOCAL_SHARE
-from difftest._models.sides import Alone, Side
-from difftest._models.training import Course
-from difftest._source import model_program
+from difftest._models.sides import Alone, ModelSide
+from difftest._models.training import Training
+from difftest._models.worker import program as model_program
+from difftest._models.worker.records import OPTIMIZER, Visit, gradient_of, held, lineage
 from difftest._source.scripts import DATA_FILE, opening
 
 _COMPARE = """\
@@ -28,9 +28,14 @@ _COMMENT = "# It loads your own file, so it passes once that, or the framework, 
 
 
 class ScriptWriter:
-    def __init__(self, side: Side, fault: Fault, course: Course | None) -> None:
+    def __init__(self, side: ModelSide, fault: Fault, trained: Training | None) -> None:
         assert side.client.backend.adapter.models
-        self.side, self.fault, self.course, self.kit = side, fault, course, side.client.backend.adapter.models
+        self.side, self.fault, self.trained, self.kit = (
+            side,
+            fault,
+            trained,
+            side.client.backend.adapter.models,
+        )
         self.arrays: dict[str, Any] = {}
         self.fails_alone = True
 
@@ -122,9 +127,9 @@ class ScriptWriter:
 
     def _optimizer(self) -> list[str]:
         """Only the weight that went most wrong gets its gradients, which keeps the data small."""
-        assert self.course
+        assert self.trained
         fault, binding = self.fault, self.side.binding
-        steps = self.course.steps[: 1 + [step.scene for step in self.course.steps].index(fault.scene)]
+        steps = self.trained.steps[: 1 + [step.scene for step in self.trained.steps].index(fault.scene)]
         weight = fault.weight or binding.trained[0]
         self.arrays["before"] = np.stack([step.scene.held(held(weight)) for step in steps])
         self.arrays["gradients"] = np.stack([step.gradients[gradient_of(held(weight))] for step in steps])

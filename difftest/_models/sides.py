@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from difftest._data.arrays import Values
-from difftest._data.models import Binding, Layout, Reply, State, Visit
 from difftest._data.outcomes import Outcome
+from difftest._models.client import ModelClient
 from difftest._models.pairing import training_modes
-from difftest._workers.model_client import ModelClient
+from difftest._models.worker.records import Binding, Layout, ModelState, Reply, Visit
 
 if TYPE_CHECKING:
     from difftest._models.scenes import Scene
@@ -76,7 +76,7 @@ Trial = Alone | Pinned
 
 
 @dataclass(frozen=True)
-class Answer:
+class ModelAnswer:
     reply: Reply
     values: Bundle  # it can be read only if the outcome is ok
     running: str = ""  # the visit in which a pinned trial crashed or hung
@@ -86,23 +86,23 @@ class Answer:
         return self.reply.outcome
 
     @classmethod
-    def of(cls, values: Bundle) -> Answer:
+    def of(cls, values: Bundle) -> ModelAnswer:
         return cls(Reply(Outcome("ok")), values)
 
 
 @dataclass(eq=False)
-class Side:
+class ModelSide:
     client: ModelClient
     layout: Layout
     binding: Binding
     folder: Path
-    _answers: OrderedDict[tuple[object, ...], Answer] = field(default_factory=OrderedDict)
+    _answers: OrderedDict[tuple[object, ...], ModelAnswer] = field(default_factory=OrderedDict)
 
-    def state(self, scene: Scene, nudge: float = 0.0) -> State:
-        modes = training_modes(scene.training, scene.calmed, self.binding)
-        return State(tuple(each.path for each in scene.weights), modes, nudge, scene.seed)
+    def state(self, scene: Scene, nudge: float = 0.0) -> ModelState:
+        modes = training_modes(scene.training, scene.in_eval_mode, self.binding)
+        return ModelState(tuple(each.path for each in scene.weights), modes, nudge, scene.seed)
 
-    def run(self, trial: Trial, scene: Scene, nudge: float = 0.0) -> Answer:
+    def run(self, trial: Trial, scene: Scene, nudge: float = 0.0) -> ModelAnswer:
         key = (trial, scene, nudge)
         if key not in self._answers:
             state = self.state(scene, nudge)
@@ -118,7 +118,7 @@ class Side:
                 self._answers.popitem(last=False)
         return self._answers[key]
 
-    def _alone(self, trial: Alone, scene: Scene, state: State) -> Answer:
+    def _alone(self, trial: Alone, scene: Scene, state: ModelState) -> ModelAnswer:
         places, cotangents, values = None, "", Bundle(self.folder)
         if trial.differentiate:
             # Only the forward call tells where in its result this backend has each output.
@@ -126,9 +126,11 @@ class Side:
             if not forward.outcome.ok:
                 return forward
             places, cotangents = forward.outcome.value, scene.cotangents_of(trial.visit).path
-        return Answer(self.client.ask("alone", state, trial.visit, places, cotangents, values.path), values)
+        return ModelAnswer(
+            self.client.ask("alone", state, trial.visit, places, cotangents, values.path), values
+        )
 
-    def _pinned(self, trial: Pinned, scene: Scene, state: State) -> Answer:
+    def _pinned(self, trial: Pinned, scene: Scene, state: ModelState) -> ModelAnswer:
         values, whereabouts = Bundle(self.folder), self.folder / "whereabouts"
         whereabouts.write_text("")
         cotangents = scene.cotangents.path if trial.differentiate else ""
@@ -140,11 +142,11 @@ class Side:
             cotangents,
         )
         reply = self.client.ask("pinned", state, *what, str(whereabouts), values.path)
-        return Answer(reply, values, whereabouts.read_text(encoding="utf-8"))
+        return ModelAnswer(reply, values, whereabouts.read_text(encoding="utf-8"))
 
-    def update(self, scene: Scene, gradients: Bundle, afresh: bool) -> Answer:
+    def update(self, scene: Scene, gradients: Bundle, afresh: bool) -> ModelAnswer:
         values = Bundle(self.folder)
-        return Answer(
+        return ModelAnswer(
             self.client.ask("update", self.state(scene), gradients.path, afresh, values.path), values
         )
 

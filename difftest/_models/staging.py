@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest._compare.model_errors import distances, largest
 from difftest._data.arrays import FLOATS, Values, epsilon
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.models import Layout, Loading, Reply, Visit, held
+from difftest._models.client import ModelClient
+from difftest._models.errors import distances, largest
 from difftest._models.pairing import pair
 from difftest._models.pinning import caller_among
 from difftest._models.probes import is_dropout
-from difftest._models.scenes import Reference, Scene
-from difftest._models.sides import Bundle, Pinned, Side
-from difftest._source.model_program import stands_alone
-from difftest._workers.model_client import ModelClient
+from difftest._models.scenes import ReferenceModel, Scene
+from difftest._models.sides import Bundle, ModelSide, Pinned
+from difftest._models.worker.program import stands_alone
+from difftest._models.worker.records import Layout, Loading, Reply, Visit, held
 
 _SPREAD = 0.2
 # Code that seeds these itself repeats its numbers on PyTorch, but another framework draws others.
@@ -94,13 +94,13 @@ def staged(connect: Connect, loading: Loading, folder: Path) -> Stage:
         client.bind(binding)
     dtypes = [each.dtype for each in kept.values()] + [each.dtype for each in start.inputs.values()]
     coarsest = max((epsilon(each) for each in dtypes if each in FLOATS), default=epsilon("float32"))
-    narrow, wide = (Side(client, layout, binding, folder) for client in (single, double))
-    reference = Reference(single.target.backend, narrow, wide, start, coarsest, loading.seed)
+    narrow, wide = (ModelSide(client, layout, binding, folder) for client in (single, double))
+    reference = ReferenceModel(single.target.backend, narrow, wide, start, coarsest, loading.seed)
     training = {path: module.training for path, module in layout.modules.items()}
     dropouts = frozenset(path for path, module in layout.modules.items() if is_dropout(module.kind))
     scene = Scene(reference, (weights,), training, dropouts, seed=loading.seed)
     if astray := _astray(scene):
-        scene = replace(scene, calmed=dropouts | astray.keys())
+        scene = replace(scene, in_eval_mode=dropouts | astray.keys())
         astray = _astray(scene)
     return _with_remainder(scene, inputs, drawn, astray, dropouts)
 
@@ -113,7 +113,7 @@ def _with_remainder(
     inside = [inner for visit in undone.values() for inner in scene.calls_of(visit)]
     entangled = frozenset(inner.path for inner in [each for each in inside if each.writes_input] or inside)
     if undone.keys() - dropouts:
-        scene = replace(scene, calmed=scene.calmed - (undone.keys() - dropouts))
+        scene = replace(scene, in_eval_mode=scene.in_eval_mode - (undone.keys() - dropouts))
     recorded, buffers = scene.recording[1], scene.reference.single.binding.buffers
     changing = {
         name for name in buffers if not np.array_equal(recorded[held(name)], scene.held(held(name)), True)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from difftest._compare.model_errors import distances, largest
-from difftest._data.models import OPTIMIZER, Module, gradient_of, held
+from difftest._models.errors import distances, largest
 from difftest._models.faults import Fault, failure, worst, wrong_values
 from difftest._models.scenes import Scene, Yardstick
-from difftest._models.sides import Alone, Answer, Bundle, Side
+from difftest._models.sides import Alone, Bundle, ModelAnswer, ModelSide
+from difftest._models.worker.records import OPTIMIZER, Module, gradient_of, held
 
 _FIRST_STEP = 0.01  # without an optimizer, plain descent moves the weights by this share of their norm
 # A backend may keep Adam's betas in float32, and 1 - 0.999 is then off by 1e-5 of itself.
@@ -23,17 +23,17 @@ _FLOOR_ULPS = 8
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     scene: Scene
     gradients: Bundle
     after: Yardstick  # for the weights
 
 
-class Course:
+class Training:
     """PyTorch's run of training."""
 
     def __init__(self, first: Scene, count: int) -> None:
-        self.first, self.steps = first, list[Step]()
+        self.first, self.steps = first, list[TrainingStep]()
         reference = first.reference
         self.has_optimizer = OPTIMIZER in reference.single.layout.modules
         self.optimizer = Module("")
@@ -49,7 +49,9 @@ class Course:
                 reference.require(answer.reply, " in its optimizer")
             self.optimizer = own.outcome.value or self.optimizer
             self.steps.append(
-                Step(scene, gradients, Yardstick(truth.values, own.values, _FLOOR_ULPS * reference.epsilon))
+                TrainingStep(
+                    scene, gradients, Yardstick(truth.values, own.values, _FLOOR_ULPS * reference.epsilon)
+                )
             )
             scene = scene.next(f"step-{number + 1}", scene.yardstick(Alone(scene.whole)).truth, truth.values)
             last = reference.double.run(Alone(scene.whole), scene)
@@ -64,14 +66,14 @@ class Course:
         slope = np.linalg.norm([np.linalg.norm(gradients[gradient_of(name)]) for name in names])
         return float(_FIRST_STEP * weights / slope) if 0 < slope < np.inf else 1.0
 
-    def _updated(self, side: Side, scene: Scene, gradients: Bundle, number: int) -> Answer:
+    def _updated(self, side: ModelSide, scene: Scene, gradients: Bundle, number: int) -> ModelAnswer:
         if self.has_optimizer:
             return side.update(scene, gradients, afresh=number == 1)
         names = map(held, side.binding.trained)
         moved = {
             name: scene.held(name) - np.float32(self._rate) * gradients[gradient_of(name)] for name in names
         }
-        return Answer.of(Bundle(side.folder, moved))
+        return ModelAnswer.of(Bundle(side.folder, moved))
 
     def _loss(self, scene: Scene, values: Bundle) -> float:
         """Without a loss, the outputs are weighed by their cotangents."""
@@ -80,7 +82,7 @@ class Course:
         terms = (np.sum(values[leaf.name] * scene.seeds[gradient_of(leaf.name)]).real for leaf in leaves)
         return float(sum(terms)) if fitting else float("nan")
 
-    def optimizer_fault(self, side: Side) -> tuple[Fault | None, Module]:
+    def optimizer_fault(self, side: ModelSide) -> tuple[Fault | None, Module]:
         """The first step at which the backend's optimizer makes a wrong update from right gradients."""
         optimizer = Module("")
         for number, step in enumerate(self.steps if self.has_optimizer else (), 1):
@@ -100,7 +102,7 @@ class Course:
                 ), optimizer
         return None, optimizer
 
-    def own_losses(self, side: Side) -> Iterator[float]:
+    def own_losses(self, side: ModelSide) -> Iterator[float]:
         """The backend's losses when it trains by itself, for as long as it can."""
         scene, whole = self.first, self.first.whole
         for number in range(1, len(self.losses) + 1):
@@ -119,7 +121,7 @@ class Course:
             scene = scene.next(f"step-{number + 1}", forward.values, after.values)
 
 
-def course_for(first: Scene, count: int) -> Course | None:
+def training_for(first: Scene, count: int) -> Training | None:
     """None if the model has nothing to train."""
     learns = any(each.learns for each in first.whole.outputs.values())
-    return Course(first, count) if learns and first.reference.single.binding.trained else None
+    return Training(first, count) if learns and first.reference.single.binding.trained else None

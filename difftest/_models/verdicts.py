@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from difftest._data.model_report import PHASES, Culprit, Phase, TargetAnswer, public_path, shown_name
-from difftest._data.models import OPTIMIZER, Module
 from difftest._data.results import Detail, Result, Verdict
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault
 from difftest._models.pinning import in_order_of_ending
 from difftest._models.reasons import differing_defaults, differing_settings, known_causes
+from difftest._models.report import PHASES, Culprit, Phase, TargetAnswer, public_path, shown_name
 from difftest._models.staging import Stage
-from difftest._models.training import Course
+from difftest._models.training import Training
+from difftest._models.worker.records import OPTIMIZER, Module
 from difftest._store.rules import Rule
 
 UNIT = "model#0"  # a model is one unit of work
@@ -30,7 +30,7 @@ def finite(number: float) -> float | None:
 class Verdicts:
     found: Examination
     stage: Stage
-    course: Course | None
+    trained: Training | None
     rules: Sequence[Rule]  # the shipped ones for this backend
 
     @cached_property
@@ -55,8 +55,8 @@ class Verdicts:
     def _modules(self, path: str) -> tuple[Module, Module]:
         """The backend's and PyTorch's."""
         side, torch = self.found.side, self.stage.scene.reference.single.layout.modules[path]
-        if path == OPTIMIZER and self.course:
-            return self.found.optimizer, self.course.optimizer
+        if path == OPTIMIZER and self.trained:
+            return self.found.optimizer, self.trained.optimizer
         return side.layout.modules.get(side.binding.modules.get(path, path), torch), torch
 
     def culprit(self, fault: Fault) -> Culprit:

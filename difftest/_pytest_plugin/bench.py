@@ -21,7 +21,7 @@ from difftest._plan.selection import Plan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for
 from difftest._run.session import Session
 from difftest._triage.grouping import Grouping
-from difftest._triage.investigate import Dossier, Inquiry
+from difftest._triage.investigate import TriageReport, TriageRequest
 from difftest._triage.known import Known
 
 
@@ -99,12 +99,13 @@ class Bench:
         calls = {each.identity for unit in self._units.values() for each in unit.calls}
         return self._baseline.lost(lambda: results, info, calls)
 
-    def investigated(self, results: list[Result]) -> list[Dossier]:
+    def investigated(self, results: list[Result]) -> list[TriageReport]:
         grouping = Grouping()
         for result in results:
             if result.new:
                 grouping.add(result)
         found = grouping.findings()
         return [
-            self.session.dossier(Inquiry(self._units[result.unit], each, "shrink")) for each, result in found
+            self.session.triaged(TriageRequest(self._units[result.unit], each, "shrink"))
+            for each, result in found
         ]

@@ -9,7 +9,7 @@ from difftest._data.causes import Cause
 from difftest._data.sentences import first_sentences
 from difftest._report.summary import STATES
 from difftest._report.text import counted, one_line, printable, some
-from difftest._store.baseline import Baseline, Pair, Seen
+from difftest._store.baseline import Baseline, BriefResult, Pair
 from difftest._store.run_reader import StoredRun
 
 BROKE = "Broke"
@@ -54,7 +54,7 @@ class Changes:
         op, _, backend, device, mode, check = pair.place
         result = pair.new
         change = self.groups[heading][
-            op, backend, check, f"{_label(pair.old)} -> {_label(Seen.of(result) if result else None)}"
+            op, backend, check, f"{_label(pair.old)} -> {_label(BriefResult.of(result) if result else None)}"
         ]
         change.count += 1
         change.places.add(f"{device}-{mode}")
@@ -90,7 +90,7 @@ def compare(old: StoredRun, new: StoredRun, before: Sequence[Cause], after: Sequ
     return changes
 
 
-def _label(seen: Seen | None) -> str:
+def _label(seen: BriefResult | None) -> str:
     if seen is None:
         return "not run"
     notes = [*seen.kinds, *(["known"] if seen.known else [])]
@@ -109,7 +109,7 @@ def _classify(pair: Pair, failed_alike: bool) -> str | None:
             FIXED if old and old.failing else GAINED if new.compared and not (old and old.compared) else None
         )
     if failed_alike:
-        return CHANGED if old and {*Seen.of(new).kinds} < {*old.kinds} else None
+        return CHANGED if old and {*BriefResult.of(new).kinds} < {*old.kinds} else None
     if not old or not (old.compared or old.failing or old.rejected):
         return KNOWN if new.known else BROKE
     # A wrong dtype that was there before must not hide a wrong value, or a crash, that was not.

@@ -11,9 +11,9 @@ from typing import Any
 
 import jinja2
 
+from difftest._bisect.terminal import REGRESSED, grouped
 from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
-from difftest._report.history_lines import REGRESSED, grouped
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
 from difftest._report.text import clipped, counted, facts, printable, shown_values
 from difftest._store.run_reader import StoredRun

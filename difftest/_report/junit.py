@@ -9,7 +9,7 @@ from difftest._data.findings import Finding
 from difftest._data.outcomes import Target
 from difftest._data.results import FAILING
 from difftest._report.bug_report import cause_facts
-from difftest._report.summary import STATES, Group, Summary, gravest
+from difftest._report.summary import STATES, ResultGroup, Summary, gravest
 from difftest._report.text import clipped, one_line, printable
 
 _LEFT_OUT = ("unsupported", "skipped")
@@ -69,7 +69,7 @@ def _suite(root: Element, name: str, versions: str) -> Element:
     return suite
 
 
-def _test(suite: Element, name: str, states: Counter[str], group: Group, findings: _Found) -> None:
+def _test(suite: Element, name: str, states: Counter[str], group: ResultGroup, findings: _Found) -> None:
     test = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
     counts = ", ".join(f"{states[name]:,} {state.label}" for name, state in STATES.items() if states[name])
     state = gravest(states)

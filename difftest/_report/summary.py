@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from difftest._bisect.records import History
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
-from difftest._data.histories import History
 from difftest._data.op_families import distinct_name
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import FAILING, Result
@@ -19,7 +19,7 @@ from difftest._report.text import counted, one_line, printable
 from difftest._store.run_reader import StoredRun
 
 
-class State(NamedTuple):
+class CellState(NamedTuple):
     symbol: str
     label: str
     meaning: str
@@ -28,17 +28,17 @@ class State(NamedTuple):
 # Verdicts as reports show them, with known differences and calls that both sides reject set apart.
 # Several results are shown by the first state that any of them has.
 STATES = {
-    "crash": State("‼", "crash", "the call killed its worker"),
-    "timeout": State("∞", "timeout", "the call did not end in time"),
-    "differ": State("≠", "differ", "compared, and not the same"),
-    "error": State("?", "error", "not compared: difftest's or the case's own fault"),
-    "known": State("△", "known", "a difference, crash or timeout that is already known"),
-    "agree": State("✓", "agree", "compared, and the same"),
-    "unsupported": State(
+    "crash": CellState("‼", "crash", "the call killed its worker"),
+    "timeout": CellState("∞", "timeout", "the call did not end in time"),
+    "differ": CellState("≠", "differ", "compared, and not the same"),
+    "error": CellState("?", "error", "not compared: difftest's or the case's own fault"),
+    "known": CellState("△", "known", "a difference, crash or timeout that is already known"),
+    "agree": CellState("✓", "agree", "compared, and the same"),
+    "unsupported": CellState(
         "∅", "unsupported", "not compared: no such op, kernel, dtype, argument, gradient or mode"
     ),
-    "skipped": State("»", "skipped", "not compared, for a stated reason"),
-    "rejected": State("=", "both reject", "both sides raise, so they agree but no value was compared"),
+    "skipped": CellState("»", "skipped", "not compared, for a stated reason"),
+    "rejected": CellState("=", "both reject", "both sides raise, so they agree but no value was compared"),
 }
 NOT_COMPARED = ("unsupported", "skipped", "error", "rejected")
 _EXAMPLES = 3  # kept of each state, for each op, target and check
@@ -62,7 +62,7 @@ class Example(NamedTuple):
 
 
 @dataclass(slots=True)
-class Group:
+class ResultGroup:
     """The results of one check of one op on one target."""
 
     counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by dtype, verdict and state
@@ -83,7 +83,9 @@ class Summary:
     findings: dict[str, Finding]
     causes: list[Cause]
     histories: list[History]
-    groups: dict[tuple[str, Target, str], Group] = field(default_factory=lambda: defaultdict(Group))
+    groups: dict[tuple[str, Target, str], ResultGroup] = field(
+        default_factory=lambda: defaultdict(ResultGroup)
+    )
     backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # states
     compared: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # distinct ops
     dtypes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by finding

@@ -11,11 +11,12 @@ from rich.text import Text
 
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
-from difftest._report import model_lines, porting
+from difftest._models import terminal as model_lines
 from difftest._report.cause_lines import CauseLines, command_for
 from difftest._report.required import HOW_TO_ACCEPT, MISSING, UNMET
 from difftest._report.tally import Ending, Tally
 from difftest._report.text import blanked, counted, shown_path, some
+from difftest._trace import porting
 
 MAX_DETAILED = 10
 MIN_BRIEF = 3

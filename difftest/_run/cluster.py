@@ -15,7 +15,7 @@ from difftest._data.results import Result
 from difftest._run.executors import Deliver
 from difftest._run.reference_cache import notes_on
 from difftest._run.session import Session, Work
-from difftest._triage.investigate import Dossier, Inquiry
+from difftest._triage.investigate import TriageReport, TriageRequest
 
 RESOURCES: dict[Device, str] = {"gpu": "GPU", "ascend": "ASCEND"}
 _CONNECT_SECONDS = 15
@@ -50,8 +50,8 @@ def _assess(run: str, options: Options, work: Work) -> list[tuple[str, Target, l
     return [(work.unit.id, *part) for part in session.results(work)]
 
 
-def _investigate(run: str, options: Options, inquiry: Inquiry) -> Dossier:
-    return _session(run, options)[0].dossier(inquiry)
+def _investigate(run: str, options: Options, request: TriageRequest) -> TriageReport:
+    return _session(run, options)[0].triaged(request)
 
 
 def _borrow(run: str, options: Options, *request: str) -> tuple[list[Call], list[str]]:
@@ -124,9 +124,9 @@ class Cluster:
             for part in parts:
                 deliver(*part)
 
-    def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]:
+    def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]:
         return self._completed(
-            self._submit(_investigate, each, device=each.finding.device) for each in inquiries
+            self._submit(_investigate, each, device=each.finding.device) for each in requests
         )
 
     def _completed(self, futures: Iterator[Any]) -> Iterator[Any]:

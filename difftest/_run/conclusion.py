@@ -23,7 +23,7 @@ from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, replace_file
 from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
-from difftest._triage.investigate import Dossier, Effort, Inquiry
+from difftest._triage.investigate import Effort, TriageReport, TriageRequest
 
 
 class Conclusion:
@@ -43,12 +43,12 @@ class Conclusion:
             self._by_unit[result.unit].append(finding.id)
         self._found: dict[str, list[Call]] = {}
 
-    def inquiries(self, plan: Plan, borrow: Borrow, efforts: Mapping[str, Effort]) -> Iterator[Inquiry]:
+    def requests(self, plan: Plan, borrow: Borrow, efforts: Mapping[str, Effort]) -> Iterator[TriageRequest]:
         """For the findings that `efforts` names. Each starts from its result in the run, and from the latest evidence."""
         groups = {group_of(self._standing[id][0]) for id in efforts}
         for unit in plan.units(borrow, only=groups) if groups else ():
             own = (id for id in self._by_unit.get(unit.id, ()) if id in efforts)
-            yield from (Inquiry(unit, self._glanced[id], efforts[id]) for id in own)
+            yield from (TriageRequest(unit, self._glanced[id], efforts[id]) for id in own)
 
     def leaders(self) -> list[str]:
         """The finding that shows each new cause best, by what is known so far, and the gravest first."""
@@ -56,8 +56,8 @@ class Conclusion:
         causes = joined(list(self.findings.values()), results, backends, deliberate_rules())
         return [cause.findings[0] for cause in causes if not cause.known]
 
-    def file(self, dossier: Dossier) -> None:
-        finding, files, info = dossier.finding, dict(dossier.files), self.run.info
+    def file(self, triaged: TriageReport) -> None:
+        finding, files, info = triaged.finding, dict(triaged.files), self.run.info
         if self._glanced[finding.id].detail.get("own_code"):
             finding = replace(finding, detail=finding.detail | {"own_code": True})
         subfolder = f"findings/{finding.id}"
@@ -71,7 +71,7 @@ class Conclusion:
         else:
             self._glanced[finding.id] = finding
         self.findings[finding.id] = finding
-        self._found[finding.id] = dossier.calls
+        self._found[finding.id] = triaged.calls
 
     def adopt(self, finding: Finding, calls: list[Call]) -> None:
         """Takes over what another run learnt of one of these findings."""

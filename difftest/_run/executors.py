@@ -11,7 +11,7 @@ from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import Result
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.session import Session, Stage, Work
-from difftest._triage.investigate import Dossier, Inquiry
+from difftest._triage.investigate import TriageReport, TriageRequest
 
 # A signal that reaches another thread is handled only when the main one wakes.
 _WAKE_SECONDS = 0.2
@@ -31,7 +31,7 @@ class Executor(Protocol):
 
     def assess(self, works: Iterable[Work], deliver: Deliver) -> None: ...
 
-    def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]: ...
+    def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]: ...
 
     def close(self) -> None: ...
 
@@ -58,8 +58,8 @@ class Local(Session):
         for later in self.each(advance, works, begun):
             begun.extend(later)
 
-    def investigate(self, inquiries: Iterable[Inquiry]) -> Iterator[Dossier]:
-        return self.each(self.dossier, inquiries)
+    def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]:
+        return self.each(self.triaged, requests)
 
     def each(
         self, function: Callable[[Any], T], items: Iterable[Any], urgent: deque[Any] | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from difftest._data.findings import Finding
-from difftest._data.manifests import OwedFinding, RunInfo
+from difftest._data.manifests import PendingFinding, RunInfo
 from difftest._data.options import Options
 from difftest._data.outcomes import Target
 from difftest._data.results import Result, why_uncompared
@@ -15,24 +15,24 @@ _NARROWING = ("backends", "devices", "modes", "checks", "dtypes")
 
 
 @dataclass(frozen=True)
-class Owed:
+class PendingFindings:
     calls: str  # the text of their call file
     options: Options  # under which they showed
-    findings: list[OwedFinding]
+    findings: list[PendingFinding]
 
     @property
     def backends(self) -> set[str]:
         return {finding.backend for finding in self.findings}
 
 
-def owed_findings(run: StoredRun) -> list[OwedFinding]:
+def owed_findings(run: StoredRun) -> list[PendingFinding]:
     """The run's new findings, after those that it was itself handed and did not settle."""
     new = (_owed(finding) for finding in run.findings() if not finding.known)
     return list(dict.fromkeys([*run.info.owed_findings, *new]))
 
 
-def _owed(finding: Finding) -> OwedFinding:
-    return OwedFinding(
+def _owed(finding: Finding) -> PendingFinding:
+    return PendingFinding(
         finding.op,
         finding.found_as or finding.sample,
         *finding.place,
@@ -66,7 +66,7 @@ def not_compared_again(info: RunInfo, results: Iterable[Result]) -> Iterator[str
         yield f"the finding in {place}, is now {why_uncompared(own[0] if own else None)}"
 
 
-def _results_for(finding: OwedFinding, results: Sequence[Result], reference: str) -> list[Result]:
+def _results_for(finding: PendingFinding, results: Sequence[Result], reference: str) -> list[Result]:
     # Calls that share an id have a suffix in found.jsonl, and an older run does not say which is the finding's.
     of_call = [result for result in results if result.sample == finding.call] or [
         result for result in results if result.sample.startswith(f"{finding.call}/")
@@ -80,11 +80,11 @@ def _results_for(finding: OwedFinding, results: Sequence[Result], reference: str
     ]
 
 
-def _settles(result: Result, finding: OwedFinding) -> bool:
+def _settles(result: Result, finding: PendingFinding) -> bool:
     return result.compared or result.failing or (result.rejected and finding.may_be_rejected)
 
 
-def _is_selected(finding: OwedFinding, info: RunInfo) -> bool:
+def _is_selected(finding: PendingFinding, info: RunInfo) -> bool:
     options = info.options
     is_checked = options.wants("checks", finding.check) and options.wants(
         "dtypes", finding.dtype or "float32"
@@ -96,5 +96,5 @@ def _is_selected(finding: OwedFinding, info: RunInfo) -> bool:
     return is_checked and is_run and is_placed and not options.shard
 
 
-def _target(finding: OwedFinding) -> str:
+def _target(finding: PendingFinding) -> str:
     return str(Target(finding.backend, finding.device, finding.mode))

@@ -25,7 +25,7 @@ from difftest._run.conclusion import Conclusion
 from difftest._run.coverage import note_uncompared, programs_tried
 from difftest._run.executors import Executor, Local
 from difftest._run.inputs import check_unchanged, input_digests
-from difftest._run.owed import Owed, covers, not_compared_again
+from difftest._run.owed import PendingFindings, covers, not_compared_again
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
 from difftest._run.session import Work
@@ -51,7 +51,7 @@ def execute(
     cases: Iterable[Case] = (),
     plan: Plan | None = None,
     resumed: StoredRun | None = None,
-    owed: Owed | None = None,
+    owed: PendingFindings | None = None,
 ) -> Ending:
     """Bad input is refused before a call runs, an environment is built or a file is written."""
     recording = None
@@ -103,7 +103,7 @@ class _Run:
     executor: Executor
     writer: RunWriter
     progress: Progress
-    owed: Owed | None
+    owed: PendingFindings | None
     ops: set[str] = field(default_factory=set)  # of the calls planned so far
     samples: set[Call] = field(default_factory=set)  # those calls, kept only beside a baseline
     planned: dict[tuple[str, str], int] = field(default_factory=dict)  # see `Ending`
@@ -255,10 +255,10 @@ class _Run:
         def examine(stage: str, *rounds: Mapping[str, Effort]) -> None:
             if total := sum(map(len, rounds)):
                 self.progress.stage(stage, total)
-            inquiries = (conclusion.inquiries(self.plan, self.executor.borrow, each) for each in rounds)
-            for dossier in self.executor.investigate(itertools.chain.from_iterable(inquiries)):
-                conclusion.file(dossier)
-                self.progress.advance(dossier.finding.op)
+            requests = (conclusion.requests(self.plan, self.executor.borrow, each) for each in rounds)
+            for triaged in self.executor.investigate(itertools.chain.from_iterable(requests)):
+                conclusion.file(triaged)
+                self.progress.advance(triaged.finding.op)
 
         examine("Looking for causes", dict.fromkeys(conclusion.findings, "glance"))
         unconfirmed = {

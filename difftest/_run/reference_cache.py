@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from difftest._data.options import Options
 from difftest._data.results import Result
 from difftest._data.tasks import Unit
-from difftest._execute.caching import Shelf
+from difftest._execute.caching import BackendCache
 from difftest._execute.disk_cache import DiskCache
 from difftest._workers.backends import Backend
 from difftest._workers.environments import cache_folder
@@ -19,15 +19,15 @@ class ReferenceCache:
         self._disk = DiskCache(
             cache_folder() / "outcomes" / "outcomes.sqlite", int(options.cache_gigabytes * 1e9)
         )
-        self._shelves: dict[Backend, Shelf | None] = {}
+        self._shelves: dict[Backend, BackendCache | None] = {}
         self._lock = threading.Lock()
 
-    def shelf(self, backend: Backend) -> Shelf | None:
+    def backend_cache(self, backend: Backend) -> BackendCache | None:
         """Ask only for a backend that serves as the reference or the referee."""
         with self._lock:
             if backend not in self._shelves:
                 found = self._is_on and fingerprint(backend)
-                self._shelves[backend] = Shelf(self._disk, found, backend.adapter) if found else None
+                self._shelves[backend] = BackendCache(self._disk, found, backend.adapter) if found else None
             return self._shelves[backend]
 
     def distrust(self, unit: Unit, results: Iterable[Result]) -> None:

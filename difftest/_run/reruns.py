@@ -13,7 +13,7 @@ from difftest._data.options import Options
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.options import resolve
-from difftest._run.owed import Owed, owed_findings
+from difftest._run.owed import PendingFindings, owed_findings
 from difftest._run.pipeline import execute
 from difftest._store import run_writer
 from difftest._store.run_reader import StoredRun
@@ -57,7 +57,7 @@ def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | Non
     if before.against:
         raise UsageError("a recording's findings cannot be rerun here; record again on its machine")
     run.check_whole()
-    owed = Owed(_found_calls(run), run.info.owed or before, owed_findings(run))
+    owed = PendingFindings(_found_calls(run), run.info.owed or before, owed_findings(run))
     if not owed.calls.strip():
         if run.info.exit:
             cause = (

@@ -15,12 +15,12 @@ from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Probe, Target
 from difftest._data.results import Result
 from difftest._data.tasks import Step, Unit
-from difftest._execute.caching import CachedTogether, Shelf
+from difftest._execute.caching import BackendCache, CachedTogether
 from difftest._execute.runner import Runner, Shared
 from difftest._execute.stack import runners_for
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.reference_cache import ReferenceCache, notes_on
-from difftest._triage.investigate import Dossier, Inquiry, Setup, examine
+from difftest._triage.investigate import TriageReport, TriageRequest, TriageTools, examine
 from difftest._workers import backends
 from difftest._workers.backends import Backend
 from difftest._workers.databases import Databases
@@ -92,11 +92,13 @@ class Session:
         fresh: Container[Mode] = (),
         batch: bool = False,
         eager: Runner | None = None,
-        shelf: Shelf | None = None,
+        backend_cache: BackendCache | None = None,
         under_test: bool = True,
     ) -> Side:
         alike = batch_is_like_eager if batch else None
-        runners = runners_for(self.fleet.pool, backend.name, device, fresh, alike, eager, shelf, under_test)
+        runners = runners_for(
+            self.fleet.pool, backend.name, device, fresh, alike, eager, backend_cache, under_test
+        )
         return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
     def side_for_unit(
@@ -112,8 +114,8 @@ class Session:
         """It is the run's, unless the unit's case names another: NumPy, for a function that is modelled on it."""
 
         def shared(backend: Backend) -> Side:
-            shelf = self.cache.shelf(backend) if cached else None
-            side = self.side(backend, "cpu", fresh, shelf=shelf, under_test=False)
+            backend_cache = self.cache.backend_cache(backend) if cached else None
+            side = self.side(backend, "cpu", fresh, backend_cache=backend_cache, under_test=False)
             return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
 
         @cache
@@ -134,10 +136,10 @@ class Session:
             return Comparer(self.side_for_unit(name, device, eager), reference)
         # The reference has run the unit in eager mode already, so its own compiled modes take those outcomes.
         side = self.side_for_unit(name, device, reference.side.runners["eager"], under_test=False)
-        if shelf := self.cache.shelf(self.fleet.backends[name]):
+        if backend_cache := self.cache.backend_cache(self.fleet.backends[name]):
             settings = self.options.checks, self.options.batch, self.options.seed
             compiled: dict[Mode, Runner] = {
-                mode: CachedTogether(runner, shelf, mode, unit, settings)
+                mode: CachedTogether(runner, backend_cache, mode, unit, settings)
                 for mode, runner in side.runners.items()
                 if mode != "eager"
             }
@@ -182,10 +184,10 @@ class Session:
                     self._references.popitem(last=False)
             return self._references[unit.id]
 
-    def dossier(self, inquiry: Inquiry) -> Dossier:
-        return examine(inquiry, self.setup(inquiry.unit, inquiry.finding))
+    def triaged(self, request: TriageRequest) -> TriageReport:
+        return examine(request, self.setup(request.unit, request.finding))
 
-    def setup(self, unit: Unit, finding: Finding) -> Setup:
+    def setup(self, unit: Unit, finding: Finding) -> TriageTools:
         name, device, mode = finding.place
         backend = self.fleet.backends.get(name)
         shared = self.reference(unit)
@@ -214,4 +216,4 @@ class Session:
             return probe(self.fleet.pool, finding.backend, finding.device, step, limit)
 
         limits = self.options.shrink_seconds, self.options.timeout * LONGER_LIMIT
-        return Setup(comparer, probed if backend else None, native, *limits)
+        return TriageTools(comparer, probed if backend else None, native, *limits)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from difftest._bisect.causes import dated
 from difftest._data.causes import Cause
 from difftest._data.errors import IncompleteError, UsageError, unknown
 from difftest._data.findings import Finding
@@ -15,7 +16,7 @@ from difftest._run.scope import deliberate_rules
 from difftest._store.ownership import files_of_run
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RUNS, replace_file
-from difftest._triage.causes import dated, joined
+from difftest._triage.causes import joined
 
 
 def causes_of(run: StoredRun) -> list[Cause]:

@@ -32,7 +32,7 @@ class Place(NamedTuple):
     check: str
 
 
-class Seen(NamedTuple):
+class BriefResult(NamedTuple):
     """As much of a result as comparing two runs needs."""
 
     verdict: Verdict
@@ -47,7 +47,7 @@ class Seen(NamedTuple):
     sample: str
 
     @classmethod
-    def of(cls, result: Result) -> "Seen":
+    def of(cls, result: Result) -> "BriefResult":
         kinds = tuple(result.kinds or filter(None, [result.kind])) if result.verdict == "differ" else ()
         flags = result.known, result.rejected, result.compared, result.failing
         names = map(sys.intern, (result.dtype, result.spelling, result.finding, result.sample))
@@ -56,7 +56,7 @@ class Seen(NamedTuple):
 
 class Pair(NamedTuple):
     place: Place
-    old: Seen | None
+    old: BriefResult | None
     new: Result | None
     selected: bool = True  # whether the later run's options take the old result's call, target and check
     corrected: bool = False  # the old failure came from a spelling of ours, or was a limitation all along
@@ -84,14 +84,14 @@ class Baseline:
     def __init__(self, run: StoredRun, renamed: Mapping[str, str] = {}) -> None:
         """`renamed` has the later run's name for each backend that it calls otherwise."""
         self._info, self._outdated = run.info, run.info.judging < JUDGING
-        self._places: dict[Place, list[Seen]] = defaultdict(list)
+        self._places: dict[Place, list[BriefResult]] = defaultdict(list)
         self._reference_wrong: set[tuple[str, str, str]] = set()
         # A baseline that was trimmed can still fail a run, but no longer shows that no coverage was lost.
         self._names, self.damage = CallNames(), run.damage()
         for result in run.results():
             result = replace(result, backend=renamed[result.backend]) if result.backend in renamed else result
             name = self._names.add_earlier(result)
-            self._places[_place(result, name, result.check)].append(Seen.of(result))
+            self._places[_place(result, name, result.check)].append(BriefResult.of(result))
             if result.failing and result.detail.get("wrong"):
                 self._reference_wrong.add((result.op, name, result.check))
 
@@ -113,7 +113,7 @@ class Baseline:
             old = next(same, None) or next(gone, None)
             yield Pair(place, old, result, corrected=self._corrected(old, result))
 
-    def _corrected(self, old: Seen | None, new: Result) -> bool:
+    def _corrected(self, old: BriefResult | None, new: Result) -> bool:
         if not (self._outdated and old and old.failing and new.verdict in ("unsupported", "skipped")):
             return False
         return old.spelling != new.spelling or old.kinds == ("raises",)
@@ -171,7 +171,7 @@ class Baseline:
             return False
         if self._outdated and old.spelling != new.spelling:
             return True
-        return all({kind, *self._old_names(kind, new)} & {*old.kinds} for kind in Seen.of(new).kinds)
+        return all({kind, *self._old_names(kind, new)} & {*old.kinds} for kind in BriefResult.of(new).kinds)
 
     def _old_names(self, kind: str, result: Result) -> tuple[str, ...]:
         if not self._outdated:

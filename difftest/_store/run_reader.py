@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from difftest._bisect.records import History
 from difftest._data.causes import Cause
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
-from difftest._data.histories import History
 from difftest._data.manifests import MODEL_DIGEST, RUN_FORMAT, RunInfo, manifest_from_json
-from difftest._data.model_report import MODEL_FORMAT, ModelReport
 from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS, Result
+from difftest._models.report import MODEL_FORMAT, ModelReport
 from difftest._store.ownership import HISTORIES, files_of_run
 from difftest._store.seals import seal_of_file, seal_of_run
 

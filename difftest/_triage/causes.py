@@ -2,19 +2,18 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from difftest._data.causes import Cause, Harm
 from difftest._data.findings import UNSTABLE, Finding
-from difftest._data.histories import History
 from difftest._data.op_families import family, plain_name, rarity
 from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
 from difftest._data.results import Result
 from difftest._store.rules import Rule
-from difftest._triage.joining import Joiner, Key, stands_for
+from difftest._triage.joining import CauseKey, Joiner, stands_for
 from difftest._triage.symptoms import Symptom, symptom_of
 
 # Each harm, and whether it comes on ordinary inputs, gravest first.
@@ -59,7 +58,7 @@ def joined(
     }
     symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in meant.items() if why}
     keys = Joiner(findings, symptoms, backends).keys(failing)
-    groups: dict[Key, list[Finding]] = defaultdict(list)
+    groups: dict[CauseKey, list[Finding]] = defaultdict(list)
     for finding in sorted(
         findings, key=lambda each: _plainness(each, symptoms[each.id], [*backends, each.backend])
     ):
@@ -71,24 +70,6 @@ def joined(
     causes = [_cause(key, own, symptoms[own[0].id], meant[own[0].id], topics) for key, own in groups.items()]
     doubtful = {each.id for each in findings if each.label or symptoms[each.id].minor}
     return sorted(causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], doubtful))
-
-
-def dated(causes: Sequence[Cause], histories: Iterable[History]) -> list[Cause]:
-    """The causes with what a bisection found of their results. Among the new and the known, regressions come first."""
-    by_finding: dict[str, list[History]] = defaultdict(list)
-    for history in histories:
-        by_finding[history.finding].append(history)
-
-    def with_its_history(cause: Cause) -> Cause:
-        own = [each for id in cause.findings for each in by_finding[id]]
-        # A gradient that fails only with its output would repeat, or blur, what the output's history says.
-        telling = [each for each in own if each.is_regression or each.check == own[0].check]
-        counts = Counter(each.summary for each in sorted(telling, key=lambda each: not each.is_regression))
-        told = (f"{summary} ({count} of {len(telling)} results)" for summary, count in counts.items())
-        text = next(iter(counts)) if len(counts) == 1 else ". ".join(told)
-        return replace(cause, history=text, regressed=any(each.is_regression for each in own))
-
-    return sorted(map(with_its_history, causes), key=lambda cause: (cause.known, not cause.regressed))
 
 
 def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules: Sequence[Rule]) -> str:
@@ -132,7 +113,7 @@ def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple
 
 
 def _cause(
-    key: Key, findings: list[Finding], symptom: Symptom, deliberate: str, topics: Mapping[str, str]
+    key: CauseKey, findings: list[Finding], symptom: Symptom, deliberate: str, topics: Mapping[str, str]
 ) -> Cause:
     best = findings[0]
     slug = re.sub(r"[^a-z0-9]+", "-", key.name.lower())[:_SLUG_LENGTH].strip("-") or "cause"

@@ -17,7 +17,7 @@ Key = tuple[str, ...]
 
 
 @dataclass
-class Group:
+class FindingGroup:
     best: Result
     count: int = 0
     modes: set[str] = field(default_factory=set)
@@ -34,10 +34,12 @@ class Grouping:
     """Holds one result for each cause, however many there are."""
 
     def __init__(self) -> None:
-        self._groups: dict[Key, Group] = {}
+        self._groups: dict[Key, FindingGroup] = {}
 
     def add(self, result: Result) -> None:
-        self._groups.setdefault(_key(result), Group(result)).add(result, 1, [result.mode], [result.spelling])
+        self._groups.setdefault(_key(result), FindingGroup(result)).add(
+            result, 1, [result.mode], [result.spelling]
+        )
 
     def id_of(self, result: Result) -> str:
         """The id of the result's finding. It is valid only once every result has been added."""
@@ -47,9 +49,9 @@ class Grouping:
 
     def findings(self) -> list[tuple[Finding, Result]]:
         """Each with the result that stands for it, new ones first and the gravest of them first."""
-        merged: dict[Key, Group] = {}
+        merged: dict[Key, FindingGroup] = {}
         for key, group in self._groups.items():
-            merged.setdefault(self._home(key), Group(group.best)).add(
+            merged.setdefault(self._home(key), FindingGroup(group.best)).add(
                 group.best, group.count, group.modes, group.spellings
             )
         pairs = [(self._finding(group), group.best) for group in merged.values()]
@@ -60,7 +62,7 @@ class Grouping:
         ordinary = (*key[:-1], "")
         return ordinary if ordinary in self._groups else key
 
-    def _finding(self, group: Group) -> Finding:
+    def _finding(self, group: FindingGroup) -> Finding:
         own = {"id": self.id_of(group.best), "count": group.count, "spellings": sorted(group.spellings)}
         modes = [mode for mode in MODES if mode in group.modes]
         return from_fields(Finding, {**vars(group.best), **own, "modes": modes, "label": "", "repro": ""})

@@ -44,7 +44,7 @@ Effort = Literal["glance", "confirm", "shrink"]
 
 
 @dataclass(frozen=True)
-class Setup:
+class TriageTools:
     """What an investigation needs from the run."""
 
     # This makes a comparer for the finding's place. Its workers are fresh, and batch, if that is asked for.
@@ -56,7 +56,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class TriageReport:
     finding: Finding
     files: dict[str, bytes]
     calls: list[Call]  # as the run made them: those that the finding needs, then its own
@@ -67,7 +67,7 @@ class _Trial(Comparison):
     earlier: Sequence[Answer] = ()  # what ran before it in the same worker
 
 
-class Inquiry(NamedTuple):
+class TriageRequest(NamedTuple):
     """A glance only gathers evidence. The two others confirm the finding and write its script."""
 
     unit: Unit
@@ -75,19 +75,19 @@ class Inquiry(NamedTuple):
     effort: Effort
 
 
-def examine(inquiry: Inquiry, setup: Setup) -> Dossier:
-    unit, finding, effort = inquiry
+def examine(request: TriageRequest, setup: TriageTools) -> TriageReport:
+    unit, finding, effort = request
     investigation = _Investigation(unit, finding, setup, shrinks=effort == "shrink")
     if effort != "glance":
         return investigation.run()
     task = investigation.task
-    return Dossier(
+    return TriageReport(
         investigation.with_evidence(finding, task), {}, [] if finding.known else [investigation.filed(task)]
     )
 
 
 class _Investigation:
-    def __init__(self, unit: Unit, finding: Finding, setup: Setup, shrinks: bool) -> None:
+    def __init__(self, unit: Unit, finding: Finding, setup: TriageTools, shrinks: bool) -> None:
         self.unit, self.setup, self.shrinks = unit, setup, shrinks
         # What a glance has gathered holds only for as long as the call is not shrunk.
         self.glanced = cast(
@@ -117,7 +117,7 @@ class _Investigation:
             )
         self.earlier_checks = [self.check.builds_on, self.check] if self.check.builds_on else [output.CHECK]
 
-    def run(self) -> Dossier:
+    def run(self) -> TriageReport:
         finding, tasks = self.finding, [self.task]
         if self.side.info.recorded:
             shown, label = self._trial(self.task), RECORDED
@@ -152,7 +152,7 @@ class _Investigation:
         ]
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
         finding = self.with_evidence(finding, shown.task)
-        return Dossier(finding, files, [self.filed(task) for task in tasks])
+        return TriageReport(finding, files, [self.filed(task) for task in tasks])
 
     def _plot(self, shown: _Trial) -> list[list[float]]:
         """It is drawn around the one element that shrinking leaves."""

@@ -21,7 +21,7 @@ _TELLING_COUNT = 3  # two ops that run this many primitives, all the same and in
 _DISTINCTIVE_COUNT = 6  # an op that runs all of so many primitives of another's is built on it
 
 
-class Key(NamedTuple):
+class CauseKey(NamedTuple):
     name: str  # it starts the cause's id
     owner: str  # the package that would have to change
     sign: str
@@ -47,11 +47,11 @@ class Joiner:
         for each in findings:
             self._alike[self._look(each)].append(each)
 
-    def keys(self, results: Iterable[Result]) -> dict[str, Key]:
+    def keys(self, results: Iterable[Result]) -> dict[str, CauseKey]:
         """By the id of each finding."""
         leaders = self._leaders(results)
 
-        def key_of(id: str) -> Key:
+        def key_of(id: str) -> CauseKey:
             return key_of(leaders[id]) if id in leaders else self._key(self._innermost(self.findings[id]))
 
         return {id: key_of(id) for id in self.findings}
@@ -182,7 +182,7 @@ class Joiner:
             if self._about(finding, each, check) in self._culprits
         ]
 
-    def _key(self, finding: Finding) -> Key:
+    def _key(self, finding: Finding) -> CauseKey:
         symptom, (own, under) = self.symptoms[finding.id], self._packages(finding)
         modes = finding.modes or [finding.mode]
         where = (
@@ -193,7 +193,7 @@ class Joiner:
         if layer := finding.detail.get("layer"):
             line = finding.meta.get("source", finding.op) if isinstance(finding.meta, dict) else finding.op
             has_reason = "why" in finding.detail
-            return Key(
+            return CauseKey(
                 layer,
                 finding.backend,
                 symptom.sign,
@@ -202,9 +202,9 @@ class Joiner:
             )
         if "steps" in finding.detail:
             why = "their error" if finding.kind == "raises" else "what their steps do, once they are cut down"
-            return Key(finding.op, under, symptom.sign, where, why)
+            return CauseKey(finding.op, under, symptom.sign, where, why)
         if symptom.systemic:
-            return Key(
+            return CauseKey(
                 symptom.theme, own, symptom.sign, where, "one symptom, in code that all these ops go through"
             )
         if finding.kind == "raises":
@@ -212,15 +212,15 @@ class Joiner:
         check, primitives = finding.failed_check, _primitives(finding)
         if finding.kind == "structure":
             # The op's own Python code packs the results, whatever computes them.
-            return Key(plain_name(finding.op), own, symptom.sign, where, "one symptom of one op")
+            return CauseKey(plain_name(finding.op), own, symptom.sign, where, "one symptom of one op")
         if self._crosses_ops(finding) and (guilty := self._guilty_primitives(finding)):
             why = f"the primitive {' and '.join(guilty)}"
-            return Key("-".join(guilty[:2]), under, symptom.sign, (*where, *guilty), why)
+            return CauseKey("-".join(guilty[:2]), under, symptom.sign, (*where, *guilty), why)
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
         is_shared = finding.blame.startswith("kernel") or (primitives and not finding.blame)
         owner, listed = under if is_shared else own, ", ".join(primitives)
         if len(primitives) >= _TELLING_COUNT or (primitives and finding.op not in op_names()):
-            return Key(
+            return CauseKey(
                 "-".join(primitives[:2]),
                 owner,
                 symptom.sign,
@@ -228,7 +228,7 @@ class Joiner:
                 f"one symptom, from the same primitives: {listed}",
             )
         name = re.sub(r"\dd$", "", _function_of(finding)) if primitives else family(finding.op)
-        return Key(
+        return CauseKey(
             name,
             owner,
             symptom.sign,
@@ -236,22 +236,24 @@ class Joiner:
             "one symptom of one op" + f", which runs {listed}" * bool(listed),
         )
 
-    def _key_of_error(self, finding: Finding, where: tuple[str, ...]) -> Key:
+    def _key_of_error(self, finding: Finding, where: tuple[str, ...]) -> CauseKey:
         symptom, (own, under), detail = self.symptoms[finding.id], self._packages(finding), finding.detail
         stopped, primitives = detail.get("stopped_in", ""), _primitives(finding)
         # Python code may raise after a primitive has run well. A primitive names itself, or raises a RuntimeError.
         is_its_own = stopped.lower() in finding.message.lower() or "RuntimeError: " in finding.message
         computes = stopped in (*primitives, *detail.get("gradient_primitives", ()))
         if computes and is_its_own and (symptom.edge or primitives == [stopped]):
-            return Key(stopped, under, symptom.sign, where, f"one error from the primitive {stopped}")
+            return CauseKey(stopped, under, symptom.sign, where, f"one error from the primitive {stopped}")
         if site := detail.get("site", ""):
-            return Key(site.partition(" ")[0], under, symptom.sign, (*where, site), f"one error from {site}")
+            return CauseKey(
+                site.partition(" ")[0], under, symptom.sign, (*where, site), f"one error from {site}"
+            )
         owner = (
             under
             if finding.blame.startswith("kernel") or (stopped and not finding.blame.startswith("adapter"))
             else own
         )
-        return Key(family(finding.op), owner, symptom.sign, where, "one error of one op")
+        return CauseKey(family(finding.op), owner, symptom.sign, where, "one error of one op")
 
 
 def stands_for(result: Result, finding: Finding) -> bool:

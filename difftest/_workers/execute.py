@@ -20,17 +20,17 @@ import numpy as np
 from difftest._data.arrays import DTYPES, Array, DType, array
 from difftest._data.encoding import MAX_DEPTH
 from difftest._data.errors import Unsupported
-from difftest._data.models import Reply
 from difftest._data.outcomes import Outcome, Placement, Unreadable
 from difftest._data.tasks import Step
 from difftest._data.trees import leaves, subscript
+from difftest._models.worker.records import Reply
+from difftest._models.worker.server import ModelServer
 from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build
 from difftest._source.spelling import express, input_names, look_up
 from difftest._workers.import_path import import_state
 from difftest._workers.installations import installed_build
-from difftest._workers.model_server import ModelServer
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
@@ -44,7 +44,7 @@ class _InputError(Exception):
         self.outcome = outcome
 
 
-class Executor:
+class RequestHandler:
     """Each public method answers a request of the host's, with a stream of replies."""
 
     def __init__(self, adapter: Adapter, role: dict[str, Any]) -> None:

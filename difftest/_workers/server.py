@@ -62,7 +62,7 @@ def serve(setup: dict[str, Any]) -> None:
             control.close()
             if argument["tuned"]:
                 openmp.use_one_thread(runtimes)
-            _become_worker(execute.Executor(adapter, argument), Connection(channel), argument["log"])
+            _become_worker(execute.RequestHandler(adapter, argument), Connection(channel), argument["log"])
         os.close(channel)
         send(control, pid)
 

@@ -161,7 +161,7 @@ def test_a_zero_of_an_inverse_may_hold_rounding_and_no_more():
     matrix = [[0, 2.135], [1.62, 0.038]]
 
     def with_residue(size):
-        return lambda x: np.linalg.inv(x) + [[0, 0], [0, size]]
+        return lambda x: np.linalg.inv(x) + np.diag([0, size])
 
     assert kinds(np.linalg.inv, with_residue(3e-8), matrix) == []
     assert kinds(np.linalg.inv, with_residue(3e-5), matrix) == [("value", "target")]

@@ -2,10 +2,10 @@
 
 import pytest
 
-from difftest._data.models import Module, Visit
 from difftest._data.options import Options
 from difftest._models.faults import Fault
 from difftest._models.reasons import differing_defaults, differing_settings, known_causes
+from difftest._models.worker.records import Module, Visit
 from difftest._run.scope import rules_for
 
 

@@ -3,8 +3,8 @@ import json
 from difftest._data.manifests import RunInfo
 from difftest._data.options import Options
 from difftest._data.results import Result
-from difftest._report.porting import summary
 from difftest._store.run_reader import StoredRun
+from difftest._trace.porting import summary
 
 
 def result(op, verdict, count, *, backend="ms", check="output", code="y = f(x)", **fields):

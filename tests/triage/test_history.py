@@ -1,15 +1,15 @@
 import pytest
 
-from difftest._data.histories import Key, Seen
+from difftest._bisect.history import histories, states_of
+from difftest._bisect.records import HistoryKey, ReleaseResult
 from difftest._data.results import Result
-from difftest._triage.history import histories, states_of
 
-KEY = Key("unit", "sin", "one", "cpu", "eager", "output", 0)
+KEY = HistoryKey("unit", "sin", "one", "cpu", "eager", "output", 0)
 NUMPY_1 = {"numpy": "1.26.4", "python": "3.11.7"}
 
 
 def history_of(*states):
-    judged = {str(number): {KEY: Seen(state)} for number, state in enumerate(states, 1)}
+    judged = {str(number): {KEY: ReleaseResult(state)} for number, state in enumerate(states, 1)}
     return next(iter(histories("ms", list(judged), judged, {}, dict.fromkeys(judged, NUMPY_1))), None)
 
 
@@ -28,9 +28,9 @@ def history_of(*states):
         ("raises skipped", "always", None, False),
     ],
 )
-def test_only_what_was_compared_or_has_vanished_counts(states, course, first_bad, is_regression):
+def test_only_what_was_compared_or_has_vanished_counts(states, trained, first_bad, is_regression):
     found = history_of(*states.split())
-    assert (found.history, found.first_bad, found.is_regression) == (course, first_bad, is_regression)
+    assert (found.history, found.first_bad, found.is_regression) == (trained, first_bad, is_regression)
 
 
 def test_what_no_release_compared_is_not_called_right():
@@ -38,7 +38,7 @@ def test_what_no_release_compared_is_not_called_right():
 
 
 def test_another_package_that_changes_with_the_release_is_named():
-    judged = {"1": {KEY: Seen("agree")}, "2": {KEY: Seen("raises")}}
+    judged = {"1": {KEY: ReleaseResult("agree")}, "2": {KEY: ReleaseResult("raises")}}
     [found] = histories(
         "ms", ["1", "2"], judged, {}, {"1": NUMPY_1, "2": {"numpy": "2.4.6", "python": "3.11.9"}}
     )

@@ -16,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from difftest._data.model_kit import ModelKit
-from difftest._data.models import FILE, LOSS, OPTIMIZER, Held, Layout, Line, Module, Role, joined
+from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Held, Layout, Line, Module, Role, joined
 from difftest.adapter import Adapter
 
 _OURS = os.path.dirname(os.path.dirname(__file__))
@@ -104,7 +104,7 @@ def plain_settings(kit: ModelKit, holder: Any) -> dict[str, Any]:
     return {name: value for name, value in public if is_plain(value) and name not in _NO_SETTINGS}
 
 
-class Survey:
+class LayoutReader:
     """A module that has several paths is listed under the first."""
 
     def __init__(self, adapter: Adapter, module_class: Any, births: dict[int, Line | None]) -> None:

@@ -9,7 +9,7 @@ Course = Literal["regressed", "mixed", "fixed", "always", "never"]
 COURSES: tuple[Course, ...] = get_args(Course)  # in the order in which reports list them
 
 
-class Key(NamedTuple):
+class HistoryKey(NamedTuple):
     """What identifies a result on every release."""
 
     unit: str
@@ -21,7 +21,7 @@ class Key(NamedTuple):
     spelling: int
 
 
-class Seen(NamedTuple):
+class ReleaseResult(NamedTuple):
     """What one release gave."""
 
     state: str

@@ -8,27 +8,27 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from difftest._bisect.files import Journal, write_histories
+from difftest._bisect.history import histories
+from difftest._bisect.records import History
+from difftest._bisect.request import Request
+from difftest._bisect.search import ReleaseSearch
 from difftest._data.causes import Cause
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.findings import UNSTABLE
-from difftest._data.histories import History
 from difftest._data.options import Options
 from difftest._plan.selection import Narrowed, Plan
 from difftest._report.progress import Progress
 from difftest._report.text import counted, shown_path
 from difftest._run import pipeline
-from difftest._run.bisect_request import Request
 from difftest._run.executors import Local
 from difftest._run.inputs import input_digests
-from difftest._run.release_search import ReleaseSearch
 from difftest._run.reruns import FREE_OPTIONS
 from difftest._run.scope import rules_for, selection_for
 from difftest._run.stored_causes import store_causes
-from difftest._store.bisections import Journal, write_histories
 from difftest._store.ownership import check_run_folder
 from difftest._store.run_reader import StoredRun, refusing_damage
 from difftest._store.run_writer import RunWriter, latest
-from difftest._triage.history import histories
 from difftest._workers import environments
 
 

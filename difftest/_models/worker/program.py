@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from difftest._data.model_kit import ModelKit
-from difftest._data.models import FILE, LOSS, Binding, Leaf, Loading, Opaque, Visit
 from difftest._data.trees import leaves, map_leaves
+from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, Opaque, Visit
 from difftest._source.literals import literal, tuple_of
 from difftest._source.own_modules import knowing
 from difftest.adapter import Adapter, Gradient
@@ -55,7 +55,7 @@ def optimizer_source(binding: Binding) -> str:
 
 
 @dataclass(frozen=True)
-class Alone:
+class ModuleProgram:
     """A program that runs one visit by itself. It leaves `result`, or `grads`."""
 
     definitions: str
@@ -78,7 +78,7 @@ class _Name(str):
 
 def alone(
     visit: Visit, binding: Binding, adapter: Adapter, mode: str, outputs: Mapping[str, Leaf] | None = None
-) -> Alone:
+) -> ModuleProgram:
     """Given the places of its outputs on this backend, the program differentiates them."""
     adapter = knowing(adapter, ["user_model"])
     names = {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(visit.inputs.values()))}
@@ -98,7 +98,7 @@ def alone(
     lines += [f"def f({', '.join(inputs)}):", f"    y = {f'loss({called})' if visit.then_loss else called}"]
     if outputs is None:
         lines += ["    return y", adapter.compile("f", mode)]
-        return Alone("\n".join(lines) + "\n", f"result = run({', '.join(inputs)})\n", inputs, {}, [])
+        return ModuleProgram("\n".join(lines) + "\n", f"result = run({', '.join(inputs)})\n", inputs, {}, [])
     learning = {place: leaf for place, leaf in outputs.items() if leaf.learns}
     cotangents = {f"w{index}": leaf for index, leaf in enumerate(learning.values())}
     wrt = [name for name, leaf in inputs.items() if leaf.learns]
@@ -108,4 +108,4 @@ def alone(
     lines += adapter.grad(Gradient(list(inputs), wrt, own, list(cotangents), False), mode).splitlines()
     end = 1 + next(index for index, line in enumerate(lines) if line.startswith("run = "))
     definitions, call = ("\n".join(part) + "\n" for part in (lines[:end], lines[end:]))
-    return Alone(definitions, call, inputs, cotangents, [*(inputs[name] for name in wrt), *weights])
+    return ModuleProgram(definitions, call, inputs, cotangents, [*(inputs[name] for name in wrt), *weights])

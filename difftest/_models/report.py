@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from difftest._data.models import LOSS, OPTIMIZER
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
+from difftest._models.worker.records import LOSS, OPTIMIZER
 
 MODEL_FORMAT = 1
 Phase = Literal["forward", "backward", "training"]

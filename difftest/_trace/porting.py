@@ -12,8 +12,8 @@ from difftest._data.errors import UsageError
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
 from difftest._report.text import blanked, counted, some
-from difftest._report.trace_tally import Tally, tally_path
 from difftest._store.run_reader import StoredRun
+from difftest._trace.tally import TraceTally, tally_path
 from difftest._workers.backends import adapter_class, entry_points
 
 SCREEN = 22  # lines, for all backends together
@@ -110,7 +110,7 @@ def _not_recorded(run: StoredRun) -> Iterator[str]:
         # The tally is optional: the call file may have been copied here without it.
         if str(name).endswith(".jsonl") and tally_path(Path(name)).is_file():
             try:
-                tally = Tally.read(tally_path(Path(name)))
+                tally = TraceTally.read(tally_path(Path(name)))
             except UsageError as error:
                 yield str(error)
                 continue

@@ -156,7 +156,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class State:
+class ModelState:
     """What the model holds when a request starts."""
 
     bundles: tuple[str, ...]  # a later one overrides an earlier one

@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 
 from difftest._data.errors import UsageError
-from difftest._data.model_report import shown_name
-from difftest._data.models import FILE, LOSS, OPTIMIZER, Layout, Loading
 from difftest._data.outcomes import Target
+from difftest._models.client import ModelClient
+from difftest._models.options import ModelOptions
 from difftest._models.pairing import Pairing, check_renames, pair
 from difftest._models.probes import is_dropout
+from difftest._models.report import shown_name
 from difftest._models.staging import loaded, staged
+from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Layout, Loading
 from difftest._report.text import shown_path, some
-from difftest._run.model_options import ModelOptions
 from difftest._workers import overlay
 from difftest._workers.backends import Backend
-from difftest._workers.model_client import ModelClient
 
 MAX_ERRORS = 20  # weights that a message names
 
@@ -46,8 +46,10 @@ class ModelSetup:
         return pair(self.layout, layout, kit, renames, self.stage.drawn, self.stage.changing)
 
     def remarks(self) -> Iterator[str]:
-        calmed = (path for path in self.stage.scene.calmed if not is_dropout(self.layout.modules[path].kind))
-        if names := some(sorted(map(shown_name, calmed)), 5):
+        in_eval_mode = (
+            path for path in self.stage.scene.in_eval_mode if not is_dropout(self.layout.modules[path].kind)
+        )
+        if names := some(sorted(map(shown_name, in_eval_mode)), 5):
             yield f"Run in eval mode, since their own code is random, so its rate was not compared: {names}."
         if names := some(sorted(each.removeprefix(f"{FILE}.") for each in self.stage.drawn), 5):
             yield f"Drawn at random by the file, and copied to each backend that has them: {names}."

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from difftest._data.models import Binding, Loading, Reply
 from difftest._data.outcomes import Target
+from difftest._models.worker.records import Binding, Loading, Reply
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.pool import outcome_of_loss

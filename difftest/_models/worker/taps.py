@@ -17,7 +17,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from difftest._data.arrays import Values
-from difftest._data.models import (
+from difftest._data.trees import map_leaves
+from difftest._models.worker.layout import line_above
+from difftest._models.worker.records import (
     MAX_VISITS,
     Leaf,
     Opaque,
@@ -28,9 +30,7 @@ from difftest._data.models import (
     matched,
     visit_key,
 )
-from difftest._data.trees import map_leaves
-from difftest._workers.model_layout import line_above
-from difftest._workers.model_trees import template, tensors_in, with_tensors
+from difftest._models.worker.trees import template, tensors_in, with_tensors
 
 
 class Framework(Protocol):
@@ -83,7 +83,7 @@ def _call(function: Callable[..., Any], arguments: Any) -> Any:
     return function(*arguments[0], **arguments[1])
 
 
-class Recorder(Tap):
+class RecordingTap(Tap):
     """Notes each visit on the reference, with its values."""
 
     def __init__(self, framework: Framework, bundle: str) -> None:

@@ -9,8 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from difftest._bisect.records import History, HistoryKey, ReleaseResult
 from difftest._data.errors import UsageError
-from difftest._data.histories import History, Key, Seen
 from difftest._store.ownership import HISTORIES, files_of_run
 from difftest._store.run_writer import replace_file, writing
 
@@ -44,13 +44,13 @@ class Journal:
                 raise UsageError(f"{path} is not difftest's, and would be overwritten; choose another --out")
 
     def _forget(self) -> None:
-        self.states: dict[str, dict[Key, Seen]] = defaultdict(dict)  # by release
+        self.states: dict[str, dict[HistoryKey, ReleaseResult]] = defaultdict(dict)  # by release
         self.parts: set[tuple[str, str]] = set()  # the units and targets that those cover
         self.finished: dict[
             str, dict[str, str]
         ] = {}  # the versions beside each release that has been run whole
-        self.repeated: dict[str, set[Key]] = defaultdict(set)  # by release
-        self.unstable: dict[Key, set[str]] = {}  # with the other states that each has shown
+        self.repeated: dict[str, set[HistoryKey]] = defaultdict(set)  # by release
+        self.unstable: dict[HistoryKey, set[str]] = {}  # with the other states that each has shown
 
     def _take(self, entry: Mapping[str, Any]) -> None:
         if _HEADING in entry:
@@ -60,13 +60,15 @@ class Journal:
         elif "finished" in entry:
             self.finished[entry["finished"]] = entry["beside"]
         elif "part" in entry:
-            self.states[entry["release"]].update({Key(*key): Seen(*seen) for key, seen in entry["states"]})
+            self.states[entry["release"]].update(
+                {HistoryKey(*key): ReleaseResult(*seen) for key, seen in entry["states"]}
+            )
             self.parts.add((entry["part"][0], entry["part"][1]))
         else:
             for key, others in entry["repeated"]:
-                self.repeated[entry["release"]].add(Key(*key))
+                self.repeated[entry["release"]].add(HistoryKey(*key))
                 if others:
-                    self.unstable.setdefault(Key(*key), set()).update(others)
+                    self.unstable.setdefault(HistoryKey(*key), set()).update(others)
 
     def start(self, request: Mapping[str, Any], digest: str) -> None:
         """Keeps what was done for the same request, and in any case the list of what was built."""
@@ -81,13 +83,15 @@ class Journal:
     def note_built(self, environment: str) -> None:
         self._add({"built": environment})
 
-    def note_part(self, release: str, part: tuple[str, str], states: Mapping[Key, Seen]) -> None:
+    def note_part(
+        self, release: str, part: tuple[str, str], states: Mapping[HistoryKey, ReleaseResult]
+    ) -> None:
         self._add({"release": release, "part": part, "states": list(states.items())})
 
     def note_finished(self, release: str, beside: Mapping[str, str]) -> None:
         self._add({"finished": release, "beside": beside})
 
-    def note_repeated(self, release: str, others: Mapping[Key, set[str]]) -> None:
+    def note_repeated(self, release: str, others: Mapping[HistoryKey, set[str]]) -> None:
         self._add({"release": release, "repeated": [(key, sorted(each)) for key, each in others.items()]})
 
     def _add(self, entry: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ from difftest._store.run_reader import read_manifest
 
 
 @dataclass(frozen=True)
-class Tally:
+class TraceTally:
     """What a tracer says of a script, in the file that `tally_path` names."""
 
     complete: bool  # false if the script was killed, so that the counts are too low
@@ -23,7 +23,7 @@ class Tally:
     unrecorded: list[dict[str, Any]]  # each with op, reason, source and count
 
     @classmethod
-    def read(cls, path: Path) -> Tally:
+    def read(cls, path: Path) -> TraceTally:
         fields = read_manifest(path, "trace", 1)
         try:
             tally = cls(**{name: fields[name] for name in cls.__dataclass_fields__})

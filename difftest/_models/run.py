@@ -10,31 +10,31 @@ from pathlib import Path
 from difftest._data.errors import IncompleteError
 from difftest._data.findings import UNSTABLE
 from difftest._data.manifests import INTERRUPTED, JUDGING, MODEL_DIGEST, RunInfo
-from difftest._data.model_report import BackendAnswer, ModelReport, shown_name
-from difftest._data.models import Binding
 from difftest._data.outcomes import Target
 from difftest._models import examination
 from difftest._models.compiling import in_compiled_mode
 from difftest._models.examination import Examination
+from difftest._models.options import ModelOptions
+from difftest._models.report import BackendAnswer, ModelReport, shown_name
 from difftest._models.scripts import ScriptWriter
-from difftest._models.sides import Side
+from difftest._models.setup import MAX_ERRORS, ModelSetup
+from difftest._models.sides import ModelSide
 from difftest._models.staging import missing_package
-from difftest._models.training import Course, course_for
+from difftest._models.training import Training, training_for
 from difftest._models.verdicts import UNIT, Verdicts, finite
+from difftest._models.worker.records import Binding
 from difftest._plan.catalogue import shipped_rule_files
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._report.text import shown_path, some
 from difftest._run.conclusion import Conclusion
 from difftest._run.coverage import note_uncompared
-from difftest._run.model_options import ModelOptions
-from difftest._run.model_setup import MAX_ERRORS, ModelSetup
 from difftest._run.scope import chosen_devices, deliberate_rules, load_rule_files
 from difftest._run.session import Session
 from difftest._store.ownership import check_run_folder
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter
-from difftest._triage.investigate import Dossier
+from difftest._triage.investigate import TriageReport
 from difftest._triage.known import Known
 
 
@@ -62,12 +62,12 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
             asked, {name: session.fleet.backends[name] for name in info.backends}, Path(scratch)
         )
         progress.stage(f"Training on {options.reference}", 1)
-        course = None if setup.stage.still_random else course_for(setup.stage.scene, asked.steps)
+        trained = None if setup.stage.still_random else training_for(setup.stage.scene, asked.steps)
         report = ModelReport(shown_path(asked.file), asked.steps, notes=list(setup.remarks()))
-        report.losses = list(map(finite, course.losses if course else ()))
+        report.losses = list(map(finite, trained.losses if trained else ()))
         report.backends = {name: BackendAnswer() for name in options.backends}
         with closing(RunWriter(out)) as writer:
-            run = _ModelRun(setup, course, info, report, Known(rules, info.backends), writer)
+            run = _ModelRun(setup, trained, info, report, Known(rules, info.backends), writer)
             run.examine_all(progress)
             return run.conclude(started)
 
@@ -75,7 +75,7 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
 @dataclass
 class _ModelRun:
     setup: ModelSetup
-    course: Course | None
+    trained: Training | None
     info: RunInfo
     report: ModelReport
     known: Known
@@ -108,18 +108,18 @@ class _ModelRun:
         if place != Target(self.info.options.reference):
             if (side := self._side(place)) is None:
                 return
-            self._store(eager := examination.in_eager_mode(side, stage, self.course))
+            self._store(eager := examination.in_eager_mode(side, stage, self.trained))
         missing = self.setup.backends[place.backend].missing_modes
         for mode in self.info.backends[place.backend].modes:
             if mode in missing:
                 self.info.problems.append(f"{place.backend} has no mode {mode} here: {missing[mode]}")
             elif mode != "eager" and (side := self._side(place._replace(mode=mode))):
                 with closing(side):
-                    self._store(in_compiled_mode(side, stage, self.course, eager))
+                    self._store(in_compiled_mode(side, stage, self.trained, eager))
         if eager:
             eager.side.close()
 
-    def _side(self, target: Target) -> Side | None:
+    def _side(self, target: Target) -> ModelSide | None:
         """None if the model cannot be made or paired there, which has then been told."""
         setup, client = self.setup, self.setup.connect(target)
         reply = client.load()
@@ -130,7 +130,7 @@ class _ModelRun:
         elif not reply.outcome.ok:
             self._store(
                 examination.unmade(
-                    Side(client, setup.layout, Binding.none(), setup.scratch), setup.stage, reply
+                    ModelSide(client, setup.layout, Binding.none(), setup.scratch), setup.stage, reply
                 )
             )
         elif (pairing := setup.pair(target.backend, reply.outcome.value[0])).errors:
@@ -139,7 +139,7 @@ class _ModelRun:
         else:
             client.bind(pairing.binding)
             self._note(target, "Not copied, since it has no such buffer", pairing.uncopied)
-            return Side(client, reply.outcome.value[0], pairing.binding, setup.scratch)
+            return ModelSide(client, reply.outcome.value[0], pairing.binding, setup.scratch)
         return None
 
     def _note(self, target: Target, text: str, names: list[str]) -> None:
@@ -150,12 +150,12 @@ class _ModelRun:
         target, backend = found.side.client.target, found.side.client.backend
         shipped = [*load_rule_files(shipped_rule_files(), self.info.options), *deliberate_rules()]
         rules = [rule for rule in shipped if rule.applies_to(target.backend, backend.info)]
-        verdicts = Verdicts(found, self.setup.stage, self.course, rules)
+        verdicts = Verdicts(found, self.setup.stage, self.trained, rules)
         answer = verdicts.answer()
         failing = [self.known.mark(verdicts.failing(fault)) for fault in verdicts.faults]
         for fault, result, culprit in zip(verdicts.faults, failing, answer.culprits, strict=True):
             culprit.known = result.known
-            script = ScriptWriter(found.side, fault, self.course)
+            script = ScriptWriter(found.side, fault, self.trained)
             files = script.files(f"{result.op} on {target}: {fault.message}")
             self.scripts[result.op, target] = files, "" if script.fails_alone else UNSTABLE
         self.info.targets.append(str(target))
@@ -165,7 +165,7 @@ class _ModelRun:
         unpinned = [path for path in verdicts.order if found.pinned and path not in found.pinned]
         self._note(target, "Compared only as part of the module around them", unpinned)
         kit = backend.adapter.models
-        if kit and kit.backward_advice and self.course and target.backend not in self.setup.asked.ports:
+        if kit and kit.backward_advice and self.trained and target.backend not in self.setup.asked.ports:
             own.note(f"{kit.backward_advice}, as this comparison does.")
         if not own.guilty and target.backend != self.info.options.reference:
             unexpected = sorted(set(found.gaps.values()).difference(examination.NOTHING_TO_COMPARE))
@@ -177,7 +177,7 @@ class _ModelRun:
         for finding in list(conclusion.findings.values()):
             files, label = self.scripts[finding.op, finding.place]
             command = self.setup.asked.command(finding.backend, finding.mode)
-            conclusion.file(Dossier(replace(finding, label=label, command=command), files, []))
+            conclusion.file(TriageReport(replace(finding, label=label, command=command), files, []))
         findings, causes = conclusion.write()
         scripts = {
             (each.op, Target(each.backend, each.device, mode)): each.repro

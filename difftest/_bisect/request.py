@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from difftest._bisect.releases import MAX_RELEASES, offered
 from difftest._data.callfile import read_calls
 from difftest._data.errors import UsageError
 from difftest._data.findings import UNSTABLE, Finding
@@ -19,7 +20,6 @@ from difftest._run.scope import selection_for
 from difftest._run.stored_causes import look_up
 from difftest._store.run_reader import StoredRun
 from difftest._workers import backends
-from difftest._workers.releases import MAX_RELEASES, offered
 
 
 @dataclass(frozen=True)

@@ -15,28 +15,28 @@ import numpy as np
 
 from difftest._data.arrays import DTYPES, FLOATS, Values, carrier
 from difftest._data.errors import Unsupported, UsageError
-from difftest._data.models import (
+from difftest._data.outcomes import Mode, Outcome
+from difftest._data.trees import map_leaves
+from difftest._models.worker import program as model_program
+from difftest._models.worker.layout import LayoutReader, is_ours, line_of_error, noting_births, plain_settings
+from difftest._models.worker.records import (
     LOSS,
     Binding,
     Layout,
     Leaf,
     Line,
     Loading,
+    ModelState,
     Module,
     Reply,
-    State,
     Visit,
     Walk,
     gradient_of,
     held,
     matched,
 )
-from difftest._data.outcomes import Mode, Outcome
-from difftest._data.trees import map_leaves
-from difftest._source import model_program
-from difftest._workers.model_layout import Survey, is_ours, line_of_error, noting_births, plain_settings
-from difftest._workers.model_taps import Adder, Pinner, Recorder, Tap
-from difftest._workers.model_trees import tensors_in
+from difftest._models.worker.taps import Adder, Pinner, RecordingTap, Tap
+from difftest._models.worker.trees import tensors_in
 from difftest.adapter import Adapter, Gradient
 
 _MAX_MESSAGE = 2000
@@ -96,7 +96,7 @@ class ModelServer:
             inputs = self._inputs(user.make_inputs(), inputs_bundle) if loading.makes_inputs else None
         finally:
             os.chdir(scratch)
-        self.layout = Survey(self.adapter, self.scope["Module"], births).layout(model, user)
+        self.layout = LayoutReader(self.adapter, self.scope["Module"], births).layout(model, user)
         if loading.float64:
             self.kit.use_float64(model)
             self._float64 = True
@@ -108,7 +108,7 @@ class ModelServer:
             if isinstance(given, Mapping)
             else (tuple(given) if isinstance(given, (tuple, list)) else (given,), {})
         )
-        recorder = Recorder(self, bundle)
+        recorder = RecordingTap(self, bundle)
         inputs, (args, kwargs) = recorder.leaves("given", arguments)
         self._save(bundle, recorder.values)
         return Visit("", "", None, bundle, args, kwargs, inputs)
@@ -120,8 +120,8 @@ class ModelServer:
         """These are own names."""
         self._save(bundle, {held(name): self.read(self.scope["find"](name)) for name in names})
 
-    def record(self, state: State, start: Visit, bundle: str) -> list[Visit]:
-        recorder = Recorder(self, bundle)
+    def record(self, state: ModelState, start: Visit, bundle: str) -> list[Visit]:
+        recorder = RecordingTap(self, bundle)
         self._enter(state)
         with self.kit.watching(recorder.note_op):
             self._run_tapped(recorder, start, list(self.binding.modules))
@@ -129,7 +129,7 @@ class ModelServer:
         return list(recorder.visits.values())
 
     def cotangents(
-        self, state: State, start: Visit, visits: Sequence[Visit], seeds: str, bundle: str
+        self, state: ModelState, start: Visit, visits: Sequence[Visit], seeds: str, bundle: str
     ) -> None:
         """The gradient at each input and output of each visit. `seeds` has those of the last one's outputs."""
         self._enter(state)
@@ -151,7 +151,7 @@ class ModelServer:
 
     def pinned(
         self,
-        state: State,
+        state: ModelState,
         start: Visit,
         visits: Sequence[Visit],
         paths: Sequence[str],
@@ -190,7 +190,12 @@ class ModelServer:
         return pinners[-1].walk
 
     def alone(
-        self, state: State, visit: Visit, outputs: Mapping[str, Leaf] | None, cotangents: str, bundle: str
+        self,
+        state: ModelState,
+        visit: Visit,
+        outputs: Mapping[str, Leaf] | None,
+        cotangents: str,
+        bundle: str,
     ) -> Outcome:
         """Its value has PyTorch's leaf for each place in the output. Given those `outputs`, it differentiates."""
         self._enter(state)
@@ -222,7 +227,7 @@ class ModelServer:
         capture = self.adapter.capture(scope["run"], self.mode) if self.mode != "eager" else None
         return Outcome("ok", places, capture=capture)
 
-    def update(self, state: State, gradients: str, afresh: bool, bundle: str) -> Module:
+    def update(self, state: ModelState, gradients: str, afresh: bool, bundle: str) -> Module:
         """One step of the user's optimizer, which keeps its own state from the step before unless it starts `afresh`."""
         self._enter(state)
         if afresh:
@@ -245,7 +250,7 @@ class ModelServer:
         getattr(self._trainer.get("optimizer"), "zero_grad", lambda: None)()
         self._trainer.clear()
 
-    def _enter(self, state: State) -> None:
+    def _enter(self, state: ModelState) -> None:
         """A weight that still holds what is asked for is left alone. Buffers change with every pass."""
         trained, pending = set(self.binding.trained), dict(self.binding.tensors)
         for file in reversed(state.bundles):

@@ -6,19 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from difftest._bisect.files import Journal
+from difftest._bisect.history import changed, next_releases, states_of
+from difftest._bisect.records import HistoryKey, ReleaseResult
+from difftest._bisect.request import Request
 from difftest._data.errors import IncompleteError
-from difftest._data.histories import Key, Seen
 from difftest._data.outcomes import Target
 from difftest._data.results import Result
 from difftest._data.tasks import Unit, group_of
 from difftest._plan.selection import Plan
 from difftest._report.progress import Progress
 from difftest._report.text import counted
-from difftest._run.bisect_request import Request
 from difftest._run.executors import Local
 from difftest._run.session import Work
-from difftest._store.bisections import Journal
-from difftest._triage.history import changed, next_releases, states_of
 from difftest._workers import environments
 from difftest._workers.backends import Backend
 
@@ -41,7 +41,7 @@ class ReleaseSearch:
         return [each for each in self.request.releases if each not in self.left_out]
 
     @property
-    def judged(self) -> dict[str, dict[Key, Seen]]:
+    def judged(self) -> dict[str, dict[HistoryKey, ReleaseResult]]:
         return {each: self.journal.states[each] for each in self.usable if each in self.journal.finished}
 
     def disk_warning(self) -> str:
@@ -104,7 +104,7 @@ class ReleaseSearch:
         if errors and all(each.state in ("error", "skipped") for each in states):
             self.left_out[release] = f"every call ends in an error: {errors[0]}"
 
-    def _states(self, release: str, results: Iterable[Result]) -> dict[Key, Seen]:
+    def _states(self, release: str, results: Iterable[Result]) -> dict[HistoryKey, ReleaseResult]:
         backend = self.session.fleet.backends[self.request.name_of(release)]
         # A mode that the interpreter lacks says nothing of the release.
         return states_of(
@@ -140,8 +140,8 @@ class ReleaseSearch:
         for release in releases:
             self.finish(release)
 
-    def _repeat(self, release: str, keys: set[Key]) -> None:
-        states, by_unit = self.journal.states[release], defaultdict[str, list[Key]](list)
+    def _repeat(self, release: str, keys: set[HistoryKey]) -> None:
+        states, by_unit = self.journal.states[release], defaultdict[str, list[HistoryKey]](list)
         for key in keys - self.journal.repeated[release] - self.journal.unstable.keys():
             # A call that hung has had its second try already.
             if states[key].state != "timeout":
@@ -149,11 +149,11 @@ class ReleaseSearch:
         if not by_unit or not self.started(release):
             return
 
-        def repeat(unit: Unit) -> dict[Key, set[str]]:
+        def repeat(unit: Unit) -> dict[HistoryKey, set[str]]:
             own = by_unit[unit.id]
             calls, modes = {(key.op, key.sample) for key in own}, {key.mode for key in own}
             few = Unit(unit.id, tuple(each for each in unit.calls if each.identity[:2] in calls))
-            others: dict[Key, set[str]] = {key: set() for key in own}
+            others: dict[HistoryKey, set[str]] = {key: set() for key in own}
             for work in [*self._works(few, release)] * REPEATS:
                 work = replace(work, modes=tuple(filter(modes.__contains__, work.modes)))
                 again = self._states(

@@ -9,7 +9,7 @@ from typing import Any
 
 from difftest._data.arrays import DTYPES, DType
 from difftest._data.encoding import MAX_DEPTH
-from difftest._data.models import Opaque
+from difftest._models.worker.records import Opaque
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
+from difftest._bisect.records import History
 from difftest._data.causes import Cause
-from difftest._data.histories import History
 from difftest._report.cause_lines import command_for
 from difftest._report.text import blanked, counted, one_line, shown_path, some
 from difftest._store.ownership import HISTORIES
@@ -26,7 +26,7 @@ _MAX_REGRESSIONS, _MAX_OTHERS = 20, 5
 
 
 @dataclass
-class Group:
+class HistoryGroup:
     """The results of one op that changed alike."""
 
     first: History
@@ -46,13 +46,15 @@ def heading_of(history: History) -> str:
     return REGRESSED if history.is_regression else _HEADINGS[history.history]
 
 
-def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, list[Group]]:
+def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, list[HistoryGroup]]:
     """By heading, in the order of the histories. What has never failed is left out."""
     by_finding = {id: cause for cause in causes for id in cause.findings}
-    groups: dict[str, dict[tuple[str, ...], Group]] = {}
+    groups: dict[str, dict[tuple[str, ...], HistoryGroup]] = {}
     for each in histories:
         if (heading := heading_of(each)) != _RIGHT:
-            group = groups.setdefault(heading, {}).setdefault((each.op, each.summary, each.kind), Group(each))
+            group = groups.setdefault(heading, {}).setdefault(
+                (each.op, each.summary, each.kind), HistoryGroup(each)
+            )
             group.count += 1
             group.checks[each.check] = group.modes[each.mode] = None
             group.cause = group.cause or by_finding.get(each.finding)
@@ -83,7 +85,7 @@ def lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause])
     yield Text(blanked(f"Each is in {shown_path(run.folder / HISTORIES)}. {page}{cause}."))
 
 
-def _of_group(group: Group, run: StoredRun) -> Iterator[str]:
+def _of_group(group: HistoryGroup, run: StoredRun) -> Iterator[str]:
     first, cause = group.first, group.cause
     yield f"  {first.op}: {first.summary}"
     yield f"      {group.scope}, such as {first.sample}"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from difftest._data.histories import COURSES, Course, History, Key, Seen
+from difftest._bisect.records import COURSES, Course, History, HistoryKey, ReleaseResult
 from difftest._data.results import KINDS, Result
 from difftest._data.sentences import first_sentences, listed
 
@@ -16,36 +16,40 @@ _LACKING = "unsupported"
 _MESSAGE_LENGTH = 200
 
 
-class Step(NamedTuple):
+class ReleaseState(NamedTuple):
     release: str
-    seen: Seen
+    seen: ReleaseResult
     is_bad: bool
 
 
-def states_of(results: Iterable[Result]) -> dict[Key, Seen]:
+def states_of(results: Iterable[Result]) -> dict[HistoryKey, ReleaseResult]:
     """The results are one release's, with each call's output before its gradients."""
-    found: dict[Key, Seen] = {}
+    found: dict[HistoryKey, ReleaseResult] = {}
     places = Counter[tuple[str, ...]]()
     for result in results:
         # A spelling is known by its place among its call's, since a release that lacks the op gives it no name.
         place = (result.unit, result.op, result.sample, result.device, result.mode, result.check)
-        key = Key._make((*place, places[place]))
+        key = HistoryKey._make((*place, places[place]))
         places[place] += 1
         state = "rejected" if result.rejected else result.kind or result.verdict
         message = "" if state in _GOOD else first_sentences(result.message, _MESSAGE_LENGTH)
-        found[key] = Seen(state, result.spelling, message, result.finding)
+        found[key] = ReleaseResult(state, result.spelling, message, result.finding)
         output = found.get(key._replace(check="output"))
         if state == "skipped" and output and output.state in _FAILURES:
             found[key] = output  # A call that fails has lost its gradient too.
     return found
 
 
-def changed(before: Mapping[Key, Seen], after: Mapping[Key, Seen]) -> set[Key]:
+def changed(
+    before: Mapping[HistoryKey, ReleaseResult], after: Mapping[HistoryKey, ReleaseResult]
+) -> set[HistoryKey]:
     return {key for key in before.keys() & after.keys() if before[key].state != after[key].state}
 
 
 def next_releases(
-    releases: Sequence[str], judged: Mapping[str, Mapping[Key, Seen]], unstable: Iterable[Key]
+    releases: Sequence[str],
+    judged: Mapping[str, Mapping[HistoryKey, ReleaseResult]],
+    unstable: Iterable[HistoryKey],
 ) -> list[str]:
     """Both ends, and then the middle of each stretch over which a stable result changes."""
     if ends := [each for each in dict.fromkeys([*releases[-1:], *releases[:1]]) if each not in judged]:
@@ -61,8 +65,8 @@ def next_releases(
 def histories(
     backend: str,
     releases: Sequence[str],
-    judged: Mapping[str, Mapping[Key, Seen]],
-    unstable: Mapping[Key, set[str]],
+    judged: Mapping[str, Mapping[HistoryKey, ReleaseResult]],
+    unstable: Mapping[HistoryKey, set[str]],
     beside: Mapping[str, Mapping[str, str]],
 ) -> list[History]:
     """`unstable` has the further states that a result has shown. One that no release compared has no history.
@@ -79,38 +83,38 @@ def histories(
     return sorted(found, key=_rank)
 
 
-def _steps(seen: Mapping[str, Seen]) -> Iterator[Step]:
+def _steps(seen: Mapping[str, ReleaseResult]) -> Iterator[ReleaseState]:
     """The releases that count. Lack of support counts, as bad, only once an earlier release has had the op."""
     had_it = False
     for release, each in seen.items():
         if each.state in (*_GOOD, *_FAILURES) or (had_it and each.state == _LACKING):
-            yield Step(release, each, each.state not in _GOOD)
+            yield ReleaseState(release, each, each.state not in _GOOD)
             had_it |= each.state != "rejected"
 
 
 def _history(
     backend: str,
-    key: Key,
-    seen: Mapping[str, Seen],
-    steps: list[Step],
+    key: HistoryKey,
+    seen: Mapping[str, ReleaseResult],
+    steps: list[ReleaseState],
     summary: str,
     further: set[str] | None,
 ) -> History:
     turns = [pair for pair in itertools.pairwise(steps) if pair[0].is_bad != pair[1].is_bad]
     broke, mended = ([pair for pair in turns if pair[1].is_bad == wanted][-1:] for wanted in (True, False))
-    failure = next((each.seen for each in reversed(steps) if each.is_bad), Seen(""))
+    failure = next((each.seen for each in reversed(steps) if each.is_bad), ReleaseResult(""))
     newest_first = list(seen.values())[::-1]
-    course: Course = "always" if steps[0].is_bad else "never"
+    trained: Course = "always" if steps[0].is_bad else "never"
     if further is not None:
         is_always = all(each.is_bad for each in steps) and further.issubset(_FAILURES)
-        course, broke, mended = "always" if is_always else "mixed", [], []
+        trained, broke, mended = "always" if is_always else "mixed", [], []
     elif turns:
-        course = "mixed" if broke and mended else "regressed" if broke else "fixed"
+        trained = "mixed" if broke and mended else "regressed" if broke else "fixed"
     return History(
         key.op,
         key.sample,
         key.check,
-        course,
+        trained,
         last_good=next((before.release for before, _ in broke), None),
         first_bad=next((after.release for _, after in broke), None),
         last_bad=next((before.release for before, _ in mended), None),
@@ -129,7 +133,9 @@ def _history(
     )
 
 
-def _summary(steps: list[Step], releases: Sequence[str], beside: Mapping[str, Mapping[str, str]]) -> str:
+def _summary(
+    steps: list[ReleaseState], releases: Sequence[str], beside: Mapping[str, Mapping[str, str]]
+) -> str:
     """It speaks of the latest state, and of where that began."""
     last = steps[-1]
     alike = list(itertools.takewhile(lambda each: _is_like(each, last), reversed(steps)))
@@ -162,7 +168,7 @@ def _other_changes(before: Mapping[str, str], after: Mapping[str, str]) -> Itera
             yield f"{package} changes there too, from {version} to {after[package]}"
 
 
-def _is_like(step: Step, other: Step) -> bool:
+def _is_like(step: ReleaseState, other: ReleaseState) -> bool:
     return step.seen.state == other.seen.state or not (step.is_bad or other.is_bad)
 
 

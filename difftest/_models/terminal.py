@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from difftest._data.model_report import BackendAnswer, Culprit, ModelReport, TargetAnswer, shown_name
+from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, shown_name
 from difftest._report.tally import Ending
 from difftest._report.text import blanked, counted, shown_path, some
 

@@ -1,0 +1,26 @@
+"""Adds to each cause what a bisection found of its results."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from difftest._bisect.records import History
+from difftest._data.causes import Cause
+
+
+def dated(causes: Sequence[Cause], histories: Iterable[History]) -> list[Cause]:
+    """The causes with what a bisection found of their results. Among the new and the known, regressions come first."""
+    by_finding: dict[str, list[History]] = defaultdict(list)
+    for history in histories:
+        by_finding[history.finding].append(history)
+
+    def with_its_history(cause: Cause) -> Cause:
+        own = [each for id in cause.findings for each in by_finding[id]]
+        # A gradient that fails only with its output would repeat, or blur, what the output's history says.
+        telling = [each for each in own if each.is_regression or each.check == own[0].check]
+        counts = Counter(each.summary for each in sorted(telling, key=lambda each: not each.is_regression))
+        told = (f"{summary} ({count} of {len(telling)} results)" for summary, count in counts.items())
+        text = next(iter(counts)) if len(counts) == 1 else ". ".join(told)
+        return replace(cause, history=text, regressed=any(each.is_regression for each in own))
+
+    return sorted(map(with_its_history, causes), key=lambda cause: (cause.known, not cause.regressed))

@@ -1,0 +1,1 @@
+"""What `difftest trace` recorded of a script, and whether those calls port."""
