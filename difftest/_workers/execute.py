@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import pkgutil
 import re
 import resource
 import sys
@@ -23,8 +24,6 @@ from difftest._data.errors import Unsupported
 from difftest._data.outcomes import Outcome, Placement, Unreadable
 from difftest._data.tasks import Step
 from difftest._data.trees import leaves, subscript
-from difftest._models.worker.records import Reply
-from difftest._models.worker.server import ModelServer
 from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build
@@ -54,7 +53,7 @@ class RequestHandler:
         self.serial = itertools.count()
         self.scratch = os.getcwd()  # A model is made in the user's folder, where nothing may be written.
         self.namespace: dict[str, Any] = {}
-        self._model: ModelServer | None = None
+        self._servers: dict[str, Any] = {}
         self._storage = eval(f"lambda t: {adapter.storage()}") if adapter.storage() else None
 
     def devices(self) -> Iterator[dict[str, int]]:
@@ -94,12 +93,16 @@ class RequestHandler:
             os.dup2(file.fileno(), 2)
         yield self._run([step])[0]
 
-    def model(self, method: str, *arguments: Any) -> Iterator[Reply]:
-        """A request to the `ModelServer`."""
-        if self._model is None:
+    def serve(self, server: str, method: str, *arguments: Any) -> Iterator[Any]:
+        """Hands a request to a feature's own server. `server` names its class, as "module:Class"."""
+        if server not in self._servers:
+            server_class = pkgutil.resolve_name(server)
             self._prepare()
-            self._model = ModelServer(self.adapter, self.device, self.mode, self._names_after)
-        yield self._model.answer(method, *arguments)
+            self._servers[server] = server_class(self.adapter, self.device, self.mode, self._names_after)
+        yield self._servers[server].answer(method, *arguments)
+
+    def model(self, method: str, *arguments: Any) -> Iterator[Any]:
+        return self.serve("difftest._models.worker.server:ModelServer", method, *arguments)
 
     def _names_after(self, source: str, given: Mapping[str, Any]) -> dict[str, Any]:
         module = self._module()
