@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
 from difftest._data.outcomes import Device, Mode, Target
+from difftest._data.records import from_fields
 from difftest._data.results import Detail, Kind, Verdict
 
 UNSTABLE = "unstable"
@@ -55,6 +56,10 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value or name != "found_as"}
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> Finding:
+        return from_fields(cls, entry)
 
     @property
     def failed_check(self) -> str:

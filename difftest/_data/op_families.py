@@ -14,19 +14,34 @@ _OPERATORS = {
     "lshift": "bitwise_left_shift",
     "rshift": "bitwise_right_shift",
 }
-# Each pair is a second name of PyTorch's, or a layer, and the op that it stands for.
-_ALIAS_PAIRS = """
-    absolute:abs arccos:acos arccosh:acosh arcsin:asin arcsinh:asinh arctan:atan arctan2:atan2 arctanh:atanh
-    clip:clamp concat:cat concatenate:cat divide:div true_divide:div multiply:mul subtract:sub negative:neg
-    fix:trunc greater:gt greater_equal:ge less:lt less_equal:le not_equal:ne ger:outer row_stack:vstack
-    swapaxes:transpose swapdims:transpose moveaxis:movedim inverse:inv pinverse:pinv expit:sigmoid psi:digamma
-    gammaln:lgamma multigammaln:mvlgamma gammainc:igamma gammaincc:igammac
+# In these three lists, a pair is a second name and the op that it stands for.
+# An alias shares its op's topic in reports. An adapter may run a synonym where its backend lacks the op.
+_ALIASES_ONLY = """
+    arccos:acos arccosh:acosh arcsin:asin arcsinh:asinh arctan:atan arctan2:atan2 arctanh:atanh
+    clip:clamp concat:cat concatenate:cat divide:div negative:neg
+    fix:trunc greater:gt greater_equal:ge less:lt less_equal:le not_equal:ne row_stack:vstack
+    swapaxes:transpose swapdims:transpose moveaxis:movedim inverse:inv pinverse:pinv
     upsample:interpolate upsample_nearest:interpolate upsample_bilinear:interpolate
     BCELoss:binary_cross_entropy BCEWithLogitsLoss:binary_cross_entropy_with_logits CrossEntropyLoss:cross_entropy
     KLDivLoss:kl_div BatchNorm1d:batch_norm BatchNorm2d:batch_norm BatchNorm3d:batch_norm Upsample:interpolate
     InstanceNorm1d:instance_norm InstanceNorm2d:instance_norm InstanceNorm3d:instance_norm
 """
-_ALIASES = dict(pair.split(":") for pair in _ALIAS_PAIRS.split())
+_ALIASES_AND_SYNONYMS = """
+    absolute:abs true_divide:div multiply:mul subtract:sub ger:outer special.expit:sigmoid special.psi:digamma
+    special.gammaln:lgamma special.multigammaln:mvlgamma special.gammainc:igamma special.gammaincc:igammac
+"""
+_SYNONYMS_ONLY = """
+    special.modified_bessel_i0:i0 special.modified_bessel_i1:special.i1
+    argwhere:nonzero swapdims:swapaxes split_with_sizes:split
+"""
+_ALSO_IN_SPECIAL = "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit polygamma round sinc xlogy"
+_ALIASES = dict(
+    pair.removeprefix("special.").split(":") for pair in (_ALIASES_ONLY + _ALIASES_AND_SYNONYMS).split()
+)
+_SYNONYMS = [
+    *([f"special.{name}", name] for name in _ALSO_IN_SPECIAL.split()),
+    *(pair.split(":") for pair in (_ALIASES_AND_SYNONYMS + _SYNONYMS_ONLY).split()),
+]
 # The ops that nearly every model or training loop calls, and then those that many do.
 _TIERS = (
     """add sub mul div neg pow sqrt rsqrt exp log abs matmul mm bmm linear sum mean max min argmax softmax log_softmax
@@ -44,6 +59,11 @@ _TIERS = (
     instance_norm rms_norm l1_loss smooth_l1_loss huber_loss kl_div ctc_loss cosine_similarity cdist pixel_shuffle
     LSTM GRU RNN TransformerEncoderLayer TransformerDecoderLayer narrow unbind broadcast_to copy fill median""",
 )
+
+
+def synonyms(op: str) -> list[str]:
+    """Other names of PyTorch's for the op, under which a backend that lacks `op` may have it."""
+    return [name for pair in _SYNONYMS if op in pair for name in pair if name != op]
 
 
 def distinct_name(op: str) -> str:

@@ -40,7 +40,8 @@ _GROSS = ("value", "nonfinite", "shape", "mutation")
 _REPEATS = 3
 _HISTORY_SECONDS = 20
 _EVIDENCE = ("primitives", "gradient_primitives", "stopped_in", "site", "documented", "in_float32")
-Effort = Literal["glance", "confirm", "shrink"]
+TriageDepth = Literal["evidence", "confirm", "shrink"]
+Effort = Literal["glance", "evidence", "confirm", "shrink"]
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class TriageRequest(NamedTuple):
 def examine(request: TriageRequest, setup: TriageTools) -> TriageReport:
     unit, finding, effort = request
     investigation = _Investigation(unit, finding, setup, shrinks=effort == "shrink")
-    if effort != "glance":
+    if effort in ("confirm", "shrink"):
         return investigation.run()
     task = investigation.task
     return TriageReport(
