@@ -18,6 +18,7 @@ from difftest._data.calls import Call
 from difftest._data.case import Case, Context, Raises
 from difftest._data.limitations import Limitation
 from difftest._data.outcomes import MODES, OUT_OF_MEMORY, Mode, Outcome
+from difftest._data.results import Detail
 from difftest._data.tasks import Form, PlannedCall, Task
 from difftest._data.trees import arrays_in, map_arrays
 from difftest.adapter import Adapter
@@ -103,8 +104,9 @@ class Check:
         if declared and not outcome.ok:
             if declared.describes(outcome.error_type, outcome.message):
                 return Judgement("agree", outcome.error, rejected=True)
-            message = f"raises {outcome.error}, not the declared {declared.type}: {declared.message}"
-            return judged(Mismatch("message", message, expected=declared))
+            facts = outcome.error_fields | Detail(wanted=f"{declared.type}: {declared.message}")
+            message = f"raises {outcome.error}, not the declared {facts['wanted']}"
+            return judged(Mismatch("message", message, expected=declared, detail=facts))
         try:
             with np.errstate(all="ignore"):
                 judgement = self._judge_errors(target, expected) or self.compare(target, expected, referee)
@@ -178,12 +180,15 @@ class Check:
         raised = expected.outcome.status == "raised" and self.form == "output"
         rejected = raised and not expected.limitation
         if rejected and outcome.in_inputs and not lacking:
-            return judged(Mismatch("raises", outcome.error))
+            return judged(Mismatch("raises", outcome.error, detail=outcome.error_fields))
         # A backend that lacks a dtype rejects it. One that lacks the op or an argument never looked at the call.
         if rejected and not outcome.ok and (not lacking or lacking.lacks == "dtype"):
             return Judgement("agree", outcome.error, rejected=True)
         if target.lacks_documented_kernel and expected.outcome.ok:
-            return judged(Mismatch("raises", f"its docstring lists this device, but: {outcome.error}"))
+            facts = outcome.error_fields | Detail(promised_device=True)
+            return judged(
+                Mismatch("raises", f"its docstring lists this device, but: {outcome.error}", detail=facts)
+            )
         if lacking:
             if lacking.lacks == "kernel" and target.forward and target.forward.ok:
                 lacking = Limitation("gradient", "the gradient has no kernel for this device")
@@ -191,11 +196,12 @@ class Check:
         if raised and expected.limitation and not outcome.ok:
             return unsupported(f"neither side runs it: {error}; {outcome.error}", expected.limitation)
         if rejected:
-            return judged(Mismatch("accepts", f"accepts a call that the reference rejects: {error}"))
+            message = f"accepts a call that the reference rejects: {error}"
+            return judged(Mismatch("accepts", message, detail=expected.outcome.error_fields))
         if not expected.outcome.ok:
             message = f"the reference gave nothing to compare with ({expected.outcome.status}): {error}"
             return Judgement("error" if expected.outcome.status == "error" else "skipped", message)
-        return None if outcome.ok else judged(Mismatch("raises", outcome.error))
+        return None if outcome.ok else judged(Mismatch("raises", outcome.error, detail=outcome.error_fields))
 
     # How it is shown
 

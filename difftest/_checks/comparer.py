@@ -17,7 +17,7 @@ from difftest._compare.describe import describe
 from difftest._compare.outputs import alike
 from difftest._data.arrays import Array, is_inexact, smallest_normal
 from difftest._data.outcomes import Mode
-from difftest._data.results import KINDS, Kind, Result
+from difftest._data.results import KINDS, Detail, Kind, Result
 from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Runner
 from difftest.adapter import Adapter
@@ -128,8 +128,7 @@ class Comparer:
         answer = self.side.answer(alone.target.mode, alone.target.task, batch.outcome)
         answer = replace(answer, forward=alone.target.forward)
         second = judge(self.reference, alone.check, answer, alone.expected)
-        is_new = second.verdict != first.verdict or not {*second.kinds} <= {*first.kinds}
-        if second.failing and is_new:
+        if second.failing and not second.failure.is_within(first.failure):
             return replace(alone, target=answer, judgement=second, batch=batch)
         return alone
 
@@ -148,9 +147,8 @@ class Comparer:
             return comparison
         given = ", ".join(f"{name}={describe(value)}" for name, value in task.case.defaults.items())
         mended = set(first.kinds) - set(second.kinds)
-        return _explained(
-            comparison, mended, "default", f"a default differs, and spelling out {given} mends it"
-        )
+        explanation = f"a default differs, and spelling out {given} mends it"
+        return _explained(comparison, mended, "default", explanation, Detail(defaults=given))
 
     def _blaming_subnormals(self, comparison: Comparison) -> Comparison:
         """Marks the mismatches that vanish when the reference too takes subnormal inputs for zero."""
@@ -165,16 +163,14 @@ class Comparer:
         if second.verdict not in ("agree", "differ") or not expected.outcome.ok:
             return comparison
         mended = set() if {*_OF_VALUES} & {*second.kinds} else {*_OF_VALUES}
-        return _explained(comparison, mended, "subnormal", "it takes subnormal inputs for zero")
+        explanation = "it takes subnormal inputs for zero"
+        return _explained(comparison, mended, "subnormal", explanation, Detail(flushes_inputs=True))
 
     def _result(self, unit: Unit, comparison: Comparison) -> Result:
         check, judgement, only_compiled = comparison.check, comparison.judgement, False
         if judgement and judgement.failing and comparison.target.mode != "eager" and "eager" in check.modes:
             eager = self.compare(check, "eager", [comparison.task])[0].judgement
-            only_compiled = eager is None or (eager.verdict, eager.kind) != (
-                judgement.verdict,
-                judgement.kind,
-            )
+            only_compiled = eager is None or eager.failure.name != judgement.failure.name
         return comparison.result(unit.id, self.side, only_compiled)
 
     def _results_of_reference(self, unit: Unit, comparison: Comparison) -> list[Result]:
@@ -192,7 +188,9 @@ def _differs_from_reference(comparison: Comparison) -> bool:
     return differs and comparison.check.judges_values and comparison.target is not comparison.expected
 
 
-def _explained(comparison: Comparison, mended: set[Any], kind: Kind, explanation: str) -> Comparison:
+def _explained(
+    comparison: Comparison, mended: set[Any], kind: Kind, explanation: str, facts: Detail
+) -> Comparison:
     """Reports the mismatches of the kinds in `mended` as `kind`."""
     first = comparison.judgement
     assert first
@@ -200,8 +198,9 @@ def _explained(comparison: Comparison, mended: set[Any], kind: Kind, explanation
         replace(each, explained_as=kind) if each.reported_kind in mended else each
         for each in first.mismatches
     ]
-    if all(each.explained_as != kind for each in marked):
+    if all(mismatch.explained_as != kind for mismatch in marked):
         return comparison
+    marked = [replace(mismatch, detail=mismatch.detail | facts) for mismatch in marked]
     marked.sort(key=lambda each: (each.explained_as is not None, KINDS.index(each.reported_kind)))
     return replace(
         comparison, judgement=replace(first, mismatches=marked, message=f"{explanation}: {first.message}")

@@ -10,7 +10,6 @@ from difftest._checks.own_code import is_required, runs_own_code
 from difftest._checks.sides import Answer, Side
 from difftest._compare.describe import describe_call
 from difftest._data.arrays import dtype_class
-from difftest._data.gists import gist
 from difftest._data.outcomes import Outcome
 from difftest._data.results import ERROR_KINDS, Detail, Result
 from difftest._data.sentences import first_sentences
@@ -116,7 +115,7 @@ class Comparison:
         if judgement.kind in ("default", "structure", "capture"):
             parts = []
         elif judgement.kind in ERROR_KINDS:
-            parts = [gist(judgement.message)]
+            parts = [judgement.failure.error]
         if self.task.call.steps and judgement.kind not in ("raises", "accepts"):
             parts = sorted(set(roles(self.task.call)) - {COMPUTATION})
         # Bytecode capture is a compiler of its own, and programs are there to find the faults of compilers.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from difftest._checks.judgement import Judgement
-from difftest._compare.outputs import Mismatch, as_array
+from difftest._compare.outputs import Mismatch, as_array, symptom_text
 from difftest._data.arrays import Values
 from difftest._data.calls import Call
 from difftest._data.results import ERROR_KINDS, Detail
@@ -33,7 +33,8 @@ def extents(judgement: Judgement, call: Call, value: Any) -> Detail:
 def _symptoms(mismatch: Mismatch, value: Any) -> set[str]:
     found = mismatch.discrepancy
     if found is None:
-        return {mismatch.message}
+        has_facts = "found" in mismatch.detail
+        return {symptom_text(mismatch.kind, mismatch.detail) if has_facts else mismatch.message}
     where = mismatch.detail.get("where", mismatch.subject)
     is_returned = mismatch.subject in ("result", "grads")
     given = as_array(dict(leaves(value)).get(mismatch.path)) if is_returned else None

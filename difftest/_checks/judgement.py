@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from difftest._compare.floats import FloatRule
 from difftest._compare.outputs import Mismatch
+from difftest._data.failures import Failure
 from difftest._data.limitations import Limitation
 from difftest._data.results import FAILING, KINDS, Kind, Verdict
 
@@ -22,6 +23,12 @@ class Judgement:
     @property
     def failing(self) -> bool:
         return self.verdict in FAILING
+
+    @property
+    def failure(self) -> Failure:
+        return Failure.of(
+            self.verdict, tuple(self.kinds), self.mismatches[0].detail if self.mismatches else {}
+        )
 
     @property
     def of_reference(self) -> "Judgement | None":

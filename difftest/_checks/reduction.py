@@ -9,12 +9,10 @@ from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Reference, Side
 from difftest._data.calls import Call
-from difftest._data.gists import gist
 from difftest._data.tasks import PlannedCall, Task
 from difftest._plan.programs.editing import Change, changed, changes
 
 _MOST_TRIES = 60
-_OF_VALUES = {"value", "nonfinite", "precision"}
 # These are about what the caller of a compiled function sees of its tensors. A compiler that hands a view out as
 # a copy, or keeps a write to an input to itself, still has to honour both inside the function.
 _OF_THE_BOUNDARY = {"aliasing", "strides", "mutation"}
@@ -52,7 +50,7 @@ class Reducer:
 
     def _as_before(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]] | None:
         for made in self._worked[failed.task.call.digest]:
-            if (task := self._after(failed.task, made)) and _fails_alike(trial := compare(task), failed):
+            if (task := self._after(failed.task, made)) and _still_fails(trial := compare(task), failed):
                 return trial, made
         return None
 
@@ -63,7 +61,7 @@ class Reducer:
             task = self._after(best.task, [change])
             if task and task.call.digest not in tried:
                 tried.add(task.call.digest)
-                if _fails_alike(trial := compare(task), failed):
+                if _still_fails(trial := compare(task), failed):
                     best, made, pending = trial, [*made, change], changes(task.call)
         return best, made
 
@@ -102,19 +100,12 @@ def after(task: Task, made: Sequence[Sequence[str]], side: Side, reference: Refe
     return side.tasks_of(PlannedCall(program.case.of_steps[call.case or call.op], call, from_file=True))[0]
 
 
-def _fails_alike(trial: Comparison, failed: Comparison) -> bool:
-    first, second = failed.judgement, trial.judgement
-    assert first
+def _still_fails(trial: Comparison, failed: Comparison) -> bool:
+    assert failed.judgement
     # Without one of its steps a program may be invalid, and the target's answer to it is another matter.
-    if (
-        second is None
-        or second.verdict != first.verdict
-        or trial.expected.outcome.ok != failed.expected.outcome.ok
-    ):
+    if trial.judgement is None or trial.expected.outcome.ok != failed.expected.outcome.ok:
         return False
-    if first.kind in ("raises", "accepts"):
-        return second.kind == first.kind and gist(second.message) == gist(first.message)
-    return second.kind == first.kind or {first.kind, second.kind} <= _OF_VALUES
+    return trial.judgement.failure.is_like(failed.judgement.failure, in_any_degree=True)
 
 
 def _explains(step: Comparison, failed: Comparison) -> bool:

@@ -14,6 +14,7 @@ from difftest._compare.outputs import (
     REFERENCE_FLOOR,
     Mismatch,
     compare_types,
+    contrast,
     from_discrepancy,
     takes_one_number,
 )
@@ -21,6 +22,7 @@ from difftest._compare.referee import DIFFERENCES_ERROR, Referee
 from difftest._data.arrays import COMPLEXES, Array, Values, array, is_inexact
 from difftest._data.calls import Call, statistics
 from difftest._data.case import Case
+from difftest._data.results import Detail
 from difftest._data.tasks import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
 
@@ -107,7 +109,8 @@ def compare_gradients(
     ):
         path = (place,)
         if not isinstance(actual, Array) and form == "backward" and expected is not None:
-            found.append(Mismatch("missing", f"{where} is None", "grads", path, expected))
+            facts = Detail(where=where, found="None", wanted="a tensor")
+            found.append(contrast("missing", "grads", path, expected, facts))
             continue
         # An input that the output does not depend on gets None from one framework and zeros from another.
         zeros = given.holding(np.zeros(given.shape))

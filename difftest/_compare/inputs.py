@@ -6,7 +6,7 @@ import numpy as np
 
 from difftest._compare.describe import describe, differing_elements
 from difftest._compare.floats import FloatRule
-from difftest._compare.outputs import Mismatch
+from difftest._compare.outputs import Mismatch, contrast
 from difftest._data.arrays import Array, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case
@@ -37,14 +37,14 @@ def compare_inputs(
             case.compare == "random" or _within_noise(left, right, rule, index - len(call.arrays))
         ):
             continue
-        how = "changed otherwise" if both_changed else "changed" if index in by_target else "not changed"
-        where = f"input {index}"
-        message = f"{where} is {how}: {describe(left)}, not {describe(right)}"
-        detail = Detail(where=where)
+        detail = Detail(where=f"input {index}", found=describe(left), wanted=describe(right))
+        detail["change"] = (
+            "changed otherwise" if both_changed else "changed" if index in by_target else "not changed"
+        )
         if left.shape == right.shape:
             unequal = (left.values != right.values) & ~(np.isnan(left.values) & np.isnan(right.values))
             detail["elements"] = differing_elements(left.values, right.values, unequal)
-        found.append(Mismatch("mutation", message, "input", (index,), right, detail=detail))
+        found.append(contrast("mutation", "input", (index,), right, detail))
     return found
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from difftest._compare.outputs import Mismatch
+from difftest._compare.outputs import Mismatch, contrast
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_traced
 from difftest._data.op_families import plain_name
 from difftest._data.outcomes import Outcome, Placement
+from difftest._data.results import Detail
 from difftest._data.trees import Path, arrays_in, leaves, subscript
 
 # PyTorch documents that these may return a view or a copy, and that code must not depend on which.
@@ -34,17 +35,12 @@ def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mism
     # A copy does harm only where something writes to it. Nothing promises that dropout hands back its input, and
     # a trace is asked whether its script ports, not whether some other script would.
     may_copy = "dropout" in call.op.lower() or (is_traced(call.meta) and call.written is None)
-    return [
-        Mismatch(
-            "aliasing",
-            f"output{subscript(path)} {_sharing(given)}, where the reference's {_sharing(right)}",
-            "result",
-            path,
-            (given.shares, right.shares),
-        )
-        for path, _, given, right in _paired(actual, expected)
-        if given.shares != right.shares and (given.shares or not may_copy)
-    ]
+    found = []
+    for path, _, given, right in _paired(actual, expected):
+        if given.shares != right.shares and (given.shares or not may_copy):
+            facts = Detail(where=f"output{subscript(path)}", found=_sharer(given), wanted=_sharer(right))
+            found.append(contrast("aliasing", "result", path, (given.shares, right.shares), facts))
+    return found
 
 
 def compare_strides(compiled: Outcome, eager: Outcome) -> list[Mismatch]:
@@ -55,10 +51,10 @@ def compare_strides(compiled: Outcome, eager: Outcome) -> list[Mismatch]:
         axes = [axis for axis, size in enumerate(output.shape) if size > 1]
         ours, theirs = ([each.strides[axis] for axis in axes] for each in (given, right))
         if ours != theirs and bool(given.shares) == bool(right.shares):
-            message = (
-                f"output{subscript(path)} has the strides {given.strides}, and {right.strides} in eager mode"
+            facts = Detail(
+                where=f"output{subscript(path)}", found=str(given.strides), wanted=str(right.strides)
             )
-            found.append(Mismatch("strides", message, "result", path, (axes, theirs)))
+            found.append(contrast("strides", "result", path, (axes, theirs), facts))
     return found
 
 
@@ -75,8 +71,7 @@ def _paired(actual: Outcome, expected: Outcome) -> Iterator[tuple[Path, Array, P
                 yield path, output, given, right
 
 
-def _sharing(placement: Placement) -> str:
-    if not placement.shares:
-        return "has memory of its own"
+def _sharer(placement: Placement) -> str:
+    """The tensor whose memory it shares, if any: "input 0" for `x0`, and "output[1]" for `result[1]`."""
     name = placement.shares
-    return f"shares memory with {f'input {name[1:]}' if name[0] == 'x' else name.replace('result', 'output')}"
+    return f"input {name[1:]}" if name.startswith("x") else name.replace("result", "output")

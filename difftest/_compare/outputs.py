@@ -44,6 +44,33 @@ class Mismatch:
         return self.explained_as or self.kind
 
 
+def contrast(kind: Kind, subject: Subject, path: Path, expected: Any, facts: Detail) -> Mismatch:
+    """A mismatch between one thing that was `found` and one that was `wanted`, and not between elements."""
+    return Mismatch(kind, symptom_text(kind, facts), subject, path, expected, detail=facts)
+
+
+def symptom_text(kind: Kind, facts: Detail) -> str:
+    """The `symptom` of a rule is matched against these words, so they must not change."""
+    where, found, wanted = facts.get("where"), facts["found"], facts["wanted"]
+    match kind:
+        case "structure":
+            return f"returns {found}, not {wanted}"
+        case "shape":
+            return f"{where} has shape {found}, not {wanted}"
+        case "missing":
+            return f"{where} is None"
+        case "mutation":
+            return f"{where} is {facts['change']}: {found}, not {wanted}"
+        case "strides":
+            return f"{where} has the strides {found}, and {wanted} in eager mode"
+        case "aliasing":
+            ours, theirs = (
+                f"shares memory with {name}" if name else "has memory of its own" for name in (found, wanted)
+            )
+            return f"{where} {ours}, where the reference's {theirs}"
+    return f"{where} is {found}, not {wanted}"
+
+
 def as_array(leaf: Any) -> Array | None:
     if type(leaf) is int and leaf.bit_length() > 63:
         return None
@@ -114,8 +141,8 @@ def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: Fl
     actual_leaves, expected_leaves = list(leaves(actual)), list(leaves(expected))
     found = []
     if _outline(actual) != _outline(expected):
-        message = f"returns {_outline(actual)}, not {_outline(expected)}"
-        found.append(Mismatch("structure", message, "result", expected=expected))
+        facts = Detail(found=_outline(actual), wanted=_outline(expected))
+        found.append(contrast("structure", "result", (), expected, facts))
         if len(actual_leaves) != len(expected_leaves):
             return found
     aligned = True
@@ -124,8 +151,8 @@ def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: Fl
         output, reference = as_array(given), as_array(right)
         if output is None or reference is None:
             if given != right and type(given) is type(right):
-                message = f"{where} is {describe(given)}, not {describe(right)}"
-                found.append(Mismatch("value", message, "result", path, right))
+                facts = Detail(where=where, found=describe(given), wanted=describe(right))
+                found.append(contrast("value", "result", path, right, facts))
             continue
         if isinstance(given, Array) and isinstance(right, Array):
             found += compare_types(output, reference, where, "result", path)
@@ -170,11 +197,11 @@ def alike(case: Case | None, call: Call, actual: Any, expected: Any) -> bool:
 def compare_types(actual: Array, expected: Array, where: str, subject: Subject, path: Path) -> list[Mismatch]:
     found = []
     if actual.shape != expected.shape:
-        message = f"{where} has shape {list(actual.shape)}, not {list(expected.shape)}"
-        found.append(Mismatch("shape", message, subject, path, expected))
+        facts = Detail(where=where, found=str(list(actual.shape)), wanted=str(list(expected.shape)))
+        found.append(contrast("shape", subject, path, expected, facts))
     if actual.dtype != expected.dtype:
-        message = f"{where} is {actual.dtype}, not {expected.dtype}"
-        found.append(Mismatch("dtype", message, subject, path, expected))
+        facts = Detail(where=where, found=actual.dtype, wanted=expected.dtype)
+        found.append(contrast("dtype", subject, path, expected, facts))
     return found
 
 
@@ -215,7 +242,8 @@ def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, rule: 
     try:
         kept = comparable(case, call, actual)
     except (IndexError, ValueError, TypeError) as error:
-        return [Mismatch("value", f"the outputs break the op's promise: {error}", "promised", (0,))]
+        message, facts = f"the outputs break the op's promise: {error}", Detail(error_text=str(error))
+        return [Mismatch("value", message, "promised", (0,), detail=facts)]
     if not promised:
         raise Incomparable("its values are left to chance, and the case knows no test of them")
     if len(kept) != len(promised):

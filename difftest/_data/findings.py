@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
+from difftest._data.failures import Failure
+from difftest._data.old_messages import with_facts
 from difftest._data.outcomes import Device, Mode, Target
 from difftest._data.records import from_fields
-from difftest._data.results import Detail, Kind, Verdict
+from difftest._data.results import GRADIENT_CHECKS, Detail, Kind, Verdict
 
 UNSTABLE = "unstable"
 DEPENDENT = "needs earlier calls"
@@ -47,7 +49,7 @@ class Finding:
     meta: Any = None
     # The rest is set for new findings only.
     label: str = ""
-    blame: str = ""  # for a layered backend: whether the adapter or the kernel under it is at fault
+    blame: str = ""  # `detail["at_fault"]` with its evidence, as a sentence
     repro: str = ""  # paths are relative to the run's folder
     report: str = ""
     command: str = ""
@@ -59,11 +61,33 @@ class Finding:
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Finding:
-        return from_fields(cls, entry)
+        return from_fields(cls, with_facts(entry))
 
     @property
     def failed_check(self) -> str:
         return self.detail.get("stage", self.check)
+
+    @property
+    def in_gradient(self) -> bool:
+        return self.failed_check in GRADIENT_CHECKS
+
+    @property
+    def all_modes(self) -> list[Mode]:
+        return self.modes or [self.mode]
+
+    @property
+    def in_eager_mode(self) -> bool:
+        return "eager" in self.all_modes
+
+    @property
+    def failure(self) -> Failure:
+        return Failure.of(self.verdict, (self.kind,) if self.kind else (), self.detail)
+
+    @property
+    def worst_element(self) -> tuple[str, str]:
+        """Its value and the right one. Both are empty unless elements differ."""
+        _, wrong, right = (self.detail.get("elements") or [[[], "", ""]])[0]
+        return str(wrong), str(right)
 
     @property
     def place(self) -> Target:

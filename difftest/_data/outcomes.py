@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
+from difftest._data.failures import error_line
 from difftest._data.sentences import first_sentences
 
 if TYPE_CHECKING:  # `assert_executed_by_graph_mode` loads this module, and must work without NumPy.
     from difftest._data.arrays import Array
+    from difftest._data.details import Detail
     from difftest._data.limitations import Lack
     from difftest._data.tasks import Batch
 
@@ -122,12 +124,16 @@ class Outcome:
         return self.status == "ok"
 
     @property
-    def error(self) -> str:
-        """The exception in a line. MindSpore may open its message with a banner of dashes."""
+    def error_fields(self) -> Detail:
+        """The exception's type and its first line. MindSpore may open its message with a banner of dashes."""
         lines = [line.strip() for line in self.message.splitlines() if line.strip("- ")]
         text = " ".join(lines[:2] if lines and lines[0].startswith("- ") else lines[:1]).removeprefix("- ")
         text = text if len(text) <= _ERROR_LENGTH else first_sentences(text, _ERROR_LENGTH)
-        return f"{self.error_type}: {text}" if self.error_type else text
+        return {"error_type": self.error_type, "error_text": text}
+
+    @property
+    def error(self) -> str:
+        return error_line(self.error_fields)
 
     def matches(self, patterns: Sequence[str]) -> bool:
         text = f"{self.error_type}: {self.message}"

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, get_args
 
+from difftest._data.details import Detail as Detail
+from difftest._data.details import Wrong as Wrong
+from difftest._data.failures import Failure
 from difftest._data.limitations import Lack
+from difftest._data.old_messages import with_facts
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
 from difftest._data.sentences import first_sentences
@@ -33,60 +37,12 @@ Kind = Literal[
     "subnormal",
     "zero-sign",
 ]
-Wrong = Literal["target", "reference", "both"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILING: tuple[Verdict, ...] = ("differ", "crash", "timeout")
 GRADIENT_CHECKS = ("grad", "backward", "gradgrad", "jvp")
 KINDS: tuple[Kind, ...] = get_args(Kind)
-ERROR_KINDS: tuple[Kind, ...] = (
-    "raises",
-    "accepts",
-    "message",
-)  # a side raised, so its message is the evidence
-
-
-class Detail(TypedDict, total=False):
-    """The evidence for a failing result. Users read it as a dict."""
-
-    call: str  # the call, what the reference gave and what the target gave, as short text
-    expected: str
-    actual: str
-    size: int  # the number of elements in the call's inputs
-    where: str  # the output or gradient whose elements differ, in words and as a path
-    path: list[Any]
-    differing: int
-    total: int
-    worst: float | str  # the largest error, or "inf", and where it is
-    index: list[int]
-    elements: list[list[Any]]  # a few that differ, worst first: the index, the wrong value and the right one
-    tolerance: str
-    errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
-    symptoms: dict[str, list[str]]  # for each kind, what is wrong, such as "output is 0, not nan"
-    shares: dict[str, float]  # for each kind, the largest share of an array's elements that differ
-    input_ranges: dict[
-        str, list[float]
-    ]  # for each kind, the least and the greatest finite input that showed it
-    own_code: bool  # the user wrote the kernel, the function or the reference
-    stage: str  # the check that failed, where it is one that the result's own check builds on
-    together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
-    reduction: list[list[Any]]  # for a program, the changes that leave the least of it that fails
-    steps: list[str]  # and what each step of that does: compute, view, write and so on
-    witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
-    wrong: Wrong  # this and the next three are the referee's ruling
-    referee: str
-    truth: str
-    ulps: float
-    layer: str  # for a module of a whole model: its class, the phase in which it is wrong, and why
-    phase: str
-    why: str
-    # The rest is what findings are joined into causes by.
-    primitives: list[str]  # those that compute the output, each once
-    gradient_primitives: list[str]  # those that only the gradient runs
-    stopped_in: str  # the last primitive that started, if the call raised, crashed or hung
-    site: str  # the function of the framework's that raised
-    in_float32: bool  # the call fails alike when its inputs are cast to float32
-    documented: str  # the sentence of the op's docstring that warns of this difference
-    trigger: str  # for an elementwise op, the edge of the inputs at the very elements that differ
+# In these kinds a side raised, so its error is the evidence.
+ERROR_KINDS: tuple[Kind, ...] = ("raises", "accepts", "message")
 
 
 @dataclass(frozen=True)
@@ -109,7 +65,7 @@ class Result:
     kinds: list[Kind] = field(default_factory=list)
     message: str = ""
     rejected: bool = False  # both sides raised, so no value was compared
-    note: str = ""  # worth telling, though no difference
+    note: str = ""  # something that the user should know, though it is no difference
     reason: str = ""  # why the difference is known, or why the call is unsupported
     cause: str = ""  # what tells this difference from others of its op and kind
     detail: Detail = field(default_factory=Detail)
@@ -121,9 +77,8 @@ class Result:
     lacks: Lack | None = None  # what the backend is missing, if the call is unsupported
     content: str = ""  # for a call from a file, a digest of it, by which it is found again on another line
     resolution: float | None = None  # for floats that agree, the least relative error that would have shown
-    required: bool = (
-        False  # of a user's kernel, which needs one such result compared for each check and dtype
-    )
+    # It is of a user's kernel, which needs one such result compared for each check and dtype.
+    required: bool = False
 
     @property
     def target(self) -> str:
@@ -137,6 +92,10 @@ class Result:
     @property
     def failed_check(self) -> str:
         return self.detail.get("stage", self.check)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure.of(self.verdict, tuple(self.kinds or filter(None, [self.kind])), self.detail)
 
     @property
     def failing(self) -> bool:
@@ -166,7 +125,7 @@ class Result:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> Result:
-        return from_fields(cls, row)
+        return from_fields(cls, with_facts(row))
 
 
 def why_uncompared(result: Result | None) -> str:

@@ -57,7 +57,7 @@ def scope(finding: Finding) -> str:
     named = (each for each in finding.spellings or [finding.spelling] if each != "function")
     spellings = " or ".join(named) or finding.op
     inputs = " ".join(filter(None, (finding.edge, finding.dtype)))
-    where = [finding.device, *(finding.modes or [finding.mode]), finding.check, inputs]
+    where = [finding.device, *finding.all_modes, finding.check, inputs]
     return f"{spellings} on {finding.backend} ({', '.join(filter(None, where))})"
 
 

@@ -27,8 +27,7 @@ def drafts(run: StoredRun, causes: Sequence[Cause]) -> Iterator[str]:
     places: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for result in run.results():
         if result.failing:
-            kinds: Sequence[str] = result.kinds or [result.kind or result.verdict]
-            for kind in kinds:
+            for kind in result.failure.kinds or [result.verdict]:
                 places[result.op, result.backend, result.failed_check, kind].append(result)
     for cause in causes:
         findings, rules = set(cause.findings), []

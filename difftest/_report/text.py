@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from difftest._data.findings import Finding
-from difftest._data.results import GRADIENT_CHECKS
 
 # Control characters drive terminals and XML cannot hold them, and UTF-8 cannot hold a lone surrogate.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -62,9 +61,8 @@ def shown_values(finding: Finding) -> Values:
     elements = [(str(index), str(wrong), str(right)) for index, wrong, right in detail.get("elements", ())]
     if expected == actual:
         expected = actual = ""
-    of_gradients = finding.failed_check in GRADIENT_CHECKS
     return Values(
-        expected, actual, of_gradients and finding.kind not in (None, "raises", "message"), elements
+        expected, actual, finding.in_gradient and finding.kind not in (None, "raises", "message"), elements
     )
 
 

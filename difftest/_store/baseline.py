@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from difftest._data.failures import Failure
 from difftest._data.manifests import JUDGING, RunInfo
 from difftest._data.results import Result, Verdict, why_uncompared
 from difftest._store.call_names import Call, CallNames, call_of
@@ -48,7 +49,7 @@ class BriefResult(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> "BriefResult":
-        kinds = tuple(result.kinds or filter(None, [result.kind])) if result.verdict == "differ" else ()
+        kinds = result.failure.kinds if result.verdict == "differ" else ()
         flags = result.known, result.rejected, result.compared, result.failing
         names = map(sys.intern, (result.dtype, result.spelling, result.finding, result.sample))
         return cls(result.verdict, kinds, *flags, *names)
@@ -123,14 +124,9 @@ class Baseline:
     ) -> Iterator[Pair]:
         """The old results that have no counterpart at all. A call is selected if it has a result, or was planned."""
         places = {self._place_of(result, result.check) for result in results}
-        calls, options, before = (
-            {
-                *((call[0], self._names.name_of(call)) for call in planned_calls),
-                *(place[:2] for place in places),
-            },
-            info.options,
-            self._info.options,
-        )
+        calls = {(call[0], self._names.name_of(call)) for call in planned_calls}
+        calls |= {place[:2] for place in places}
+        options, before = info.options, self._info.options
         # These two options also choose the few samples that compiled modes take.
         same_samples = (options.thorough, options.dtypes) == (before.thorough, before.dtypes)
         for place, old in self._places.items():
@@ -152,14 +148,8 @@ class Baseline:
         if new is None or not new.failing:
             return False
         if new.failed_check != new.check and not (old and old.failing):
-            old = next(
-                (
-                    each
-                    for each in self._places.get(self._place_of(new, new.failed_check), ())
-                    if each.failing
-                ),
-                None,
-            )
+            of_stage = self._places.get(self._place_of(new, new.failed_check), ())
+            old = next((earlier for earlier in of_stage if earlier.failing), None)
         # A fault of the reference was once shown under the name of the target that disagreed with it.
         if (
             self._outdated
@@ -171,7 +161,8 @@ class Baseline:
             return False
         if self._outdated and old.spelling != new.spelling:
             return True
-        return all({kind, *self._old_names(kind, new)} & {*old.kinds} for kind in BriefResult.of(new).kinds)
+        renamed = (kind for kind in new.failure.kinds if {*self._old_names(kind, new)} & {*old.kinds})
+        return new.failure.is_within(Failure(old.verdict, (*old.kinds, *renamed)))
 
     def _old_names(self, kind: str, result: Result) -> tuple[str, ...]:
         if not self._outdated:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from difftest._data.causes import Cause, Harm
-from difftest._data.findings import UNSTABLE, Finding
+from difftest._data.findings import Finding
 from difftest._data.op_families import family, plain_name, rarity
 from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
@@ -15,6 +15,7 @@ from difftest._data.results import Result
 from difftest._store.rules import Rule
 from difftest._triage.joining import CauseKey, Joiner, stands_for
 from difftest._triage.symptoms import Symptom, symptom_of
+from difftest._triage.titles import title, topic
 
 # Each harm, and whether it comes on ordinary inputs, gravest first.
 _GRAVITY: tuple[tuple[Harm, bool], ...] = (
@@ -98,7 +99,7 @@ def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple
         "stage" in finding.detail,
         finding.failed_check != "output",
         len(finding.detail.get("primitives", ())),
-        bool(finding.blame),
+        "at_fault" in finding.detail,
         backends.index(finding.backend),
     )
     return (
@@ -117,17 +118,10 @@ def _cause(
 ) -> Cause:
     best = findings[0]
     slug = re.sub(r"[^a-z0-9]+", "-", key.name.lower())[:_SLUG_LENGTH].strip("-") or "cause"
-    modes = best.modes or [best.mode]
-    place = (
-        best.backend
-        + f"'s {best.device}" * (best.device != "cpu")
-        + ("" if "eager" in modes else f" in mode {modes[0]}")
-    )
-    how_often = "sometimes" if best.label == UNSTABLE else ""
     return Cause(
         id=f"{slug}-{hashlib.sha256(repr(key[:-1]).encode()).hexdigest()[:6]}",
-        title=" ".join(f"{_subject(best)} on {place} {how_often} {symptom.says}".split()),
-        topic=symptom.theme or topics[family(best.op)],
+        title=title(best, symptom),
+        topic=topic(best, symptom) or topics[family(best.op)],
         harm=symptom.harm,
         ordinary=not symptom.edge,
         findings=[each.id for each in findings],
@@ -139,16 +133,6 @@ def _cause(
         count=sum(each.count for each in findings),
         repro=best.repro,
     )
-
-
-def _subject(finding: Finding) -> str:
-    """The name that the backend's users know the op by. A spelling that is a whole expression is too long."""
-    if layer := finding.detail.get("layer"):
-        return f"{finding.op} ({layer})"
-    if steps := finding.detail.get("steps"):
-        return f"A program ({', '.join(steps)})"
-    name = re.fullmatch(r"(\w+(?:\.\w+)+)(\([^()]*\))?", finding.spelling)
-    return name[1] if name and not name[1].startswith("input.") else finding.op
 
 
 def _rank(cause: Cause, best: Finding, doubtful: set[str]) -> tuple[object, ...]:

@@ -10,7 +10,6 @@ from difftest._data.arrays import is_inexact
 from difftest._data.calls import Call
 from difftest._data.findings import Finding
 
-_DTYPE = r"(?:b?float|u?int|complex)\d+|bool"
 _SAME = r"(?:must|should) (?:have|be|be of) the same"
 _NOT = r"(?:not supported|(?:can ?not|must not|should not) be)"
 
@@ -39,14 +38,14 @@ def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
     if finding.kind in ("value", "shape", "structure"):
         for name, value in call.kwargs.items():
             yield rf"^The argument {name} is not supported, and is taken for (?!{re.escape(repr(value)[:20])}\.)"
-    if finding.message.startswith("its docstring lists"):
+    if "promised_device" in finding.detail:
         # The docstring may take the device back for one of the call's arguments.
         for name in call.kwargs:
             yield rf"only (?:the )?Ascend.*\b{name}\b|\b{name}\b.*only (?:\w+ ){{0,3}}Ascend|^CPU.*\b{name}\b.* must be"
     if finding.kind == "precision":
         yield r"loss of (?:accuracy|precision)|(?:accuracy|precision) (?:loss|error|degradation)"
-    if finding.kind == "dtype" and (given := re.search(rf"^output\S* is ({_DTYPE}),", finding.message)):
-        yield rf"^Returns: .*\b{given[1]}\b"
+    if finding.kind == "dtype" and not finding.in_gradient and "found" in finding.detail:
+        yield rf"^Returns: .*\b{finding.detail['found']}\b"
     if finding.edge == "nan":
         yield rf"NaN.* {_NOT}|not support.* NaN"
 

@@ -1,4 +1,4 @@
-"""Results with one cause make one finding."""
+"""Groups the results of one op, backend and check that fail alike into a finding."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from difftest._data.outcomes import MODES
 from difftest._data.records import from_fields
 from difftest._data.results import KINDS, Result
 
-# For these kinds the message or the types tell the cause, whatever the input was.
+# For these kinds the error or the types tell one fault from another, so the edge of the inputs does not.
 _INPUT_BLIND = set(KINDS) - {"value", "nonfinite", "mutation", "shape", "precision", "subgradient"}
 _CONVENTIONS = KINDS[KINDS.index("structure") :]
 Key = tuple[str, ...]
@@ -31,7 +31,7 @@ class FindingGroup:
 
 
 class Grouping:
-    """Holds one result for each cause, however many there are."""
+    """It keeps only one result for each finding, so a sweep's results need not fit in memory."""
 
     def __init__(self) -> None:
         self._groups: dict[Key, FindingGroup] = {}
@@ -78,10 +78,9 @@ def rank(finding: Finding) -> tuple[object, ...]:
 
 def _key(result: Result) -> Key:
     edge = "" if result.kind in _INPUT_BLIND else result.edge
-    what = result.kind or result.verdict
     side = "reference" if result.detail.get("wrong") == "reference" else ""
     place = (result.op, result.backend, result.device, result.check)
-    return (*place, what, result.cause, side, result.reason, edge)
+    return (*place, result.failure.name, result.cause, side, result.reason, edge)
 
 
 def _plainness(result: Result) -> tuple[object, ...]:

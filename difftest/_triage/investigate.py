@@ -1,7 +1,7 @@
 """Shrinks a new finding, confirms it in a fresh worker, writes its reproducer, and gathers its evidence."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +22,6 @@ from difftest._data.arrays import FLOATS, INTEGERS, Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE, Finding
-from difftest._data.gists import gist
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.results import Detail
 from difftest._data.sentences import first_sentences
@@ -40,6 +39,8 @@ _GROSS = ("value", "nonfinite", "shape", "mutation")
 _REPEATS = 3
 _HISTORY_SECONDS = 20
 _EVIDENCE = ("primitives", "gradient_primitives", "stopped_in", "site", "documented", "in_float32")
+# Repeating the call does not give these details again.
+_OF_THE_RUN = ("stage", "reduction", "witness", "own_code")
 TriageDepth = Literal["evidence", "confirm", "shrink"]
 Effort = Literal["glance", "evidence", "confirm", "shrink"]
 
@@ -69,7 +70,7 @@ class _Trial(Comparison):
 
 
 class TriageRequest(NamedTuple):
-    """A glance only gathers evidence. The two others confirm the finding and write its script."""
+    """Every depth gathers evidence. "confirm" also writes a script, and "shrink" first makes its call smaller."""
 
     unit: Unit
     finding: Finding
@@ -87,15 +88,16 @@ def examine(request: TriageRequest, setup: TriageTools) -> TriageReport:
     )
 
 
+def _only(detail: Detail, names: Container[str]) -> Detail:
+    return cast(Detail, {name: value for name, value in detail.items() if name in names})
+
+
 class _Investigation:
     def __init__(self, unit: Unit, finding: Finding, setup: TriageTools, shrinks: bool) -> None:
         self.unit, self.setup, self.shrinks = unit, setup, shrinks
-        # What a glance has gathered holds only for as long as the call is not shrunk.
-        self.glanced = cast(
-            Detail, {name: each for name, each in finding.detail.items() if name in _EVIDENCE}
-        )
-        rest = cast(Detail, {name: each for name, each in finding.detail.items() if name not in _EVIDENCE})
-        self.finding = replace(finding, detail=rest)
+        # Evidence that was gathered earlier holds only for as long as the call is not shrunk.
+        self.earlier_evidence = _only(finding.detail, _EVIDENCE)
+        self.finding = replace(finding, detail=_only(finding.detail, finding.detail.keys() - _EVIDENCE))
         self.mode, self.check = finding.place.mode, checks()[finding.detail.get("stage", finding.check)]
         # A witnessed finding is a fault of the reference's that another side showed.
         self.witnessed = "witness" in finding.detail
@@ -135,17 +137,11 @@ class _Investigation:
         finding = replace(finding, label=label)
         judgement = shown.judgement if self._same(shown) else self._recalled()
         if judgement and self._same(shown):
-            detail = shown.detail
-            if "stage" in finding.detail:
-                detail["stage"] = finding.detail["stage"]
-            if "reduction" in finding.detail:
-                detail["reduction"] = finding.detail["reduction"]
-            if self.witnessed:
-                detail["witness"] = finding.detail["witness"]
+            detail = shown.detail | _only(finding.detail, _OF_THE_RUN)
             edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
-                finding = replace(finding, blame=self._blame(finding, shown), plot=self._plot(shown))
+                finding = replace(self._blamed(finding, shown), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
             replace(self.filed(shown.task), edge=finding.edge) if each is self.task else self.filed(each)
@@ -165,8 +161,8 @@ class _Investigation:
         # The primitives of a program's steps are each right alone, and so tell nothing of its fault.
         if self.setup.probe is None or task.call.steps:
             return finding
-        if self.glanced and task.call is self.task.call:
-            return replace(finding, detail=finding.detail | self.glanced)
+        if self.earlier_evidence and task.call is self.task.call:
+            return replace(finding, detail=finding.detail | self.earlier_evidence)
         side = self.reference.side if self.witnessed else self.side
         own = self.reference.task(task.planned) if self.witnessed else task
         with closing(side):
@@ -274,18 +270,15 @@ class _Investigation:
     def _same(self, trial: _Trial) -> bool:
         """Whether the trial failed as the finding did."""
         judgement, finding = trial.judgement, self.finding
-        if judgement is None or (judgement.verdict, judgement.kind) != (finding.verdict, finding.kind):
+        if judgement is None or not judgement.failure.is_like(finding.failure):
             return False
-        if finding.kind in ("raises", "accepts"):
-            return gist(judgement.message) == gist(finding.message)
         planned = trial.task.planned
         is_reference = self.side.name == self.reference.side.name
         if finding.verdict == "crash" and planned.call is not self.task.call and not is_reference:
             # If the call was valid and a smaller one is not, the smaller one crashes through another bug.
             return self._expected.outcome.status == "raised" or self.reference.outputs([planned])[0].ok
-        return not judgement.mismatches or judgement.mismatches[0].detail.get("wrong") == finding.detail.get(
-            "wrong"
-        )
+        mismatches = judgement.mismatches
+        return not mismatches or mismatches[0].detail.get("wrong") == finding.detail.get("wrong")
 
     def _recalled(self) -> Judgement | None:
         """For a finding that did not come again, this rebuilds the judgement that its script is to watch for."""
@@ -314,9 +307,12 @@ class _Investigation:
             task.call if task.spelling == first.spelling else replace(task.call, spelling=task.spelling or "")
         )
 
-    def _blame(self, finding: Finding, shown: _Trial) -> str:
+    def _blamed(self, finding: Finding, shown: _Trial) -> Finding:
         native = self.setup.native() if self.check.asks_native and not self.witnessed else None
-        return blame(finding, shown, native) if native else ""
+        if native is None:
+            return finding
+        at_fault, why = blame(finding, shown, native)
+        return replace(finding, blame=f"{at_fault}: {why}", detail=finding.detail | {"at_fault": at_fault})
 
     def _reproducer(self, shown: _Trial, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
         if not shown.target.outcome.expression:

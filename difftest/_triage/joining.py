@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from difftest._checks import checks
+from difftest._data.failures import error_line
 from difftest._data.findings import Finding
 from difftest._data.op_families import family, plain_name
 from difftest._data.op_names import op_names
@@ -24,7 +25,7 @@ _DISTINCTIVE_COUNT = 6  # an op that runs all of so many primitives of another's
 class CauseKey(NamedTuple):
     name: str  # it starts the cause's id
     owner: str  # the package that would have to change
-    sign: str
+    signature: str
     place: tuple[str, ...]
     why: str  # in words, what the findings of this key have in common
 
@@ -88,16 +89,12 @@ class Joiner:
 
         A transformer layer runs all that attention does, and a layered backend all that the native op does.
         """
-        ran, blame = set(_primitives(finding)), finding.blame.partition(":")[0]
+        ran, blame = set(_primitives(finding)), _at_fault(finding)
 
         def is_part(other: Finding) -> bool:
             theirs = set(_primitives(other))
             if other.backend == finding.backend:
-                return (
-                    theirs < ran
-                    and len(theirs) >= _DISTINCTIVE_COUNT
-                    and other.blame.partition(":")[0] == blame
-                )
+                return theirs < ran and len(theirs) >= _DISTINCTIVE_COUNT and _at_fault(other) == blame
             is_native = other.op == finding.op and self._packages(other)[0] == self._packages(finding)[1]
             # The native op may run a primitive more in the newer release.
             return blame == "kernel" and is_native and (theirs < ran or theirs > ran > set())
@@ -113,18 +110,18 @@ class Joiner:
     def _look(self, finding: Finding) -> tuple[object, ...]:
         symptom = self.symptoms[finding.id]
         return (
-            symptom.sign,
+            symptom.signature,
             symptom.harm,
             finding.failed_check,
             finding.device,
-            "eager" in (finding.modes or [finding.mode]),
+            finding.in_eager_mode,
         )
 
     def _looks_alike(self, earlier: str, later: str) -> bool:
         first, second = self.symptoms[earlier], self.symptoms[later]
         is_numeric = {first.harm, second.harm} <= {"silent wrong answer", "imprecision"}
         follows = (
-            first.sign == second.sign
+            first.signature == second.signature
             or (is_numeric and first.harm == second.harm)
             or first.harm == "porting hazard"
         )
@@ -148,8 +145,8 @@ class Joiner:
         return (
             not is_gross
             and "steps" not in finding.detail
-            and not finding.blame.startswith("adapter")
-            and "eager" in (finding.modes or [finding.mode])
+            and _at_fault(finding) != "adapter"
+            and finding.in_eager_mode
         )
 
     def _about(self, finding: Finding, primitive: str, check: str) -> tuple[str, ...]:
@@ -161,7 +158,7 @@ class Joiner:
             self._packages(finding)[1],
             release,
             finding.device,
-            self.symptoms[finding.id].sign,
+            self.symptoms[finding.id].signature,
             primitive,
             check,
         )
@@ -184,10 +181,9 @@ class Joiner:
 
     def _key(self, finding: Finding) -> CauseKey:
         symptom, (own, under) = self.symptoms[finding.id], self._packages(finding)
-        modes = finding.modes or [finding.mode]
         where = (
             finding.device,
-            *(() if "eager" in modes else modes),
+            *(() if finding.in_eager_mode else finding.all_modes),
             *(["meant"] if symptom.harm == "porting hazard" else []),
         )
         if layer := finding.detail.get("layer"):
@@ -196,34 +192,38 @@ class Joiner:
             return CauseKey(
                 layer,
                 finding.backend,
-                symptom.sign,
+                symptom.signature,
                 (*where, "" if has_reason else line),
                 f"their class, and {'the reason' if has_reason else 'the line'}",
             )
         if "steps" in finding.detail:
             why = "their error" if finding.kind == "raises" else "what their steps do, once they are cut down"
-            return CauseKey(finding.op, under, symptom.sign, where, why)
+            return CauseKey(finding.op, under, symptom.signature, where, why)
         if symptom.systemic:
             return CauseKey(
-                symptom.theme, own, symptom.sign, where, "one symptom, in code that all these ops go through"
+                symptom.systemic,
+                own,
+                symptom.signature,
+                where,
+                "one symptom, in code that all these ops go through",
             )
         if finding.kind == "raises":
             return self._key_of_error(finding, where)
         check, primitives = finding.failed_check, _primitives(finding)
         if finding.kind == "structure":
             # The op's own Python code packs the results, whatever computes them.
-            return CauseKey(plain_name(finding.op), own, symptom.sign, where, "one symptom of one op")
+            return CauseKey(plain_name(finding.op), own, symptom.signature, where, "one symptom of one op")
         if self._crosses_ops(finding) and (guilty := self._guilty_primitives(finding)):
             why = f"the primitive {' and '.join(guilty)}"
-            return CauseKey("-".join(guilty[:2]), under, symptom.sign, (*where, *guilty), why)
+            return CauseKey("-".join(guilty[:2]), under, symptom.signature, (*where, *guilty), why)
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
-        is_shared = finding.blame.startswith("kernel") or (primitives and not finding.blame)
+        is_shared = _at_fault(finding) == "kernel" or (primitives and not _at_fault(finding))
         owner, listed = under if is_shared else own, ", ".join(primitives)
         if len(primitives) >= _TELLING_COUNT or (primitives and finding.op not in op_names()):
             return CauseKey(
                 "-".join(primitives[:2]),
                 owner,
-                symptom.sign,
+                symptom.signature,
                 (*where, check, *primitives),
                 f"one symptom, from the same primitives: {listed}",
             )
@@ -231,7 +231,7 @@ class Joiner:
         return CauseKey(
             name,
             owner,
-            symptom.sign,
+            symptom.signature,
             (*where, check, *primitives),
             "one symptom of one op" + f", which runs {listed}" * bool(listed),
         )
@@ -240,20 +240,21 @@ class Joiner:
         symptom, (own, under), detail = self.symptoms[finding.id], self._packages(finding), finding.detail
         stopped, primitives = detail.get("stopped_in", ""), _primitives(finding)
         # Python code may raise after a primitive has run well. A primitive names itself, or raises a RuntimeError.
-        is_its_own = stopped.lower() in finding.message.lower() or "RuntimeError: " in finding.message
+        error = error_line(detail)
+        is_its_own = stopped.lower() in error.lower() or "RuntimeError: " in error
         computes = stopped in (*primitives, *detail.get("gradient_primitives", ()))
         if computes and is_its_own and (symptom.edge or primitives == [stopped]):
-            return CauseKey(stopped, under, symptom.sign, where, f"one error from the primitive {stopped}")
+            return CauseKey(
+                stopped, under, symptom.signature, where, f"one error from the primitive {stopped}"
+            )
         if site := detail.get("site", ""):
             return CauseKey(
-                site.partition(" ")[0], under, symptom.sign, (*where, site), f"one error from {site}"
+                site.partition(" ")[0], under, symptom.signature, (*where, site), f"one error from {site}"
             )
         owner = (
-            under
-            if finding.blame.startswith("kernel") or (stopped and not finding.blame.startswith("adapter"))
-            else own
+            under if _at_fault(finding) == "kernel" or (stopped and _at_fault(finding) != "adapter") else own
         )
-        return CauseKey(family(finding.op), owner, symptom.sign, where, "one error of one op")
+        return CauseKey(family(finding.op), owner, symptom.signature, where, "one error of one op")
 
 
 def stands_for(result: Result, finding: Finding) -> bool:
@@ -283,3 +284,7 @@ def _is_a_primitives_own(finding: Finding) -> bool:
 
 def _primitives(finding: Finding) -> list[str]:
     return finding.detail.get("primitives", [])
+
+
+def _at_fault(finding: Finding) -> str:
+    return finding.detail.get("at_fault", "")

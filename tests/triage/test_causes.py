@@ -31,7 +31,7 @@ def finding(op, *primitives, **given):
     }
     own = {name: value for name, value in given.items() if name in Finding.__dataclass_fields__}
     detail = {"primitives": list(primitives), **{name: given[name] for name in given.keys() - own.keys()}}
-    return Finding(**{**fields, "op": op, **own, "detail": detail})
+    return Finding.from_json({**fields, "op": op, **own, "detail": detail})
 
 
 def causes(*findings, results=()):

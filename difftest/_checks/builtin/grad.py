@@ -38,6 +38,7 @@ class Grad(Check):
     form: Form = "grad"
     batchable = asks_native = True
     builds_on = output.CHECK
+    derivative = "gradient"  # what messages call it
 
     def applies(self, planned: PlannedCall) -> bool:
         call = planned.call
@@ -77,7 +78,11 @@ class Grad(Check):
     def subjects(self, task: Task) -> list[tuple[str, Array]]:
         """The name of each array that the task gives, beside an array of its shape and dtype."""
         inputs = enumerate(task.call.arrays)
-        return [(f"the gradient of input {index}", each) for index, each in inputs if each.differentiable]
+        return [
+            (f"the {self.derivative} of input {index}", given)
+            for index, given in inputs
+            if given.differentiable
+        ]
 
     def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
         pairs = zip(super().answers(side, mode, calls), side.runners[mode].run(calls), strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest._checks.directional import Directional
 from difftest._checks.sides import Reference
-from difftest._data.arrays import Array, Values
+from difftest._data.arrays import Values
 from difftest._data.calls import Call
 from difftest._data.tasks import Task
 
@@ -19,6 +19,7 @@ class SecondOrder(Directional):
     name = "gradgrad"
     order = 7
     form = "gradgrad"
+    derivative = "second-order gradient"
 
     def prepared(self, task: Task, seed: int) -> Task:
         scaled = tuple(
@@ -26,11 +27,6 @@ class SecondOrder(Directional):
             for path, each in task.cotangents
         )
         return super().prepared(replace(task, cotangents=scaled), seed)
-
-    def subjects(self, task: Task) -> list[tuple[str, Array]]:
-        return [
-            (name.replace("gradient", "second-order gradient"), each) for name, each in super().subjects(task)
-        ]
 
     def underlying(
         self, task: Task, calls: Sequence[Call], reference: Reference

@@ -14,12 +14,12 @@ function tally(op, filters, keyOf) {
   for (const [target, check, , outcome, count] of [...rowsOf(op.counts)].filter(allowed)) {
     if (!filters.outcomes[outcome]) continue;
     const key = keyOf(target, check), state = matrix.outcomes[outcome][1];
-    if (!cells.has(key)) cells.set(key, { counts: {}, reasons: new Set() });
+    if (!cells.has(key)) cells.set(key, { counts: {}, reasons: new Map() });
     cells.get(key).counts[state] = (cells.get(key).counts[state] ?? 0) + count;
   }
   for (const [target, check, , state, message] of [...rowsOf(op.reasons)].filter(allowed)) {
     const cell = cells.get(keyOf(target, check)), { name, symbol } = matrix.states[state];
-    if (cell?.counts[name]) cell.reasons.add(`${symbol} ${matrix.messages[message]}`);
+    if (cell?.counts[name]) cell.reasons.set(`${state} ${message}`, { symbol, text: matrix.messages[message] });
   }
   return cells;
 }
@@ -58,8 +58,8 @@ function drawCell(cell, attributes) {
   const total = Object.values(counts).reduce((sum, count) => sum + count);
   const title = present.map(({ name, label }) => `${thousands(counts[name])} ${label}`).join(", ");
   if (present.every(({ name }) => matrix.not_compared.includes(name))) {
-    const [reason] = cell.reasons;
-    const why = reason && element("small", { class: "why" }, reason.slice(2));
+    const [reason] = cell.reasons.values();
+    const why = reason && element("small", { class: "why" }, reason.text);
     return element("td", attributes, chip(gravest.name, present.length > 1 ? `${thousands(total)} not compared` : title, title), why);
   }
   if (present.length === 1) return element("td", attributes, chip(gravest.name, thousands(total), title));
@@ -104,7 +104,7 @@ function opBody(op, filters) {
       {},
       [targetName(Math.floor(key / width)), matrix.checks[key % width]].map((name) => element("td", {}, name)),
       element("td", {}, statesIn(cell).map(({ name, label }) => chip(name, `${thousands(cell.counts[name])} ${label}`))),
-      element("td", { class: "quiet" }, [...cell.reasons].map((reason) => element("div", {}, reason))),
+      element("td", { class: "quiet" }, [...cell.reasons.values()].map(({ symbol, text }) => element("div", {}, `${symbol} ${text}`))),
     ),
   );
   const titles = ["Target", "Check", "Results", "Why some were not compared"].map((title) => element("th", { scope: "col" }, title));

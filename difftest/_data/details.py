@@ -1,0 +1,60 @@
+"""The facts of a difference. Messages and titles are made from these fields, and are never parsed back."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+Wrong = Literal["target", "reference", "both"]
+AtFault = Literal["kernel", "adapter", "undecided"]
+
+
+class Detail(TypedDict, total=False):
+    """The evidence for a failing result. Users read it as a dict."""
+
+    call: str  # the call, what the reference gave and what the target gave, as short text
+    expected: str
+    actual: str
+    size: int  # the number of elements in the call's inputs
+    where: str  # the output, gradient or input that differs, in words and as a path
+    path: list[Any]
+    found: str  # what the target has there and what it should have: a dtype, a shape, a structure or a value.
+    wanted: str  # For `aliasing` they are the tensors whose memory it shares, and for `message` the declared error.
+    change: Literal["changed", "not changed", "changed otherwise"]  # what the target did to that input
+    error_type: str  # the exception: the reference's for the kind `accepts`, and otherwise the target's
+    error_text: str
+    promised_device: bool  # it lacks a kernel for a device that the op's docstring lists
+    defaults: str  # the arguments that mend it once they are spelled out, such as "correction=1"
+    flushes_inputs: bool  # the reference gives the same once its subnormal inputs are set to zero
+    differing: int
+    total: int
+    worst: float | str  # the largest error, or "inf", and where it is
+    index: list[int]
+    elements: list[list[Any]]  # a few that differ, worst first: the index, the wrong value and the right one
+    tolerance: str
+    errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
+    symptoms: dict[str, list[str]]  # for each kind, what is wrong, such as "output is 0, not nan"
+    shares: dict[str, float]  # for each kind, the largest share of an array's elements that differ
+    input_ranges: dict[str, list[float]]  # for each kind, the range of the finite inputs that showed it
+    own_code: bool  # the user wrote the kernel, the function or the reference
+    stage: str  # the check that failed, where it is one that the result's own check builds on
+    together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
+    reduction: list[list[Any]]  # for a program, the changes that leave the least of it that fails
+    steps: list[str]  # and what each step of that does: compute, view, write and so on
+    witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
+    wrong: Wrong  # this and the next three are the referee's ruling
+    referee: str
+    truth: str
+    ulps: float
+    layer: str  # for a module of a whole model: its class, the phase in which it is wrong, and why
+    phase: str
+    why: str
+    raised_in: Literal["making", "forward", "backward", "probe"]  # what was being done when the module raised
+    # The rest is what findings are joined into causes by.
+    primitives: list[str]  # those that compute the output, each once
+    gradient_primitives: list[str]  # those that only the gradient runs
+    stopped_in: str  # the last primitive that started, if the call raised, crashed or hung
+    site: str  # the function of the framework's that raised
+    in_float32: bool  # the call fails alike when its inputs are cast to float32
+    documented: str  # the sentence of the op's docstring that warns of this difference
+    at_fault: AtFault  # for a backend that is a layer on another: the kernel under it, or its own code
+    trigger: str  # for an elementwise op, the edge of the inputs at the very elements that differ
