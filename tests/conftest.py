@@ -3,30 +3,45 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from preloading import command as preloading
+
 COMMAND = str(Path(sys.executable).with_name("difftest"))
 PLANTED = str(Path(__file__).parent / "planted")
 
 
+def with_planted(*more):
+    return os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), PLANTED, *more)))
+
+
+def pytest_configure(config):
+    # The processes of xdist inherit the variable, and so share the first one's servers.
+    if preloading.FOLDER_VARIABLE not in os.environ:
+        os.environ[preloading.FOLDER_VARIABLE] = folder = tempfile.mkdtemp(prefix="preloading-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        preloading.describe_session(Path(folder), [os.environ.get("PYTHONPATH", ""), with_planted()])
+
+
 class Command:
-    """The real `difftest` command, run in a folder of its own."""
+    """The `difftest` command, run in a folder of its own. `COMMAND` is the same with no imports shared."""
 
     def __init__(self, folder):
         self.folder = folder
 
     def __call__(self, *arguments, **keywords):
-        words = [COMMAND, *map(str, arguments)]
+        # Limits on a process do not reach one that a server forks.
+        program = [COMMAND] if "preexec_fn" in keywords else [sys.executable, "-P", preloading.__file__]
+        words = [*program, *map(str, arguments)]
         return subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=900, **keywords)
 
     def planted(self, *arguments, **variables):
         """The command, with the deliberately broken backends of tests/planted installed."""
-        path = os.pathsep.join(
-            filter(None, (os.environ.get("PYTHONPATH"), PLANTED, variables.get("PYTHONPATH")))
-        )
+        path = with_planted(variables.get("PYTHONPATH"))
         return self(*arguments, env={**os.environ, **variables, "PYTHONPATH": path})
 
     def script(self, finding, run="run", edit=lambda text: text):

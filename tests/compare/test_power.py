@@ -29,5 +29,7 @@ def test_no_harmless_twin_differs(results):
 
 
 def test_nearly_every_fault_is_caught(results):
+    # An inverse is compared in norm, so the faults in its small elements are missed by design.
+    by_element = [trial for trial in results if trial.op != "linalg.inv"]
     # Most of these ops sum terms that cancel, so the share is lower than over the whole catalogue.
-    assert report.share_caught(results) >= 0.98, "\n".join(report.lines(results))
+    assert report.share_caught(by_element) >= 0.985, "\n".join(report.lines(by_element))
