@@ -1,7 +1,7 @@
 """Differential testing of tensor ops across MindSpore, mindtorch and PyTorch.
 
-The public interface is this module's names, `difftest.families` and `difftest.adapter`.
-Importing it needs only the standard library, because other interpreters import it too.
+The public interface is this module's names, and those of `difftest.families`, `difftest.adapter` and `difftest.plugins`.
+Importing this module needs only the standard library, because the frameworks' interpreters import it too.
 """
 
 from __future__ import annotations
@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from difftest._capture import assert_executed_by_graph_mode
     from difftest._data.arrays import DType, array
     from difftest._data.case import Captures, Case, Raises, Spelling
+    from difftest._data.causes import Cause
     from difftest._data.errors import UsageError
+    from difftest._data.findings import Finding
     from difftest._data.results import Result
 
 # The module of each public name. It is imported when the name is first used.
-_HOMES = {
+_MODULES = {
     **dict.fromkeys(("Captures", "Case", "Raises", "Spelling"), "_data.case"),
     **dict.fromkeys(("DType", "array"), "_data.arrays"),
     **dict.fromkeys(("Run", "assert_model_agrees", "model", "run"), "_api"),
+    "Cause": "_data.causes",
+    "Finding": "_data.findings",
     "Result": "_data.results",
     "UsageError": "_data.errors",
     "assert_executed_by_graph_mode": "_capture",
@@ -29,7 +33,9 @@ _HOMES = {
 __all__ = [
     "Captures",
     "Case",
+    "Cause",
     "DType",
+    "Finding",
     "Raises",
     "Result",
     "Run",
@@ -44,6 +50,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'difftest' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"difftest.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"difftest.{_MODULES[name]}"), name)

@@ -1,7 +1,7 @@
 """What a backend implements. Register a subclass of `Adapter` under the entry point `difftest.backends`.
 
 An adapter mostly writes source. Its module must import without the framework, on Python 3.9 and later;
-only the methods under "In the worker" may import it.
+only the methods that run in a worker may import it.
 """
 
 from __future__ import annotations
@@ -37,10 +37,10 @@ class Environment:
 
     name: str
     requirements: tuple[str, ...]
-    pythons: tuple[str, ...]  # the first that can be had is used
+    pythons: tuple[str, ...]  # versions or paths; the first that is available is used
     size: str  # told to the user before the download
-    without_dependencies: tuple[str, ...] = ()  # installed last, and with nothing that they ask for
-    gigabytes: float = 3  # that it may take on disk
+    without_dependencies: tuple[str, ...] = ()  # installed last, without their own requirements
+    gigabytes: float = 3  # the most that it takes on disk
     unavailable: str = ""  # what the user can do if it cannot be installed
 
     @property
@@ -61,36 +61,7 @@ class Gradient:
 
 
 class Adapter:
-    # Distributions that the current interpreter needs to serve, with usable versions. The first names the version.
-    requires: ClassVar[Mapping[str, str]] = {}
-    modes: ClassVar[tuple[Mode, ...]] = ("eager",)
-    checks: ClassVar[tuple[str, ...]] = ("output",)
-    default: ClassVar[bool] = False  # runs when the user names no backend
-    role: ClassVar[str] = ""  # "reference" when it is listed, or "referee" where a case has a spelling for it
-    native: ClassVar[str] = ""  # the backend that this one is a layer on, in the same interpreter
-    lenient_modes: ClassVar[Mapping[str, str]] = {}  # for a mode, the one that accepts more syntax
-    torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
-    quiet: ClassVar[str] = ""  # source that silences the framework's logs in a reproducer, before its import
-    tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
-    models: ClassVar[ModelKit | None] = None  # for `difftest model`, and for optimizers
-    broadcast: ClassVar[str] = "Tensor.broadcast_to"  # takes a tensor and a shape, and gives a view
-    spins: ClassVar[bool] = True  # its idle threads keep a core busy, so its workers are paused and pinned
-    # The packages that alone decide its answers. With them, what it gives as a reference is cached. No subclass inherits it.
-    cached_with: ClassVar[tuple[str, ...]] = ()
-    missing_dtypes: ClassVar[tuple[str, ...]] = ()
-    limitations: ClassVar[tuple[Limitation, ...]] = ()  # the first that covers an error decides
-    # Regular expressions, searched in "TypeName: message".
-    unsupported_messages: ClassVar[tuple[str, ...]] = ()  # those of `limitations`, and any that need no scope
-    strict_messages: ClassVar[tuple[str, ...]] = ()  # the mode rejects syntax that its lenient mode takes
-    untyped_messages: ClassVar[tuple[str, ...]] = ()  # the compiler takes only float64 cotangents here
-    fatal_messages: ClassVar[tuple[str, ...]] = ()  # the process is spoilt, and must be replaced
-
-    # Findings are joined into causes by the primitives that ran, and by the place that raised.
-    primitive_line: ClassVar[str] = ""  # in the log of `log_primitives`, its one group is a primitive's name
-    carriers: ClassVar[str] = ""  # matches the primitives that only make, move or convert data
-    shared_files: ClassVar[str] = (
-        ""  # is found in "path:function" of the code that raises on behalf of many ops
-    )
+    """A backend implements the group "Required". Each later group is optional, and adds what its heading says."""
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` holds `inductor`, then `tuned` and the loaded `versions`, and in a worker its `mode` and `check`.
@@ -102,101 +73,131 @@ class Adapter:
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         cls.cached_with = vars(cls).get("cached_with", ())
-        if own := [each.message for each in vars(cls).get("limitations", ())]:
-            cls.unsupported_messages = tuple(dict.fromkeys([*cls.unsupported_messages, *own]))
-        inherited = (each for base in cls.__mro__ for each in vars(base).get("limitations", ()))
+        inherited = (limitation for base in cls.__mro__ for limitation in vars(base).get("limitations", ()))
         cls.limitations = tuple(dict.fromkeys(inherited))
 
-    def limitation(self, refusal: Refusal) -> Limitation | None:
-        """What the error shows the backend to lack. A limitation counts while `unsupported_messages` has its message."""
-        listed = dict.fromkeys(self.unsupported_messages)
-        declared = [each for each in self.limitations if each.message in listed]
-        for each in declared:
-            listed.pop(each.message, None)
-        unscoped = declare("kernel", "the backend's adapter lists this error as a lack of support", *listed)
-        return next((each for each in (*declared, *unscoped) if each.covers(refusal)), None)
+    # Required
 
-    def plans(self, op: str) -> bool:
-        """False for an op that belongs to another backend. Unless a case spells it, it gets no result at all."""
-        return True
-
-    def environment(self, version: str | None) -> Environment | None:
-        """What to build when no interpreter at hand has the framework, or the version asked for."""
-        return None
-
-    # Source
-
-    def prelude(self) -> str:
-        """What a script must do before the preamble, and `load` does in a worker."""
-        return ""
+    # The distributions that an interpreter needs to run the backend, with their usable versions.
+    # The version of the first is the backend's version.
+    requires: ClassVar[Mapping[str, str]] = {}
 
     def preamble(self, device: str, mode: str, check: str) -> str:
-        """Imports the framework and selects the device and mode, with NumPy as `np` at hand.
+        """Source that imports the framework and selects the device and mode. NumPy is at hand as `np`.
 
         It defines `tensor(values, dtype)`, `to_numpy(tensor)` and, for methods, the class `Tensor`.
         """
         raise NotImplementedError
 
     def names(self, op: str) -> Sequence[str]:
-        """Where an op that has no spelling may be, likeliest first."""
+        """The backend's possible names for an op that its case does not spell, likeliest first."""
         return ()
 
     def dtype_source(self, dtype: str) -> str:
         raise NotImplementedError
 
+    def load(self) -> dict[str, str]:
+        """In the worker: imports the framework and returns its versions. A fork would hang if this ran an op."""
+        raise NotImplementedError
+
+    def describe(self, value: Any) -> tuple[str, str] | None:
+        """In the worker: a tensor's dtype and the device that it is really on; None for anything else."""
+        raise NotImplementedError
+
+    # More kinds of call
+
+    torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
+    broadcast: ClassVar[str] = "Tensor.broadcast_to"  # takes a tensor and a shape, and gives a view
+
+    def plans(self, op: str) -> bool:
+        """False for an op that belongs to another backend. Unless a case spells it, it gets no result at all."""
+        return True
+
+    def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
+        """In the worker: PyTorch's keyword arguments under the names that `function` has for them."""
+        return kwargs
+
     def seed(self) -> str:
-        """Seeds the framework's generators with a fixed number, before a random op."""
+        """Source that seeds the framework's generators with a fixed number, before a random op."""
         return ""
 
-    def exact(self, inputs: list[str], gradient: Gradient | None) -> str:
-        """For the referee's backend: leaves in `result`, or in `grads`, what `f` gives in arbitrary precision.
+    def storage(self) -> str:
+        """An expression that identifies the memory of the tensor `t`, or "" if the framework has none.
 
-        The inputs are vectors of one length, and `f` takes an element of each. NaN stands for no answer.
+        If there is one, `t.stride()` must give the tensor's strides.
         """
-        raise Unsupported("the backend has no arbitrary precision")
+        return ""
 
-    def compile(self, function: str, mode: str) -> str:
-        """Binds `run` to the function as the mode runs it."""
-        return f"run = {function}"
+    # Gradients and other transforms
 
-    def batch_inputs(self, check: str, mode: str) -> float:
-        """The most input tensors that calls may have between them, to share one compilation."""
-        return math.inf
+    checks: ClassVar[tuple[str, ...]] = ("output",)  # a further check needs the method of its name
 
     def grad(self, gradient: Gradient, mode: str) -> str:
-        """Leaves in `grads` a gradient or None for each of `wrt`, then for each of `weights`."""
+        """Source that leaves in `grads` a gradient or None for each of `wrt`, then for each of `weights`."""
         raise NotImplementedError
 
     def backward(self, gradient: Gradient) -> str:
-        """The same, through `Tensor.backward()` and `.grad`."""
+        """The same as `grad`, through `Tensor.backward()` and `.grad`."""
         raise NotImplementedError
 
     def gradgrad(self, gradient: Gradient) -> str:
-        """Leaves in `grads` the gradients of the first gradients, which have the `tangents` for cotangents."""
+        """Source that leaves in `grads` the gradients of the first gradients, with the `tangents` as cotangents."""
         raise NotImplementedError
 
     def jvp(self, gradient: Gradient) -> str:
-        """Leaves in `grads` the derivative of each output of `f` along the `tangents`, by forward mode."""
+        """Source that leaves in `grads` the derivative of each output of `f` along the `tangents`, by forward mode."""
+        raise NotImplementedError
+
+    def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
+        """Source that binds `mapped` to `f`, vectorised."""
+        raise NotImplementedError
+
+    # Compiled modes
+
+    modes: ClassVar[tuple[Mode, ...]] = ("eager",)
+    lenient_modes: ClassVar[Mapping[str, str]] = {}  # for a mode, the one that accepts more syntax
+    # These two hold regular expressions, which are searched in an error's "TypeName: message".
+    strict_messages: ClassVar[tuple[str, ...]] = ()  # the mode rejects syntax that its lenient mode takes
+    untyped_messages: ClassVar[tuple[str, ...]] = ()  # the compiler takes only float64 cotangents here
+
+    def compile(self, function: str, mode: str) -> str:
+        """Source that binds `run` to the function, compiled for the mode."""
+        return f"run = {function}"
+
+    def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
+        """Source that binds `run` to `f`, compiled for these shapes and dtypes, in which None is unknown."""
         raise NotImplementedError
 
     def again(self, mode: str) -> str:
-        """Binds `run` to `f`, whose last argument is a Python number that changes from call to call."""
+        """Source that binds `run` to `f`, whose last argument is a Python number that changes from call to call."""
         return self.compile("f", mode)
 
-    def storage(self) -> str:
-        """An expression for what tells the memory of the tensor `t` from any other. It is empty if nothing does.
+    def batch_inputs(self, check: str, mode: str) -> float:
+        """The most input tensors that calls may have in total, if they are to share one compilation."""
+        return math.inf
 
-        With it, `t.stride()` must give the tensor's strides.
-        """
-        return ""
-
-    def vmap(self, inputs: list[str], in_axes: tuple[int | None, ...], out_axes: Any) -> str:
-        """Binds `mapped` to `f`, vectorised."""
+    def count_graphs(self) -> str:
+        """A reproducer's source that sets `graphs` and `breaks` from `run`, which has been called in mode `pijit`."""
         raise NotImplementedError
 
-    def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
-        """Binds `run` to `f`, compiled for these shapes and dtypes, in which None is unknown."""
+    def count_compiles(self) -> str:
+        """A reproducer's source that sets `compiles` from the `run` that `dynamic` made."""
         raise NotImplementedError
+
+    def capture(self, run: Any, mode: str) -> Capture | None:
+        """In the worker: how `run` was compiled; None if there is no record of it."""
+        return None
+
+    def reset(self, mode: str) -> None:
+        """In the worker: runs before each compiled program."""
+
+    def missing_modes(self) -> dict[str, str]:
+        """In the worker: the modes that do not work in this interpreter, each with the reason."""
+        return {}
+
+    # Layers and models
+
+    models: ClassVar[ModelKit | None] = None  # for `difftest model`, and for optimizers
 
     def layer_attribute(self, constructor: str, name: str) -> str:
         """The expression for the parameter or buffer of `layer` that PyTorch calls `name`."""
@@ -207,73 +208,92 @@ class Adapter:
         return name
 
     def prepare_layer(self, state: dict[str, str], training: bool, dtype: str) -> str:
-        """Copies each named tensor into its attribute of `layer`, and selects train or eval mode."""
+        """Source that copies each named tensor into its attribute of `layer`, and selects train or eval mode."""
         raise Unsupported("the backend has no layers")
 
-    def count_graphs(self) -> str:
-        """For a reproducer: sets `graphs` and `breaks` from `run`, which has been called in mode `pijit`."""
-        raise NotImplementedError
+    # Limitations
 
-    def count_compiles(self) -> str:
-        """For a reproducer: sets `compiles` from `run`, which `dynamic` made."""
-        raise NotImplementedError
+    limitations: ClassVar[tuple[Limitation, ...]] = ()  # a subclass's come before those of its bases
+    missing_dtypes: ClassVar[tuple[str, ...]] = ()
 
-    # In the worker
-
-    def load(self) -> dict[str, str]:
-        """Imports the framework and returns its versions. It runs no op: a fork would hang after one."""
-        raise NotImplementedError
-
-    def preload(self, mode: str) -> None:
-        """Imports, once for all forks, what the mode would otherwise import in each."""
-
-    def devices(self) -> dict[str, int]:
-        """How many of each device there are. It runs in a fork of its own."""
-        return {"cpu": 1}
-
-    def missing_modes(self) -> dict[str, str]:
-        """The modes that do not work in this interpreter, each with the cause."""
-        return {}
-
-    def configure(self, device: str, index: int, tuned: bool) -> None:
-        """Runs before the preamble: takes device number `index`, and if `tuned`, one thread only.
-
-        In a tuned run, `tuned` is false for the workers that get large and subnormal inputs.
-        """
-
-    def keywords(self, function: Any, kwargs: dict[str, str]) -> dict[str, str]:
-        """PyTorch's keyword arguments under the names that `function` has for them."""
-        return kwargs
+    def limitation(self, refusal: Refusal) -> Limitation | None:
+        """The first limitation that covers the error."""
+        return next((limitation for limitation in self.limitations if limitation.covers(refusal)), None)
 
     def documented_devices(self, function: Any) -> Collection[str]:
-        """The devices that the framework's own docstring lists for the function."""
+        """In the worker: the devices that the framework's own docstring lists for the function."""
         return ()
 
-    def documentation(self, function: Any) -> str:
-        """The function's docstring, or the one that it refers the reader to."""
-        return function.__doc__ or ""
+    # Devices and workers
 
-    def log_primitives(self) -> None:
-        """From now on, each primitive of eager mode names itself on file descriptor 2 as it starts."""
+    # Regular expressions for the errors after which the worker is unusable, and must be replaced.
+    fatal_messages: ClassVar[tuple[str, ...]] = ()
+    spins: ClassVar[bool] = True  # the framework's idle threads use a core, so workers are paused and pinned
 
-    def describe(self, value: Any) -> tuple[str, str] | None:
-        """A tensor's dtype and the device that it is really on; None for anything else."""
-        raise NotImplementedError
+    def devices(self) -> dict[str, int]:
+        """In a worker of its own: how many of each device there are."""
+        return {"cpu": 1}
 
-    def explain(self, error: Exception) -> str:
-        """The error's message, with what matters first."""
-        return str(error).strip()
+    def preload(self, mode: str) -> None:
+        """In the workers' parent: imports once what the mode would otherwise import in each worker."""
+
+    def configure(self, device: str, index: int, tuned: bool) -> None:
+        """In the worker, before the preamble: takes device number `index`, and if `tuned`, one thread only.
+
+        Even in a tuned run, `tuned` is false for the workers that get large and subnormal inputs.
+        """
 
     def recover(self) -> None:
-        """Runs after a program has raised, so that the next one does not get its error."""
+        """In the worker: runs after a program has raised, so that the next one does not get its error."""
 
-    def reset(self, mode: str) -> None:
-        """Runs before each compiled program."""
+    # Environments
 
-    def capture(self, run: Any, mode: str) -> Capture | None:
-        """How `run` was compiled; None if there is no record of it."""
+    def environment(self, version: str | None) -> Environment | None:
+        """What to build when no interpreter at hand has the framework, or the version asked for."""
         return None
 
+    # Causes and reproducers
+
+    native: ClassVar[str] = ""  # the backend that this one is a layer on, in the same interpreter
+    quiet: ClassVar[str] = ""  # source that silences the framework's logs in a reproducer, before its import
+    # Findings are joined into causes by the primitives that ran, and by the place that raised.
+    # These three are regular expressions.
+    primitive_line: ClassVar[str] = ""  # in the log of `log_primitives`, its one group is a primitive's name
+    carriers: ClassVar[str] = ""  # matches the primitives that only make, move or convert data
+    shared_files: ClassVar[str] = ""  # is found in the "path:function" of code that raises for many ops
+
+    def prelude(self) -> str:
+        """Source that does in a reproducer, before the preamble, what `load` does in a worker."""
+        return ""
+
+    def log_primitives(self) -> None:
+        """In the worker: from now on, each primitive of eager mode writes its name to file descriptor 2 as it starts."""
+
+    def explain(self, error: Exception) -> str:
+        """In the worker: the error's message, with what matters first."""
+        return str(error).strip()
+
+    def documentation(self, function: Any) -> str:
+        """In the worker: the function's docstring, or the one that it refers the reader to."""
+        return function.__doc__ or ""
+
+    # Serving as a default, a reference or a source of calls
+
+    default: ClassVar[bool] = False  # the backend runs when the user names none
+    # "reference" makes the backend the reference when a run lists it. "referee" makes its spellings the truth.
+    role: ClassVar[str] = ""
+    # The packages whose versions alone decide the backend's answers, which are then cached when it is the reference.
+    # A subclass may answer differently, so it does not inherit this.
+    cached_with: ClassVar[tuple[str, ...]] = ()
+    tracer: ClassVar[str] = ""  # the module whose `main(setup)` runs a script for `difftest trace`
+
+    def exact(self, inputs: list[str], gradient: Gradient | None) -> str:
+        """A referee's source that leaves in `result`, or in `grads`, what `f` gives in arbitrary precision.
+
+        The inputs are vectors of one length, and `f` takes an element of each. NaN stands for no answer.
+        """
+        raise Unsupported("the backend has no arbitrary precision")
+
     def samples(self, source: str, name: str) -> list[dict[str, Any]]:
-        """Calls from a database of the framework's own, as lines of a call file."""
+        """In the worker: calls from a database of the framework's own, as lines of a call file."""
         raise Unsupported(f"the backend has no {source}")

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from difftest.adapter import Adapter, Gradient
 
+__all__ = ["TorchLike"]
+
 
 class TorchLike(Adapter):
     """Its preamble binds the framework to `torch`, and its tensor class to `Tensor`."""

@@ -65,10 +65,7 @@ class Raises:
     when: Callable[..., object] | None = None
 
     def describes(self, error_type: str, message: str) -> bool:
-        pattern = ".*".join(map(re.escape, self.message.strip().split("...")))
-        first_line = next((line.strip() for line in message.splitlines() if line.strip("- ")), "")
-        # Graph mode puts the message in single quotes.
-        return error_type == self.type and bool(re.fullmatch(f"{pattern}|'{pattern}'", first_line))
+        return matches_error(self, error_type, message)
 
 
 @dataclass(frozen=True)
@@ -148,11 +145,11 @@ class Case:
         # A function that detaches a tensor does not mean its gradient to be the derivative.
         self.conventional_grad = conventional_grad or "detach" in self.function
         signature(self.params)
-        self._random, self._certain = random, self
+        self._random, self._deterministic = random, self
         if random:
-            # The promise is for the calls that are left to chance. The others compare as `compare` says.
-            self._certain = certain = copy.copy(self)
-            certain._random, certain.promise, certain.promise_source = None, None, ""
+            # The promise is for the calls that `random` accepts. The others compare as `compare` says.
+            self._deterministic = plain = copy.copy(self)
+            plain._random, plain.promise, plain.promise_source = None, None, ""
             self.compare, self.grad = "random", False
 
     def __repr__(self) -> str:
@@ -172,43 +169,70 @@ class Case:
         return self.compare in ("equal", "exact")
 
     def for_call(self, call: Call) -> Case:
-        """The case as it applies to one call, which may leave nothing to chance though the op is random."""
-        return self if self._random is None or _accepts(self._random, call) else self._certain
-
-    def spellings_of(self, backend: str, call: Call) -> list[str]:
-        """An empty spelling means the op's own name, and an empty list that the backend lacks the op."""
-        if backend not in self.spellings:
-            return [""]
-        given = self.spellings[backend]
-        texts = [
-            each.text if isinstance(each, Spelling) else each
-            for each in given
-            if not isinstance(each, Spelling) or _accepts(each.when, call)
-        ]
-        return texts if texts or not given else [""]
+        return case_for(self, call)
 
     def declared_error(self, backend: str, spelling: str, check: str, call: Call) -> Raises | None:
-        for declared in self.raises:
-            in_scope = (declared.backend, declared.check) == (backend, check)
-            if in_scope and declared.spelling in (None, spelling) and _accepts(declared.when, call):
-                return declared
-        return None
+        return declared_error(self, backend, spelling, check, call)
 
     def with_defaults(self, call: Call) -> Call | None:
-        """The call with PyTorch's defaults spelled out, if it omits any of `defaults`."""
-        if not self.defaults:
-            return None
-        layer = is_layer(call.op)
-        args = call.kwargs.get("init", ()) if layer else call.args
-        kwargs = call.kwargs.get("options", {}) if layer else call.kwargs
-        try:
-            given = bind(self.params, args, kwargs) if self.params else kwargs
-        except TypeError:
-            return None
-        omitted = {name: value for name, value in self.defaults.items() if name not in given}
-        fuller = {**kwargs, **omitted}
-        twin = replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller)
-        return twin if omitted else None
+        return with_defaults(self, call)
+
+
+# Users see the class `Case`, so what only difftest asks of a case is in the functions below.
+
+
+def case_for(case: Case, call: Call) -> Case:
+    """The case as it applies to one call. A random op's call may be deterministic, as dropout's is in eval mode."""
+    return case if _accepts(case._random, call) else case._deterministic
+
+
+def is_random(case: Case, call: Call) -> bool:
+    return case_for(case, call).compare == "random"
+
+
+def spellings_of(case: Case, backend: str, call: Call) -> list[str]:
+    """An empty spelling means the op's own name, and an empty list that the backend lacks the op."""
+    if backend not in case.spellings:
+        return [""]
+    given = case.spellings[backend]
+    texts = [
+        spelling.text if isinstance(spelling, Spelling) else spelling
+        for spelling in given
+        if not isinstance(spelling, Spelling) or _accepts(spelling.when, call)
+    ]
+    return texts if texts or not given else [""]
+
+
+def declared_error(case: Case, backend: str, spelling: str, check: str, call: Call) -> Raises | None:
+    for declared in case.raises:
+        in_scope = (declared.backend, declared.check) == (backend, check)
+        if in_scope and declared.spelling in (None, spelling) and _accepts(declared.when, call):
+            return declared
+    return None
+
+
+def matches_error(declared: Raises, error_type: str, message: str) -> bool:
+    pattern = ".*".join(map(re.escape, declared.message.strip().split("...")))
+    first_line = next((line.strip() for line in message.splitlines() if line.strip("- ")), "")
+    # Graph mode puts the message in single quotes.
+    return error_type == declared.type and bool(re.fullmatch(f"{pattern}|'{pattern}'", first_line))
+
+
+def with_defaults(case: Case, call: Call) -> Call | None:
+    """The call with PyTorch's defaults spelled out, if it omits any of the case's `defaults`."""
+    if not case.defaults:
+        return None
+    layer = is_layer(call.op)
+    args = call.kwargs.get("init", ()) if layer else call.args
+    kwargs = call.kwargs.get("options", {}) if layer else call.kwargs
+    try:
+        given = bind(case.params, args, kwargs) if case.params else kwargs
+    except TypeError:
+        return None
+    omitted = {name: value for name, value in case.defaults.items() if name not in given}
+    fuller = {**kwargs, **omitted}
+    spelled_out = replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller)
+    return spelled_out if omitted else None
 
 
 @cache
@@ -254,10 +278,10 @@ def _accepts(when: Callable[..., object] | None, call: Call) -> bool:
 
 def _listed(backend: str, given: Any) -> tuple[str | Spelling, ...]:
     listed = () if given is None else tuple(given) if isinstance(given, (list, tuple)) else (given,)
-    for each in listed:
-        text = each.text if isinstance(each, Spelling) else each
+    for spelling in listed:
+        text = spelling.text if isinstance(spelling, Spelling) else spelling
         if not isinstance(text, str):
-            raise ValueError(f"{backend}= is not an option of Case, and {each!r} is not a spelling")
+            raise ValueError(f"{backend}= is not an option of Case, and {spelling!r} is not a spelling")
         try:
             ast.parse(text, mode="eval")
         except SyntaxError as error:

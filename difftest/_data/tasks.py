@@ -9,7 +9,7 @@ from typing import Literal
 
 from difftest._data.arrays import Array, DType, array
 from difftest._data.calls import Call, Ref
-from difftest._data.case import Case
+from difftest._data.case import Case, case_for, spellings_of
 from difftest._data.limitations import Refusal
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import Path, leaves
@@ -33,7 +33,7 @@ class PlannedCall:
     further: bool = True  # whether the checks of further derivatives take it
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "case", self.case.for_call(self.call))
+        object.__setattr__(self, "case", case_for(self.case, self.call))
         object.__setattr__(self, "compiled", self.compiled and self.case.compiled)
 
     @property
@@ -162,7 +162,7 @@ class Task:
 
 def tasks_of(planned: PlannedCall, backend: str) -> list[Task]:
     """A case's sample runs in each spelling. A call from a file runs in the one that it names, or the first."""
-    spellings, named = planned.case.spellings_of(backend, planned.call), planned.call.spelling
+    spellings, named = spellings_of(planned.case, backend, planned.call), planned.call.spelling
     if planned.from_file:
         spellings = [named] if named and named in spellings else spellings[:1]
     if not spellings or not all(own for *_, own in _spelled_steps(planned, backend)):
@@ -177,4 +177,4 @@ def _spelled_steps(planned: PlannedCall, backend: str) -> Iterator[tuple[Call, C
     for step in planned.call.steps:
         case = planned.case.of_steps[step.case or step.op]
         filled = step.mapped(lambda leaf: tensor if isinstance(leaf, Ref) else leaf)
-        yield step, case, case.spellings_of(backend, filled)
+        yield step, case, spellings_of(case, backend, filled)

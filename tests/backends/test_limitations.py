@@ -79,7 +79,7 @@ def test_tensor_methods_are_not_planned_for_mint(run):
     assert [row for row in run.rows() if row["backend"] == "mint" and row["op"].startswith("Tensor.")] == []
 
 
-def test_an_adapters_own_list_of_messages_still_counts(cli):
+def test_a_subclass_adds_a_limitation_that_its_base_lacks(cli):
     case = 'Case("topk", sample(array([1, 2])), params="x", torch="x.topk(1)", narrow="x.topk(5)", unchanged="x.topk(5)")'
     (cli.folder / "cases.py").write_text(
         f"from difftest import *\nfrom difftest.families import sample\ncase = {case}"

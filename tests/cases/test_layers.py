@@ -6,6 +6,7 @@ import pytest
 
 import difftest
 from difftest import Case
+from difftest._data.case import spellings_of
 from difftest.families import Context
 from difftest_cases import layers, loss_layers, sequence_layers, views
 
@@ -115,5 +116,5 @@ def test_every_call_has_exactly_one_spelling_on_ms():
     assert len({case.op for case in CASES.values()}) >= 30
     for case in CASES.values():
         for call in calls_of(case):
-            spellings = case.spellings_of("ms", call)
+            spellings = spellings_of(case, "ms", call)
             assert len(spellings) == 1 and bool(spellings[0]) == ("ms" in case.spellings), (case, call.id)

@@ -24,11 +24,11 @@ _BACKWARD = """\
 import os; os.environ["ENABLE_BACKWARD"] = "1"
 ms._c_expression.jit_mode_pi_enable(); ms._c_expression.update_pijit_default_config(infer_only=False)
 """
-_TEST_NET = """\
-class TestNet(torch.nn.Module):
+_NET = """\
+class Net(torch.nn.Module):
     def forward(self, *inputs):
         return {function}(*inputs)
-"""
+run = Net()"""
 
 
 class MindTorch(TorchLike, OnMindSpore):
@@ -39,6 +39,7 @@ class MindTorch(TorchLike, OnMindSpore):
     native = "ms"
     torch_module = "import mindtorch.torch as torch"
     inlined = ("mindtorch",)
+    net_source = _NET
 
     def environment(self, version: str | None) -> Environment | None:
         return NIGHTLY_ENVIRONMENT if version in (None, "0.4.0") else None
@@ -55,13 +56,6 @@ class MindTorch(TorchLike, OnMindSpore):
             + _CONVERSIONS
             + backward
         )
-
-    def net(self, function: str) -> str:
-        return "TestNet()"
-
-    def compile(self, function: str, mode: str) -> str:
-        definition = _TEST_NET.format(function=function) if mode in ("graph", "lax") else ""
-        return definition + super().compile(function, mode)
 
     def placeholder(self, shape: tuple[int | None, ...] | None, dtype: str) -> str:
         return f"torch.cast_to_adapter_tensor({super().placeholder(shape, dtype)})"

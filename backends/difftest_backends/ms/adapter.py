@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from difftest.adapter import Environment, ModelKit
+from difftest.plugins import synonyms
 from difftest_backends.ms import layers
 from difftest_backends.ms.models import MindSporeModels
 from difftest_backends.ms.runtime import NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore, ms_dtype
-from difftest_backends.synonyms import same_ops
 
 # MindSpore 2.10 cannot hand bfloat16 to NumPy 2, so it goes through float32.
 _CONVERSIONS = """\
@@ -23,11 +23,6 @@ to_numpy = lambda t: (t.float() if t.dtype == ms.bfloat16 else t).asnumpy()
 _FIRST_VIEW = """\
 from contextlib import redirect_stderr, suppress; import io  # a process's first view may raise beside NumPy 2
 with redirect_stderr(io.StringIO()), suppress(SystemError): Tensor(np.ones((2, 2), "float32")).swapaxes(0, 1)
-"""
-_NET = """\
-class Net(ms.nn.Cell):
-    def construct(self, *inputs):
-        return {function}(*inputs)
 """
 # The names that MindSpore may have for a keyword of PyTorch's.
 _RENAMED = {
@@ -76,17 +71,10 @@ class MindSpore(OnMindSpore):
         # Elsewhere a shared name often means something else: `ops.inv` is the reciprocal.
         if namespace not in ("", "nn.functional", "fft", "special"):
             return []
-        return [f"ops.{each.rpartition('.')[2]}" for each in (op, *same_ops(op))]
+        return [f"ops.{each.rpartition('.')[2]}" for each in (op, *synonyms(op))]
 
     def dtype_source(self, dtype: str) -> str:
         return ms_dtype(dtype)
-
-    def net(self, function: str) -> str:
-        return "Net()"
-
-    def compile(self, function: str, mode: str) -> str:
-        definition = _NET.format(function=function) if mode in ("graph", "lax") else ""
-        return definition + super().compile(function, mode)
 
     def layer_attribute(self, constructor: str, name: str) -> str:
         return f"layer.{layers.attribute(constructor, name)}"

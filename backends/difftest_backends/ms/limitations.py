@@ -1,7 +1,8 @@
 """What MindSpore and mindtorch lack, told by their errors. An exception's type does not tell.
 
-The same words often come from a bug deep inside the framework. So each limitation has a scope, which ties the
+Where the same words can also come from a bug deep inside the framework, the limitation has a scope. That ties the
 error to something in the call itself: one of its dtypes, one of its keywords, or the function that it names.
+A limitation without `ops` and `when` has no scope, and covers its message wherever it is raised.
 """
 
 from __future__ import annotations

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from difftest.plugins import synonyms
 from difftest_backends.ms.adapter import MindSpore
-from difftest_backends.synonyms import same_ops
 
 
 class Mint(MindSpore):
@@ -19,7 +19,7 @@ class Mint(MindSpore):
         return not op.startswith("Tensor.")
 
     def names(self, op: str) -> Sequence[str]:
-        return [f"mint.{name}" for name in (op, *same_ops(op))] if self.plans(op) else []
+        return [f"mint.{name}" for name in (op, *synonyms(op))] if self.plans(op) else []
 
     def layer_attribute(self, constructor: str, name: str) -> str:
         return f"layer.{name}"

@@ -41,6 +41,11 @@ ms.device_context.ascend.op_precision.matmul_allow_hf32(False)
 _BANNER = re.compile(
     r"-+\n- Framework (Unexpected Exception Raised|Error Message).*\n-+\n(This exception is caused by.*)?"
 )
+_NET = """\
+class Net(ms.nn.Cell):
+    def construct(self, *inputs):
+        return {function}(*inputs)
+run = Net()"""
 
 
 class OnMindSpore(Adapter):
@@ -69,7 +74,9 @@ class OnMindSpore(Adapter):
         "aicore exception",
         "synchronous stream still failed",
     )
-    inlined: ClassVar[tuple[str, ...]] = ()
+    inlined: ClassVar[tuple[str, ...]] = ()  # further packages whose calls PI-JIT is to capture
+    # In graph mode a bare function would not be compiled, so `run` is a module that calls it.
+    net_source = _NET
     weight_tuple = "ms.ParameterTuple"
     quiet = 'import os; os.environ.setdefault("GLOG_v", "4")'
     # `SubExt` is `Sub` with PyTorch's arguments, and which of the two an op uses changes with the release.
@@ -88,7 +95,7 @@ class OnMindSpore(Adapter):
     def is_nightly(self) -> bool:
         return bool(self.settings.get("versions", {}).get("mindspore", "").startswith("2.5"))
 
-    def context(self, device: str, mode: str, check: str = "output") -> str:
+    def context(self, device: str, mode: str, check: str) -> str:
         level = "LAX" if mode in ("lax", "pijit") else "STRICT"
         execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
         target = DEVICE_TARGETS[device]
@@ -110,10 +117,6 @@ class OnMindSpore(Adapter):
         # The primitives, mint and mindtorch's NumPy-backed ops each have a generator of their own.
         return "ms.set_seed(7); ms.manual_seed(7); np.random.seed(7)"
 
-    def net(self, function: str) -> str:
-        """Source for a Cell that calls the function. In graph mode a bare function would not be compiled."""
-        raise NotImplementedError
-
     def compile(self, function: str, mode: str) -> str:
         if mode == "pijit":
             # Without these names PI-JIT breaks the graph at the first call into another module.
@@ -124,7 +127,7 @@ class OnMindSpore(Adapter):
                 f"ms._c_expression.update_pijit_default_config(allowed_inline_modules={own!r})\n" * bool(own)
             )
             return f"{allowing}run = ms.jit({function}, {self.pijit_keyword()}, jit_config={config!r})"
-        return f"run = {function if mode == 'eager' else self.net(function)}"
+        return f"run = {function}" if mode == "eager" else self.net_source.format(function=function)
 
     def batch_inputs(self, check: str, mode: str) -> float:
         # PI-JIT always breaks its graph at `vmap`. It also fails on a gradient that is called with over 30

@@ -10,7 +10,8 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 
-from difftest._capture import assert_executed_by_graph_mode, check_capture
+from difftest import assert_executed_by_graph_mode
+from difftest.plugins import check_capture
 
 __all__ = [
     "allclose_nparray",

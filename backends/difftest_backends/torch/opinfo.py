@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from difftest._data.arrays import DTYPES, Array, DType, array
-from difftest._data.callfile import encode_call
-from difftest._data.calls import Call
-from difftest._data.trees import map_arrays
+from difftest import DType, array
+from difftest.plugins import DTYPES, Array, Call, encode_call, map_leaves
 
 _PREFERRED = ("float32", "int64")
 _OTHERWISE = ("complex64", "float64", "bool", "int32", "uint8")
@@ -198,7 +196,7 @@ def _edge(call: Call) -> str:
 
 
 def _is_rejected(call: Call) -> bool:
-    args, kwargs = _live(map_arrays(_tensor, (call.args, call.kwargs)))
+    args, kwargs = map_leaves(_live, (call.args, call.kwargs))
     function: Any = reduce(lambda owner, name: getattr(owner, name, None), call.op.split("."), torch)
     if function is None:
         return False
@@ -209,16 +207,10 @@ def _is_rejected(call: Call) -> bool:
     return False
 
 
-def _tensor(value: Array) -> Any:
-    return torch.tensor(value.values).to(getattr(torch, value.dtype))
-
-
-def _live(value: Any) -> Any:
-    if isinstance(value, (tuple, list)):
-        return type(value)(map(_live, value))
-    if isinstance(value, dict):
-        return {name: _live(item) for name, item in value.items()}
-    return getattr(torch, value.name) if isinstance(value, DType) else value
+def _live(leaf: Any) -> Any:
+    if isinstance(leaf, Array):
+        return torch.tensor(leaf.values).to(getattr(torch, leaf.dtype))
+    return getattr(torch, leaf.name) if isinstance(leaf, DType) else leaf
 
 
 def _spread(calls: Sequence[Call], count: int) -> list[Call]:

@@ -41,20 +41,20 @@ class _AfterTorchImport:
 
 
 def _start(setup: dict[str, Any]) -> None:
-    from difftest_backends.torch.trace_mode import Recorder
+    from difftest_backends.torch.trace_mode import TraceMode
 
-    recorder = Recorder(setup)
-    recorder.__enter__()
-    recorder.watch_layers_and_optimizers()
+    mode = TraceMode(setup)
+    mode.__enter__()
+    mode.watch_layers_and_optimizers()
     # The trace is closed only at exit, since the script's own exit handlers may still use tensors.
-    atexit.register(recorder.finish)
-    os.register_at_fork(after_in_child=recorder.stand_down)
+    atexit.register(mode.finish)
+    os.register_at_fork(after_in_child=mode.stand_down)
 
 
 def main(setup: dict[str, Any]) -> None:
-    """`setup` holds `script`, `arguments`, `out`, `tally`, `keep`, `max_bytes`, and what `Recorder` needs of the catalogue."""
+    """`setup` holds `script`, `arguments`, `out`, `tally`, `keep`, `max_bytes`, and what `TraceMode` needs of the catalogue."""
     script = os.path.abspath(setup["script"])
-    # Dynamo would compile the recorder along with the model.
+    # Dynamo would compile the tracing mode along with the model.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     sys.argv = [script, *setup["arguments"]]
     sys.path[0] = os.path.dirname(os.path.realpath(script))

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from difftest._data.arrays import DTYPES, Array, DType, array
-from difftest._data.calls import is_layer
-from difftest._data.encoding import MAX_ELEMENTS, MAX_RANK
-from difftest._data.op_names import op_names
+from difftest import DType, array
+from difftest.plugins import DTYPES, MAX_ELEMENTS, MAX_RANK, Array, is_layer, op_names
 
 MAX_ITEMS = 10_000
 # These functions ask about a tensor, allocate or move one, or steer autograd. None has a result to compare.

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from difftest._data.op_names import op_names
+from difftest.plugins import op_names
 from difftest_backends.torch.trace_calls import copied
 
 MAX_STEPS = 3

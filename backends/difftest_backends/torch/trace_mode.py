@@ -20,10 +20,7 @@ import torch
 from torch import overrides
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from difftest._data.arrays import is_inexact
-from difftest._data.calls import Call, is_in_place
-from difftest._data.op_names import op_names
-from difftest._data.trees import leaves
+from difftest.plugins import Call, is_in_place, leaves, op_names
 from difftest_backends.torch import trace_calls, trace_layers, trace_sites
 from difftest_backends.torch.trace_calls import Unrecordable
 from difftest_backends.torch.trace_layers import GroupHistory
@@ -67,7 +64,7 @@ class _Candidate:
     random_state: list[bytes] | None  # None if the op may be random
 
 
-class Recorder(overrides.TorchFunctionMode):  # type: ignore[misc]
+class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, setup: dict[str, Any]) -> None:
         super().__init__()
         self.store = Store(Path(setup["out"]), Path(setup["tally"]), setup["max_bytes"])
@@ -299,7 +296,9 @@ class Recorder(overrides.TorchFunctionMode):  # type: ignore[misc]
             getattr(each, "requires_grad", False) for each in outputs
         ):
             # No gradient flowed through this tensor in the model, so none is asked of a backend.
-            call = call.with_arrays(replace(each, constant=is_inexact(each.dtype)) for each in call.arrays)
+            call = call.with_arrays(
+                replace(array, constant=True) if array.differentiable else array for array in call.arrays
+            )
         group.kept.setdefault(candidate.signature, []).append(self._add(call))
 
     def _leave_out(self, op: str, error: Exception, caller: FrameType) -> None:

@@ -8,9 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from difftest._data.arrays import Array
-from difftest._data.callfile import encode_call
-from difftest._data.calls import Call
+from difftest.plugins import Array, Call, encode_call
 
 MAX_INLINE = 64
 MAX_CALLS = 20_000

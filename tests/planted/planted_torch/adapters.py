@@ -2,6 +2,7 @@
 
 import os
 
+from difftest.adapter import Limitation
 from difftest_backends.torch.adapter import Torch
 
 
@@ -51,9 +52,9 @@ class Misplaced(Unchanged):
 
 
 class Narrow(Unchanged):
-    """Lists an error of its own as a lack of support, in the way that needs no scope."""
+    """Declares one more limitation than its base, which has no scope."""
 
-    unsupported_messages = (*Torch.unsupported_messages, "selected index k out of range")
+    limitations = (Limitation("kernel", "it selects few elements", "selected index k out of range"),)
 
 
 class Miscompiling(Torch):

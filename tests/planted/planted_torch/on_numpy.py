@@ -6,13 +6,15 @@ from pathlib import Path
 
 import psutil
 
-from difftest.adapter import Environment, declare
+from difftest.adapter import Environment, Limitation, declare
 from difftest_backends.formulas import Formulas
 
 
 class Plain(Formulas):
     role = ""
-    unsupported_messages = (*Formulas.unsupported_messages, "^NotImplementedError: ")
+    limitations = (
+        Limitation("kernel", "NumPy says that it has not implemented this", "^NotImplementedError: "),
+    )
 
     def names(self, op):
         return [f"np.{op}"]
