@@ -88,7 +88,7 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     allowed = np.broadcast_to(found.allowed, found.wrong.shape).reshape(-1)[where]
     if not allowed.any():
         return [*lines, f"assert np.array_equal(actual, expected, equal_nan=True), {_UNEQUAL}"]
-    atol = elements(np.array([_rounded_down(each) for each in allowed.tolist()]))
+    atol = elements(np.array([_rounded_down(bound) for bound in allowed.tolist()]))
     # Element by element, since NumPy 1 cannot take an array of tolerances where a value is not finite.
     close = f"np.isclose(a, e, 0, atol, equal_nan=True) for a, e, atol in zip(actual, expected, {atol})"
     return [*lines, f"assert len(actual) == len(expected) and all({close}), {_UNEQUAL}"]
@@ -119,7 +119,7 @@ def _promise(script: Script) -> list[str]:
     """Lines that apply the case's promise to `result`, and leave what it returns in `promised`."""
     task = script.task
     definitions = [
-        each for each in ast.parse(task.case.promise_source).body if isinstance(each, ast.FunctionDef)
+        node for node in ast.parse(task.case.promise_source).body if isinstance(node, ast.FunctionDef)
     ]
     for definition in definitions:
         for node in ast.walk(definition):
@@ -131,9 +131,9 @@ def _promise(script: Script) -> list[str]:
     invocations = []
     for index, call in enumerate(task.call.parts()):
         args, kwargs = call.arguments
-        arrays = iter([f"wide({script.array(each.values)})" for each in arrays_in((args, kwargs))])
-        arguments = [literal(each, arrays, repr) for each in args]
-        arguments += [f"{name}={literal(each, arrays, repr)}" for name, each in kwargs.items()]
+        arrays = iter([f"wide({script.array(given.values)})" for given in arrays_in((args, kwargs))])
+        arguments = [literal(argument, arrays, repr) for argument in args]
+        arguments += [f"{name}={literal(argument, arrays, repr)}" for name, argument in kwargs.items()]
         out = f"read(result[{index}])" if task.call.dynamic or task.call.again else "read(result)"
         if task.call.vmap:
             axes = task.call.vmap.out_axes

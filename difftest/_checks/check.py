@@ -39,7 +39,7 @@ class Check:
     reference_mode: Mode | None = "eager"
     builds_on: "Check | None" = None  # a check whose outcomes this one's tasks are made from
     inherits_from: tuple["Check", ...] = ()  # a fault that these show in a call shows in this one too
-    takes_plain_calls = True
+    takes_plain_calls = True  # false for a check that runs only the samples that it adds
     judges_values = True
     asks_native = False  # whether triage repeats it on the backend below a layered one, to place the blame
 
@@ -66,14 +66,14 @@ class Check:
 
     def tasks(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Task | Outcome]:
         """For each call, the task to run, or its outcome where there is nothing to run."""
-        return [replace(each, check=self.name, form=self.form, batchable=self.batchable) for each in calls]
+        return [replace(call, check=self.name, form=self.form, batchable=self.batchable) for call in calls]
 
     def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
         tasks = self.tasks(side, mode, calls)
-        answers = iter(side.answers(mode, [each for each in tasks if isinstance(each, Task)]))
+        answers = iter(side.answers(mode, [task for task in tasks if isinstance(task, Task)]))
         return [
-            side.answer(mode, call, each) if isinstance(each, Outcome) else next(answers)
-            for call, each in zip(calls, tasks, strict=True)
+            side.answer(mode, call, task) if isinstance(task, Outcome) else next(answers)
+            for call, task in zip(calls, tasks, strict=True)
         ]
 
     def expected(self, reference: Reference, calls: Sequence[PlannedCall]) -> list[Answer]:
@@ -113,7 +113,7 @@ class Check:
         except Incomparable as cause:
             return Judgement("skipped", str(cause))
         except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError):
-            # The case's promise is the likeliest to have raised. It costs this result, and the run goes on.
+            # Most likely the case's promise raised. Only this result is lost, and the run goes on.
             return Judgement("error", traceback.format_exc(limit=-3))
         compiled = target.mode == "eager" or (outcome.capture and outcome.capture.graphs)
         if judgement.verdict == "agree" and outcome.ok and not compiled:
@@ -123,7 +123,7 @@ class Check:
         return replace(judgement, note=note) if note else judgement
 
     def judge_alone(self, answer: Answer) -> Judgement | None:
-        """The reference is compared with nothing, so it has a result only if it broke or an error is declared."""
+        """Judges the reference itself. It has a result only if it crashed, hung or failed, or an error is declared."""
         broke = answer.outcome.status in ("crash", "timeout", "error") or answer.outcome.out_of_memory
         return self.judge(answer, answer, None) if broke or self._declared_error(answer) else None
 
@@ -145,18 +145,19 @@ class Check:
             return None
         [wide] = self.expected(reference, [replace(planned, call=in_double(planned.call))])
         given, truths = arrays_in(answer.outcome.value), arrays_in(wide.outcome.value)
-        if [each.shape for each in given] != [each.shape for each in truths]:
+        if [rounded.shape for rounded in given] != [truth.shape for truth in truths]:
             return None
         # The truth stands in for a target that is right. The referee then finds the reference wrong, or excuses it.
-        supply = (each.holding(truth.values) for each, truth in zip(given, truths, strict=True))
+        supply = (rounded.holding(truth.values) for rounded, truth in zip(given, truths, strict=True))
         right = replace(answer.outcome, value=map_arrays(lambda _: next(supply), answer.outcome.value))
         return self.judge(
             replace(answer, outcome=right), answer, self.shared_referee(reference, planned)
         ).of_reference
 
     def loses_digits(self, call: Call) -> bool:
-        sizes = (_LONG_BY_DTYPE.get(each.dtype, math.inf) for each in call.arrays)
-        return call.is_plain and max((each.size for each in call.arrays), default=0) >= min(
+        """Whether the call is long enough for rounding errors to pile up in its dtype."""
+        sizes = (_LONG_BY_DTYPE.get(given.dtype, math.inf) for given in call.arrays)
+        return call.is_plain and max((given.size for given in call.arrays), default=0) >= min(
             sizes, default=math.inf
         )
 
@@ -218,4 +219,4 @@ def _ran_out_of_memory(target: Answer, expected: Answer) -> bool:
         return True
     if not target.outcome.matches(OUT_OF_MEMORY):
         return False
-    return target.task.call.size + sum(each.size for each in arrays_in(expected.outcome.value)) > _LARGE
+    return target.task.call.size + sum(output.size for output in arrays_in(expected.outcome.value)) > _LARGE

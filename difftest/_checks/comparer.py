@@ -1,4 +1,4 @@
-"""Runs checks on one side against the reference. Every front, and triage, compares through it."""
+"""Runs checks on one side against the reference. Runs, the pytest plugin and triage all compare through it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -22,14 +22,14 @@ from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Runner
 from difftest.adapter import Adapter
 
-_OF_VALUES = ("value", "nonfinite", "precision", "subgradient")
+_NUMERIC_KINDS = ("value", "nonfinite", "precision", "subgradient")
 
 
 class Comparer:
     def __init__(self, side: Side, reference: Reference) -> None:
         self.side, self.reference = side, reference
         self._reducer = Reducer(side, reference)
-        self._is_home = side.name == reference.side.name and side.device == "cpu"
+        self._is_reference = side.name == reference.side.name and side.device == "cpu"
 
     def close(self) -> None:
         self.side.close()
@@ -52,7 +52,7 @@ class Comparer:
             else:
                 continue
             results += (
-                [replace(each, content=planned.call.content) for each in found]
+                [replace(result, content=planned.call.content) for result in found]
                 if planned.from_file
                 else found
             )
@@ -60,16 +60,18 @@ class Comparer:
 
     def compare_all(self, mode: Mode, tasks: dict[Check, list[Task]]) -> list[Comparison]:
         """Several checks at once, so that they may share compilations."""
-        _announce(self.side.runners[mode], tasks, self.reference.side if self._is_home else self.side)
-        return [each for check, own in tasks.items() for each in self.compare(check, mode, own)]
+        _announce_gradients(
+            self.side.runners[mode], tasks, self.reference.side if self._is_reference else self.side
+        )
+        return [comparison for check, own in tasks.items() for comparison in self.compare(check, mode, own)]
 
     def compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> list[Comparison]:
-        found = (self._in_its_batch(each) for each in self._compare(check, mode, tasks))
-        return [self._blaming_subnormals(self._blaming_defaults(each)) for each in found]
+        found = (self._in_its_batch(comparison) for comparison in self._compare(check, mode, tasks))
+        return [self._blaming_subnormals(self._blaming_defaults(comparison)) for comparison in found]
 
     def _compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> Iterator[Comparison]:
         references = check.expected(self.reference, [task.planned for task in tasks])
-        if self._is_home and mode == check.reference_mode:
+        if self._is_reference and mode == check.reference_mode:
             for task, answer in zip(tasks, references, strict=True):
                 yield Comparison(
                     check,
@@ -85,7 +87,7 @@ class Comparer:
             yield Comparison(check, task, target, expected, judge(self.reference, check, target, expected))
 
     def _reduced(self, comparison: Comparison) -> Comparison:
-        """A failing program is cut down here already, since only what is left of it tells one fault from another."""
+        """A failing program is reduced before its result is made, since findings are grouped by the steps that remain."""
         check, judgement = comparison.check, comparison.judgement
         if not (comparison.task.call.steps and judgement and judgement.failing):
             return comparison
@@ -107,7 +109,7 @@ class Comparer:
         return earlier if misshapen or not earlier.target.outcome.ok else None
 
     def _inherited(self, comparison: Comparison, mode: Mode) -> Comparison | None:
-        """The difference in a simpler check that this one only repeats. Rules and baselines that know it then hold."""
+        """The failure of a simpler check, if this one only repeats it. It is reported as that one, so its rules apply."""
         if not comparison.judgement or not _differs_from_reference(comparison):
             return None
         for check in comparison.check.inherits_from:
@@ -115,13 +117,13 @@ class Comparer:
             kinds = {*earlier.judgement.kinds} if earlier.judgement else set()
             # A derivative of a wrong value may be wrong in any degree.
             if {*comparison.judgement.kinds} <= kinds.union(
-                _OF_VALUES if kinds & {"value", "nonfinite"} else ()
+                _NUMERIC_KINDS if kinds & {"value", "nonfinite"} else ()
             ):
                 return earlier
         return None
 
     def _in_its_batch(self, alone: Comparison) -> Comparison:
-        """The comparison of the outcome that the task had among others, if that shows a fault that it has not alone."""
+        """The comparison of the task's outcome in its batch, if that shows a fault which the task alone does not."""
         batch, first = alone.target.outcome.batch, alone.judgement
         if batch is None or first is None:
             return alone
@@ -153,7 +155,7 @@ class Comparer:
     def _blaming_subnormals(self, comparison: Comparison) -> Comparison:
         """Marks the mismatches that vanish when the reference too takes subnormal inputs for zero."""
         check, task, first = comparison.check, comparison.task, comparison.judgement
-        if not first or not _differs_from_reference(comparison) or not {*_OF_VALUES} & {*first.kinds}:
+        if not first or not _differs_from_reference(comparison) or not {*_NUMERIC_KINDS} & {*first.kinds}:
             return comparison
         flushed = task.call.with_arrays(map(_flushed, task.call.arrays))
         if flushed.digest == task.call.digest:
@@ -162,7 +164,7 @@ class Comparer:
         second = judge(self.reference, check, comparison.target, expected)
         if second.verdict not in ("agree", "differ") or not expected.outcome.ok:
             return comparison
-        mended = set() if {*_OF_VALUES} & {*second.kinds} else {*_OF_VALUES}
+        mended = set() if {*_NUMERIC_KINDS} & {*second.kinds} else {*_NUMERIC_KINDS}
         explanation = "it takes subnormal inputs for zero"
         return _explained(comparison, mended, "subnormal", explanation, Detail(flushes_inputs=True))
 
@@ -195,13 +197,13 @@ def _explained(
     first = comparison.judgement
     assert first
     marked = [
-        replace(each, explained_as=kind) if each.reported_kind in mended else each
-        for each in first.mismatches
+        replace(mismatch, explained_as=kind) if mismatch.reported_kind in mended else mismatch
+        for mismatch in first.mismatches
     ]
     if all(mismatch.explained_as != kind for mismatch in marked):
         return comparison
     marked = [replace(mismatch, detail=mismatch.detail | facts) for mismatch in marked]
-    marked.sort(key=lambda each: (each.explained_as is not None, KINDS.index(each.reported_kind)))
+    marked.sort(key=lambda mismatch: (mismatch.explained_as is not None, KINDS.index(mismatch.reported_kind)))
     return replace(
         comparison, judgement=replace(first, mismatches=marked, message=f"{explanation}: {first.message}")
     )
@@ -226,25 +228,25 @@ def tasks_in(calls: Iterable[PlannedCall], side: Side, mode: Mode, check: Check)
 
 
 def run_unjudged(side: Side, unit: Unit, mode: Mode, names: Sequence[str]) -> None:
-    """Runs whatever a `Comparer` may ask of this side, for a recording. No reference is here to say what matters."""
+    """For a recording: runs all that a `Comparer` may later ask of this side, since there is no reference to narrow it."""
     chosen = checks_for(side.adapter, mode, names and [output.CHECK.name, *names])
     tasks = {check: tasks_in(unit.calls, side, mode, check) for check in chosen}
-    _announce(side.runners[mode], tasks, side)
+    _announce_gradients(side.runners[mode], tasks, side)
     for check, own in tasks.items():
         check.answers(side, mode, [*own, *filter(None, (_with_defaults(side, task) for task in own))])
 
 
 def batch_is_like_eager(task: Task, batched: Any, eager: Any) -> bool:
     case = task.case if task.form == "output" else None
-    # A promise is the case's own code, and only a check is ready for it to raise.
+    # A promise is the case's own code and may raise, which only `Check.judge` handles. So it is not called here.
     return bool(batched == eager) if case and case.promise else alike(case, task.call, batched, eager)
 
 
-def _announce(runner: Runner, tasks: dict[Check, list[Task]], side: Side) -> None:
-    """Tells the runner of the tasks that build on other tasks, as `side` makes them in eager mode."""
+def _announce_gradients(runner: Runner, tasks: dict[Check, list[Task]], side: Side) -> None:
+    """Tells the runner which gradient tasks will follow, so that it can compile them together with the outputs."""
 
     def upcoming(check: Check) -> Iterator[Task]:
-        yield from (each for each in check.tasks(side, "eager", tasks[check]) if isinstance(each, Task))
+        yield from (task for task in check.tasks(side, "eager", tasks[check]) if isinstance(task, Task))
 
     for check in tasks:
         if check.batchable and check.builds_on in tasks:
@@ -253,8 +255,8 @@ def _announce(runner: Runner, tasks: dict[Check, list[Task]], side: Side) -> Non
 
 def _with_defaults(side: Side, task: Task) -> Task | None:
     """The task for the same call with PyTorch's defaults given, if it omits any that its case lists."""
-    twin = task.case.with_defaults(task.call)
-    if twin is None:
+    call = task.case.with_defaults(task.call)
+    if call is None:
         return None
-    tasks = side.tasks_of(replace(task.planned, call=replace(twin, id=f"{twin.id} with defaults")))
-    return next((each for each in tasks if each.spelling == task.spelling), tasks[0])
+    tasks = side.tasks_of(replace(task.planned, call=replace(call, id=f"{call.id} with defaults")))
+    return next((twin for twin in tasks if twin.spelling == task.spelling), tasks[0])

@@ -27,7 +27,7 @@ class Comparison:
     task: Task  # as it was asked for; an answer has the task that the check made of it
     target: Answer
     expected: Answer  # the same answer as `target`, where the target is the reference itself
-    judgement: Judgement | None  # None where that leaves nothing to say
+    judgement: Judgement | None  # None where the target is the reference, and nothing is wrong with it
     batch: Batch | None = None  # set where the target fails only when it is compiled with other calls
     reduction: Sequence[Sequence[str]] = ()  # the changes that made `task` of the program that was planned
 
@@ -57,11 +57,11 @@ class Comparison:
                 "checks": checks,
             }
         mismatches = self.judgement.mismatches if self.judgement else []
-        for each in mismatches:
-            if each.errors:
-                before = detail.setdefault("errors", {}).get(each.reported_kind, [0.0, 0.0])
-                worst = (min(max(pair), _LARGEST_ERROR) for pair in zip(before, each.errors, strict=True))
-                detail["errors"][each.reported_kind] = list(worst)
+        for mismatch in mismatches:
+            if mismatch.errors:
+                before = detail.setdefault("errors", {}).get(mismatch.reported_kind, [0.0, 0.0])
+                worst = (min(max(pair), _LARGEST_ERROR) for pair in zip(before, mismatch.errors, strict=True))
+                detail["errors"][mismatch.reported_kind] = list(worst)
         found = mismatches[0].discrepancy if mismatches else None
         by_element = self.task.case.compare == "elementwise" and not self.task.case.promise
         if found and by_element and (trigger := edge_at(call, found.wrong)) is not None:
@@ -80,7 +80,7 @@ class Comparison:
         required = is_required(self.check.name, self.target, self.expected, side)
         if required and self.target.forward and not self.target.forward.ok:
             detail["stage"] = "output"
-        is_whole = judgement.failing or judgement.verdict == "error"
+        keeps_whole_message = judgement.failing or judgement.verdict == "error"
         return Result(
             op=task.case.label,
             sample=task.call.id,
@@ -96,7 +96,9 @@ class Comparison:
             or (edge_of(task.call) if task.planned.from_file and judgement.failing else ""),
             unit=unit,
             kinds=judgement.kinds,
-            message=judgement.message if is_whole else first_sentences(judgement.message, _REASON_LENGTH),
+            message=judgement.message
+            if keeps_whole_message
+            else first_sentences(judgement.message, _REASON_LENGTH),
             rejected=judgement.rejected,
             note=judgement.note,
             reason=judgement.limitation.reason if judgement.limitation else "",

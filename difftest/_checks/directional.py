@@ -1,4 +1,4 @@
-"""What the checks of further derivatives share. Each is the derivative, along given tangents, of something simpler."""
+"""What `gradgrad` and `jvp` share. They are the derivatives of the gradient and of the output, along given tangents."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,9 @@ class Directional(grad.Grad):
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
         useful = super().worthwhile(reference, tasks)
-        outputs = (arrays_in(each.value) for each in reference.outputs([task.planned for task in useful]))
+        outputs = (
+            arrays_in(outcome.value) for outcome in reference.outputs([task.planned for task in useful])
+        )
         return [task for task, own in zip(useful, outputs, strict=True) if _are_real(own)]
 
     def prepared(self, task: Task, seed: int) -> Task:
@@ -60,4 +62,4 @@ class Directional(grad.Grad):
 
 
 def _are_real(arrays: Sequence[Array]) -> bool:
-    return not any(each.dtype in COMPLEXES for each in arrays)
+    return not any(given.dtype in COMPLEXES for given in arrays)

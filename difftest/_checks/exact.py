@@ -37,10 +37,10 @@ class Exact:
             return None
         # NaN, the infinities and the sign of zero are conventions of floating point, on which mpmath has no say.
         numbers = [leaf for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, float)]
-        if any(not np.isfinite(each) or (each == 0 and np.signbit(each)) for each in numbers):
+        if any(not np.isfinite(number) or (number == 0 and np.signbit(number)) for number in numbers):
             return None
         try:
-            pointwise = np.broadcast_shapes(*(each.shape for each in call.arrays)) == output.shape
+            pointwise = np.broadcast_shapes(*(given.shape for given in call.arrays)) == output.shape
         except ValueError:
             return None
         return cls(reference, planned, output) if pointwise else None
@@ -65,7 +65,7 @@ class Exact:
     def gradient(
         self, cotangent: Array, index: int, mask: Values, moves: tuple[float, float] = (0, 0)
     ) -> Values | None:
-        given = [each for each in self.planned.call.arrays if each.differentiable][index]
+        given = [tensor for tensor in self.planned.call.arrays if tensor.differentiable][index]
         # An input that is broadcast gets a sum over all the output elements that it feeds.
         sources = np.broadcast_to(np.arange(given.size).reshape(given.shape), self.output.shape).ravel()
         chosen = _spread_out(np.flatnonzero(mask), self._most_elements * given.size // max(sources.size, 1))
@@ -83,15 +83,15 @@ class Exact:
         return _MAX_OF_LONG if self.planned.call.edge == "long" else MAX_ELEMENTS
 
     def _run(self, elements: Values, moves: tuple[float, float], cotangent: Array | None) -> object:
-        def picked(each: Array, move: float = 0) -> Array:
-            values = np.broadcast_to(each.values, self.output.shape).ravel()[elements]
-            if each.dtype == "bool" and not move:
+        def picked(given: Array, move: float = 0) -> Array:
+            values = np.broadcast_to(given.values, self.output.shape).ravel()[elements]
+            if given.dtype == "bool" and not move:
                 return array(values, "bool")
-            if not is_inexact(each.dtype):
+            if not is_inexact(given.dtype):
                 # An op with a floating result first rounds integers to the precision of that result.
                 values = array(values, self.output.dtype).values.real
-            wide = wide_dtype(each.dtype)
-            return array(values.astype(wide) * (1 + move), wide, constant=not each.differentiable)
+            wide = wide_dtype(given.dtype)
+            return array(values.astype(wide) * (1 + move), wide, constant=not given.differentiable)
 
         side, call = self.reference.formulas(), self.planned.call
         if side is None or not elements.size:
@@ -100,7 +100,7 @@ class Exact:
         task = replace(task, spelling=self.planned.case.formula or task.spelling, exact=True)
         if cotangent is not None:
             task = replace(task, form="grad", cotangents=(((), picked(cotangent)),))
-        vectors = call.with_arrays(picked(each, moves[place > 0]) for place, each in enumerate(call.arrays))
+        vectors = call.with_arrays(picked(given, moves[place > 0]) for place, given in enumerate(call.arrays))
         return side.runners["eager"].run([task.with_call(vectors)])[0].value
 
 

@@ -73,7 +73,7 @@ def _input_range(call: Call, wrong: Values | None) -> list[float]:
     ends = []
     for given in call.arrays:
         values = given.values
-        if wrong is not None and call.is_plain and _stretches(values.shape, wrong.shape):
+        if wrong is not None and call.is_plain and _broadcasts(values.shape, wrong.shape):
             values = np.broadcast_to(values, wrong.shape)[wrong]
         parts = np.concatenate(
             [values.real, values.imag] if values.dtype.kind == "c" else [values], axis=None
@@ -87,6 +87,6 @@ def _ends(numbers: list[float]) -> list[float]:
     return [min(numbers), max(numbers)] if numbers else []
 
 
-def _stretches(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
+def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
     aligned = zip(reversed(shape), reversed(onto), strict=False)
     return len(shape) <= len(onto) and all(size in (1, other) for size, other in aligned)

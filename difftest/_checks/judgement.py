@@ -17,7 +17,9 @@ class Judgement:
     rejected: bool = False
     note: str = ""
     limitation: Limitation | None = None  # set where the verdict is unsupported
-    against_reference: list[Mismatch] = field(default_factory=list)  # what the referee blames on it
+    against_reference: list[Mismatch] = field(
+        default_factory=list
+    )  # what the referee blames on the reference
     resolution: float | None = None  # set where floats were compared and did not differ
 
     @property
@@ -42,14 +44,14 @@ class Judgement:
 
     @property
     def kinds(self) -> list[Kind]:
-        return list(dict.fromkeys(each.reported_kind for each in self.mismatches))
+        return list(dict.fromkeys(mismatch.reported_kind for mismatch in self.mismatches))
 
 
 def judged(*mismatches: Mismatch) -> Judgement:
     """`differ` if there is a mismatch, and `agree` if there is none but those that are the reference's fault."""
-    ordered = sorted(mismatches, key=lambda each: KINDS.index(each.kind))
-    own = [each for each in ordered if each.detail.get("wrong") != "reference"]
-    others = [each for each in ordered if each.detail.get("wrong") == "reference"]
+    ordered = sorted(mismatches, key=lambda mismatch: KINDS.index(mismatch.kind))
+    own = [mismatch for mismatch in ordered if mismatch.detail.get("wrong") != "reference"]
+    others = [mismatch for mismatch in ordered if mismatch.detail.get("wrong") == "reference"]
     if own:
         return Judgement("differ", own[0].message, own, against_reference=others)
     return Judgement(

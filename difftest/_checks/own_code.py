@@ -18,14 +18,14 @@ def names_own_module(task: Task, side: Side) -> bool:
 
 
 def runs_own_code(target: Answer, expected: Answer, side: Side) -> bool:
-    """Whether the user wrote the kernel, the function or the reference. No shipped rule was reproduced on that."""
+    """Whether the user wrote the kernel, the function or the reference. Shipped rules do not cover such code."""
     case = target.task.case
     is_rewritten = not case.family and bool(case.function or expected.task.spelling or case.promise)
     return is_rewritten or names_own_module(target.task, side)
 
 
 def is_required(check: str, target: Answer, expected: Answer, side: Side) -> bool:
-    """Whether this comparison is of those that a user's kernel needs one of, for its check and dtype."""
+    """A user's kernel must be compared at least once for each check and dtype. This says whether the comparison counts."""
     task, forward = target.task, target.forward
     if check not in _REQUIRED_CHECKS or target.mode != "eager" or target is expected:
         return False
@@ -40,7 +40,7 @@ def is_required(check: str, target: Answer, expected: Answer, side: Side) -> boo
     try:
         return (task.call.dtype or "float32") in task.case.named_dtypes
     except (ArithmeticError, AttributeError, LookupError, NameError, OSError, TypeError, ValueError) as error:
-        # The plan has not tried the samples of a case that only spells the calls of a file.
+        # If the case only spells the calls of a file, its samples are first made here, so their errors show here.
         raise UsageError(
             f"{task.case.origin}: the samples of {task.case.name} could not be made: {error}"
         ) from None

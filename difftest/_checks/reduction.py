@@ -13,9 +13,9 @@ from difftest._data.tasks import PlannedCall, Task
 from difftest._plan.programs.editing import Change, changed, changes
 
 _MOST_TRIES = 60
-# These are about what the caller of a compiled function sees of its tensors. A compiler that hands a view out as
+# These kinds are about what the caller of a compiled function sees of its tensors. A compiler that hands a view out as
 # a copy, or keeps a write to an input to itself, still has to honour both inside the function.
-_OF_THE_BOUNDARY = {"aliasing", "strides", "mutation"}
+_CALLER_KINDS = {"aliasing", "strides", "mutation"}
 Compare = Callable[[Task], Comparison]
 
 
@@ -31,7 +31,7 @@ class Reducer:
         # A hang would cost its whole time limit again on every try.
         if failed.target.outcome.status == "timeout":
             return failed
-        best, made = self._as_before(failed, compare) or self._least(failed, compare)
+        best, made = self._by_earlier_changes(failed, compare) or self._smallest(failed, compare)
         self._worked[failed.task.call.digest].append(made)
         for index in range(len(best.task.call.steps)):
             alone: Change = ("alone", f"v{index}")
@@ -48,13 +48,15 @@ class Reducer:
                 )
         return replace(best, reduction=made)
 
-    def _as_before(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]] | None:
+    def _by_earlier_changes(
+        self, failed: Comparison, compare: Compare
+    ) -> tuple[Comparison, list[Change]] | None:
         for made in self._worked[failed.task.call.digest]:
             if (task := self._after(failed.task, made)) and _still_fails(trial := compare(task), failed):
                 return trial, made
         return None
 
-    def _least(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]]:
+    def _smallest(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]]:
         best, made, tried = failed, list[Change](), {failed.task.call.digest}
         pending = changes(best.task.call)
         while (change := next(pending, None)) and len(tried) <= _MOST_TRIES:
@@ -70,7 +72,7 @@ class Reducer:
 
 
 def _set_aside(failed: Comparison, step: Comparison) -> Comparison:
-    """A generated program is there to find faults that need several steps. The op's own run reports this one."""
+    """Skips a generated program of which one step is wrong alone. A run of that op reports the fault."""
     assert step.judgement
     if not step.judgement.failing:
         return replace(failed, judgement=step.judgement)
@@ -116,5 +118,5 @@ def _explains(step: Comparison, failed: Comparison) -> bool:
         return False
     if own.verdict == "unsupported":
         return step.target.outcome.status == "raised" == failed.target.outcome.status
-    only_outside = step.target.mode != "eager" and bool(own.kinds) and {*own.kinds} <= _OF_THE_BOUNDARY
-    return not only_outside or whole.kind in _OF_THE_BOUNDARY
+    only_outside = step.target.mode != "eager" and bool(own.kinds) and {*own.kinds} <= _CALLER_KINDS
+    return not only_outside or whole.kind in _CALLER_KINDS

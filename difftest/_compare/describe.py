@@ -39,7 +39,7 @@ def describe_call(call: Call, source: str = "") -> str:
     arguments = [*map(describe, call.args), *keywords]
     text = f"{call.op}({', '.join(arguments)})"
     if call.steps:
-        inputs = [f"x{index} = {describe(each)}" for index, each in enumerate(call.args)]
+        inputs = [f"x{index} = {describe(argument)}" for index, argument in enumerate(call.args)]
         text = "; ".join([*inputs, source or f"a program of {', '.join(step.op for step in call.steps)}"])
     if call.again:
         return f"{text} called again with {' and '.join(map(repr, call.again.then))} for {call.again.value!r}"
@@ -50,9 +50,12 @@ def describe_call(call: Call, source: str = "") -> str:
 
 def differing_elements(actual: Values, expected: Values, wrong: Values, first: Any = None) -> list[list[Any]]:
     """The index and both values of a few elements where `wrong` is set, beginning with the index `first`."""
-    places = [tuple(each) for each in np.argwhere(wrong)[:_ELEMENTS]]
+    places = [tuple(position) for position in np.argwhere(wrong)[:_ELEMENTS]]
     chosen = list(dict.fromkeys(places if first is None else [tuple(first), *places]))[:_ELEMENTS]
-    return [[[int(each) for each in place], str(actual[place]), str(expected[place])] for place in chosen]
+    return [
+        [[int(coordinate) for coordinate in place], str(actual[place]), str(expected[place])]
+        for place in chosen
+    ]
 
 
 def _clipped(text: str) -> str:

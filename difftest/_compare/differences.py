@@ -33,7 +33,7 @@ class FiniteDifferences:
         self._case, self._call, self._cotangents, self._outputs = case, in_double(call), cotangents, outputs
 
     def __call__(self, index: int, doubted: Values, by_autograd: Values) -> Values | None:
-        """Autograd's value has more digits, so it is kept wherever the differences bear it out."""
+        """Autograd's value has more digits, so it is kept wherever the differences confirm it."""
         elements = np.flatnonzero(doubted)[:_MOST_ELEMENTS]
         spots = elements[np.unique(np.linspace(0, len(elements) - 1, _SPOT_CHECKS).astype(int))]
         truth = self._truth_at(index, spots, by_autograd)
@@ -41,7 +41,7 @@ class FiniteDifferences:
         return self._truth_at(index, elements, by_autograd) if overruled.any() else truth
 
     def _truth_at(self, index: int, elements: Values, by_autograd: Values) -> Values:
-        position = [place for place, each in enumerate(self._call.arrays) if each.differentiable][index]
+        position = [place for place, tensor in enumerate(self._call.arrays) if tensor.differentiable][index]
         given = self._call.arrays[position]
         axes = (1, 1j) if given.dtype in COMPLEXES else (1,)
         sizes = np.abs(given.values).ravel()
@@ -59,10 +59,11 @@ class FiniteDifferences:
         if outputs[0] is None or (centre := self._terms(outputs[0])) is None:
             return truth
         changes = [
-            np.nan if (terms := self._terms(each, centre)) is None else terms.sum() for each in outputs[1:]
+            np.nan if (terms := self._terms(output, centre)) is None else terms.sum()
+            for output in outputs[1:]
         ]
         left, right = (np.reshape(changes, (len(elements), len(axes), 2)) / _SIDES / steps[:, None, None]).T
-        precision = max(epsilon(each.dtype) for each in arrays_in(outputs[0]) if is_inexact(each.dtype))
+        precision = max(epsilon(output.dtype) for output in arrays_in(outputs[0]) if is_inexact(output.dtype))
         noise = 64 * precision * np.abs(centre).sum() / steps
         slope, bend = np.dot(axes, (left + 2 * right) / 3), np.abs(left - right).sum(0)
         smooth = np.isfinite(slope) & (bend <= _SMOOTH * np.abs(slope) + noise)
@@ -70,15 +71,15 @@ class FiniteDifferences:
             # Equal elements share a gradient by convention, even where moving one of them changes nothing.
             smooth &= (given.values.ravel() == given.values.ravel()[elements, None]).sum(1) == 1
         claimed = by_autograd.ravel()[elements]
-        borne_out = np.abs(slope - claimed) <= _SMOOTH * np.abs(slope) + noise + bend
-        # A slope that drowns in rounding is no truth. It can only confirm autograd's value.
-        legible = (
+        confirmed = np.abs(slope - claimed) <= _SMOOTH * np.abs(slope) + noise + bend
+        # A slope that is lost in rounding may confirm autograd's value, but not replace it.
+        above_noise = (
             (noise <= _SMOOTH * np.abs(slope))
             | (noise <= _SMOOTH * np.abs(slope - claimed))
             | (noise < _STEP)
         )
         truth.flat[elements] = np.where(
-            smooth & borne_out, claimed, np.where(smooth & legible, slope, np.nan)
+            smooth & confirmed, claimed, np.where(smooth & above_noise, slope, np.nan)
         )
         return truth
 
@@ -92,7 +93,7 @@ class FiniteDifferences:
     def _terms(self, output: Any, less: Values | None = None) -> Values | None:
         """The terms of the sum that is differentiated. None if the outputs have changed their form."""
         try:
-            found = dict(leaves(differentiated(self._case, self._call, output, lambda each: each.values)))
+            found = dict(leaves(differentiated(self._case, self._call, output, lambda tensor: tensor.values)))
             terms = [
                 (np.conj(weight.values) * found[path].reshape(weight.shape)).real.ravel()
                 for path, weight in self._cotangents
@@ -106,15 +107,15 @@ def slopes_along(
     call: Call, tangents: Sequence[Array], evaluate: Callable[[Sequence[Call]], list[list[Values] | None]]
 ) -> Truth:
     """A `Truth` for the derivatives of what `evaluate` gives, along a tangent for each differentiable input."""
-    sizes = np.abs(np.concatenate([each.values.ravel() for each in call.arrays if each.differentiable]))
+    sizes = np.abs(np.concatenate([given.values.ravel() for given in call.arrays if given.differentiable]))
     # All elements move at once, so the step suits the smallest of them.
     step = _STEP * np.clip(sizes[sizes > 0].min(initial=1), 1e-4, 1)
 
     def moved(by: float) -> Call:
         supply = iter(tangents)
         return call.with_arrays(
-            each.holding(each.values + by * next(supply).values) if each.differentiable else each
-            for each in call.arrays
+            given.holding(given.values + by * next(supply).values) if given.differentiable else given
+            for given in call.arrays
         )
 
     @cache
@@ -122,15 +123,15 @@ def slopes_along(
         return evaluate([call, *(moved(side * step) for side in _SIDES)])
 
     def truth(index: int, doubted: Values, by_autograd: Values) -> Values | None:
-        arrays = [each[index] for each in around() if each and each[index].shape == by_autograd.shape]
-        if len(arrays) < 3 or any(each.dtype != np.float64 for each in arrays):
+        arrays = [values[index] for values in around() if values and values[index].shape == by_autograd.shape]
+        if len(arrays) < 3 or any(values.dtype != np.float64 for values in arrays):
             return None
         centre, *beside = arrays
-        left, right = ((each - centre) / (side * step) for each, side in zip(beside, _SIDES, strict=True))
+        left, right = ((values - centre) / (side * step) for values, side in zip(beside, _SIDES, strict=True))
         slope, bend = (left + 2 * right) / 3, np.abs(left - right)
         noise = 64 * epsilon("float64") * np.abs(centre).max(initial=0) / step
         smooth = np.isfinite(slope) & (bend <= _SMOOTH * np.abs(slope) + noise)
-        borne_out = np.abs(slope - by_autograd) <= _SMOOTH * np.abs(slope) + noise + bend
-        return np.asarray(np.where(smooth, np.where(borne_out, by_autograd, slope), np.nan))
+        confirmed = np.abs(slope - by_autograd) <= _SMOOTH * np.abs(slope) + noise + bend
+        return np.asarray(np.where(smooth, np.where(confirmed, by_autograd, slope), np.nan))
 
     return truth

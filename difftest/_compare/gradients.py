@@ -27,7 +27,7 @@ from difftest._data.tasks import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
 
 _LEAST_JUMP = 1e-4  # relative to the gradients on either side
-_KINK_DRAWS = (2, 16)  # a few show whether the gradient jumps at all, and more how far
+_KINK_DRAWS = (2, 16)  # a few draws show whether the gradient jumps at all, and more show how far
 
 
 def differentiated(case: Case, call: Call, output: Any, read: Callable[[Array], Any]) -> Any:
@@ -42,16 +42,18 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
     """One for each floating output. They depend only on its place and shape, so every backend gets the same."""
     if case.through:
         try:
-            shapes = differentiated(case, call, output, lambda each: np.ones(each.shape, each.values.dtype))
+            shapes = differentiated(
+                case, call, output, lambda tensor: np.ones(tensor.shape, tensor.values.dtype)
+            )
         except (ValueError, IndexError, TypeError):
             return ()
-        precision = coarsest(*(each.dtype for each in arrays_in(output)))
+        precision = coarsest(*(tensor.dtype for tensor in arrays_in(output)))
         floats = [
             (path, leaf.shape, precision if precision == "bfloat16" else leaf.dtype.name)
             for path, leaf in leaves(shapes)
         ]
     else:
-        found = leaves(differentiated(case, call, output, lambda each: each))
+        found = leaves(differentiated(case, call, output, lambda tensor: tensor))
         floats = [(path, leaf.shape, leaf.dtype) for path, leaf in found if isinstance(leaf, Array)]
     return tuple(
         (path, _cotangent(seed, index, shape, dtype))
@@ -62,8 +64,8 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
 
 def tangents(call: Call, seed: int) -> tuple[Array, ...]:
     """One for each differentiable input. They are drawn like cotangents, but are not the same."""
-    inputs = (each for each in call.arrays if each.differentiable)
-    return tuple(_cotangent(seed + 1, index, each.shape, each.dtype) for index, each in enumerate(inputs))
+    inputs = (given for given in call.arrays if given.differentiable)
+    return tuple(_cotangent(seed + 1, index, given.shape, given.dtype) for index, given in enumerate(inputs))
 
 
 @lru_cache(maxsize=256)
@@ -114,7 +116,9 @@ def compare_gradients(
             continue
         # An input that the output does not depend on gets None from one framework and zeros from another.
         zeros = given.holding(np.zeros(given.shape))
-        actual, expected = (each if isinstance(each, Array) else zeros for each in (actual, expected))
+        actual, expected = (
+            gradient if isinstance(gradient, Array) else zeros for gradient in (actual, expected)
+        )
         # A tangent has its output's dtype. Where PyTorch gives it another, a target is right to keep to that.
         is_consistent = form == "jvp" and actual.dtype == given.dtype
         typed = expected.holding(expected.values, given.dtype) if is_consistent else expected
@@ -140,7 +144,7 @@ def compare_gradients(
 def _regraded(
     found: Discrepancy, case: Case, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
 ) -> Discrepancy:
-    """A gradient that is another choice, where there is one, is a difference that is neither side's fault."""
+    """Where several gradients are valid, as at a kink, this takes the blame off a target that chose another."""
     is_refereed = referee.estimate(place, actual.shape) is not None
     if found.kind not in ("value", "precision") or found.side == "reference" or not is_refereed:
         return found
@@ -173,7 +177,8 @@ def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str
     if given.shape != expected.shape:
         return False
     first, second = (
-        each.ravel()[np.lexsort((each.ravel(), given.values.ravel()))] for each in (actual, expected)
+        gradient.ravel()[np.lexsort((gradient.ravel(), given.values.ravel()))]
+        for gradient in (actual, expected)
     )
     return not replace(rule, referee=None).compare(first, second, dtype, 0)
 
@@ -194,19 +199,19 @@ def _at_kink(
 
 
 def where_defined(call: Call, output: Any) -> Values | None:
-    """A mask like the output where that is one array, a lone False otherwise, or None if all is defined.
+    """Where the gradient is defined: None for everywhere, a mask like the only output, or else a single False.
 
     PyTorch documents its gradient as arbitrary where an input is NaN or the function is not defined.
     """
     if any(leaf != leaf for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, float)):
         return np.zeros((), bool)
-    outputs = [each.values for each in arrays_in(output)]
-    holes = [np.isnan(each.values) for each in call.arrays] + [~np.isfinite(each) for each in outputs]
-    if not any(each.any() for each in holes):
+    outputs = [tensor.values for tensor in arrays_in(output)]
+    holes = [np.isnan(given.values) for given in call.arrays] + [~np.isfinite(values) for values in outputs]
+    if not any(hole.any() for hole in holes):
         return None
     try:
         [only] = outputs
-        return np.asarray(~np.any([np.broadcast_to(each, only.shape) for each in holes], axis=0))
+        return np.asarray(~np.any([np.broadcast_to(hole, only.shape) for hole in holes], axis=0))
     except ValueError:
         return np.zeros((), bool)
 

@@ -18,7 +18,7 @@ from difftest._data.trees import arrays_in
 def compare_inputs(
     case: Case, call: Call, actual: Outcome, expected: Outcome, reported: bool, rule: FloatRule
 ) -> list[Mismatch]:
-    """Whether both left their inputs in the same state. `reported` says that the outputs' values differ."""
+    """A mismatch for each input that the two left in different states. `reported` says that the outputs differ."""
     by_target, by_reference = dict(actual.changed), dict(expected.changed)
     found = []
     for index in sorted(by_target.keys() | by_reference.keys()):
@@ -66,4 +66,4 @@ def _only_rounded(before: Array, after: Array) -> bool:
 
 
 def _bytes_of(value: Any) -> list[bytes]:
-    return [each.data for each in arrays_in(value)]
+    return [output.data for output in arrays_in(value)]

@@ -28,7 +28,7 @@ def _may_be_view_or_copy(call: Call) -> bool:
 
 
 def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
-    """Whether a write to an output would reach the same inputs and outputs on both sides."""
+    """A mismatch for each output through which a write would reach other tensors than on the reference."""
     # An in-place op that had nothing to change has only shown that it is not in place, which `mutation` reports.
     if _may_be_view_or_copy(call) or (call.written is not None and not expected.changed):
         return []
@@ -49,7 +49,7 @@ def compare_strides(compiled: Outcome, eager: Outcome) -> list[Mismatch]:
     for path, output, given, right in _paired(compiled, eager):
         # Along an axis of one element, the stride is never used.
         axes = [axis for axis, size in enumerate(output.shape) if size > 1]
-        ours, theirs = ([each.strides[axis] for axis in axes] for each in (given, right))
+        ours, theirs = ([placement.strides[axis] for axis in axes] for placement in (given, right))
         if ours != theirs and bool(given.shares) == bool(right.shares):
             facts = Detail(
                 where=f"output{subscript(path)}", found=str(given.strides), wanted=str(right.strides)
@@ -61,10 +61,10 @@ def compare_strides(compiled: Outcome, eager: Outcome) -> list[Mismatch]:
 def _paired(actual: Outcome, expected: Outcome) -> Iterator[tuple[Path, Array, Placement, Placement]]:
     """Nothing is paired unless both sides know their memory, and their outputs have the same shapes."""
     ours, theirs = (
-        [(path, leaf) for path, leaf in leaves(each.value) if isinstance(leaf, Array)]
-        for each in (actual, expected)
+        [(path, leaf) for path, leaf in leaves(outcome.value) if isinstance(leaf, Array)]
+        for outcome in (actual, expected)
     )
-    alike = [(path, each.shape) for path, each in ours] == [(path, each.shape) for path, each in theirs]
+    alike = [(path, leaf.shape) for path, leaf in ours] == [(path, leaf.shape) for path, leaf in theirs]
     if alike and len(ours) == len(actual.memory) == len(expected.memory):
         for (path, output), given, right in zip(ours, actual.memory, expected.memory, strict=True):
             if output.size and len(given.strides) == len(right.strides) == len(output.shape):

@@ -20,7 +20,8 @@ from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
 # A mismatch is in one of these. All but "input" are also the names of variables in the reproducer.
 Subject = Literal["result", "promised", "grads", "input"]
-# Outside elementwise ops, the size of the terms that cancel is not known. So a smaller error is not held against the reference.
+# The least relative error that is held against the reference, outside elementwise ops. There, the size of the terms
+# that cancel is not known.
 REFERENCE_FLOOR = 0.01
 _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
@@ -83,28 +84,28 @@ class Incomparable(Exception):
     """The two answers cannot be compared, through no fault of the target's."""
 
 
-def promise_input(each: Array) -> Values:
-    return widen(each.values) if is_inexact(each.dtype) else each.values.copy()
+def promise_input(given: Array) -> Values:
+    return widen(given.values) if is_inexact(given.dtype) else given.values.copy()
 
 
 def comparable(case: Case, call: Call, value: Any) -> list[Values | None]:
     """The arrays whose values count: the outputs, or what the case promises of them."""
     if case.promise is None:
-        return [None if (each := as_array(leaf)) is None else each.values for _, leaf in leaves(value)]
+        return [None if (output := as_array(leaf)) is None else output.values for _, leaf in leaves(value)]
     if not call.is_plain:
         parts = call.parts()
         values = (
             [_member(value, call.vmap.out_axes, index) for index in range(len(parts))] if call.vmap else value
         )
-        return [each for part, own in zip(parts, values, strict=True) for each in comparable(case, part, own)]
+        return [kept for part, own in zip(parts, values, strict=True) for kept in comparable(case, part, own)]
     out, args, kwargs = map_arrays(promise_input, (value, *call.arguments))
     promised = case.promise(out, *args, **kwargs)
-    return [np.asarray(each) for each in (promised if isinstance(promised, (tuple, list)) else [promised])]
+    return [np.asarray(part) for part in (promised if isinstance(promised, (tuple, list)) else [promised])]
 
 
 def _member(batch: Any, out_axes: int | tuple[int, ...], index: int) -> Any:
     axes = itertools.repeat(out_axes) if isinstance(out_axes, int) else iter(out_axes)
-    return map_arrays(lambda each: each.holding(each.values.take(index, next(axes))), batch)
+    return map_arrays(lambda batched: batched.holding(batched.values.take(index, next(axes))), batch)
 
 
 def rule_for_outputs(case: Case, call: Call, referee: Referee | None) -> FloatRule:
@@ -161,8 +162,8 @@ def compare_outputs(case: Case, call: Call, actual: Any, expected: Any, rule: Fl
             exact = case.must_be_exact and output.dtype == reference.dtype
             dtype = None if exact else coarsest(output.dtype, reference.dtype)
             values = output.values.reshape(reference.shape)
-            for each in _compare_values(case, values, reference.values, dtype, rule, index):
-                found.append(from_discrepancy(each, values, reference.values, where, "result", path))
+            for discrepancy in _compare_values(case, values, reference.values, dtype, rule, index):
+                found.append(from_discrepancy(discrepancy, values, reference.values, where, "result", path))
     if case.promise and aligned and _outline(actual) == _outline(expected):
         found += _compare_promises(case, call, actual, expected, rule)
     return found
@@ -218,7 +219,7 @@ def _compare_values(
 
 
 def _ruled_exactly(found: Discrepancy, actual: Values, referee: Referee, index: int) -> Discrepancy:
-    """The referee sides with the one that gives its truth to the bit. In float64, an op such as `nextafter` is another op."""
+    """Blames the side that misses the exact truth. Float64 cannot judge here: `nextafter` takes other steps in it."""
     if not referee.exact or not referee.has_finite_inputs or found.kind == "zero-sign":
         return found
     if (exact := referee.exact(referee.task, index, found.wrong)) is None:
@@ -235,8 +236,8 @@ def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, rule: 
     try:
         promised = comparable(case, call, expected)
     except IndexError as error:
-        # No index fits an empty input. Otherwise a promise that fails on both sides is itself at fault.
-        if all(each.size for each in call.arrays):
+        # Unless an input is empty, a promise that also fails on the target has a bug, which this call raises.
+        if all(given.size for given in call.arrays):
             comparable(case, call, actual)
         raise Incomparable(f"the reference's own outputs break the op's promise: {error}") from None
     try:
@@ -250,7 +251,7 @@ def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, rule: 
         return [
             Mismatch("value", "the outputs keep another number of promises", "promised", (len(promised) - 1,))
         ]
-    dtype = coarsest(*(each.dtype for each in arrays_in((actual, expected)))) or "float64"
+    dtype = coarsest(*(output.dtype for output in arrays_in((actual, expected)))) or "float64"
     found = []
     for index, (values, reference) in enumerate(zip(kept, promised, strict=True)):
         assert values is not None and reference is not None
@@ -259,15 +260,15 @@ def _compare_promises(case: Case, call: Call, actual: Any, expected: Any, rule: 
             found.append(Mismatch("value", f"{where} has another shape", "promised", path, reference.shape))
             continue
         inexact = reference.dtype.kind in "fc" and not case.must_be_exact
-        for each in _compare_values(case, values, reference, dtype if inexact else None, rule, index):
-            found.append(from_discrepancy(each, values, reference, where, "promised", path))
+        for discrepancy in _compare_values(case, values, reference, dtype if inexact else None, rule, index):
+            found.append(from_discrepancy(discrepancy, values, reference, where, "promised", path))
     return found
 
 
 def from_discrepancy(
     found: Discrepancy, actual: Values, reference: Values, where: str, subject: Subject, path: Path
 ) -> Mismatch:
-    # The message sets the side that is wrong against what is right.
+    # Where the referee blames the reference or both, the wrong side is reported against the truth.
     if found.side in ("reference", "both"):
         actual, reference = reference if found.side == "reference" else actual, found.expected
     # Integers are subtracted exactly, since float64 would round a difference between two large ones to nothing.
@@ -286,7 +287,7 @@ def from_discrepancy(
         "differing": count,
         "total": actual.size,
         "worst": worst if np.isfinite(worst) else "inf",
-        "index": [int(each) for each in index],
+        "index": [int(coordinate) for coordinate in index],
         "elements": differing_elements(actual, reference, found.wrong, index),
         "tolerance": _tolerance(found, index),
     }

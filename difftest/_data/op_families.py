@@ -85,7 +85,7 @@ def plain_name(op: str) -> str:
 @cache
 def family(op: str) -> str:
     """A key that an op shares with its aliases, its forms and its layer."""
-    # The method of this name takes windows along one axis, and the function takes an image's patches.
+    # `Tensor.unfold` takes windows along one axis, and `nn.functional.unfold` takes an image's patches.
     if op in ("unfold", "Tensor.unfold"):
         return "tensorunfold"
     # `torch.lu` is the old name of `linalg.lu_factor`, and `linalg.lu` is another op.

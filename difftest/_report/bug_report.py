@@ -54,7 +54,7 @@ def cause_facts(cause: Cause, best: Finding) -> Rows:
 def scope(finding: Finding) -> str:
     """Where a finding shows, in a line."""
     # A case that is a Python function has the spelling "function", which names nothing.
-    named = (each for each in finding.spellings or [finding.spelling] if each != "function")
+    named = (spelling for spelling in finding.spellings or [finding.spelling] if spelling != "function")
     spellings = " or ".join(named) or finding.op
     inputs = " ".join(filter(None, (finding.edge, finding.dtype)))
     where = [finding.device, *finding.all_modes, finding.check, inputs]
@@ -67,7 +67,7 @@ def of_finding(finding: Finding, script: str, info: RunInfo) -> str:
 
 def of_cause(cause: Cause, findings: Mapping[str, Finding], script: str, info: RunInfo) -> str:
     own = [findings[id] for id in cause.findings]
-    others = "\n".join(f"- {code(scope(each), 1000)}" for each in own[1:])
+    others = "\n".join(f"- {code(scope(finding), 1000)}" for finding in own[1:])
     also = [f"## What else it affects\n\nThese have in common {code(cause.joined_by, 1000)}.\n\n{others}"]
     heading = re.sub(r"[\\`*\[\]<>@#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cause.title)
     return _markdown(heading, cause_facts(cause, own[0]), script, own, info, also if others else [])
@@ -83,10 +83,10 @@ def _markdown(
 ) -> str:
     width, reference = max((len(name) for name, _ in rows), default=0), info.options.reference
     described = "\n".join(f"{name:{width}}  {text}" for name, text in rows)
-    names = dict.fromkeys([*(each.backend for each in findings), reference])
+    names = dict.fromkeys([*(finding.backend for finding in findings), reference])
     sides = {name: info.backends[name] for name in names if name in info.backends}
     environment = "\n".join(
-        f"- {name}: {each.version_text} on {each.processor}" for name, each in sides.items()
+        f"- {name}: {side.version_text} on {side.processor}" for name, side in sides.items()
     )
     sections = [
         f"# {heading}",

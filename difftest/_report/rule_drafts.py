@@ -42,7 +42,7 @@ def drafts(run: StoredRun, causes: Sequence[Cause]) -> Iterator[str]:
 
 
 def _by_error(results: Sequence[Result], kind: str) -> list[list[Result]]:
-    """Parts the results, so that the error in one dtype or on one edge does not excuse as much in another."""
+    """Splits the results, so that the error in one dtype or on one edge does not excuse as much in another."""
     groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for result in results:
         edge = result.edge if kind in result.detail.get("errors", {}) else ""
@@ -135,4 +135,7 @@ def _versions(backend: BackendInfo) -> list[str]:
 
 def _string(text: str) -> str:
     # TOML reads JSON's strings. A character that neither can hold is matched by a wildcard.
-    return json.dumps("".join(each if printable(each) == each else "*" for each in text), ensure_ascii=False)
+    return json.dumps(
+        "".join(character if printable(character) == character else "*" for character in text),
+        ensure_ascii=False,
+    )

@@ -19,7 +19,7 @@ def printable(text: object) -> str:
 
 def blanked(text: str) -> str:
     """The text with a space for each control character, so that a file or a framework cannot steer the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)
+    return "".join(character if character.isprintable() or character == "\n" else " " for character in text)
 
 
 def shown_path(path: Path | str) -> str:
@@ -46,7 +46,7 @@ def some(names: Iterable[str], limit: int) -> str:
     return ", ".join(one_line(name, 80) for name in listed[:limit]) + more
 
 
-class Values(NamedTuple):
+class ShownValues(NamedTuple):
     """What the two sides gave. The texts are empty where they are too short to show the difference."""
 
     expected: str
@@ -55,13 +55,13 @@ class Values(NamedTuple):
     elements: list[tuple[str, str, str]]  # an index, the wrong value there and the right one
 
 
-def shown_values(finding: Finding) -> Values:
+def shown_values(finding: Finding) -> ShownValues:
     detail = finding.detail
-    expected, actual = (str(each or "") for each in (detail.get("expected"), detail.get("actual")))
+    expected, actual = (str(shown or "") for shown in (detail.get("expected"), detail.get("actual")))
     elements = [(str(index), str(wrong), str(right)) for index, wrong, right in detail.get("elements", ())]
     if expected == actual:
         expected = actual = ""
-    return Values(
+    return ShownValues(
         expected, actual, finding.in_gradient and finding.kind not in (None, "raises", "message"), elements
     )
 

@@ -60,11 +60,13 @@ class Pair(NamedTuple):
     old: BriefResult | None
     new: Result | None
     selected: bool = True  # whether the later run's options take the old result's call, target and check
-    corrected: bool = False  # the old failure came from a spelling of ours, or was a limitation all along
+    corrected: bool = (
+        False  # the old failure came from a wrong spelling in the catalogue, or is now a limitation
+    )
 
     @property
     def sample(self) -> str:
-        return next(each.sample for each in (self.new, self.old) if each)
+        return next(result.sample for result in (self.new, self.old) if result)
 
     @property
     def lost(self) -> bool:
@@ -87,7 +89,7 @@ class Baseline:
         self._info, self._outdated = run.info, run.info.judging < JUDGING
         self._places: dict[Place, list[BriefResult]] = defaultdict(list)
         self._reference_wrong: set[tuple[str, str, str]] = set()
-        # A baseline that was trimmed can still fail a run, but no longer shows that no coverage was lost.
+        # A damaged baseline can still fail a run, but cannot prove that the run lost no coverage.
         self._names, self.damage = CallNames(), run.damage()
         for result in run.results():
             result = replace(result, backend=renamed[result.backend]) if result.backend in renamed else result
@@ -109,8 +111,8 @@ class Baseline:
         for result in results():
             place = self._place_of(result, result.check)
             before = self._places.get(place, ())
-            same = (each for each in before if each.spelling == result.spelling)
-            gone = (each for each in before if each.spelling not in spellings[place])
+            same = (earlier for earlier in before if earlier.spelling == result.spelling)
+            gone = (earlier for earlier in before if earlier.spelling not in spellings[place])
             old = next(same, None) or next(gone, None)
             yield Pair(place, old, result, corrected=self._corrected(old, result))
 
@@ -139,7 +141,8 @@ class Baseline:
                     and options.wants("checks", place.check)
                 )
                 yield from (
-                    Pair(place, each, None, same_samples and planned and place[:2] in calls) for each in old
+                    Pair(place, earlier, None, same_samples and planned and place[:2] in calls)
+                    for earlier in old
                 )
 
     def failed_alike(self, pair: Pair) -> bool:

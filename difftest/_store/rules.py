@@ -48,8 +48,8 @@ class Rule:
         versions = info.versions
         named = self.allows("backend", backend) or self.allows("backend", info.kind)
         in_range = all(
-            name in versions and each.contains(versions[name], prereleases=True)
-            for name, each in self.versions.items()
+            name in versions and specifier.contains(versions[name], prereleases=True)
+            for name, specifier in self.versions.items()
         )
         return named and in_range and self.allows("processor", info.processor)
 
@@ -115,7 +115,7 @@ def load_rules(
 def _read(path: Path, choices: Mapping[str, Sequence[str]], shipped: bool) -> list[Rule]:
     document, lines = parse_toml(path)
     entries = document.get("known", [])
-    are_tables = isinstance(entries, list) and all(isinstance(each, dict) for each in entries)
+    are_tables = isinstance(entries, list) and all(isinstance(table, dict) for table in entries)
     if document.keys() - {"known"} or not are_tables:
         line = line_of(r"\s*(?!\[\[\s*known\s*\]\])\[", lines)
         raise UsageError(f"{path}:{line}: the file holds only rules, each under a line [[known]]")
@@ -132,7 +132,7 @@ def _read(path: Path, choices: Mapping[str, Sequence[str]], shipped: bool) -> li
         for name in {"reason", "op"} - fields.keys():
             raise UsageError(f"{path}:{start}: a rule needs {'a reason' if name == 'reason' else 'an op'}")
         fields.setdefault("verdict", re.compile("differ"))
-        ops = tuple(each.strip() for each in ([entry["op"]] if isinstance(entry["op"], str) else entry["op"]))
+        ops = tuple(op.strip() for op in ([entry["op"]] if isinstance(entry["op"], str) else entry["op"]))
         bounds = fields.pop(_BOUNDS[0], math.inf), fields.pop(_BOUNDS[1], math.inf)
         extent = fields.pop("max_share", 1.0), fields.pop("input_range", None)
         reason, versions = fields.pop("reason"), fields.pop("versions", {})
@@ -163,11 +163,11 @@ def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
                 'versions is a table of specifiers, such as { mindspore = ">=2.7,<2.11" }'
             ) from None
     patterns = value if isinstance(value, list) else [value]
-    if not patterns or not all(isinstance(each, str) for each in patterns):
+    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise UsageError(f"{name} is a string or a list of strings")
     checked = [
-        choose(name, each, choices) if choices and not set("*@") & set(each) else each.strip()
-        for each in patterns
+        choose(name, pattern, choices) if choices and not set("*@") & set(pattern) else pattern.strip()
+        for pattern in patterns
     ]
     return _pattern(checked)
 
@@ -182,5 +182,5 @@ def _input_range(value: Any) -> tuple[float, float]:
 
 
 def _pattern(globs: Iterable[str]) -> re.Pattern[str]:
-    expression = "|".join(".*".join(map(re.escape, each.split("*"))) for each in globs)
+    expression = "|".join(".*".join(map(re.escape, glob.split("*"))) for glob in globs)
     return re.compile(expression, re.DOTALL | re.IGNORECASE)

@@ -45,31 +45,42 @@ def joined(
     deliberate: Sequence[Rule],
 ) -> list[Cause]:
     """New causes first, and the gravest of them first."""
-    meant = {each.id: _why_deliberate(each, backends, deliberate) for each in findings}
-    failing, by_id = [each for each in results if each.failing], {each.id: each for each in findings}
+    deliberate_because = {finding.id: _why_deliberate(finding, backends, deliberate) for finding in findings}
+    failing, by_id = (
+        [result for result in results if result.failing],
+        {finding.id: finding for finding in findings},
+    )
     # Shrinking may leave a gross error only its last digit, so its size is taken from the call as it was planned.
     sizes = {
-        each.finding: each.detail["errors"]
-        for each in failing
-        if "errors" in each.detail and each.finding in by_id and stands_for(each, by_id[each.finding])
+        result.finding: result.detail["errors"]
+        for result in failing
+        if "errors" in result.detail and result.finding in by_id and stands_for(result, by_id[result.finding])
     }
     symptoms = {
-        id: symptom_of(replace(each, detail=each.detail | {"errors": sizes[id]}) if id in sizes else each)
-        for id, each in by_id.items()
+        id: symptom_of(
+            replace(finding, detail=finding.detail | {"errors": sizes[id]}) if id in sizes else finding
+        )
+        for id, finding in by_id.items()
     }
-    symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in meant.items() if why}
+    symptoms |= {
+        id: replace(symptoms[id], harm="porting hazard") for id, why in deliberate_because.items() if why
+    }
     keys = Joiner(findings, symptoms, backends).keys(failing)
     groups: dict[CauseKey, list[Finding]] = defaultdict(list)
     for finding in sorted(
-        findings, key=lambda each: _plainness(each, symptoms[each.id], [*backends, each.backend])
+        findings, key=lambda finding: _plainness(finding, symptoms[finding.id], [*backends, finding.backend])
     ):
         groups[keys[finding.id]].append(finding)
     # Aliases share a topic, which has the plainest of their names.
     topics = {
-        family(each.op): plain_name(each.op) for each in sorted(findings, key=_preference, reverse=True)
+        family(finding.op): plain_name(finding.op)
+        for finding in sorted(findings, key=_name_order, reverse=True)
     }
-    causes = [_cause(key, own, symptoms[own[0].id], meant[own[0].id], topics) for key, own in groups.items()]
-    doubtful = {each.id for each in findings if each.label or symptoms[each.id].minor}
+    causes = [
+        _cause(key, own, symptoms[own[0].id], deliberate_because[own[0].id], topics)
+        for key, own in groups.items()
+    ]
+    doubtful = {finding.id for finding in findings if finding.label or symptoms[finding.id].minor}
     return sorted(causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], doubtful))
 
 
@@ -86,7 +97,7 @@ def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules
     return _DEFAULTS if finding.kind == "default" else ""
 
 
-def _preference(finding: Finding) -> tuple[object, ...]:
+def _name_order(finding: Finding) -> tuple[object, ...]:
     name = plain_name(finding.op)
     return not name.islower(), len(name), name
 
@@ -124,13 +135,13 @@ def _cause(
         topic=topic(best, symptom) or topics[family(best.op)],
         harm=symptom.harm,
         ordinary=not symptom.edge,
-        findings=[each.id for each in findings],
-        known=all(each.known for each in findings),
+        findings=[finding.id for finding in findings],
+        known=all(finding.known for finding in findings),
         deliberate=deliberate,
         joined_by=key.why if len(findings) > 1 else "",
-        backends=list(dict.fromkeys(each.backend for each in findings)),
-        ops=list(dict.fromkeys(each.op for each in findings)),
-        count=sum(each.count for each in findings),
+        backends=list(dict.fromkeys(finding.backend for finding in findings)),
+        ops=list(dict.fromkeys(finding.op for finding in findings)),
+        count=sum(finding.count for finding in findings),
         repro=best.repro,
     )
 

@@ -19,19 +19,21 @@ def warning_of(finding: Finding, call: Call, documentation: str) -> str:
         return ""
     sentences = list(_sentences(documentation))
     for pattern in _warnings_that_fit(finding, call):
-        if found := next((each for each in sentences if re.search(pattern, each, re.IGNORECASE)), ""):
+        if found := next(
+            (sentence for sentence in sentences if re.search(pattern, sentence, re.IGNORECASE)), ""
+        ):
             return found
     return ""
 
 
 def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
     arrays, raises = call.arrays, finding.kind == "raises"
-    operands = [each for each in arrays[:2] if is_inexact(each.dtype) == is_inexact(arrays[0].dtype)]
-    if len({each.shape for each in operands}) > 1 and finding.kind in ("value", "shape", "raises"):
+    operands = [given for given in arrays[:2] if is_inexact(given.dtype) == is_inexact(arrays[0].dtype)]
+    if len({operand.shape for operand in operands}) > 1 and finding.kind in ("value", "shape", "raises"):
         yield rf"\w+ and \w+ {_SAME} shape|^other\b.*{_SAME} shape|broadcast.* {_NOT}|not support broadcast"
-    if len({each.dtype for each in operands}) > 1 and raises:
+    if len({operand.dtype for operand in operands}) > 1 and raises:
         yield rf"{_SAME} (?:shape and )?(?:data )?d?type|TypeError: If .*d?types? .*(?:not the same|different)"
-    if raises and any(not each.size for each in arrays):
+    if raises and any(not given.size for given in arrays):
         yield rf"{_NOT} (?:an? )?empty|Error: If .* is (?:an )?empty"
     if raises and arrays and not arrays[0].shape:
         yield r"Error: If .*(?:dimension|rank|length of shape).* less than \d|(?:dimension|rank).* greater than"

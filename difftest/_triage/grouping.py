@@ -43,21 +43,23 @@ class Grouping:
 
     def id_of(self, result: Result) -> str:
         """The id of the result's finding. It is valid only once every result has been added."""
-        key = self._home(_key(result))
-        slug = "".join(each if each.isalnum() else "_" for each in result.op.rpartition(".")[2]).strip("_")
+        key = self._merged_key(_key(result))
+        slug = "".join(
+            character if character.isalnum() else "_" for character in result.op.rpartition(".")[2]
+        ).strip("_")
         return f"{slug}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
 
     def findings(self) -> list[tuple[Finding, Result]]:
         """Each with the result that stands for it, new ones first and the gravest of them first."""
         merged: dict[Key, FindingGroup] = {}
         for key, group in self._groups.items():
-            merged.setdefault(self._home(key), FindingGroup(group.best)).add(
+            merged.setdefault(self._merged_key(key), FindingGroup(group.best)).add(
                 group.best, group.count, group.modes, group.spellings
             )
         pairs = [(self._finding(group), group.best) for group in merged.values()]
         return sorted(pairs, key=lambda pair: rank(pair[0]))
 
-    def _home(self, key: Key) -> Key:
+    def _merged_key(self, key: Key) -> Key:
         # An edge input joins the finding of ordinary inputs, if there is one, since their fault would show there too.
         ordinary = (*key[:-1], "")
         return ordinary if ordinary in self._groups else key

@@ -49,7 +49,7 @@ Effort = Literal["glance", "evidence", "confirm", "shrink"]
 class TriageTools:
     """What an investigation needs from the run."""
 
-    # This makes a comparer for the finding's place. Its workers are fresh, and batch, if that is asked for.
+    # Makes a comparer for the finding's target. The two flags ask for fresh workers, and for batching.
     comparer: Callable[[bool, bool], Comparer]
     probe: Prober | None  # None for a recorded backend
     native: Callable[[], Comparer | None]  # makes one for the backend that the target is a layer on
@@ -77,14 +77,16 @@ class TriageRequest(NamedTuple):
     effort: Effort
 
 
-def examine(request: TriageRequest, setup: TriageTools) -> TriageReport:
+def examine(request: TriageRequest, tools: TriageTools) -> TriageReport:
     unit, finding, effort = request
-    investigation = _Investigation(unit, finding, setup, shrinks=effort == "shrink")
+    investigation = _Investigation(unit, finding, tools, shrinks=effort == "shrink")
     if effort in ("confirm", "shrink"):
         return investigation.run()
     task = investigation.task
     return TriageReport(
-        investigation.with_evidence(finding, task), {}, [] if finding.known else [investigation.filed(task)]
+        investigation.with_evidence(finding, task),
+        {},
+        [] if finding.known else [investigation.for_call_file(task)],
     )
 
 
@@ -93,19 +95,21 @@ def _only(detail: Detail, names: Container[str]) -> Detail:
 
 
 class _Investigation:
-    def __init__(self, unit: Unit, finding: Finding, setup: TriageTools, shrinks: bool) -> None:
-        self.unit, self.setup, self.shrinks = unit, setup, shrinks
+    def __init__(self, unit: Unit, finding: Finding, tools: TriageTools, shrinks: bool) -> None:
+        self.unit, self.tools, self.shrinks = unit, tools, shrinks
         # Evidence that was gathered earlier holds only for as long as the call is not shrunk.
         self.earlier_evidence = _only(finding.detail, _EVIDENCE)
         self.finding = replace(finding, detail=_only(finding.detail, finding.detail.keys() - _EVIDENCE))
         self.mode, self.check = finding.place.mode, checks()[finding.detail.get("stage", finding.check)]
         # A witnessed finding is a fault of the reference's that another side showed.
         self.witnessed = "witness" in finding.detail
-        comparer = setup.comparer(False, False)
+        comparer = tools.comparer(False, False)
         self.side, self.reference = comparer.side, comparer.reference
-        position = next(index for index, each in enumerate(unit.calls) if each.call.id == finding.sample)
+        position = next(
+            index for index, planned in enumerate(unit.calls) if planned.call.id == finding.sample
+        )
         spellings = self.side.tasks_of(unit.calls[position])
-        self.task = next((each for each in spellings if each.spelling == finding.spelling), spellings[0])
+        self.task = next((task for task in spellings if task.spelling == finding.spelling), spellings[0])
         before, later = (
             tasks_in(calls, self.side, self.mode, output.CHECK)
             for calls in (unit.calls[:position], unit.calls[position + 1 :])
@@ -135,8 +139,8 @@ class _Investigation:
             if finding.verdict == "crash" and not shown.target.outcome.expression:
                 shown = self._as_reported()
         finding = replace(finding, label=label)
-        judgement = shown.judgement if self._same(shown) else self._recalled()
-        if judgement and self._same(shown):
+        judgement = shown.judgement if self._reproduces(shown) else self._rebuilt_judgement()
+        if judgement and self._reproduces(shown):
             detail = shown.detail | _only(finding.detail, _OF_THE_RUN)
             edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
             finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
@@ -144,40 +148,42 @@ class _Investigation:
                 finding = replace(self._blamed(finding, shown), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
         shrunk = [
-            replace(self.filed(shown.task), edge=finding.edge) if each is self.task else self.filed(each)
-            for each in tasks
+            replace(self.for_call_file(shown.task), edge=finding.edge)
+            if task is self.task
+            else self.for_call_file(task)
+            for task in tasks
         ]
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
         finding = self.with_evidence(finding, shown.task)
-        return TriageReport(finding, files, [self.filed(task) for task in tasks])
+        return TriageReport(finding, files, [self.for_call_file(task) for task in tasks])
 
     def _plot(self, shown: _Trial) -> list[list[float]]:
-        """It is drawn around the one element that shrinking leaves."""
+        """The plot is centred on the one element that shrinking leaves."""
         if not self.shrinks:
             return []
         return error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
 
     def with_evidence(self, finding: Finding, task: Task) -> Finding:
         # The primitives of a program's steps are each right alone, and so tell nothing of its fault.
-        if self.setup.probe is None or task.call.steps:
+        if self.tools.probe is None or task.call.steps:
             return finding
         if self.earlier_evidence and task.call is self.task.call:
             return replace(finding, detail=finding.detail | self.earlier_evidence)
         side = self.reference.side if self.witnessed else self.side
         own = self.reference.task(task.planned) if self.witnessed else task
         with closing(side):
-            found = evidence(finding, own, self.check.form != "output", side, self.setup.probe)
+            found = evidence(finding, own, self.check.form != "output", side, self.tools.probe)
         return replace(finding, detail=finding.detail | found | self._in_float32(task))
 
     def _in_float32(self, task: Task) -> Detail:
-        """Whether the dtype is no part of the fault. Complex numbers are left, since they have faults of their own."""
+        """Whether the call fails in float32 too. A complex call is not tried, since it runs other code."""
         call, is_gross = task.call, self.finding.kind in _GROSS
         if not is_gross or self.mode != "eager" or call.dtype not in {*FLOATS, *INTEGERS} - {"float32"}:
             return Detail()
         with np.errstate(all="ignore"):
             cast = call.with_arrays(
-                each.holding(each.values, "float32") if each.dtype == call.dtype else each
-                for each in call.arrays
+                given.holding(given.values, "float32") if given.dtype == call.dtype else given
+                for given in call.arrays
             )
         judgement = self._trial(task.with_call(cast)).judgement
         return Detail(in_float32=bool(judgement and self.finding.kind in judgement.kinds))
@@ -195,57 +201,63 @@ class _Investigation:
         ]
 
         def with_its_own(others: Sequence[Task]) -> list[Task]:
-            return [each for each in members if each is self.task or each in others]
+            return [member for member in members if member is self.task or member in others]
 
         def trial(others: Sequence[Task]) -> _Trial:
-            with closing(self.setup.comparer(True, True)) as comparer:
+            with closing(self.tools.comparer(True, True)) as comparer:
                 found = comparer.compare_all(
                     self.mode, {checks()[name]: with_its_own(others) for name in together["checks"]}
                 )
             return _Trial(
-                **vars(next(each for each in found if each.task is self.task and each.check is self.check))
+                **vars(
+                    next(
+                        comparison
+                        for comparison in found
+                        if comparison.task is self.task and comparison.check is self.check
+                    )
+                )
             )
 
-        others = [each for each in members if each is not self.task]
-        if not self._same(shown := trial(others)):
+        others = [member for member in members if member is not self.task]
+        if not self._reproduces(shown := trial(others)):
             return shown, UNSTABLE, members
-        few = fewest(others, lambda some: self._same(trial(some)), _HISTORY_SECONDS)
-        if self._same(smaller := trial(few)):
+        few = fewest(others, lambda some: self._reproduces(trial(some)), _HISTORY_SECONDS)
+        if self._reproduces(smaller := trial(few)):
             return smaller, DEPENDENT, with_its_own(few)
         return shown, DEPENDENT, members
 
     def _confirmed(self) -> tuple[_Trial, str, list[Task]]:
         """The trial to show, the finding's label, and the earlier calls that it needs."""
-        # A crash ends its worker, so every further try would only cost a fork.
+        # A crash ends its worker, so a second try would be in a fresh one, as the tries below are.
         tries = 1 if self.finding.verdict == "crash" else _REPEATS if self.mode == "eager" else 0
         warm = [self._trial(self.task) for _ in range(tries)]
-        if all(map(self._same, warm)):
-            worst, seconds = self.finding.detail.get("index", ()), self.setup.shrink_seconds
+        if all(map(self._reproduces, warm)):
+            worst, seconds = self.finding.detail.get("index", ()), self.tools.shrink_seconds
             small = shrink(self.task.call, worst, self._fails_on, seconds) if self.shrinks else self.task.call
-            if self._same(trial := self._trial(self.task.with_call(small), fresh=True)):
+            if self._reproduces(trial := self._trial(self.task.with_call(small), fresh=True)):
                 return trial, "", []
         alone = [self._trial(self.task, fresh=True) for _ in range(_REPEATS)]
-        seen = [trial for trial in (*alone, *warm) if self._same(trial)]
-        if any(map(self._same, alone)):
-            return seen[0], "" if all(map(self._same, alone)) else UNSTABLE, []
+        seen = [trial for trial in (*alone, *warm) if self._reproduces(trial)]
+        if any(map(self._reproduces, alone)):
+            return seen[0], "" if all(map(self._reproduces, alone)) else UNSTABLE, []
 
         def fails_after(history: Sequence[Task]) -> bool:
-            return self._same(self._trial(self.task, fresh=True, history=history))
+            return self._reproduces(self._trial(self.task, fresh=True, history=history))
 
         if self.earlier and fails_after(self.earlier) and fails_after(self.earlier):
             history = fewest(self.earlier, fails_after, _HISTORY_SECONDS)
-            if self._same(trial := self._trial(self.task, fresh=True, history=history)):
+            if self._reproduces(trial := self._trial(self.task, fresh=True, history=history)):
                 return trial, DEPENDENT, history
         return (seen or alone)[0], UNSTABLE, []
 
     def _fails_on(self, call: Call) -> bool:
-        return self._same(self._trial(self.task.with_call(call)))
+        return self._reproduces(self._trial(self.task.with_call(call)))
 
     def _trial(self, task: Task, *, fresh: bool = False, history: Sequence[Task] = ()) -> _Trial:
-        with closing(self.setup.comparer(fresh, False)) as comparer:
+        with closing(self.tools.comparer(fresh, False)) as comparer:
             earlier: list[Answer] = []
             for check in self.earlier_checks:
-                taken = [each for each in history if check.takes(each.planned, self.mode)]
+                taken = [previous for previous in history if check.takes(previous.planned, self.mode)]
                 earlier += check.answers(comparer.side, self.mode, taken)
             [found] = comparer.compare(self.check, self.mode, [task])
         if self.witnessed:
@@ -253,7 +265,7 @@ class _Investigation:
         return _Trial(**vars(found), earlier=earlier)
 
     def _as_reported(self) -> _Trial:
-        """The hang or crash as the run saw it. A call that hung has had a second try there, with a longer limit."""
+        """The hang or crash as the run saw it. A hang needs no confirming, since the run tried it twice."""
         status: Literal["crash", "timeout"] = "crash" if self.finding.verdict == "crash" else "timeout"
         with closing(self.side):
             [prepared] = self.check.tasks(self.side, self.mode, [self.task])
@@ -267,7 +279,7 @@ class _Investigation:
     def _expected(self) -> Answer:
         return self.check.expected(self.reference, [self.task.planned])[0]
 
-    def _same(self, trial: _Trial) -> bool:
+    def _reproduces(self, trial: _Trial) -> bool:
         """Whether the trial failed as the finding did."""
         judgement, finding = trial.judgement, self.finding
         if judgement is None or not judgement.failure.is_like(finding.failure):
@@ -280,7 +292,7 @@ class _Investigation:
         mismatches = judgement.mismatches
         return not mismatches or mismatches[0].detail.get("wrong") == finding.detail.get("wrong")
 
-    def _recalled(self) -> Judgement | None:
+    def _rebuilt_judgement(self) -> Judgement | None:
         """For a finding that did not come again, this rebuilds the judgement that its script is to watch for."""
         finding, detail = self.finding, self.finding.detail
         if "together" in detail or detail.get("wrong") == "reference":
@@ -300,7 +312,7 @@ class _Investigation:
         found = Discrepancy(finding.kind, wrong, expected.values, worst / 2 if np.isfinite(worst) else 0.0)
         return Judgement("differ", finding.message, [Mismatch(finding.kind, "", subject, path, None, found)])
 
-    def filed(self, task: Task) -> Call:
+    def for_call_file(self, task: Task) -> Call:
         """The call for a call file, which names its spelling unless that is the first."""
         first = self.side.tasks_of(replace(task.planned, from_file=False))[0]
         return (
@@ -308,7 +320,7 @@ class _Investigation:
         )
 
     def _blamed(self, finding: Finding, shown: _Trial) -> Finding:
-        native = self.setup.native() if self.check.asks_native and not self.witnessed else None
+        native = self.tools.native() if self.check.asks_native and not self.witnessed else None
         if native is None:
             return finding
         at_fault, why = blame(finding, shown, native)
@@ -318,12 +330,12 @@ class _Investigation:
         if not shown.target.outcome.expression:
             return {}
         side = self.reference.side if self.witnessed else self.side
-        earlier = [each for each in shown.earlier if each.outcome.expression and not self.witnessed]
+        earlier = [answer for answer in shown.earlier if answer.outcome.expression and not self.witnessed]
         what = f"{finding.verdict} ({finding.kind})" if finding.kind else finding.verdict
         place = (
             f"{finding.op} on {Target(finding.backend, finding.device, finding.mode)}, check {finding.check}"
         )
         headline = f"{place}: {what}. {first_sentences(finding.message, 200)}"
         return reproducer.write(
-            side, shown, earlier, judgement, headline, finding.label, self.setup.hang_seconds
+            side, shown, earlier, judgement, headline, finding.label, self.tools.hang_seconds
         )

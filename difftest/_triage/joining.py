@@ -18,7 +18,9 @@ from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
 from difftest._triage.symptoms import Symptom
 
-_TELLING_COUNT = 3  # two ops that run this many primitives, all the same and in one order, share their code
+_SHARED_CODE_COUNT = (
+    3  # two ops that run this many primitives, all the same and in one order, share their code
+)
 _DISTINCTIVE_COUNT = 6  # an op that runs all of so many primitives of another's is built on it
 
 
@@ -26,7 +28,7 @@ class CauseKey(NamedTuple):
     name: str  # it starts the cause's id
     owner: str  # the package that would have to change
     signature: str
-    place: tuple[str, ...]
+    place: tuple[str, ...]  # the device, and whichever modes, check and primitives the findings must share
     why: str  # in words, what the findings of this key have in common
 
 
@@ -37,16 +39,20 @@ class Joiner:
         symptoms: Mapping[str, Symptom],
         backends: Mapping[str, BackendInfo],
     ) -> None:
-        self.findings, self.symptoms, self.backends = {each.id: each for each in findings}, symptoms, backends
+        self.findings, self.symptoms, self.backends = (
+            {finding.id: finding for finding in findings},
+            symptoms,
+            backends,
+        )
         # A primitive is at fault if its own op, which runs nothing else, shows the symptom.
         self._culprits = {
-            self._about(finding, _primitives(finding)[0], finding.failed_check)
+            self._fault_key(finding, _primitives(finding)[0], finding.failed_check)
             for finding in findings
             if self._crosses_ops(finding) and _is_a_primitives_own(finding)
         }
         self._alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
-        for each in findings:
-            self._alike[self._look(each)].append(each)
+        for finding in findings:
+            self._alike[self._appearance(finding)].append(finding)
 
     def keys(self, results: Iterable[Result]) -> dict[str, CauseKey]:
         """By the id of each finding."""
@@ -58,10 +64,10 @@ class Joiner:
         return {id: key_of(id) for id in self.findings}
 
     def _leaders(self, results: Iterable[Result]) -> dict[str, str]:
-        """A wrong output has a wrong gradient.
+        """For each finding that is only a consequence of another, as a wrong gradient is of a wrong output, the other.
 
-        So a finding follows one of an earlier check if most of its calls fail that check too, and with them the
-        call that its script shows.
+        A finding follows one of an earlier check if most of its calls fail that check too, the call that its script
+        shows among them.
         """
         by_call: dict[tuple[str, ...], list[Result]] = defaultdict(list)
         for result in results:
@@ -74,9 +80,9 @@ class Joiner:
             for place, result in enumerate(failing):
                 id = result.finding
                 earlier = [
-                    each.finding
-                    for each in failing[:place]
-                    if _may_lead(each, result) and self._looks_alike(each.finding, id)
+                    previous.finding
+                    for previous in failing[:place]
+                    if _may_lead(previous, result) and self._may_cause(previous.finding, id)
                 ]
                 calls[id] += 1
                 explained[id] += bool(earlier)
@@ -99,15 +105,13 @@ class Joiner:
             # The native op may run a primitive more in the newer release.
             return blame == "kernel" and is_native and (theirs < ran or theirs > ran > set())
 
-        alike = (
-            []
-            if self.symptoms[finding.id].systemic or "steps" in finding.detail
-            else self._alike[self._look(finding)]
-        )
-        parts = [each for each in alike if _primitives(each) and is_part(each)]
-        return min(parts, key=lambda each: (len(_primitives(each)), each.id), default=finding)
+        if self.symptoms[finding.id].systemic or "steps" in finding.detail:
+            return finding
+        alike = self._alike[self._appearance(finding)]
+        parts = [other for other in alike if _primitives(other) and is_part(other)]
+        return min(parts, key=lambda part: (len(_primitives(part)), part.id), default=finding)
 
-    def _look(self, finding: Finding) -> tuple[object, ...]:
+    def _appearance(self, finding: Finding) -> tuple[object, ...]:
         symptom = self.symptoms[finding.id]
         return (
             symptom.signature,
@@ -117,7 +121,7 @@ class Joiner:
             finding.in_eager_mode,
         )
 
-    def _looks_alike(self, earlier: str, later: str) -> bool:
+    def _may_cause(self, earlier: str, later: str) -> bool:
         first, second = self.symptoms[earlier], self.symptoms[later]
         is_numeric = {first.harm, second.harm} <= {"silent wrong answer", "imprecision"}
         follows = (
@@ -130,15 +134,15 @@ class Joiner:
 
     def _packages(self, finding: Finding) -> tuple[str, str]:
         """The backend's own package, and the one that has its kernels."""
-        names = [
-            each
-            for each in self.backends.get(finding.backend, BackendInfo()).versions
-            if each not in ("numpy", "python")
-        ]
+        versions = self.backends.get(finding.backend, BackendInfo()).versions
+        names = [package for package in versions if package not in ("numpy", "python")]
         return (names[0], names[-1]) if names else (finding.backend, finding.backend)
 
     def _crosses_ops(self, finding: Finding) -> bool:
-        """A gross error on ordinary inputs is more often in how an op uses a primitive than in the primitive."""
+        """Whether the finding may join those of other ops through a primitive.
+
+        A gross error on ordinary inputs may not, since that lies more often in how an op uses the primitive.
+        """
         symptom = self.symptoms[finding.id]
         is_gross = symptom.harm in ("silent wrong answer", "porting hazard") and not symptom.edge
         is_gross &= finding.kind != "mutation"  # Only a kernel can write to an input that it is handed.
@@ -149,19 +153,11 @@ class Joiner:
             and finding.in_eager_mode
         )
 
-    def _about(self, finding: Finding, primitive: str, check: str) -> tuple[str, ...]:
-        """A primitive that is wrong in one release of a framework explains nothing in another."""
-        release = self.backends.get(finding.backend, BackendInfo()).versions.get(
-            self._packages(finding)[1], ""
-        )
-        return (
-            self._packages(finding)[1],
-            release,
-            finding.device,
-            self.symptoms[finding.id].signature,
-            primitive,
-            check,
-        )
+    def _fault_key(self, finding: Finding, primitive: str, check: str) -> tuple[str, ...]:
+        """The key has the release, since a primitive that is wrong in one release explains nothing in another."""
+        package = self._packages(finding)[1]
+        release = self.backends.get(finding.backend, BackendInfo()).versions.get(package, "")
+        return package, release, finding.device, self.symptoms[finding.id].signature, primitive, check
 
     def _guilty_primitives(self, finding: Finding) -> list[str]:
         primitives, check = _primitives(finding), finding.failed_check
@@ -172,11 +168,15 @@ class Joiner:
             return [f"{primitives[0]} under {check}" if is_its_gradient else stopped]
         # A gradient need not use the output, so the forward primitives count only through `_leaders`.
         suspects = finding.detail.get("gradient_primitives", primitives)
-        by_value = [each for each in suspects if self._about(finding, each, "output") in self._culprits]
+        by_value = [
+            primitive
+            for primitive in suspects
+            if self._fault_key(finding, primitive, "output") in self._culprits
+        ]
         return by_value or [
-            f"{each} under {check}"
-            for each in primitives
-            if self._about(finding, each, check) in self._culprits
+            f"{primitive} under {check}"
+            for primitive in primitives
+            if self._fault_key(finding, primitive, check) in self._culprits
         ]
 
     def _key(self, finding: Finding) -> CauseKey:
@@ -219,7 +219,7 @@ class Joiner:
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
         is_shared = _at_fault(finding) == "kernel" or (primitives and not _at_fault(finding))
         owner, listed = under if is_shared else own, ", ".join(primitives)
-        if len(primitives) >= _TELLING_COUNT or (primitives and finding.op not in op_names()):
+        if len(primitives) >= _SHARED_CODE_COUNT or (primitives and finding.op not in op_names()):
             return CauseKey(
                 "-".join(primitives[:2]),
                 owner,
@@ -251,9 +251,8 @@ class Joiner:
             return CauseKey(
                 site.partition(" ")[0], under, symptom.signature, (*where, site), f"one error from {site}"
             )
-        owner = (
-            under if _at_fault(finding) == "kernel" or (stopped and _at_fault(finding) != "adapter") else own
-        )
+        at_fault = _at_fault(finding)
+        owner = under if at_fault == "kernel" or (stopped and at_fault != "adapter") else own
         return CauseKey(family(finding.op), owner, symptom.signature, where, "one error of one op")
 
 
@@ -276,8 +275,8 @@ def _function_of(finding: Finding) -> str:
 
 
 def _is_a_primitives_own(finding: Finding) -> bool:
-    """`signbit` runs only Less, but a wrong sign is no fault of that primitive's."""
-    names = [each.lower() for each in _primitives(finding)]
+    """Whether the op runs one primitive, which is named after it. `signbit` runs only Less, but is not Less's own op."""
+    names = [primitive.lower() for primitive in _primitives(finding)]
     op = re.sub(r"\dd$", "", family(finding.op))
     return len(names) == 1 and (op in names[0] or names[0] in op)
 

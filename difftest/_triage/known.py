@@ -10,7 +10,7 @@ from difftest._store.rules import Rule
 
 
 class Known:
-    """Marks results as known, and remembers which rules were put to the test."""
+    """Marks results as known, and records which rules applied to a result, to find those that are stale."""
 
     def __init__(self, rules: list[Rule], backends: Mapping[str, BackendInfo]) -> None:
         self.rules = rules
@@ -34,7 +34,7 @@ class Known:
             self.used.update(rule.origin for rule in accepting)
             return replace(result, required=False, reason=accepting[0].reason) if accepting else result
         if not result.failing:
-            # A rule for one message says nothing of the calls that never gave it.
+            # A rule for one message is not stale because calls that never gave that message pass.
             self.tested.update(rule.origin for rule in reaching if "message" not in rule.scope)
             return result
         kinds: list[str | None] = [*result.kinds] or [None]

@@ -32,7 +32,7 @@ def error_plot(shown: Comparison, reference: Reference, run: Callable[[Task], Ou
         truth = output.CHECK.referee(reference, task.planned).estimate(0, sweep.shape)
         if truth is None:
             return []
-        # Zero has no last place to count in.
+        # An error in ULPs means nothing at zero and among subnormal numbers.
         measurable = np.abs(truth) >= smallest_normal(value.dtype)
         errors = np.where(measurable, ulps(value.values, truth, value.dtype), np.nan)
     points = zip(sweep.values.tolist(), errors.tolist(), strict=True)

@@ -72,11 +72,11 @@ def write(
 
 def _one_of(batch: Batch, form: Form) -> str:
     """Source that gives one call of a batch the names that its outputs and inputs would have alone."""
-    before = [each for step in batch.steps[: batch.index] for each in step.call.arrays]
+    before = [given for step in batch.steps[: batch.index] for given in step.call.arrays]
     own = batch.steps[batch.index].call.arrays
     if form != "output":
-        start = sum(each.differentiable for each in before)
-        return f"grads = grads[{start}:{start + sum(each.differentiable for each in own)}]\n"
+        start = sum(given.differentiable for given in before)
+        return f"grads = grads[{start}:{start + sum(given.differentiable for given in own)}]\n"
     renamed = [
         f"x{index} = x{len(before) + index}; "
         for index in range(len(own))
@@ -92,7 +92,7 @@ def _variable(form: Form) -> str:
 def _guarded(source: str, form: Form, *handlers: str) -> list[str]:
     """The program in a `try`. Its definitions stay at the top level, where MindSpore's parser can read them."""
     definitions = [
-        each for each in ast.parse(source).body if isinstance(each, (ast.FunctionDef, ast.ClassDef))
+        node for node in ast.parse(source).body if isinstance(node, (ast.FunctionDef, ast.ClassDef))
     ]
     lines, end = source.splitlines(), definitions[-1].end_lineno
     lines[-1] += f"; read({_variable(form)})"

@@ -28,13 +28,13 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
 
     # A program's values were chosen to keep clear of ties and kinks, and its steps have been cut down already.
     if call.steps:
-        plain = call.with_arrays(replace(each, layout="") for each in call.arrays)
+        plain = call.with_arrays(replace(given, layout="") for given in call.arrays)
         return first_failing(iter([plain])) or call
     if not is_layer(call.op):  # a layer's shapes are fixed by how it was made
         call = first_failing(_one_element(call, worst)) or call
         while smaller := first_failing(_halved(call)):
             call = smaller
-    call = first_failing(iter([call.with_arrays(replace(each, layout="") for each in call.arrays)])) or call
+    call = first_failing(iter([call.with_arrays(replace(given, layout="") for given in call.arrays)])) or call
     call = first_failing(_without_specials(call)) or call
     return first_failing(_rounded(call)) or call
 
@@ -43,43 +43,43 @@ def _without_specials(call: Call) -> Iterator[Call]:
     """A fault may first show in a sample with a NaN, an infinity or a zero, and yet need none."""
     if call.edge in ("nan", "inf", "zero"):
         yield call.with_arrays(
-            each.holding(np.where(np.isfinite(each.values) & (each.values != 0), each.values, 0.5))
-            if is_inexact(each.dtype)
-            else each
-            for each in call.arrays
+            given.holding(np.where(np.isfinite(given.values) & (given.values != 0), given.values, 0.5))
+            if is_inexact(given.dtype)
+            else given
+            for given in call.arrays
         )
 
 
 def _one_element(call: Call, worst: Sequence[int]) -> Iterator[Call]:
     try:
-        shape = np.broadcast_shapes(*(each.shape for each in call.arrays))
-        picked = [np.broadcast_to(each.values, shape)[tuple(worst)] for each in call.arrays]
+        shape = np.broadcast_shapes(*(given.shape for given in call.arrays))
+        picked = [np.broadcast_to(given.values, shape)[tuple(worst)] for given in call.arrays]
     except (ValueError, IndexError):
         return
     if worst and len(worst) == len(shape):
         yield call.with_arrays(
-            each.holding([value]) if each.shape else each
-            for each, value in zip(call.arrays, picked, strict=True)
+            given.holding([value]) if given.shape else given
+            for given, value in zip(call.arrays, picked, strict=True)
         )
 
 
 def _halved(call: Call) -> Iterator[Call]:
     arrays = call.arrays
     # Axes of one size usually belong together, so they are cut alike before any is cut alone.
-    for size in sorted({size for each in arrays for size in each.shape if size > 1}, reverse=True):
+    for size in sorted({size for given in arrays for size in given.shape if size > 1}, reverse=True):
         for part in _parts(size):
             yield call.with_arrays(
-                _cut(each, [axis for axis, own in enumerate(each.shape) if own == size], part)
-                for each in arrays
+                _cut(given, [axis for axis, own in enumerate(given.shape) if own == size], part)
+                for given in arrays
             )
-    for back in range(1, max((len(each.shape) for each in arrays), default=0) + 1):
-        size = max(each.shape[-back] for each in arrays if len(each.shape) >= back)
+    for back in range(1, max((len(given.shape) for given in arrays), default=0) + 1):
+        size = max(given.shape[-back] for given in arrays if len(given.shape) >= back)
         for part in _parts(size) if size > 1 else ():
             yield call.with_arrays(
-                _cut(each, [len(each.shape) - back], part)
-                if len(each.shape) >= back and each.shape[-back] == size
-                else each
-                for each in arrays
+                _cut(given, [len(given.shape) - back], part)
+                if len(given.shape) >= back and given.shape[-back] == size
+                else given
+                for given in arrays
             )
 
 
@@ -88,27 +88,29 @@ def _parts(size: int) -> list[slice]:
     return [*halves, slice(size // 4, size - size // 4)] if size > _FEW else halves
 
 
-def _cut(each: Array, axes: list[int], part: slice) -> Array:
-    return each.holding(
-        each.values[tuple(part if axis in axes else slice(None) for axis in range(len(each.shape)))]
+def _cut(given: Array, axes: list[int], part: slice) -> Array:
+    return given.holding(
+        given.values[tuple(part if axis in axes else slice(None) for axis in range(len(given.shape)))]
     )
 
 
 def _rounded(call: Call) -> Iterator[Call]:
     for digits in (1, 2, 3):
         yield call.with_arrays(
-            each.holding(_significant(each, digits)) if is_inexact(each.dtype) and each.size <= 4096 else each
-            for each in call.arrays
+            given.holding(_significant(given, digits))
+            if is_inexact(given.dtype) and given.size <= 4096
+            else given
+            for given in call.arrays
         )
 
 
-def _significant(each: Array, digits: int) -> object:
+def _significant(given: Array, digits: int) -> object:
     def plain(value: float) -> float:
         return float(f"{value:.{digits}g}")
 
-    flat = each.values.reshape(-1).tolist()
+    flat = given.values.reshape(-1).tolist()
     rounded = [
         complex(plain(value.real), plain(value.imag)) if isinstance(value, complex) else plain(value)
         for value in flat
     ]
-    return np.reshape(rounded, each.shape)
+    return np.reshape(rounded, given.shape)

@@ -36,7 +36,7 @@ class CalledAgain(Output):
         floats = ((call, leaf) for call in usable for leaf in _numbers(call, float) if 0 < abs(leaf) < 1e6)
         for call, value in floats:
             yield replace(
-                call, id="again-float", again=Again(value, tuple(value * each for each in _FACTORS))
+                call, id="again-float", again=Again(value, tuple(value * factor for factor in _FACTORS))
             )
             break
         forms: dict[str, list[Call]] = {}
@@ -54,7 +54,7 @@ class CalledAgain(Output):
         return planned.call.again is not None
 
     def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
-        return replace(parts[0], value=tuple(each.value for each in parts))
+        return replace(parts[0], value=tuple(part.value for part in parts))
 
 
 def _numbers(call: Call, kind: type) -> list[Any]:

@@ -45,7 +45,7 @@ class GraphCapture(Check):
                 "there is no record of a compilation" if outcome.ok else f"the call raised {outcome.error}"
             )
             return Judgement("skipped", cause)
-        for declared in sorted(target.task.case.captures, key=lambda each: each.backend is None):
+        for declared in sorted(target.task.case.captures, key=lambda captures: captures.backend is None):
             if declared.backend in (None, target.backend):
                 counts = (declared.graphs, declared.breaks)
                 message = f"{stats}; the case expects graphs {declared.graphs}, breaks {declared.breaks}"

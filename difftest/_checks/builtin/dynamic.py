@@ -26,10 +26,14 @@ class DynamicShapes(Output):
     reference_mode = None
 
     def samples(self, case: Case, calls: Sequence[Call], context: Context) -> Iterator[Call]:
-        if not case.dynamic or any(each.dynamic for each in calls) or not (call := ordinary_sample(calls)):
+        if (
+            not case.dynamic
+            or any(sample.dynamic for sample in calls)
+            or not (call := ordinary_sample(calls))
+        ):
             return
-        then = tuple(tuple(_grown(each, more) for each in call.arrays) for more in (1, 3))
-        dimensions = tuple((None,) * len(each.shape) for each in call.arrays)
+        then = tuple(tuple(_grown(given, more) for given in call.arrays) for more in (1, 3))
+        dimensions = tuple((None,) * len(given.shape) for given in call.arrays)
         yield replace(call, id="unknown-dimensions", dynamic=Dynamic(dimensions, then))
         yield replace(call, id="unknown-rank", dynamic=Dynamic((None,) * len(call.arrays), then))
 
@@ -37,7 +41,7 @@ class DynamicShapes(Output):
         return planned.call.dynamic is not None and planned.call.vmap is None
 
     def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
-        return replace(parts[0], value=tuple(each.value for each in parts))
+        return replace(parts[0], value=tuple(part.value for part in parts))
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         judgement, capture = super().compare(target, expected, referee), target.outcome.capture

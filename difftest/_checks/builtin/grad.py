@@ -44,12 +44,15 @@ class Grad(Check):
         call = planned.call
         # Autograd refuses a call that is given `out`.
         has_gradient = planned.case.grad and "out" not in call.kwargs
-        return call.is_plain and has_gradient and any(each.differentiable for each in call.arrays)
+        return call.is_plain and has_gradient and any(given.differentiable for given in call.arrays)
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
         """A call that the reference rejects, or gives no floating output for, has no gradient to compare."""
         forwards = reference.outputs([task.planned for task in tasks])
-        useful = (_floating_outputs(each.value) if each.ok else each.status != "raised" for each in forwards)
+        useful = (
+            _floating_outputs(forward.value) if forward.ok else forward.status != "raised"
+            for forward in forwards
+        )
         return list(compress(tasks, useful))
 
     def tasks(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Task | Outcome]:
@@ -97,7 +100,7 @@ class Grad(Check):
             return None
 
         def outputs(calls: Sequence[Call]) -> list[Any]:
-            return [each.value for each in runner.run([task.forward.with_call(call) for call in calls])]
+            return [outcome.value for outcome in runner.run([task.forward.with_call(call) for call in calls])]
 
         exact = None if planned.case.conventional_grad else Exact.of(reference, planned)
         return Referee(
@@ -113,7 +116,7 @@ class Grad(Check):
         if exact is None or not answer.outcome.ok or answer.task.case.conventional_grad:
             return self.audit_in_double(reference, answer)
         defined, found = where_defined(call, exact.output), []
-        inputs = [(index, each) for index, each in enumerate(call.arrays) if each.differentiable]
+        inputs = [(index, given) for index, given in enumerate(call.arrays) if given.differentiable]
         for place, ((index, given), gradient) in enumerate(zip(inputs, answer.outcome.value, strict=True)):
             if isinstance(gradient, Array) and gradient.shape == given.shape:
                 doubted = np.broadcast_to(
@@ -124,10 +127,10 @@ class Grad(Check):
                     partial(exact.gradient, cotangent, place),
                     np.abs(cotangent.values).min(initial=1),
                 )
-                for each in gross_errors(gradient, doubted, truth_at, relative=False, scale=least):
+                for error in gross_errors(gradient, doubted, truth_at, relative=False, scale=least):
                     where = f"the gradient of input {index}"
                     found.append(
-                        from_discrepancy(each, gradient.values, gradient.values, where, "grads", (place,))
+                        from_discrepancy(error, gradient.values, gradient.values, where, "grads", (place,))
                     )
         return judged(*found).of_reference
 
@@ -136,7 +139,7 @@ class Grad(Check):
         case, call = target.task.case, target.task.call
         if _floating_outputs(target.forward.value) != _floating_outputs(expected.forward.value):
             return Judgement("skipped", "the outputs differ in form, so they take different cotangents")
-        if all(each is None for each in expected.outcome.value):
+        if all(gradient is None for gradient in expected.outcome.value):
             return Judgement("skipped", "the reference does not differentiate this op")
         if hidden := unreadable_in(expected.outcome.value) or unreadable_in(target.outcome.value):
             return Judgement("skipped", f"the gradient's {hidden}")
@@ -160,7 +163,7 @@ class Grad(Check):
             self.form,
             mask,
         )
-        if found and all(each.discrepancy for each in found) and defined is not None and mask is None:
+        if found and all(mismatch.discrepancy for mismatch in found) and defined is not None and mask is None:
             return Judgement(
                 "skipped", "the gradient is not defined where an input is NaN or an output is not finite"
             )
@@ -175,13 +178,13 @@ def by_autograd(reference: Reference, tasks: Sequence[Task]) -> list[list[Values
 
 
 def _covers_the_inputs(mask: Values, call: Call) -> bool:
-    return bool(mask.any() and mask.shape == np.broadcast_shapes(*(each.shape for each in call.arrays)))
+    return bool(mask.any() and mask.shape == np.broadcast_shapes(*(given.shape for given in call.arrays)))
 
 
 def _floating_outputs(value: Any) -> list[Any]:
     """The place and shape of each floating output, and whether it is real or complex."""
     arrays = [(path, leaf) for path, leaf in leaves(value) if isinstance(leaf, Array)]
-    return [(path, each.shape, each.values.dtype.kind) for path, each in arrays if is_inexact(each.dtype)]
+    return [(path, leaf.shape, leaf.values.dtype.kind) for path, leaf in arrays if is_inexact(leaf.dtype)]
 
 
 CHECK = Grad()

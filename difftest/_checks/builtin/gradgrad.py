@@ -23,8 +23,8 @@ class SecondOrder(Directional):
 
     def prepared(self, task: Task, seed: int) -> Task:
         scaled = tuple(
-            (path, each.holding(each.values * _LOSS_SCALE) if each.dtype == "float16" else each)
-            for path, each in task.cotangents
+            (path, weight.holding(weight.values * _LOSS_SCALE) if weight.dtype == "float16" else weight)
+            for path, weight in task.cotangents
         )
         return super().prepared(replace(task, cotangents=scaled), seed)
 
@@ -36,11 +36,11 @@ class SecondOrder(Directional):
         return [
             [
                 np.zeros(like.shape) if part is None else part.values
-                for part, like in zip(each.value, task.tangents, strict=True)
+                for part, like in zip(outcome.value, task.tangents, strict=True)
             ]
-            if each.ok
+            if outcome.ok
             else None
-            for each in reference.side.runners["eager"].run([first.with_call(call) for call in calls])
+            for outcome in reference.side.runners["eager"].run([first.with_call(call) for call in calls])
         ]
 
 

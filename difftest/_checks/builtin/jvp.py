@@ -19,18 +19,20 @@ class ForwardMode(Directional):
     form = "jvp"
 
     def subjects(self, task: Task) -> list[tuple[str, Array]]:
-        return [(f"the derivative of output{subscript(path)}", each) for path, each in task.cotangents]
+        return [(f"the derivative of output{subscript(path)}", weight) for path, weight in task.cotangents]
 
     def underlying(
         self, task: Task, calls: Sequence[Call], reference: Reference
     ) -> list[list[Values] | None]:
         outcomes = reference.side.runners["eager"].run([task.forward.with_call(call) for call in calls])
         parts = [
-            each.ok
-            and dict(leaves(differentiated(task.case, task.call, each.value, lambda output: output.values)))
-            for each in outcomes
+            outcome.ok
+            and dict(
+                leaves(differentiated(task.case, task.call, outcome.value, lambda output: output.values))
+            )
+            for outcome in outcomes
         ]
-        return [[each[path] for path, _ in task.cotangents] if each else None for each in parts]
+        return [[by_path[path] for path, _ in task.cotangents] if by_path else None for by_path in parts]
 
 
 CHECK = ForwardMode()

@@ -46,23 +46,23 @@ class Output(Check):
 
     def answers(self, side: Side, mode: Mode, calls: Sequence[Task]) -> list[Answer]:
         answers = super().answers(side, mode, calls)
-        placed = [each for each in answers if mode != "eager" and each.outcome.memory]
+        placed = [answer for answer in answers if mode != "eager" and answer.outcome.memory]
         eager = dict(
-            zip(map(id, placed), side.runners["eager"].run([each.task for each in placed]), strict=True)
+            zip(map(id, placed), side.runners["eager"].run([answer.task for answer in placed]), strict=True)
         )
-        return [replace(each, eager=eager.get(id(each))) for each in answers]
+        return [replace(answer, eager=eager.get(id(answer))) for answer in answers]
 
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         case, call = target.task.case, target.task.call
         rule = rule_for_outputs(case, call, referee)
         found = compare_outputs(case, call, target.outcome.value, expected.outcome.value, rule)
         if call.is_plain:
-            reported = any(each.discrepancy for each in found)
+            reported = any(mismatch.discrepancy for mismatch in found)
             found += compare_inputs(case, call, target.outcome, expected.outcome, reported, rule)
         if not found and (hidden := unreadable_in(expected.outcome.value)):
             return Judgement("skipped", hidden)
         if found or not call.is_plain:
-            # An output that is wrong already says nothing more by where it lies.
+            # Memory is compared only for outputs that are otherwise right.
             return judged_by(rule, *found)
         found = compare_sharing(call, target.outcome, expected.outcome)
         judgement = judged_by(
@@ -77,7 +77,7 @@ class Output(Check):
         values, relative = exact.output.values, answer.task.case.compare != "close"
         found = gross_errors(exact.output, np.ones(values.shape, bool), exact.values, relative=relative)
         return judged(
-            *(from_discrepancy(each, values, values, "output", "result", ()) for each in found)
+            *(from_discrepancy(error, values, values, "output", "result", ()) for error in found)
         ).of_reference
 
     def referee(self, reference: Reference, planned: PlannedCall) -> Referee:
@@ -97,8 +97,8 @@ class Output(Check):
         case, call = planned.case, planned.call
         # Integer inputs are widened too where the outputs are floats: NumPy computes the sine of an int8 in float16.
         outputs = arrays_in(reference.outputs([planned])[0].value) if call.is_plain else []
-        floating = bool(outputs) and all(is_inexact(each.dtype) for each in outputs)
-        integers = call.dtype != "bool" and not any(each.differentiable for each in call.arrays)
+        floating = bool(outputs) and all(is_inexact(output.dtype) for output in outputs)
+        integers = call.dtype != "bool" and not any(given.differentiable for given in call.arrays)
         exact = Exact.of(reference, planned)
         return Referee(
             reference.task(planned),
@@ -112,10 +112,10 @@ class Output(Check):
     def _run_in_parts(self, side: Side, whole: Sequence[Task]) -> list[Outcome]:
         """Runs each task as plain calls in eager mode."""
         tasks = [[task.with_call(part) for part in task.call.parts()] for task in whole]
-        supply = iter(side.runners["eager"].run([task for each in tasks for task in each]))
-        outcomes = [[next(supply) for _ in each] for each in tasks]
+        supply = iter(side.runners["eager"].run([task for parts in tasks for task in parts]))
+        outcomes = [[next(supply) for _ in parts] for parts in tasks]
         return [
-            next((each for each in parts if not each.ok), None) or self.joined(task.call, parts)
+            next((part for part in parts if not part.ok), None) or self.joined(task.call, parts)
             for task, parts in zip(whole, outcomes, strict=True)
         ]
 
@@ -123,7 +123,7 @@ class Output(Check):
 def ordinary_sample(calls: Sequence[Call]) -> Call | None:
     """A sample that other samples can be derived from: plain, in float32, and with no array of one element."""
     plain = (call for call in calls if call.is_plain and not call.edge and call.dtype == "float32")
-    return next((call for call in plain if all(each.size > 1 for each in call.arrays)), None)
+    return next((call for call in plain if all(given.size > 1 for given in call.arrays)), None)
 
 
 def _comparable_or_none(planned: PlannedCall, call: Call, outcome: Outcome) -> list[Values | None] | None:

@@ -22,13 +22,13 @@ class Vectorised(Output):
 
     def samples(self, case: Case, calls: Sequence[Call], context: Context) -> Iterator[Call]:
         """Batches of three. Each member is a shuffle of one sample's values, so it stays in the op's domain."""
-        if not case.vmap or any(each.vmap for each in calls) or not (call := ordinary_sample(calls)):
+        if not case.vmap or any(sample.vmap for sample in calls) or not (call := ordinary_sample(calls)):
             return
         rng = context.rng("vmap")
         for in_axis, out_axis in ((0, 0), (1, 0), (0, -1)):
-            members = [[rng.permutation(each.values) for _ in range(3)] for each in call.arrays]
+            members = [[rng.permutation(given.values) for _ in range(3)] for given in call.arrays]
             batched = call.with_arrays(
-                map(Array.holding, call.arrays, (np.stack(each, in_axis) for each in members))
+                map(Array.holding, call.arrays, (np.stack(shuffles, in_axis) for shuffles in members))
             )
             yield replace(
                 batched, id=f"vmap-{in_axis}-to-{out_axis}", vmap=Vmap((in_axis,) * len(members), out_axis)
@@ -39,11 +39,13 @@ class Vectorised(Output):
 
     def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
         assert call.vmap
-        columns = list(zip(*([leaf for _, leaf in leaves(each.value)] for each in parts), strict=False))
+        columns = list(zip(*([leaf for _, leaf in leaves(part.value)] for part in parts), strict=False))
         axes = call.vmap.out_axes
         try:
             pairs = zip(columns, [axes] * len(columns) if isinstance(axes, int) else axes, strict=True)
-            stacked = [own[0].holding(np.stack([each.values for each in own], axis)) for own, axis in pairs]
+            stacked = [
+                own[0].holding(np.stack([member.values for member in own], axis)) for own, axis in pairs
+            ]
         except (AttributeError, ValueError) as error:
             message = f"its outputs do not stack along out_axes: {error}"
             return Outcome("raised", message=message, error_type="ValueError")

@@ -1,7 +1,7 @@
 // One finding, with its evidence and its script.
 
 const findings = embedded("finding-data").map((finding, index) => ({ ...finding, index }));
-let details; // They are most of the file, so they are parsed when the first finding is opened.
+let details; // The details are most of the file, so they are parsed when the first finding is opened.
 
 function findingState(finding) {
   return finding.known ? "known" : finding.verdict in states ? finding.verdict : "error";
@@ -52,7 +52,7 @@ function drawElements({ elements, are_gradients }) {
   const row = (tag, texts) => element("tr", {}, texts.map((text) => element(tag, {}, text)));
   return [
     element("h4", {}, `Elements${are_gradients ? " of the gradient" : ""} that differ`),
-    element("table", { class: "elements" }, row("th", ["Index", "Actual", "Right"]), elements.map((each) => row("td", each))),
+    element("table", { class: "elements" }, row("th", ["Index", "Actual", "Right"]), elements.map((texts) => row("td", texts))),
   ];
 }
 
