@@ -15,7 +15,7 @@ from difftest._compare.outputs import Incomparable, Mismatch
 from difftest._compare.referee import Referee
 from difftest._compare.variations import in_double
 from difftest._data.calls import Call
-from difftest._data.case import Case, Context, Raises
+from difftest._data.case import Case, Context, Raises, declared_error, matches_error
 from difftest._data.limitations import Limitation
 from difftest._data.outcomes import MODES, OUT_OF_MEMORY, Mode, Outcome
 from difftest._data.results import Detail
@@ -102,7 +102,7 @@ class Check:
         if outcome.status != "ok" and outcome.status != "raised":
             return self.judge_status(target)
         if declared and not outcome.ok:
-            if declared.describes(outcome.error_type, outcome.message):
+            if matches_error(declared, outcome.error_type, outcome.message):
                 return Judgement("agree", outcome.error, rejected=True)
             facts = outcome.error_fields | Detail(wanted=f"{declared.type}: {declared.message}")
             message = f"raises {outcome.error}, not the declared {facts['wanted']}"
@@ -166,8 +166,8 @@ class Check:
         raise NotImplementedError
 
     def _declared_error(self, answer: Answer) -> Raises | None:
-        return answer.task.case.declared_error(
-            answer.backend, answer.outcome.spelling, self.name, answer.task.call
+        return declared_error(
+            answer.task.case, answer.backend, answer.outcome.spelling, self.name, answer.task.call
         )
 
     def _judge_errors(self, target: Answer, expected: Answer) -> Judgement | None:

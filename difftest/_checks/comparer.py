@@ -16,6 +16,7 @@ from difftest._checks.sides import Reference, Side
 from difftest._compare.describe import describe
 from difftest._compare.outputs import alike
 from difftest._data.arrays import Array, is_inexact, smallest_normal
+from difftest._data.case import with_defaults
 from difftest._data.outcomes import Mode
 from difftest._data.results import KINDS, Detail, Kind, Result
 from difftest._data.tasks import PlannedCall, Task, Unit
@@ -140,7 +141,7 @@ class Comparer:
         if (
             not _differs_from_reference(comparison)
             or comparison.batch
-            or not (twin := _with_defaults(self.side, task))
+            or not (twin := _task_with_defaults(self.side, task))
         ):
             return comparison
         second = next(self._compare(check, comparison.target.mode, [twin])).judgement
@@ -233,7 +234,7 @@ def run_unjudged(side: Side, unit: Unit, mode: Mode, names: Sequence[str]) -> No
     tasks = {check: tasks_in(unit.calls, side, mode, check) for check in chosen}
     _announce_gradients(side.runners[mode], tasks, side)
     for check, own in tasks.items():
-        check.answers(side, mode, [*own, *filter(None, (_with_defaults(side, task) for task in own))])
+        check.answers(side, mode, [*own, *filter(None, (_task_with_defaults(side, task) for task in own))])
 
 
 def batch_is_like_eager(task: Task, batched: Any, eager: Any) -> bool:
@@ -253,9 +254,9 @@ def _announce_gradients(runner: Runner, tasks: dict[Check, list[Task]], side: Si
             runner.expect(upcoming(check))
 
 
-def _with_defaults(side: Side, task: Task) -> Task | None:
+def _task_with_defaults(side: Side, task: Task) -> Task | None:
     """The task for the same call with PyTorch's defaults given, if it omits any that its case lists."""
-    call = task.case.with_defaults(task.call)
+    call = with_defaults(task.case, task.call)
     if call is None:
         return None
     tasks = side.tasks_of(replace(task.planned, call=replace(call, id=f"{call.id} with defaults")))

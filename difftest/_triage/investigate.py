@@ -74,13 +74,13 @@ class TriageRequest(NamedTuple):
 
     unit: Unit
     finding: Finding
-    effort: Effort
+    depth: TriageDepth | Effort
 
 
 def examine(request: TriageRequest, tools: TriageTools) -> TriageReport:
-    unit, finding, effort = request
-    investigation = _Investigation(unit, finding, tools, shrinks=effort == "shrink")
-    if effort in ("confirm", "shrink"):
+    unit, finding, depth = request
+    investigation = _Investigation(unit, finding, tools, shrinks=depth == "shrink")
+    if depth in ("confirm", "shrink"):
         return investigation.run()
     task = investigation.task
     return TriageReport(

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from difftest._checks.builtin.output import Output
 from difftest._data.calls import Again, Call, is_layer, is_optimizer
-from difftest._data.case import Case, Context
+from difftest._data.case import Case, Context, is_random
 from difftest._data.outcomes import Outcome
 from difftest._data.tasks import PlannedCall
 from difftest._data.trees import leaves
@@ -31,14 +32,13 @@ class CalledAgain(Output):
             call
             for call in calls
             if call.is_plain and call.edge in ("", "scalar") and call.dtype == "float32"
-            if case.for_call(call).compare != "random"
+            if not is_random(case, call)
         ]
         floats = ((call, leaf) for call in usable for leaf in _numbers(call, float) if 0 < abs(leaf) < 1e6)
-        for call, value in floats:
+        for call, value in islice(floats, 1):
             yield replace(
                 call, id="again-float", again=Again(value, tuple(value * factor for factor in _FACTORS))
             )
-            break
         forms: dict[str, list[Call]] = {}
         for call in usable:
             if len(_numbers(call, int)) == 1:
