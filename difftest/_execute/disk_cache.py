@@ -1,123 +1,89 @@
-"""Values that outlast a run, in SQLite. Whatever goes wrong with the file, it only costs a miss."""
+"""Values that outlast a run. Whatever goes wrong with their folder only costs a miss."""
 
 import contextlib
 import pickle
 import sqlite3
 import threading
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_BUFFER_BYTES = 2**21
-_WAIT_SECONDS = 5
-_SCHEMA = """\
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = OFF;
-PRAGMA journal_size_limit = 4000000;
-CREATE TABLE IF NOT EXISTS entries (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, subject BLOB, key BLOB, checksum INTEGER, value BLOB, UNIQUE (subject, key)
-);
-"""
+import diskcache
+
+_WAIT_SECONDS = 5  # for another run's write
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 
 
 class DiskCache:
-    """Each value is filed under a subject and a key. Past its size, those that were written first are dropped."""
+    """Each value is filed under a subject and a key. Past the size limit, those that were written first are dropped."""
 
-    def __init__(self, path: Path, most_bytes: int) -> None:
-        self._path, self._most_bytes = path, most_bytes
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        folder = folder.parent if folder.suffix == ".sqlite" else folder  # TEMPORARY
+        self._folder, self._most_bytes, self._created = folder, most_bytes, time.time()
         self._lock = threading.Lock()
-        self._connection: sqlite3.Connection | None = None
-        self._is_usable, self._last_earlier = True, 0
-        self._unwritten: dict[bytes, dict[bytes, bytes]] = {}
-        self._unwritten_bytes = 0
+        self._cache: diskcache.Cache | None = (
+            None  # opened on first use, so a run without a cache makes no folder
+        )
+        self._is_usable = True
         self._banned: set[bytes] = set()
-        self._undeleted: set[bytes] = set()
 
     def get(self, subject: bytes, key: bytes) -> Any:
-        """None unless the value was there before this object first looked."""
-        with self._lock, self._tolerating():
-            if self._is_usable and subject not in self._banned:
-                database = self._database()
-                query = "SELECT checksum, value FROM entries WHERE subject = ? AND key = ? AND number <= ?"
-                for checksum, value in database.execute(query, (subject, key, self._last_earlier)).fetchall():
-                    if isinstance(value, bytes) and checksum == zlib.crc32(subject + key + value):
-                        return pickle.loads(value)
+        """None unless the value is older than this object: a newer one may be that of a call which is about to fail."""
+        match None if subject in self._banned else self._attempt(lambda cache: cache.get(subject + key)):
+            case (float(written), checksum, bytes(content)) if written < self._created:
+                return pickle.loads(content) if checksum == zlib.crc32(subject + key + content) else None
         return None
 
     def put(self, subject: bytes, key: bytes, value: Any) -> None:
         content = pickle.dumps(value)
-        with self._lock:
-            if subject not in self._banned and len(content) <= self._most_bytes // 8:
-                self._unwritten.setdefault(subject, {})[key] = content
-                self._unwritten_bytes += len(content)
-            if self._unwritten_bytes > _BUFFER_BYTES:
-                self._write()
+        entry = time.time(), zlib.crc32(subject + key + content), content
+        if len(content) <= self._most_bytes // 8:
+            # The ban is looked up under the lock, since another thread may be evicting the subject.
+            self._attempt(
+                lambda cache: subject in self._banned or cache.set(subject + key, entry, tag=subject)
+            )
 
     def ban(self, subject: bytes) -> None:
         """Drops the subject's values, and takes no more of them while this object lasts."""
-        with self._lock:
-            if subject not in self._banned:
-                self._banned.add(subject)
-                self._undeleted.add(subject)
-                self._unwritten.pop(subject, None)
+        self._banned.add(subject)
+        if self._cache is not None:
+            self._attempt(lambda cache: cache.evict(subject))
 
     def close(self) -> None:
-        with self._lock:
-            self._write()
-            self._give_up()
-
-    def _write(self) -> None:
-        rows = [
-            (subject, key, zlib.crc32(subject + key + value), value)
-            for subject, values in self._unwritten.items()
-            for key, value in values.items()
-        ]
-        deleted = [(each,) for each in self._undeleted]
-        self._unwritten, self._unwritten_bytes, self._undeleted = {}, 0, set()
-        if not (self._is_usable and (rows or self._connection)):
-            return
-        with self._tolerating():
-            with self._database() as database:
-                database.executemany("DELETE FROM entries WHERE subject = ?", deleted)
-                database.executemany("INSERT OR REPLACE INTO entries VALUES (NULL, ?, ?, ?, ?)", rows)
-            self._trim(database)
-
-    def _trim(self, database: sqlite3.Connection) -> None:
-        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        oldest = (
-            "rowid IN (SELECT rowid FROM entries ORDER BY rowid LIMIT (SELECT 1 + count(*) / 4 FROM entries))"
-        )
-        while database.execute(size).fetchone()[0] > self._most_bytes:
-            dropped = database.execute(f"DELETE FROM entries WHERE {oldest}").rowcount
-            database.executescript("PRAGMA incremental_vacuum")
-            if not dropped:
-                break
-
-    def _database(self) -> sqlite3.Connection:
-        if self._connection is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(self._path, _WAIT_SECONDS, check_same_thread=False)
-            self._connection.executescript(_SCHEMA)
-            [[self._last_earlier]] = self._connection.execute("SELECT max(number) FROM entries").fetchall()
-        return self._connection
-
-    @contextlib.contextmanager
-    def _tolerating(self) -> Iterator[None]:
-        """After a failure this run does without the file. A damaged one is removed, so that the next run has a new one."""
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            self._give_up()
-            if getattr(error, "sqlite_errorname", "").startswith(
-                ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
-            ):
-                with contextlib.suppress(OSError):
-                    for path in self._path.parent.glob(f"{self._path.name}*"):
-                        path.unlink()
-
-    def _give_up(self) -> None:
+        if self._cache is not None:
+            self._attempt(diskcache.Cache.cull)
+            self._cache.close()
         self._is_usable = False
-        if self._connection:
-            self._connection.close()
+
+    def _attempt(self, action: Callable[[diskcache.Cache], Any]) -> Any:
+        """After a failure this run does without the cache. A damaged database is removed, so the next run has a new one."""
+        with self._lock:
+            try:
+                return action(self._opened()) if self._is_usable else None
+            except Exception as error:  # Damaged bytes can make diskcache raise nearly anything.
+                self._is_usable = False
+                may_be_intact = isinstance(error, (OSError, diskcache.Timeout, sqlite3.Error))
+                if not may_be_intact or getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
+                    with contextlib.suppress(OSError):
+                        for path in self._folder.glob(f"{diskcache.core.DBNAME}*"):
+                            path.unlink()
+                return None
+
+    def _opened(self) -> diskcache.Cache:
+        if self._cache is None:
+            # Values are unpickled, so whoever could write to the folder could run code as the user.
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._cache = diskcache.Cache(
+                self._folder,
+                _WAIT_SECONDS,
+                size_limit=self._most_bytes,
+                tag_index=True,
+                sqlite_synchronous=0,
+                # A value in a file of its own would be left behind, and uncounted, by a run that is killed.
+                disk_min_file_size=2**62,
+            )
+            for subject in list(self._banned):
+                self._cache.evict(subject)
+        return self._cache

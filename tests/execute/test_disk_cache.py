@@ -23,7 +23,7 @@ cache.close()
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "outcomes/cache.sqlite"
+    return tmp_path / "outcomes"
 
 
 def opened(path, size=10**9):
@@ -45,7 +45,32 @@ def test_a_value_outlasts_its_run_unless_its_subject_is_banned(path):
         cache.ban(b"late")
         assert cache.get(b"late", b"key") is None
     with opened(path) as cache:
-        assert [cache.get(each, b"key") for each in (b"kept", b"early", b"late")] == [b"kept", None, None]
+        assert [cache.get(name, b"key") for name in (b"kept", b"early", b"late")] == [b"kept", None, None]
+
+
+def test_a_ban_before_the_first_use_counts_and_makes_no_folder(path):
+    with opened(path) as cache:
+        cache.ban(b"a")
+    assert not path.exists()
+    with opened(path) as cache:
+        cache.put(b"a", b"", 1)
+    with opened(path) as cache:
+        cache.ban(b"a")
+        cache.get(b"b", b"")
+    with opened(path) as cache:
+        assert cache.get(b"a", b"") is None
+
+
+def test_a_value_is_a_miss_for_the_runs_that_began_before_it_was_written(path):
+    with opened(path) as cache, opened(path) as other:
+        cache.put(b"", b"a", 1)
+        assert (cache.get(b"", b"a"), other.get(b"", b"a")) == (None, None)
+
+
+def test_only_its_owner_can_enter_the_folder(path):
+    with opened(path) as cache:
+        cache.put(b"", b"a", 1)
+    assert path.stat().st_mode & 0o077 == 0
 
 
 def test_the_oldest_values_make_room(path):
@@ -53,7 +78,7 @@ def test_the_oldest_values_make_room(path):
         with opened(path, 10**6) as cache:
             for number in range(start, start + 100):
                 cache.put(b"", b"%d" % number, os.urandom(10_000))
-        assert sum(each.stat().st_size for each in path.parent.iterdir()) <= 10**6
+        assert sum(file.stat().st_size for file in path.iterdir()) <= 10**6
     with opened(path) as cache:
         assert (cache.get(b"", b"0"), len(cache.get(b"", b"399"))) == (None, 10_000)
 
@@ -62,17 +87,26 @@ def test_a_damaged_value_is_a_miss(path):
     with opened(path) as cache:
         cache.put(b"", b"a", "right")
         cache.put(b"", b"b", "other")
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE entries SET value = (SELECT value FROM entries WHERE key = ?)", (b"b",))
+    with closing(sqlite3.connect(path / "cache.db")) as database, database:
+        database.execute("UPDATE Cache SET value = (SELECT value FROM Cache WHERE key = ?)", (b"b",))
     with opened(path) as cache:
         assert (cache.get(b"", b"a"), cache.get(b"", b"b")) == (None, "other")
+
+
+def test_a_value_that_cannot_be_unpickled_is_a_miss(path):
+    with opened(path) as cache:
+        cache.put(b"", b"a", "right")
+    with closing(sqlite3.connect(path / "cache.db")) as database, database:
+        database.execute("UPDATE Cache SET value = substr(value, 1, 9)")
+    with opened(path) as cache:
+        assert cache.get(b"", b"a") is None
 
 
 @pytest.mark.parametrize("damage", [lambda _: b"no database" * 500, lambda content: content[:5000]])
 def test_a_damaged_file_is_a_miss_and_is_made_anew(path, damage):
     with opened(path) as cache:
         cache.put(b"", b"a", "x" * 100_000)
-    path.write_bytes(damage(path.read_bytes()))
+    (path / "cache.db").write_bytes(damage((path / "cache.db").read_bytes()))
     with opened(path) as cache:
         assert cache.get(b"", b"a") is None
     with opened(path) as cache:
@@ -82,7 +116,7 @@ def test_a_damaged_file_is_a_miss_and_is_made_anew(path, damage):
 
 
 def test_a_folder_that_cannot_be_made_costs_only_misses(path):
-    path.parent.write_text("")
+    path.write_text("")
     with opened(path) as cache:
         cache.put(b"", b"a", 1)
         assert cache.get(b"", b"a") is None
@@ -96,4 +130,4 @@ def test_it_survives_a_kill_and_two_runs_at_once(path):
         assert (first.wait(), second.wait()) == (0, 0)
     with opened(path) as cache:
         assert cache.get(b"killed", b"0")[0] == 0
-        assert [cache.get(each, b"299")[0] for each in (b"first", b"second")] == [299, 299]
+        assert [cache.get(name, b"299")[0] for name in (b"first", b"second")] == [299, 299]

@@ -18,6 +18,9 @@ CORE, BACKENDS = Path(difftest.__file__).parent, Path(difftest_backends.__file__
 WORKER_SIDE = [
     *(CORE / name for name in ("__init__.py", "adapter.py", "_capture.py")),
     *(CORE / "_workers" / name for name in ("__init__.py", "bootstrap.py", "server.py", "execute.py")),
+    *(CORE / "_workers" / name for name in ("import_path.py", "installations.py", "openmp.py", "shell.py")),
+    CORE / "_models" / "__init__.py",
+    *CORE.glob("_models/worker/*.py"),
     *CORE.glob("_data/*.py"),
     *CORE.glob("_source/*.py"),
     *BACKENDS.rglob("*.py"),
