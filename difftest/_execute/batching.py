@@ -49,8 +49,8 @@ class Batching(Runner):
     def expect(self, tasks: Iterable[Task]) -> None:
         """One compilation serves a call's gradient and its output, where that is a single floating tensor."""
         eligible = self._eligible(task for task in tasks if not task.case.through)
-        outputs = (each.value for each in self._eager.run([task.forward for task in eligible]))
-        single = [isinstance(each, Array) and is_inexact(each.dtype) for each in outputs]
+        outputs = (outcome.value for outcome in self._eager.run([task.forward for task in eligible]))
+        single = [isinstance(output, Array) and is_inexact(output.dtype) for output in outputs]
         self._run_batches([task for task, fits in zip(eligible, single, strict=True) if fits], True)
 
     def _eligible(self, tasks: Iterable[Task]) -> list[Task]:
@@ -61,7 +61,9 @@ class Batching(Runner):
             if task.batchable and shares_a_program(task) and task.forward.digest not in self._left_out
         ]
         forwards = self._eager.run([task.forward for task in plain])
-        chosen = [task for task, each in zip(plain, forwards, strict=True) if self._computes(task, each)]
+        chosen = [
+            task for task, forward in zip(plain, forwards, strict=True) if self._computes(task, forward)
+        ]
         return [task for task, outcome in zip(chosen, self._eager.run(chosen), strict=True) if outcome.ok]
 
     def _computes(self, task: Task, forward: Outcome) -> bool:
@@ -80,7 +82,7 @@ class Batching(Runner):
         if not (copied := _copies(task, forward)):
             return False
         negated = (
-            each.holding(-each.values) if is_inexact(each.dtype) else each for each in task.call.arrays
+            given.holding(-given.values) if is_inexact(given.dtype) else given for given in task.call.arrays
         )
         other = task.forward.with_call(task.call.with_arrays(negated))
         [outcome] = self._eager.run([other])
@@ -94,7 +96,7 @@ class Batching(Runner):
         """Returns whether it found a task, or a group of them, that fails."""
         if len(tasks) == 1:
             self._left_out.add(tasks[0].forward.digest)
-            return not all(self.inner.run([each])[0].ok for each in (tasks[0].forward, tasks[0]))
+            return not all(self.inner.run([form])[0].ok for form in (tasks[0].forward, tasks[0]))
         steps = _steps(tasks, with_output)
         outcomes = self._workers.lease.together(steps)
         first = outcomes[0]
@@ -104,7 +106,7 @@ class Batching(Runner):
             return True
         whole = bool(first.ok and first.capture and first.capture.whole)
         if first.ok:
-            expressions = tuple(each.expression for each in outcomes)
+            expressions = tuple(outcome.expression for outcome in outcomes)
             for index, task in enumerate(tasks):
                 self._sort(task, Batch(steps, expressions, index, outcomes[index]), whole)
         if whole:
@@ -135,12 +137,12 @@ class Batching(Runner):
             ]
         # The batch numbered its inputs in one series. Eager mode's expression is the call on its own.
         expression, plain = self._eager.run([task])[0].expression, True
-        for each, part in parts:
-            if part.changed or not self._alike(each, part.value, self._eager.run([each])[0].value):
-                self._odd[each.digest], plain = replace(batch, outcome=replace(part, memory=())), False
-            plain &= each.form != "output" or _lies_alike(part, self._eager.run([each])[0])
+        for form, part in parts:
+            if part.changed or not self._alike(form, part.value, self._eager.run([form])[0].value):
+                self._odd[form.digest], plain = replace(batch, outcome=replace(part, memory=())), False
+            plain &= form.form != "output" or _lies_alike(part, self._eager.run([form])[0])
         if whole and plain:
-            self._kept.update((each.digest, replace(part, expression=expression)) for each, part in parts)
+            self._kept.update((form.digest, replace(part, expression=expression)) for form, part in parts)
         elif whole:
             self._left_out.add(task.forward.digest)
 
@@ -167,7 +169,7 @@ def batches(tasks: Sequence[Task], workers: OnWorkers) -> list[list[Task]]:
     by_kind: dict[str, list[list[Task]]] = {}
     for task in tasks:
         groups = by_kind.setdefault(workers.lease.kind_of(task.step), [[]])
-        inputs = sum(len(each.call.arrays) for each in (*groups[-1], task))
+        inputs = sum(len(member.call.arrays) for member in (*groups[-1], task))
         if len(groups[-1]) == _BATCH or inputs > workers.backend.adapter.batch_inputs(
             task.check, workers.mode
         ):
@@ -199,7 +201,9 @@ def _lies_alike(batched: Outcome, eager: Outcome) -> bool:
 
     Some compilers never tell where a new tensor lies, and the call alone would then show nothing more.
     """
-    return batched.memory == eager.memory or not (batched.memory or any(each.shares for each in eager.memory))
+    return batched.memory == eager.memory or not (
+        batched.memory or any(placement.shares for placement in eager.memory)
+    )
 
 
 def _steps(tasks: list[Task], with_output: bool) -> tuple[Step, ...]:

@@ -28,7 +28,7 @@ class BackendCache:
         if step.seeded or not is_pure(step):
             return None
         steps = (step, *step.inner)
-        sources = [(each.spelling, each.params, each.function, each.through) for each in steps]
+        sources = [(part.spelling, part.params, part.function, part.through) for part in steps]
         return _digest(self.fingerprint, mode, task.digest, sources)
 
     def keeps(self, outcome: Outcome) -> bool:
@@ -53,12 +53,12 @@ class Cached(Runner):
             for task, key in zip(tasks, keys, strict=True)
         ]
         backend_cache.counts.update(map(bool, found))
-        missing = [place for place, each in enumerate(found) if not each]
+        missing = [place for place, cached in enumerate(found) if not cached]
         outcomes = dict(zip(missing, self.inner.run([tasks[place] for place in missing]), strict=True))
         for place, outcome in outcomes.items():
             if (key := keys[place]) and backend_cache.keeps(outcome):
                 backend_cache.disk.put(tasks[place].call.digest, key, outcome)
-        return [each or outcomes[place] for place, each in enumerate(found)]
+        return [cached or outcomes[place] for place, cached in enumerate(found)]
 
 
 class CachedTogether(Runner):
@@ -70,7 +70,7 @@ class CachedTogether(Runner):
         """`settings` holds whatever else decides which calls are compiled together."""
         super().__init__(inner)
         self._cache, self._mode = backend_cache, mode
-        tasks = [(each.call.digest, each.compiled, each.captured) for each in unit.calls]
+        tasks = [(planned.call.digest, planned.compiled, planned.captured) for planned in unit.calls]
         self._subject = _digest(backend_cache.fingerprint, mode, tasks, settings)
         self._stored: dict[bytes | None, Outcome] | None = None
         self._made: dict[bytes | None, Outcome] = {}

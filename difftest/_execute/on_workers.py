@@ -80,7 +80,9 @@ class Compiling(Runner):
 
         A gradient from the second try is dropped, because the reference was given other cotangents.
         """
-        wide = tuple((path, each.holding(each.values.real, "float64")) for path, each in task.cotangents)
+        wide = tuple(
+            (path, cotangent.holding(cotangent.values.real, "float64")) for path, cotangent in task.cotangents
+        )
         [outcome] = self._workers.run([replace(task, cotangents=wide)])
         if outcome.ok or outcome.matches(self._adapter.untyped_messages):
             return replace(

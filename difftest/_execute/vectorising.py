@@ -26,7 +26,9 @@ class Vectorising(Runner):
         groups: dict[tuple[int, object], list[Task]] = defaultdict(list)
         loops: dict[object, Outcome] = {}
         for task in (
-            each for each in tasks if each.call.vmap and not each.call.dynamic and shares_a_program(each)
+            candidate
+            for candidate in tasks
+            if candidate.call.vmap and not candidate.call.dynamic and shares_a_program(candidate)
         ):
             if looped := self._looped(task):
                 loops[task.digest] = looped
@@ -43,8 +45,8 @@ class Vectorising(Runner):
         """What the task should give, if the call computes one new tensor for each member."""
         assert task.call.vmap
         parts = self._eager.run([task.forward.with_call(part) for part in task.call.parts()])
-        values, axis = [each.value for each in parts], task.call.vmap.out_axes
-        are_alike = all(isinstance(each, Array) and each.shape == values[0].shape for each in values)
+        values, axis = [part.value for part in parts], task.call.vmap.out_axes
+        are_alike = all(isinstance(value, Array) and value.shape == values[0].shape for value in values)
         if (
             not are_alike
             or not isinstance(axis, int)
@@ -52,9 +54,9 @@ class Vectorising(Runner):
         ):
             return None
         # Alone, a call that only hands on its input may compile nothing.
-        if values[0].data in [each.data for each in arrays_in(task.call.parts()[0].args)]:
+        if values[0].data in [given.data for given in arrays_in(task.call.parts()[0].args)]:
             return None
-        return replace(parts[0], value=values[0].holding(np.stack([each.values for each in values], axis)))
+        return replace(parts[0], value=values[0].holding(np.stack([value.values for value in values], axis)))
 
     def _together(self, group: list[tuple[Task, Outcome]]) -> dict[object, Outcome]:
         outcomes = self._workers.lease.together([task.step for task, _ in group])

@@ -8,13 +8,17 @@ from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.pool import outcome_of_loss
 
+_SERVER = "difftest._models.worker.server:ModelServer"
+
 
 class ModelClient:
-    """A crash costs one reply: the next request goes to a new worker, which loads the model again."""
+    """A crash fails one request only: the next goes to a new worker, which loads the model again."""
 
     def __init__(
         self, backend: Backend, target: Target, loading: Loading, limit: float, inputs_bundle: str
     ) -> None:
+        assert backend.adapter.models
+        self.kit = backend.adapter.models
         self.backend, self.target, self.loading, self.limit = backend, target, loading, limit
         self.binding: Binding | None = None
         self._inputs_bundle = inputs_bundle
@@ -46,7 +50,7 @@ class ModelClient:
     def _send(self, method: str, *arguments: Any) -> Reply:
         assert self._worker
         try:
-            reply: Reply = self._worker.ask("model", method, *arguments, limit=self.limit)
+            reply: Reply = self._worker.ask("serve", _SERVER, method, *arguments, limit=self.limit)
         except WorkerLost as lost:
             return Reply(outcome_of_loss(lost))
         return reply

@@ -1,76 +1,70 @@
-"""A fault: one module that is wrong in its own right, with the evidence."""
+"""A fault: a module whose own code is wrong, with the evidence."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from difftest._data.results import Kind, Verdict
-from difftest._models.errors import Error
+from difftest._models.errors import TensorError
 from difftest._models.report import Phase
-from difftest._models.scenes import Scene
-from difftest._models.worker.records import Line, Reply, Visit
+from difftest._models.snapshots import Snapshot
+from difftest._models.worker.records import Line, ModuleCall, Reply
 
-_GROSS = 1e-3  # a larger share of a tensor's largest element is no matter of precision
+_GROSS = 1e-3  # an error above this share of a tensor's largest element is a wrong value, not imprecision
 
 
 @dataclass(frozen=True)
 class Fault:
     path: str
     phase: Phase
-    scene: Scene
-    visit: Visit | None  # the one that its script runs; the optimizer has none
+    snapshot: Snapshot
+    call: ModuleCall | None  # the call that its script runs; the optimizer has none
     verdict: Verdict
     kind: Kind | None
     message: str
-    line: Line | None = None  # where that says more than the module's own line
-    error: Error | None = None
-    before: str = ""  # the child that it gives a wrong input, if that is its fault
-    weight: str = ""  # for the optimizer, the one that it got most wrong
+    line: Line | None = None  # the line that raised or made a wrong call, if it is known
+    error: TensorError | None = None
+    before: str = ""  # the path of the child to which the module passes a wrong input, if it does
+    weight: str = ""  # for the optimizer, the weight with the largest error
     drops: tuple[float, float] | None = None  # for dropout, PyTorch's share of dropped elements and its scale
 
 
 def wrong_values(
-    path: str, phase: Phase, scene: Scene, visit: Visit | None, what: str, error: Error
+    path: str, phase: Phase, snapshot: Snapshot, call: ModuleCall | None, what: str, error: TensorError
 ) -> Fault:
     """`what` names the tensor."""
-    kind: Kind = "value" if error.relative(error.size) > _GROSS else "precision"
-    element = f"{error.actual:.7g}, not {error.right:.7g}" + (
-        f", at {list(error.index)}" if error.index else ""
-    )
-    sizes = f"{error.relative(error.size):.1e} of its largest element, where {error.relative(error.allowed):.1e} is allowed"
+    kind: Kind = "value" if error.relative_size > _GROSS else "precision"
+    place = f", at {list(error.index)}" if error.index else ""
+    element = f"{error.actual:.7g}, not {error.right:.7g}{place}"
+    sizes = f"{error.relative_size:.1e} of its largest element, where {error.relative(error.allowed):.1e} is allowed"
     message = f"{what} is off by {sizes}: it has {element}"
     if error.is_misshapen:
         kind, message = "shape", f"{what} has shape {list(error.shapes[0])}, not {list(error.shapes[1])}"
     elif error.size == float("inf"):
         kind, message = "nonfinite", f"{what} has {element}"
-    return Fault(path, phase, scene, visit, "differ", kind, message, error=error)
+    return Fault(path, phase, snapshot, call, "differ", kind, message, error=error)
 
 
-def failure(path: str, phase: Phase, scene: Scene, visit: Visit | None, reply: Reply) -> Fault:
+def failure(path: str, phase: Phase, snapshot: Snapshot, call: ModuleCall | None, reply: Reply) -> Fault:
     outcome, subject = reply.outcome, "its gradient" if phase == "backward" else "it"
+    fault = partial(Fault, path, phase, snapshot, call)
     if outcome.status == "crash":
-        return Fault(
-            path, phase, scene, visit, "crash", None, f"{subject} kills the process: {outcome.message}"
-        )
+        return fault("crash", None, f"{subject} kills the process: {outcome.message}")
     if outcome.status == "timeout":
-        return Fault(path, phase, scene, visit, "timeout", None, f"{subject} gives {outcome.message}")
-    return Fault(
-        path, phase, scene, visit, "differ", "raises", f"{subject} raises {outcome.error}", reply.line
-    )
+        return fault("timeout", None, f"{subject} gives {outcome.message}")
+    return fault("differ", "raises", f"{subject} raises {outcome.error}", reply.line)
 
 
-def worst(errors: dict[str, Error]) -> tuple[str, Error] | None:
-    """The tensor that is furthest past its allowance, if any is past it."""
+def worst(errors: dict[str, TensorError]) -> tuple[str, TensorError] | None:
+    """Of the tensors that are past their tolerance, the one with the largest relative error."""
     past = [(name, error) for name, error in errors.items() if error.exceeds]
-    return max(past, key=lambda pair: pair[1].relative(pair[1].size), default=None)
+    return max(past, key=lambda pair: pair[1].relative_size, default=None)
 
 
 def described(name: str) -> str:
-    """A bundle's name for a tensor, as its own module would speak of it."""
-    is_gradient, name = name.startswith("d "), name.removeprefix("d ")
+    """A tensor's name in a bundle, in words: "d out fc#1 0" is "the gradient of its output"."""
+    if name.startswith("d "):
+        return f"the gradient of {described(name.removeprefix('d '))}"
     if name.startswith("held "):
-        what = name.removeprefix("held ")
-    else:
-        number = name.rpartition(" ")[2]
-        what = ("its output" if name.startswith("out ") else "its input") + (
-            f" {number}" if number != "0" else ""
-        )
-    return f"the gradient of {what}" if is_gradient else what
+        return name.removeprefix("held ")
+    what, number = "its output" if name.startswith("out ") else "its input", name.rpartition(" ")[2]
+    return what if number == "0" else f"{what} {number}"

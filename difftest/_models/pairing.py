@@ -8,14 +8,23 @@ from functools import cache
 
 from difftest._data.errors import UsageError, unknown
 from difftest._data.model_kit import ModelKit
-from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Binding, Held, Layout, joined, lineage
+from difftest._models.worker.records import (
+    FILE,
+    LOSS,
+    OPTIMIZER,
+    Binding,
+    Layout,
+    TensorInfo,
+    enclosing_paths,
+    joined,
+)
 
 
 @dataclass(frozen=True)
 class Pairing:
     binding: Binding
     errors: list[str]  # each names a weight that cannot be copied
-    uncopied: list[str]  # PyTorch's constant buffers that the backend makes for itself, or does without
+    uncopied: list[str]  # PyTorch's constant buffers that the backend computes itself, or does not have
 
 
 def check_renames(renames: Mapping[str, str], layout: Layout) -> None:
@@ -30,8 +39,8 @@ def check_renames(renames: Mapping[str, str], layout: Layout) -> None:
 
 
 def _renamed(path: str, renames: Mapping[str, str]) -> str | None:
-    """A `*` stands for one part of a path. Of several patterns that fit, the one with the fewest wins."""
-    for pattern in sorted(renames, key=lambda each: each.count("*")):
+    """A `*` stands for one part of a path. Of several patterns that fit, the one with the fewest `*` wins."""
+    for pattern in sorted(renames, key=lambda text: text.count("*")):
         if found := re.fullmatch(re.escape(pattern).replace(r"\*", r"([^.]+)"), path):
             parts = iter(found.groups())
             return ".".join(next(parts) if part == "*" else part for part in renames[pattern].split("."))
@@ -43,10 +52,10 @@ def pair(
     own: Layout,
     kit: ModelKit,
     renames: Mapping[str, str],
-    drawn: Collection[str],
-    changing: Collection[str],
+    random_tensors: Collection[str],
+    updated_buffers: Collection[str],
 ) -> Pairing:
-    """`drawn` names the plain tensors that are random, and `changing` the buffers that a forward pass changes."""
+    """`random_tensors` names the plain tensors that are random, and `updated_buffers` the buffers that a forward pass changes."""
 
     @cache
     def own_path(path: str, is_tensor: bool = False) -> str:
@@ -54,63 +63,64 @@ def pair(
             return (path and renamed) or ""
         parent, _, name = path.rpartition(".")
         names, present = (kit.tensor_names, own.tensors) if is_tensor else (kit.module_names, own.modules)
-        candidates = [joined(own_path(parent), each) for each in names(name)]
-        return next((each for each in candidates if each in present), candidates[0])
+        candidates = [joined(own_path(parent), alias) for alias in names(name)]
+        return next((candidate for candidate in candidates if candidate in present), candidates[0])
 
-    # A path that the user has mapped claims its partner before one that merely has the same name.
+    # Where two paths lead to one module, the renamed one wins over the one that merely has the same name.
     claims = {own_path(path): path for path in sorted(torch.modules, key=lambda path: own_path(path) != path)}
-    modules = {path: mine for mine, path in claims.items() if mine in own.modules and path != OPTIMIZER}
+    modules = {
+        path: own_name for own_name, path in claims.items() if own_name in own.modules and path != OPTIMIZER
+    }
     modules |= {path: path for path in ("", LOSS) if path in torch.modules}
     tensors, errors, uncopied = {}, [], []
     for name, tensor in torch.tensors.items():
-        mine = own_path(name, is_tensor=True)
-        partner = own.tensors.get(mine)
+        own_name = own_path(name, is_tensor=True)
+        partner = own.tensors.get(own_name)
         if tensor.role == "buffer" and name.rpartition(".")[2] in kit.unkept:
             continue
         if tensor.role == "attribute":
-            if name in drawn and partner and partner.shape == tensor.shape:
-                tensors[name] = mine
-            elif name in drawn and not name.startswith(FILE):
+            if name in random_tensors and partner and partner.shape == tensor.shape:
+                tensors[name] = own_name
+            elif name in random_tensors and not name.startswith(FILE):
                 errors.append(f"{name} is drawn at random, and has no partner to be copied into")
         elif partner is None or (
-            partner.role == "attribute" and tensor.role == "buffer" and name not in {*changing, *drawn}
+            partner.role == "attribute"
+            and tensor.role == "buffer"
+            and name not in {*updated_buffers, *random_tensors}
         ):
-            if tensor.role == "buffer" and name not in changing:
+            if tensor.role == "buffer" and name not in updated_buffers:
                 uncopied.append(name)
             elif tensor.first == name:
-                errors.append(f"{name} {list(tensor.shape)} has no partner{_nearest(mine, tensor, own, kit)}")
-        elif fault := _misfit(name, tensor, mine, partner):
+                errors.append(
+                    f"{name} {list(tensor.shape)} has no partner{_hint(own_name, tensor, own, kit)}"
+                )
+        elif fault := _misfit(name, tensor, own_name, partner):
             errors.append(fault)
         else:
-            tensors[name] = mine
-    taken = {
-        own.tensors[mine].first
-        for name in torch.tensors
-        if (mine := own_path(name, is_tensor=True)) in own.tensors
-    }
-    for mine, tensor in own.tensors.items():
-        if (
-            tensor.role == "weight"
-            and tensor.first == mine
-            and mine not in taken
-            and not mine.startswith(FILE)
-        ):
-            errors.append(f"{mine} {list(tensor.shape)} is a weight that PyTorch's model does not have")
+            tensors[name] = own_name
+    partners = (own.tensors.get(own_path(name, is_tensor=True)) for name in torch.tensors)
+    taken = {partner.first for partner in partners if partner}
+    for own_name, tensor in own.distinct_tensors.items():
+        if tensor.role == "weight" and own_name not in taken and not own_name.startswith(FILE):
+            errors.append(f"{own_name} {list(tensor.shape)} is a weight that PyTorch's model does not have")
     first = [name for name in tensors if torch.tensors[name].first == name]
     binding = Binding(
         modules,
         tensors,
-        trained=tuple(name for name in first if torch.tensors[name].role == "weight"),
+        trainable=tuple(name for name in first if torch.tensors[name].role == "weight"),
         buffers=tuple(name for name in first if torch.tensors[name].role == "buffer"),
         shapes={name: torch.tensors[name].shape for name in tensors},
         firsts={name: torch.tensors[name].first for name in tensors},
-        in_float64=any(each.dtype == "float64" for each in torch.tensors.values() if each.role == "weight"),
+        in_float64=any(
+            tensor.dtype == "float64" for tensor in torch.tensors.values() if tensor.role == "weight"
+        ),
     )
     return Pairing(binding, errors, uncopied)
 
 
-def _misfit(name: str, tensor: Held, mine: str, partner: Held) -> str:
-    there = "its partner" if mine == name else f"its partner {mine}"
+def _misfit(name: str, tensor: TensorInfo, own_name: str, partner: TensorInfo) -> str:
+    """Why the tensor cannot be copied into its partner. It is empty if it can."""
+    there = "its partner" if own_name == name else f"its partner {own_name}"
     # Axes of length 1 do not change the order of the elements.
     if [size for size in tensor.shape if size != 1] != [size for size in partner.shape if size != 1]:
         return f"{name} has shape {list(tensor.shape)}, and {there} has {list(partner.shape)}"
@@ -120,15 +130,16 @@ def _misfit(name: str, tensor: Held, mine: str, partner: Held) -> str:
     return ""
 
 
-def _nearest(mine: str, tensor: Held, own: Layout, kit: ModelKit) -> str:
-    owner = mine.rpartition(".")[0]
+def _hint(own_name: str, tensor: TensorInfo, own: Layout, kit: ModelKit) -> str:
+    """A hint that ends the message for a tensor without a partner."""
+    owner = own_name.rpartition(".")[0]
     if owner in own.modules and owner:
         return f" in the {own.modules[owner].kind} there"
-    names = kit.tensor_names(mine.rpartition(".")[2])
+    names = kit.tensor_names(own_name.rpartition(".")[2])
     alike = {
         name.rpartition(".")[0]: name
-        for name, each in own.tensors.items()
-        if (each.shape, each.role) == (tensor.shape, tensor.role) and name.rpartition(".")[2] in names
+        for name, other in own.tensors.items()
+        if (other.shape, other.role) == (tensor.shape, tensor.role) and name.rpartition(".")[2] in names
     }
     return "".join(
         f"; is it {alike[path]}?" for path in difflib.get_close_matches(owner, alike, n=1, cutoff=0)
@@ -136,19 +147,22 @@ def _nearest(mine: str, tensor: Held, own: Layout, kit: ModelKit) -> str:
 
 
 def training_modes(
-    flags: Mapping[str, bool], in_eval_mode: Collection[str], binding: Binding
+    flags: Mapping[str, bool], forced_to_eval: Collection[str], binding: Binding
 ) -> tuple[tuple[str, bool], ...]:
-    """The calls that give a backend's modules PyTorch's modes, outer ones first.
+    """The training flags to set on a backend's modules, outer ones first, so that they are in PyTorch's modes.
 
-    A `in_eval_mode` module is random while it trains, so it is put in eval mode. Where it has no partner, a port must
-    draw its random numbers in the module around it, which is put in eval mode in its place.
+    If a module in `forced_to_eval` has no partner, the port must draw those random numbers in the module around it,
+    so that module is put in eval mode instead.
     """
     wanted = {own: flags[path] for path, own in binding.modules.items() if path != LOSS}
-    for path in in_eval_mode:
+    for path in forced_to_eval:
         if path != LOSS:
-            wanted[binding.modules[next(each for each in lineage(path) if each in binding.modules)]] = False
+            paired = next(parent for parent in enclosing_paths(path) if parent in binding.modules)
+            wanted[binding.modules[paired]] = False
 
     def outer(own: str) -> bool | None:
-        return next((wanted[each] for each in lineage(own) if each != own and each in wanted), None)
+        return next(
+            (wanted[parent] for parent in enclosing_paths(own) if parent != own and parent in wanted), None
+        )
 
     return tuple((own, wanted[own]) for own in sorted(wanted, key=len) if wanted[own] != outer(own))

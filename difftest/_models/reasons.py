@@ -22,7 +22,7 @@ def differing_settings(own: Module, torch: Module) -> Iterator[str]:
 
 
 def _collapsed(value: Any) -> Any:
-    """(2, 2) is 2, as layers take it."""
+    """A tuple of equal numbers as one number, since a layer takes (2, 2) and 2 alike."""
     if isinstance(value, (tuple, list)):
         return value[0] if len(set(value)) == 1 else tuple(value)
     return value
@@ -34,7 +34,7 @@ def _same(given: Any, right: Any) -> bool:
         given = given[::2] if len(given) == 2 * len(right) else given[-len(right) :]
         return len(given) == len(right) and all(map(_same, given, right))
     if isinstance(given, tuple):
-        # It also runs a 1-d layer as a 2-d one, whose first axis is idle.
+        # MindSpore runs a 1-d layer as a 2-d one, whose first axis has no effect.
         return _same(given[-1], right) and set(given[:-1]) <= {0, 1, given[-1]} and len(given) in (2, 4)
     if isinstance(given, (str, tuple)) or isinstance(right, (str, tuple)):
         return str(given).lower() == str(right).lower()
@@ -47,21 +47,21 @@ def _shown(value: Any) -> str:
 
 def known_causes(fault: Fault, kind: str, rules: Iterable[Rule], mode: str) -> Iterator[str]:
     """`kind` is the module's class. `rules` apply to the backend, and only those for ordinary inputs count."""
-    ops = {family(op): op for op in (*(fault.visit.ops if fault.visit else ()), kind) if op}
+    ops = {family(op): op for op in (*(fault.call.ops if fault.call else ()), kind) if op}
     check = "grad" if fault.phase == "backward" else "output"
     place = {"edge": "", "mode": mode, "check": check, "dtype": "float32", "verdict": fault.verdict}
     message = fault.message.partition("raises ")[2] or fault.message
     for rule in rules:
         fits = all(rule.allows(*pair) for pair in place.items()) and rule.describes("message", message)
-        is_ordinary = any(rule.allows("sample", each) for each in _ORDINARY_SAMPLES)
+        is_ordinary = any(rule.allows("sample", sample) for sample in _ORDINARY_SAMPLES)
         if fits and is_ordinary and rule.allows("kind", fault.kind or ""):
-            for op in {ops[family(each)] for each in rule.ops if family(each) in ops}:
+            for op in {ops[family(listed)] for listed in rule.ops if family(listed) in ops}:
                 yield f"it may be a known difference in {op}: {rule.reason.removesuffix('.')}"
 
 
 def differing_defaults(fault: Fault) -> Iterator[str]:
     """For a port: the functions in the module's own code that have other defaults than PyTorch's."""
-    called = {family(op) for op in (fault.visit.ops if fault.visit and fault.phase == "forward" else ())}
+    called = {family(op) for op in (fault.call.ops if fault.call and fault.phase == "forward" else ())}
     for case in shipped_cases().values():
         if case.defaults and family(case.op) in called and not is_layer(case.op):
             called.remove(family(case.op))

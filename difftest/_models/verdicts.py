@@ -9,12 +9,11 @@ from typing import Any
 from difftest._data.results import Detail, Result, Verdict
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault
-from difftest._models.pinning import in_order_of_ending
+from difftest._models.preparation import PreparedModel
 from difftest._models.reasons import differing_defaults, differing_settings, known_causes
 from difftest._models.report import PHASES, Culprit, Phase, TargetAnswer, public_path, shown_name
-from difftest._models.staging import Stage
 from difftest._models.training import Training
-from difftest._models.worker.records import OPTIMIZER, Module
+from difftest._models.worker.records import OPTIMIZER, Module, enclosing_paths
 from difftest._store.rules import Rule
 
 UNIT = "model#0"  # a model is one unit of work
@@ -29,47 +28,43 @@ def finite(number: float) -> float | None:
 @dataclass(frozen=True)
 class Verdicts:
     found: Examination
-    stage: Stage
-    trained: Training | None
+    prepared: PreparedModel
+    training: Training | None
     rules: Sequence[Rule]  # the shipped ones for this backend
 
     @cached_property
     def order(self) -> dict[str, int]:
-        """The modules that ran, as their first calls ended."""
-        scene = self.stage.scene
-        visits = in_order_of_ending(scene, frozenset(visit.path for visit in scene.visits.values()))
-        return {path: number for number, path in enumerate(dict.fromkeys(visit.path for visit in visits))}
+        """The position of each module that ran, in the order in which their first calls returned."""
+        paths = dict.fromkeys(call.path for call in self.prepared.snapshot.in_order_of_return())
+        return {path: number for number, path in enumerate(paths)}
 
-    def moment(self, fault: Fault) -> float:
+    def _position(self, fault: Fault) -> float:
+        """A module that passes a child a wrong input is placed just before that child and all that is inside it."""
         if fault.before:
-            inside = (
-                number for path, number in self.order.items() if f"{path}.".startswith(f"{fault.before}.")
-            )
+            inside = (number for path, number in self.order.items() if fault.before in enclosing_paths(path))
             return min(inside, default=0) - 0.5
         return self.order.get(fault.path, len(self.order))
 
     @cached_property
     def faults(self) -> list[Fault]:
-        return sorted(self.found.faults.values(), key=self.moment)
+        return sorted(self.found.faults.values(), key=self._position)
 
     def _modules(self, path: str) -> tuple[Module, Module]:
-        """The backend's and PyTorch's."""
-        side, torch = self.found.side, self.stage.scene.reference.single.layout.modules[path]
-        if path == OPTIMIZER and self.trained:
-            return self.found.optimizer, self.trained.optimizer
+        """The backend's module at this path, and PyTorch's."""
+        side, torch = self.found.side, self.prepared.snapshot.reference.single.layout.modules[path]
+        if path == OPTIMIZER and self.training:
+            return self.found.optimizer, self.training.optimizer
         return side.layout.modules.get(side.binding.modules.get(path, path), torch), torch
 
     def culprit(self, fault: Fault) -> Culprit:
         (own, torch), side = self._modules(fault.path), self.found.side
         why = list(differing_settings(own, torch))
-        if not why and (kit := side.client.backend.adapter.models) and kit.ported and fault.error:
+        if not why and side.client.kit.ported and fault.error:
             why = list(differing_defaults(fault))
         why = why or list(known_causes(fault, torch.kind, self.rules, side.client.target.mode))[:2]
-        # The optimizer's line is the file's, and its class is known only once it has been made.
-        line = (
-            fault.line
-            or side.layout.modules.get(side.binding.modules.get(fault.path, fault.path), torch).line
-        )
+        # For the optimizer only the layout has the line, and only `own`, made by a step of training, has the class.
+        own_path = side.binding.modules.get(fault.path, fault.path)
+        line = fault.line or side.layout.modules.get(own_path, torch).line
         kind = own.kind if fault.path == OPTIMIZER and own.kind else torch.kind
         place, code = (str(line), line.code) if line else ("", "")
         return Culprit(public_path(fault.path), kind, fault.phase, fault.message, "; ".join(why), place, code)
@@ -78,7 +73,7 @@ class Verdicts:
         found, target = self.found, self.found.side.client.target
         errors = {
             phase: [
-                (public_path(path), finite(error.relative(error.size)), error.relative(error.allowed))
+                (public_path(path), finite(error.relative_size), error.relative(error.allowed))
                 for path in self.order
                 if (error := by_path.get(path))
             ]
@@ -96,52 +91,45 @@ class Verdicts:
             return ""
         if capture is None or not capture.graphs:
             return "not captured"
-        return (
-            "captured whole"
-            if capture.whole
-            else f"captured in part (graphs {capture.graphs}, breaks {capture.breaks})"
-        )
+        if capture.whole:
+            return "captured whole"
+        return f"captured in part (graphs {capture.graphs}, breaks {capture.breaks})"
 
     def _result(self, path: str, sample: str, phase: Phase, verdict: Verdict, **more: Any) -> Result:
         backend, device, mode = self.found.side.client.target
-        spelling = self._modules(path)[0].kind
-        return Result(
-            shown_name(path),
-            sample,
-            backend,
-            spelling,
-            device,
-            mode,
-            _CHECKS[phase],
-            verdict,
-            unit=UNIT,
-            **more,
-        )
+        op, spelling, check = shown_name(path), self._modules(path)[0].kind, _CHECKS[phase]
+        return Result(op, sample, backend, spelling, device, mode, check, verdict, unit=UNIT, **more)
 
     def failing(self, fault: Fault) -> Result:
         culprit, error = self.culprit(fault), fault.error
         detail = Detail(
             layer=culprit.kind,
             phase=fault.phase,
-            call=f"{shown_name(fault.path)} ({culprit.kind}), at {fault.scene.label}",
+            call=f"{shown_name(fault.path)} ({culprit.kind}), at {fault.snapshot.label}",
         )
         if culprit.why:
             detail["why"] = culprit.why
         if error and fault.kind and math.isfinite(error.size):
-            detail["errors"] = {fault.kind: [error.size, error.relative(error.size)]}
+            detail["errors"] = {fault.kind: [error.size, error.relative_size]}
         meta = {"source": culprit.line, "code": culprit.code} if culprit.line else None
         kinds = [fault.kind] if fault.kind else []
-        told = {"kind": fault.kind, "kinds": kinds, "message": fault.message, "detail": detail, "meta": meta}
-        return self._result(fault.path, "own-code", fault.phase, fault.verdict, **told)
+        fields = {
+            "kind": fault.kind,
+            "kinds": kinds,
+            "message": fault.message,
+            "detail": detail,
+            "meta": meta,
+        }
+        return self._result(fault.path, "own-code", fault.phase, fault.verdict, **fields)
 
     def others(self) -> Iterator[Result]:
-        """A module that inherits an error has no result, and neither has the whole of a model with a guilty module."""
+        """The results that do not fail. A module that inherits an error has none, nor has a phase that differs."""
         found = self.found
         for phase, errors in found.errors.items():
-            for path in (each for each in self.order if each not in found.faults):
+            for path in (path for path in self.order if path not in found.faults):
                 if path in errors and not errors[path].exceeds:
                     yield self._result(path, "own-code", phase, "agree")
-                elif path not in found.pinned:
+                elif path not in found.overridden:
                     yield self._result(path, "own-code", phase, "skipped", message=_UNPAIRED)
         for phase in PHASES:
             if found.standings[phase] == "agrees":

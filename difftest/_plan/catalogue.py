@@ -50,8 +50,8 @@ def retired_spellings() -> dict[str, list[str]]:
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
     public = [value for name, value in namespace.items() if not name.startswith("_")]
-    found = [each for value in public for each in (value if isinstance(value, (list, tuple)) else [value])]
-    return list(dict.fromkeys(each for each in found if isinstance(each, Case)))
+    found = [item for value in public for item in (value if isinstance(value, (list, tuple)) else [value])]
+    return list(dict.fromkeys(item for item in found if isinstance(item, Case)))
 
 
 @cache
@@ -94,7 +94,10 @@ def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
 def check_cases(cases: Iterable[Case]) -> None:
     seen: set[str] = set()
     for case in cases:
-        for backend in {*case.spellings, *(each.backend for each in case.raises)} - entry_points().keys():
+        for backend in {
+            *case.spellings,
+            *(declared.backend for declared in case.raises),
+        } - entry_points().keys():
             raise UsageError(f"{case.origin}: {unknown('backend or option', backend, entry_points())}")
         if case.name in seen:
             raise UsageError(f"{case.origin}: there is already a case named {case.name!r}")
@@ -131,7 +134,9 @@ class Catalogue:
     def resolve(self, call: Call) -> Call:
         """Checks a call from a file, and puts its op's name in its proper form."""
         if call.steps:
-            return replace(call, steps=tuple(self._resolve_step(*each) for each in enumerate(call.steps, 1)))
+            return replace(
+                call, steps=tuple(self._resolve_step(*numbered) for numbered in enumerate(call.steps, 1))
+            )
         if call.case:
             case = self.cases[choose("case", call.case, self.cases)]
             if (named := self._name(call.op) if call.op != case.op else case.op) not in (
@@ -139,7 +144,7 @@ class Catalogue:
                 case.name,
                 case.label,
             ):
-                own = [each.name for each in self.cases.values() if each.op == named]
+                own = [other.name for other in self.cases.values() if other.op == named]
                 others = f"its cases are {', '.join(own)}" if own else "leave the case out"
                 raise UsageError(f"the case {case.name} is for the op {case.op}, not {named}; {others}")
             call = replace(call, op=case.op, case=case.name)
@@ -156,10 +161,10 @@ class Catalogue:
     def _spelling(self, call: Call) -> str:
         """One that a release wrote, and that has been corrected since, chooses the case's first."""
         case = self.case_of(call)
-        given = (each for listed in case.spellings.values() for each in listed)
-        own = [each if isinstance(each, str) else each.text for each in given] + ["function"] * bool(
-            case.function
-        )
+        given = (spelling for listed in case.spellings.values() for spelling in listed)
+        own = [spelling if isinstance(spelling, str) else spelling.text for spelling in given] + [
+            "function"
+        ] * bool(case.function)
         if call.spelling in own or call.spelling in retired_spellings().get(case.name, ()):
             return call.spelling
         # Results show the name under which a backend found an op that its case does not spell.
@@ -189,7 +194,7 @@ class Catalogue:
             program = copy.copy(_PROGRAM)
             program.of_steps = cases
             program.conventional_grad = any(
-                each.conventional_grad or "detach" in each.op for each in cases.values()
+                case.conventional_grad or "detach" in case.op for case in cases.values()
             )
             return program
         if call.op == ALIAS:
@@ -201,7 +206,7 @@ class Catalogue:
             return given
         name = given.strip().removeprefix("torch.")
         name = f"nn.functional.{name[2:]}" if name.startswith("F.") else name
-        return choose("op", name, (each for each in self.names() if each != PROGRAM))
+        return choose("op", name, (known for known in self.names() if known != PROGRAM))
 
     def names(self) -> Iterator[str]:
         yield from (*self.cases, PROGRAM)

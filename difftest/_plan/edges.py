@@ -59,11 +59,11 @@ def edge_at(call: Call, wrong: Values) -> str | None:
     if (call.edge and call.edge not in _OF_ELEMENTS) or not call.is_plain:
         return None
     try:
-        inputs = [each.holding(np.broadcast_to(each.values, wrong.shape)[wrong]) for each in call.arrays]
+        inputs = [given.holding(np.broadcast_to(given.values, wrong.shape)[wrong]) for given in call.arrays]
     except ValueError:
         return None
     shown = {
-        edge: np.any([np.broadcast_to(test(each), each.shape) for each in inputs], axis=0)
+        edge: np.any([np.broadcast_to(test(given), given.shape) for given in inputs], axis=0)
         for edge, test in _OF_ELEMENTS.items()
     }
     if not np.any(list(shown.values()), axis=0).all():
@@ -83,9 +83,9 @@ def edge_after_shrinking(edge: str, original: Call, shrunk: Call) -> str:
 
 
 def _shows(call: Call, test: _Test) -> bool:
-    return any(np.asarray(test(each)).any() for each in call.arrays)
+    return any(np.asarray(test(given)).any() for given in call.arrays)
 
 
 def _has_ties(call: Call) -> bool:
-    values = np.concatenate([[], *(each.values.ravel() for each in call.arrays)])
+    values = np.concatenate([[], *(given.values.ravel() for given in call.arrays)])
     return len(np.unique(values)) < len(values)

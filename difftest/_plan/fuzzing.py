@@ -55,36 +55,36 @@ class Fuzzing:
 def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
     """Only an op that works element by element is defined on any values, so the others' inputs are only scaled."""
     pointwise = case.compare in ("elementwise", "equal", "exact") and case.promise is None
-    sizes = {size: int(rng.choice(_SIZES)) for each in call.arrays for size in each.shape if size > 1}
+    sizes = {size: int(rng.choice(_SIZES)) for given in call.arrays for size in given.shape if size > 1}
     resized = [
-        each.holding(np.resize(each.values, [sizes.get(size, size) for size in each.shape]))
-        for each in call.arrays
+        given.holding(np.resize(given.values, [sizes.get(size, size) for size in given.shape]))
+        for given in call.arrays
     ]
     # An index or a matrix with a structure would not survive resizing.
-    small = all(each.size <= _MOST_ELEMENTS for each in resized)
-    if pointwise and small and len({each.dtype for each in resized}) == 1:
-        return call.with_arrays(each.holding(_values(each, rng)) for each in resized)
+    small = all(given.size <= _MOST_ELEMENTS for given in resized)
+    if pointwise and small and len({given.dtype for given in resized}) == 1:
+        return call.with_arrays(given.holding(_values(given, rng)) for given in resized)
     scale = 2.0 ** rng.integers(-6, 7)
     return call.with_arrays(
-        each.holding(each.values * scale) if each.differentiable else each for each in call.arrays
+        given.holding(given.values * scale) if given.differentiable else given for given in call.arrays
     )
 
 
-def _values(each: Array, rng: np.random.Generator) -> Values:
-    if each.dtype in INTEGERS and rng.random() < 0.5:
-        limits = np.iinfo(each.dtype)
-        anywhere = rng.integers(limits.min, limits.max, each.shape, each.dtype, endpoint=True)
+def _values(given: Array, rng: np.random.Generator) -> Values:
+    if given.dtype in INTEGERS and rng.random() < 0.5:
+        limits = np.iinfo(given.dtype)
+        anywhere = rng.integers(limits.min, limits.max, given.shape, given.dtype, endpoint=True)
         return np.asarray(anywhere >> int(rng.integers(limits.bits - 1)))
-    if each.dtype not in FLOATS:
-        return each.values
-    reach = 4 if each.dtype == "float16" else rng.choice([2, 8, 30])
+    if given.dtype not in FLOATS:
+        return given.values
+    reach = 4 if given.dtype == "float16" else rng.choice([2, 8, 30])
     values = [
-        rng.uniform(-1, 1, each.shape) * 10 ** rng.uniform(-1, 2),
-        rng.choice([-1, 1], each.shape) * 10 ** rng.uniform(-reach, reach, each.shape),
-        rng.integers(-12, 13, each.shape) / 2,
-        rng.integers(-3, 4, each.shape)
-        + rng.choice([-1, 1], each.shape) * 10 ** rng.uniform(-7, -1, each.shape),
+        rng.uniform(-1, 1, given.shape) * 10 ** rng.uniform(-1, 2),
+        rng.choice([-1, 1], given.shape) * 10 ** rng.uniform(-reach, reach, given.shape),
+        rng.integers(-12, 13, given.shape) / 2,
+        rng.integers(-3, 4, given.shape)
+        + rng.choice([-1, 1], given.shape) * 10 ** rng.uniform(-7, -1, given.shape),
     ][rng.integers(4)]
     return np.where(
-        rng.random(each.shape) < rng.choice([0, 0, 0.2]), rng.choice(_SPECIAL, each.shape), values
+        rng.random(given.shape) < rng.choice([0, 0, 0.2]), rng.choice(_SPECIAL, given.shape), values
     )

@@ -40,7 +40,7 @@ def planned_calls(case: Case, own: list[Call], deep: list[Call], effort: Effort)
         captured, further = usual[:1], _for_derivatives(plain)[:1]
 
     def among(chosen: list[Call], call: Call) -> bool:
-        return any(each is call for each in chosen)
+        return any(other is call for other in chosen)
 
     return [
         PlannedCall(
@@ -72,7 +72,7 @@ def _for_compilers(own: Sequence[Call], deep: Sequence[Call]) -> list[Call]:
     """What compiled modes take besides, at full depth: each dtype, each layout, and some of the deep samples."""
     firsts: dict[object, Call] = {}
     for call in (*own, *deep):
-        layouts = tuple(each.layout for each in call.arrays)
+        layouts = tuple(given.layout for given in call.arrays)
         if call.edge in ("", "noncontiguous"):
             firsts.setdefault(max(layouts, default="") or call.dtype, call)
     return [*firsts.values(), *_some_deep(deep, _COMPILED_DEEP)]
@@ -87,7 +87,7 @@ def _for_derivatives(calls: Sequence[Call]) -> list[Call]:
     """What `gradgrad` and `jvp` take: ordinary samples in different forms, and the small value in float16."""
     forms: dict[str, Call] = {}
     for call in calls:
-        if not call.edge and any(each.dtype == "float32" and each.size > 1 for each in call.arrays):
+        if not call.edge and any(given.dtype == "float32" and given.size > 1 for given in call.arrays):
             outline = call.mapped(lambda leaf: "tensor" if hasattr(leaf, "shape") else leaf)
             forms.setdefault(repr((outline.args, outline.kwargs)), call)
     small = [call for call in calls if call.edge == "tiny" and call.dtype == "float16"]

@@ -74,14 +74,14 @@ class Selection:
         quick: bool = False,
     ) -> None:
         self.sampling = sampling
-        names = [each for each in dict.fromkeys(named) if isinstance(each, str)]
-        paths = [Path(each) for each in names if is_file_name(each)]
+        names = [item for item in dict.fromkeys(named) if isinstance(item, str)]
+        paths = [Path(name) for name in names if is_file_name(name)]
         self.files = [path for path in paths if path.suffix.lower() != ".py"]
-        chosen = [each for each in named if isinstance(each, Case)]
+        chosen = [item for item in named if isinstance(item, Case)]
         chosen += [case for path in paths if path not in self.files for case in load_case_file(path)]
         unselected = [case for path in case_files for case in load_case_file(Path(path))]
         self.catalogue = Catalogue([*unselected, *chosen])
-        chosen += [case for each in names if not is_file_name(each) for case in self.catalogue.select(each)]
+        chosen += [case for name in names if not is_file_name(name) for case in self.catalogue.select(name)]
         # The cases that run only as part of the quick tier.
         self._quick = {case.name for case in chosen if case.family and quick}
         if not everything and not (chosen or paths):
@@ -111,7 +111,7 @@ class Selection:
 
     def own_samples(self) -> Iterator[str]:
         """The content of each sample of the user's cases, which may come from any file that their code reads."""
-        for case in (each for each in self.cases if not each.family):
+        for case in (case for case in self.cases if not case.family):
             context = Context(
                 case.name, case.op, self.sampling.seed, self.sampling.thorough, lambda *_: [], False
             )
@@ -148,8 +148,8 @@ class Selection:
         is_full = depth and (thorough or case.name not in self._quick)
         context = Context(case.name, case.op, seed, thorough, borrow, is_full)
         own, deep = (
-            list(filter(self.sampling.takes, each))
-            for each in _samples(case, context, self.sampling.derived, depth)
+            list(filter(self.sampling.takes, samples))
+            for samples in _samples(case, context, self.sampling.derived, depth)
         )
         return planned_calls(case, own, deep, Effort(is_full, thorough, self.sampling.further))
 
@@ -164,7 +164,7 @@ class Narrowed:
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
         for unit in self._plan.units(borrow, only):
-            if calls := tuple(each for each in unit.calls if each.identity[:2] in self._wanted):
+            if calls := tuple(planned for planned in unit.calls if planned.identity[:2] in self._wanted):
                 yield Unit(unit.id, calls)
 
 

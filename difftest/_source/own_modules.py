@@ -26,7 +26,7 @@ def own_names(step: Step, adapter: Adapter) -> list[tuple[str, ...]]:
         return []
     # Which names a preamble binds depends on neither the device, the mode nor the check.
     bound = {*_bound_by(adapter.preamble("cpu", "eager", "output")), *signature(step.params).parameters}
-    return [each for each in _dotted_names(step.spelling) if each[0] not in bound]
+    return [path for path in _dotted_names(step.spelling) if path[0] not in bound]
 
 
 def import_lines(step: Step, adapter: Adapter) -> str:
@@ -35,8 +35,8 @@ def import_lines(step: Step, adapter: Adapter) -> str:
     if not paths:
         return ""
     lines = [f"import pkgutil, sys; sys.path += [{step.folder!r}] * ({step.folder!r} not in sys.path)"]
-    lines += [f"import {root}" for root in dict.fromkeys(each[0] for each in paths)]
-    for root, *inner in (each[:-1] for each in paths if len(each) > 2):
+    lines += [f"import {root}" for root in dict.fromkeys(path[0] for path in paths)]
+    for root, *inner in (path[:-1] for path in paths if len(path) > 2):
         # A package need not import its own submodules. MindSpore's parser fails on one that has no file.
         lines.append(
             f"pkgutil.resolve_name({'.'.join([root, *inner])!r}); {root}.__file__ = {root}.__file__ or ''"
@@ -53,9 +53,9 @@ def _dotted_names(spelling: str) -> list[tuple[str, ...]]:
     texts = (ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute) and id(node) not in inner)
     paths = (tuple(text.split(".")) for text in texts)
     return [
-        each
-        for each in paths
-        if all(map(str.isidentifier, each)) and each[0] not in {*local, "np", *vars(builtins)}
+        path
+        for path in paths
+        if all(map(str.isidentifier, path)) and path[0] not in {*local, "np", *vars(builtins)}
     ]
 
 

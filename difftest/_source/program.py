@@ -31,7 +31,7 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
     """Several steps share one function, whose result then has an entry for each."""
     first, spelled = steps[0], [*steps, *steps[0].inner]
     adapter = knowing(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
-    inputs = dict(zip(input_names(), (each for step in steps for each in step.call.arrays)))
+    inputs = dict(zip(input_names(), (given for step in steps for given in step.call.arrays)))
     # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
     lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
     lines += dict.fromkeys(import_lines(step, adapter) for step in spelled)
@@ -46,7 +46,7 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         training = first.call.kwargs.get("training", True)
         dtype = next((inputs[name].dtype for name in state.values()), first.call.dtype)
         lines += [f"layer = {expressions[0]}", adapter.prepare_layer(state, training, dtype)]
-        passed = (adapter.layer_input(expressions[0], name, each.dtype) for name, each in inputs.items())
+        passed = (adapter.layer_input(expressions[0], name, given.dtype) for name, given in inputs.items())
         arguments = literal(list(first.call.args), passed, adapter.dtype_source)
         expressions = [f"layer({arguments[1:-1]})"]
     params = [name for name in inputs if name not in state.values()]
@@ -75,7 +75,7 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         for arrays in first.call.dynamic.then:
             rounds.append(list(islice(input_names(len(inputs)), len(arrays))))
             inputs.update(zip(rounds[-1], arrays))
-        dtypes = [each.dtype for each in first.call.arrays]
+        dtypes = [given.dtype for given in first.call.arrays]
         lines.append(adapter.dynamic(list(zip(first.call.dynamic.shapes, dtypes)), mode))
         lines.append("result = " + tuple_of([f"run({', '.join(names)})" for names in rounds]))
     elif first.call.again:
@@ -86,17 +86,20 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
             inputs.update(zip(rounds[-1], first.call.arrays))
         numbers = [first.call.again.value, *first.call.again.then]
         invocations = [
-            ", ".join([*names, literal(each, iter(()), str)]) for names, each in zip(rounds, numbers)
+            ", ".join([*names, literal(number, iter(()), str)]) for names, number in zip(rounds, numbers)
         ]
-        lines += [adapter.again(mode), f"result = {tuple_of([f'run({each})' for each in invocations])}"]
+        lines += [
+            adapter.again(mode),
+            f"result = {tuple_of([f'run({arguments})' for arguments in invocations])}",
+        ]
     else:
         function = "f"
         if first.call.vmap:
             function = "mapped"
             axes = [step.call.vmap for step in steps if step.call.vmap]
-            out_axes = tuple(each.out_axes for each in axes) if len(axes) > 1 else axes[0].out_axes
+            out_axes = tuple(vmap.out_axes for vmap in axes) if len(axes) > 1 else axes[0].out_axes
             lines.append(
-                adapter.vmap(params, tuple(axis for each in axes for axis in each.in_axes), out_axes)
+                adapter.vmap(params, tuple(axis for vmap in axes for axis in vmap.in_axes), out_axes)
             )
         lines += [adapter.compile(function, mode), f"result = run({', '.join(params)})"]
         if buffers := [
@@ -114,7 +117,7 @@ def _training(step: Step, constructor: str, adapter: Adapter) -> list[str]:
     (start, gradients), names = step.call.args, input_names()
     # The optimizer gets copies, since it updates the parameters, and may use the gradients as scratch space.
     given = zip(step.call.arrays, names)
-    copies = [(name, f"tensor(to_numpy({name}).copy(), {each.dtype!r})") for each, name in given]
+    copies = [(name, f"tensor(to_numpy({name}).copy(), {array.dtype!r})") for array, name in given]
     copied_gradients = (value for _, value in copies[len(start) :])
     parameters = ", ".join(
         adapter.models.parameter.format(value=value, name=name) for name, value in copies[: len(start)]
@@ -167,5 +170,5 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
 def _written_inputs(call: Call) -> list[int]:
     """A program may write to an input through a view, so all that have a gradient count if it writes at all."""
     if any(is_in_place(step.op) for step in call.steps):
-        return [place for place, each in enumerate(call.arrays) if each.differentiable]
+        return [place for place, given in enumerate(call.arrays) if given.differentiable]
     return [0] if is_in_place(call.op) else []

@@ -30,4 +30,4 @@ def opening(
 
 def _comment(text: str) -> str:
     # Python would take "coding:" in the first two lines for the name of the file's encoding.
-    return "# " + "".join(each if each.isprintable() else " " for each in text).replace("coding", "coding ")
+    return "# " + "".join(char if char.isprintable() else " " for char in text).replace("coding", "coding ")

@@ -108,13 +108,13 @@ def statements(expression: str) -> list[str]:
 
 def _program(program: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
     call, lines = program.call, []
-    used = {*call.returns, *(ref for each in call.steps for ref in each.refs)}
+    used = {*call.returns, *(ref for part in call.steps for ref in part.refs)}
     for index, step in enumerate(program.inner):
         own = replace(step, call=replace(step.call, again=call.again))
         expression = step.call.args[0].name if step.call.op == ALIAS else express(own, adapter, namespace)[1]
         *before, value = statements(expression)
         lines += [*before, f"v{index} = {value}"] if Ref(f"v{index}") in used else before or [value]
-    names = [each.name for each in call.returns]
+    names = [ref.name for ref in call.returns]
     return "; ".join([*lines, names[0] if len(names) == 1 else tuple_of(names)])
 
 

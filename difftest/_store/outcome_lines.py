@@ -38,7 +38,9 @@ def decode_outcome(fields: dict[str, Any], folder: Path, format: int) -> Outcome
     decoded["memory"] = tuple(
         Placement(shares, tuple(strides)) for shares, strides in fields.get("memory", ())
     )
-    if not all(re.fullmatch(r"(x\d+|result(\[(\d+|'\w*')\])*)?", each.shares) for each in decoded["memory"]):
+    if not all(
+        re.fullmatch(r"(x\d+|result(\[(\d+|'\w*')\])*)?", placement.shares) for placement in decoded["memory"]
+    ):
         raise ValueError("its memory names no input or output")
     ast.parse(fields.get("expression", ""))
     if batch := fields.get("batch"):

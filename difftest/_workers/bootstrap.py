@@ -22,7 +22,7 @@ if __name__ == "__main__":
     setup = json.loads(sys.argv[1])
     sys.meta_path.insert(0, LocatedPackages(setup["packages"]))
     # Ascend's toolkit, CANN, has its Python packages on PYTHONPATH or in the user's site, and `-I` drops both.
-    sys.path += [each for each in setup["last_on_path"] if each not in sys.path]
+    sys.path += [folder for folder in setup["last_on_path"] if folder not in sys.path]
     if not os.environ.get("PYTHONNOUSERSITE") and site.getusersitepackages() not in sys.path:
         site.addsitedir(site.getusersitepackages())
 

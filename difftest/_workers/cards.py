@@ -25,9 +25,9 @@ def visible(counts: Mapping[Device, int]) -> dict[Device, int]:
     for device, count in counts.items():
         if (listed := os.environ.get(_VISIBILITY.get(device, ""))) is not None:
             # The drivers stop at the first entry that names no card, such as -1.
-            entries = (each.strip() for each in listed.split(","))
+            entries = (entry.strip() for entry in listed.split(","))
             valid = itertools.takewhile(
-                lambda each: each.isdecimal() or each.startswith(("GPU-", "MIG-")), entries
+                lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries
             )
             count = min(count, len(set(valid)))
         if count > 0:
@@ -66,10 +66,10 @@ class Cards:
 
     def _seat(self, card: Card, held: Worker | None, fork: Callable[[], Worker]) -> _Seat:
         seats, most = self._seats[card], self._most or WORKERS_PER_CARD[card[0]]
-        self._changed.wait_for(lambda: sum(each.is_busy for each in seats) < most)
-        seats[:] = [each for each in seats if each.is_busy or (each.worker.alive and each.worker is not held)]
+        self._changed.wait_for(lambda: sum(seat.is_busy for seat in seats) < most)
+        seats[:] = [seat for seat in seats if seat.is_busy or (seat.worker.alive and seat.worker is not held)]
         if len(seats) >= most:
-            longest = next(each for each in seats if not each.is_busy)
+            longest = next(seat for seat in seats if not seat.is_busy)
             seats.remove(longest)
             longest.worker.close()
         seats.append(seat := _Seat(held if held and held.alive else fork()))

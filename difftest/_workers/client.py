@@ -62,7 +62,7 @@ def users_path(python: str) -> list[str]:
     """The folders of PYTHONPATH. Another interpreter cannot use the packages that were installed for ours."""
     own = {os.path.realpath(folder) for folder in site.getsitepackages()} if python != sys.executable else ()
     folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return [os.path.abspath(each) for each in folders if os.path.realpath(each) not in own]
+    return [os.path.abspath(folder) for folder in folders if os.path.realpath(folder) not in own]
 
 
 class Parent:
@@ -227,7 +227,7 @@ class Worker:
     def memory(self) -> int:
         """How many bytes the worker has grown past its parent."""
         try:
-            own, parents = (each.memory_info().rss for each in self._processes)
+            own, parents = (process.memory_info().rss for process in self._processes)
         except psutil.Error:
             return 0
         return int(own - parents)

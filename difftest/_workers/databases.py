@@ -9,22 +9,22 @@ from pathlib import Path
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._workers.backend_manager import BackendManager
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.environments import cache_folder
-from difftest._workers.fleet import Fleet
 
 _FETCH_SECONDS = 600
 
 
 class Databases:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, manager: BackendManager) -> None:
         self.notes: list[str] = []  # what was left out, and why
-        self._fleet = fleet
+        self._manager = manager
         self._workers: dict[str, Worker] = {}
 
     def borrow(self, kind: str, database: str, op: str) -> list[Call]:
-        backend = self._fleet.helper(kind)
+        backend = self._manager.helper(kind)
         note = f"{kind} is not installed, so its {database} samples are left out"
         if backend:
             path = _folder_of(backend, database) / f"{op}.jsonl"

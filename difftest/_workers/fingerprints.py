@@ -40,5 +40,5 @@ def fingerprint(backend: Backend) -> str:
 def _machine() -> list[object]:
     described = Path("/proc/cpuinfo")
     lines = _PROCESSOR_LINES.findall(described.read_text(errors="replace")) if described.exists() else []
-    variables = sorted(each for each in os.environ.items() if _VARIABLES.match(each[0]))
+    variables = sorted(item for item in os.environ.items() if _VARIABLES.match(item[0]))
     return [platform.machine(), platform.libc_ver(), os.cpu_count(), sorted(set(lines)), variables]

@@ -28,7 +28,7 @@ def installed_build(packages: Sequence[str]) -> str:
             if not spec or spec.origin not in paths or (origin and not origin["url"].endswith(".whl")):
                 return ""
             states = (os.stat(path) for path in paths if path.endswith((".py", "RECORD")) or ".so" in path)
-            digest.update(repr([(each.st_size, each.st_mtime_ns) for each in states]).encode())
+            digest.update(repr([(state.st_size, state.st_mtime_ns) for state in states]).encode())
         except (metadata.PackageNotFoundError, LookupError, OSError, ValueError):
             return ""
     return digest.hexdigest()

@@ -33,9 +33,9 @@ def for_uv() -> tuple[dict[str, str], list[str]]:
     # pip passes over a folder that is missing, and uv would fail on it. uv also runs in another folder.
     links = map(os.path.expanduser, settings.get("find-links", "").split())
     settings["find-links"] = " ".join(
-        each if "://" in each else os.path.abspath(each)
-        for each in links
-        if "://" in each or os.path.exists(each)
+        link if "://" in link else os.path.abspath(link)
+        for link in links
+        if "://" in link or os.path.exists(link)
     )
     variables = {
         variable: separator.join(settings[name].split())
@@ -68,9 +68,9 @@ def _pip_settings() -> dict[str, str]:
             ) from None
     settings = {
         name: value
-        for each in ("global", "install")
-        if each in parser
-        for name, value in parser[each].items()
+        for section in ("global", "install")
+        if section in parser
+        for name, value in parser[section].items()
     }
     given = {
         name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_"

@@ -44,7 +44,7 @@ class Pool:
         """A `fresh` lease has workers that have run nothing, and that no one uses afterwards."""
         count = self.backends[target.backend].info.devices.get(target.device, 1)
         with self._lock:
-            index = min(range(count), key=lambda each: self._in_use[target.device, each])
+            index = min(range(count), key=lambda card: self._in_use[target.device, card])
             self._in_use[target.device, index] += 1
         lease = Lease(self, target, index, fresh, under_test)
         try:
@@ -57,8 +57,8 @@ class Pool:
     def idle(self, role: Role, index: int) -> Worker | None:
         """A worker that waits, which is then the caller's to give back."""
         with self._lock:
-            self._idle[role] = [each for each in self._idle[role] if each.alive]
-            if worker := next((each for each in self._idle[role] if each.index == index), None):
+            self._idle[role] = [worker for worker in self._idle[role] if worker.alive]
+            if worker := next((worker for worker in self._idle[role] if worker.index == index), None):
                 self._idle[role].remove(worker)
             return worker
 

@@ -74,7 +74,7 @@ def _installed(adapter: Adapter | None) -> dict[str, str]:
     # A nightly is published under its package's name with "-dev" added.
     names = {name.removesuffix("-dev") for name in (adapter.requires if adapter else ())}
     found = ((name, metadata.distributions(name=name + suffix)) for name in names for suffix in ("", "-dev"))
-    return {name: each.version for name, distributions in found for each in distributions}
+    return {name: distribution.version for name, distributions in found for distribution in distributions}
 
 
 def _die_with_host(lifeline: int, scratch: str) -> None:

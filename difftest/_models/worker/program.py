@@ -1,4 +1,4 @@
-"""A model's source. A worker runs it after the backend's preamble, and a guilty module's script is the same text."""
+"""A model's source. A worker runs it after the backend's preamble, and a faulty module's script is the same text."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from difftest._data.model_kit import ModelKit
 from difftest._data.trees import leaves, map_leaves
-from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, Opaque, Visit
+from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, ModuleCall, Opaque
 from difftest._source.literals import literal, tuple_of
 from difftest._source.own_modules import knowing
 from difftest.adapter import Adapter, Gradient
@@ -31,7 +31,7 @@ def seeding(kit: ModelKit, seed: int) -> str:
 
 
 def loading_source(kit: ModelKit, loading: Loading) -> str:
-    """Imports the user's file as `user`. `MAKE_MODEL` then binds `model`, and `find`, which takes an own path."""
+    """Imports the user's file as `user`. `MAKE_MODEL` then binds `model`, and `find`, which looks up a backend's path."""
     packages = f"import site; site.addsitedir({loading.packages!r})" if loading.packages else ""
     parts = [
         packages,
@@ -48,7 +48,7 @@ def training_source(kit: ModelKit, training: Sequence[tuple[str, bool]]) -> str:
 
 
 def optimizer_source(binding: Binding) -> str:
-    own = [binding.tensors[name] for name in binding.trained]
+    own = [binding.tensors[name] for name in binding.trainable]
     return (
         f"parameters = [find(name) for name in {own!r}]\noptimizer = user.make_optimizer(list(parameters))\n"
     )
@@ -56,56 +56,56 @@ def optimizer_source(binding: Binding) -> str:
 
 @dataclass(frozen=True)
 class ModuleProgram:
-    """A program that runs one visit by itself. It leaves `result`, or `grads`."""
+    """A program that runs one module call by itself. It leaves `result`, or `grads`."""
 
     definitions: str
     call: str  # this may run again and again, and compiles only once
     inputs: dict[str, Leaf]
     cotangents: dict[str, Leaf]  # each name holds the gradient of that output
-    graded: list[Leaf | str]  # the input, or the name of the weight, for each of `grads`
+    sources: list[Leaf | str]  # the input, or the name of the weight, for each of `grads`
 
 
-def stands_alone(visit: Visit) -> bool:
-    return not any(isinstance(leaf, Opaque) for _, leaf in leaves((visit.args, visit.kwargs)))
+def can_be_isolated(call: ModuleCall) -> bool:
+    return not any(isinstance(leaf, Opaque) for _, leaf in leaves((call.args, call.kwargs)))
 
 
 class _Name(str):
-    """It stands in source as a variable."""
+    """A string that `literal` writes as a variable's name, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def alone(
-    visit: Visit, binding: Binding, adapter: Adapter, mode: str, outputs: Mapping[str, Leaf] | None = None
+def isolated(
+    call: ModuleCall, binding: Binding, adapter: Adapter, mode: str, outputs: Mapping[str, Leaf] | None = None
 ) -> ModuleProgram:
-    """Given the places of its outputs on this backend, the program differentiates them."""
+    """If `outputs` says where this backend's result has each output, the program differentiates them."""
     adapter = knowing(adapter, ["user_model"])
-    names = {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(visit.inputs.values()))}
-    # A compiler wants at least one tensor.
+    names = {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(call.inputs.values()))}
+    # A compiler needs at least one tensor among the arguments.
     inputs = {str(name): leaf for leaf, name in names.items()} or {"x0": Leaf("", (), "float32")}
 
     def source(value: object) -> str:
         named = map_leaves(lambda leaf: names[leaf] if isinstance(leaf, Leaf) else leaf, value)
         return literal(named, iter(()), adapter.dtype_source)
 
-    given = [*map(source, visit.args), *(f"{name}={source(value)}" for name, value in visit.kwargs.items())]
+    given = [*map(source, call.args), *(f"{name}={source(value)}" for name, value in call.kwargs.items())]
     called = f"module({', '.join(given)})"
-    lines = [
-        "module = user.loss" if visit.path == LOSS else f"module = find({binding.modules[visit.path]!r})"
-    ]
-    lines += ["loss = user.loss"] * visit.then_loss
-    lines += [f"def f({', '.join(inputs)}):", f"    y = {f'loss({called})' if visit.then_loss else called}"]
+    lines = ["module = user.loss" if call.path == LOSS else f"module = find({binding.modules[call.path]!r})"]
+    lines += ["loss = user.loss"] * call.then_loss
+    lines += [f"def f({', '.join(inputs)}):", f"    y = {f'loss({called})' if call.then_loss else called}"]
     if outputs is None:
         lines += ["    return y", adapter.compile("f", mode)]
         return ModuleProgram("\n".join(lines) + "\n", f"result = run({', '.join(inputs)})\n", inputs, {}, [])
-    learning = {place: leaf for place, leaf in outputs.items() if leaf.learns}
-    cotangents = {f"w{index}": leaf for index, leaf in enumerate(learning.values())}
-    wrt = [name for name, leaf in inputs.items() if leaf.learns]
-    weights = binding.trained_in(visit.path)
+    differentiable = {place: leaf for place, leaf in outputs.items() if leaf.requires_grad}
+    cotangents = {f"w{index}": leaf for index, leaf in enumerate(differentiable.values())}
+    wrt = [name for name, leaf in inputs.items() if leaf.requires_grad]
+    weights = binding.trainable_in(call.path)
     own = [f"find({binding.tensors[name]!r})" for name in weights]
-    lines.append(f"    return {tuple_of([f'y{place}' for place in learning])}")
+    lines.append(f"    return {tuple_of([f'y{place}' for place in differentiable])}")
     lines += adapter.grad(Gradient(list(inputs), wrt, own, list(cotangents), False), mode).splitlines()
     end = 1 + next(index for index, line in enumerate(lines) if line.startswith("run = "))
-    definitions, call = ("\n".join(part) + "\n" for part in (lines[:end], lines[end:]))
-    return ModuleProgram(definitions, call, inputs, cotangents, [*(inputs[name] for name in wrt), *weights])
+    definitions, invocation = ("\n".join(part) + "\n" for part in (lines[:end], lines[end:]))
+    return ModuleProgram(
+        definitions, invocation, inputs, cotangents, [*(inputs[name] for name in wrt), *weights]
+    )

@@ -1,8 +1,8 @@
 """A user's model as data: its layout, the calls of its modules, and the requests that a worker answers.
 
-Values travel in bundles, which are `.npz` files, since a model's may be gigabytes. A bundle has a tensor of the
-model under `held(name)`, a module's input or output under its `Leaf.name`, and a gradient under `gradient_of`
-either name. Names and paths are PyTorch's, unless they are called own.
+Values travel in bundles, which are `.npz` files, since a model's may be gigabytes. A bundle has a weight or buffer
+under `state_key(name)`, a module's input or output under its `Leaf.name`, and a gradient under `gradient_of`
+either name. Names and paths are PyTorch's. Those that are called own are the backend's.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from typing import Any, Literal, NamedTuple
 
 from difftest._data.outcomes import Outcome
 
-MAX_VISITS = 20_000
+MAX_CALLS = 20_000
 # These paths hold characters that no module's path does.
 LOSS, OPTIMIZER, FILE = "<loss>", "<optimizer>", "<file>"
 Role = Literal["weight", "frozen", "buffer", "attribute"]
 
 
-def held(name: str) -> str:
+def state_key(name: str) -> str:
     return f"held {name}"
 
 
@@ -32,7 +32,7 @@ def joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def lineage(path: str) -> Iterator[str]:
+def enclosing_paths(path: str) -> Iterator[str]:
     """The path, then that of each module around it, up to the model's own, which is empty."""
     while path:
         yield path
@@ -59,7 +59,7 @@ class Module:
 
 
 @dataclass(frozen=True)
-class Held:
+class TensorInfo:
     """A tensor that the model, or the model's file, holds."""
 
     shape: tuple[int, ...]
@@ -71,7 +71,12 @@ class Held:
 @dataclass(frozen=True)
 class Layout:
     modules: dict[str, Module]  # with `LOSS` and `OPTIMIZER`, where the file defines them
-    tensors: dict[str, Held]
+    tensors: dict[str, TensorInfo]
+
+    @property
+    def distinct_tensors(self) -> dict[str, TensorInfo]:
+        """A tied tensor is here once, under its first name."""
+        return {name: tensor for name, tensor in self.tensors.items() if tensor.first == name}
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Leaf:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    learns: bool = False  # a gradient flows through it
+    requires_grad: bool = False  # a gradient flows through it
 
 
 @dataclass(frozen=True)
@@ -92,24 +97,24 @@ class Opaque:
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
-    """One call of a module on PyTorch. `inputs` and `outputs` are keyed by the source that picks each out."""
+class ModuleCall:
+    """One call of a module on PyTorch. `inputs` and `outputs` are keyed by place, which is source such as `[0].logits`."""
 
     key: str  # the path and the number of the call
     path: str
-    caller: str | None  # the key of the visit that made this one
-    bundle: str
+    caller: str | None  # the key of the call that made this one
+    bundle: str  # the file that holds its inputs
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     inputs: dict[str, Leaf]
     result: Any = None
     outputs: dict[str, Leaf] = field(default_factory=dict)
-    ops: tuple[str, ...] = ()  # those that its own code calls
+    ops: tuple[str, ...] = ()  # the ops that the module's own code calls
     writes_input: bool = False
     then_loss: bool = False  # it stands for the model and its loss together
 
 
-def visit_key(path: str, number: int) -> str:
+def call_key(path: str, number: int) -> str:
     return f"{path}#{number}"
 
 
@@ -139,20 +144,20 @@ class Binding:
 
     modules: dict[str, str]
     tensors: dict[str, str]
-    trained: tuple[str, ...]  # the weights that get gradients, each once
+    trainable: tuple[str, ...]  # the weights that get gradients, each once
     buffers: tuple[str, ...]
-    shapes: dict[str, tuple[int, ...]]  # PyTorch's, which bundles keep to
+    shapes: dict[str, tuple[int, ...]]  # PyTorch's shapes, which bundles use for every backend
     firsts: dict[str, str]  # the name under which bundles have each tensor
-    in_float64: bool  # the user's model is
+    in_float64: bool  # whether the user's model has float64 weights
 
     @classmethod
     def none(cls) -> Binding:
         return cls({}, {}, (), (), {}, {}, False)
 
-    def trained_in(self, path: str) -> list[str]:
+    def trainable_in(self, path: str) -> list[str]:
         """The weights that a module holds, by their first names."""
-        inside = {first for name, first in self.firsts.items() if path in lineage(name)}
-        return [name for name in self.trained if name in inside]
+        inside = {first for name, first in self.firsts.items() if path in enclosing_paths(name)}
+        return [name for name in self.trainable if name in inside]
 
 
 @dataclass(frozen=True)
@@ -160,8 +165,10 @@ class ModelState:
     """What the model holds when a request starts."""
 
     bundles: tuple[str, ...]  # a later one overrides an earlier one
-    training: tuple[tuple[str, bool], ...]  # own paths, outer ones first; each sets all that is inside it
-    nudge: float = 0.0  # each weight moves by this share of its size, in a direction that is fixed
+    training: tuple[
+        tuple[str, bool], ...
+    ]  # own paths and their flags; outer ones first, as each sets its children
+    perturbation: float = 0.0  # each weight moves by this share of its size, in a fixed direction
     seed: int = 0
 
 
@@ -174,9 +181,12 @@ class Reply:
 
 
 @dataclass
-class Walk:
-    """What happened while a model ran with PyTorch's values pinned to its modules."""
+class PassLog:
+    """What happened during a pass in which modules were overridden with PyTorch's values."""
 
     counts: dict[str, int] = field(default_factory=dict)  # calls, by path
     raised: dict[str, Reply] = field(default_factory=dict)  # by key
     called_at: dict[str, Line] = field(default_factory=dict)  # by key
+
+
+Visit = ModuleCall  # TEMPORARY

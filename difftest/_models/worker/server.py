@@ -6,8 +6,9 @@ import gc
 import os
 import sys
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,14 @@ from difftest._data.errors import Unsupported, UsageError
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import map_leaves
 from difftest._models.worker import program as model_program
-from difftest._models.worker.layout import LayoutReader, is_ours, line_of_error, noting_births, plain_settings
+from difftest._models.worker.hooks import CotangentHook, ModuleHook, OverridingHook, RecordingHook
+from difftest._models.worker.layout import (
+    LayoutReader,
+    is_ours,
+    line_of_error,
+    plain_settings,
+    recording_creation_lines,
+)
 from difftest._models.worker.records import (
     LOSS,
     Binding,
@@ -28,14 +36,13 @@ from difftest._models.worker.records import (
     Loading,
     ModelState,
     Module,
+    ModuleCall,
+    PassLog,
     Reply,
-    Visit,
-    Walk,
     gradient_of,
-    held,
     matched,
+    state_key,
 )
-from difftest._models.worker.taps import Adder, Pinner, RecordingTap, Tap
 from difftest._models.worker.trees import tensors_in
 from difftest.adapter import Adapter, Gradient
 
@@ -47,16 +54,13 @@ Execute = Callable[[str, Mapping[str, Any]], "dict[str, Any]"]
 class ModelServer:
     def __init__(self, adapter: Adapter, device: str, mode: Mode, execute: Execute) -> None:
         assert adapter.models
-        self.adapter, self.kit, self.device, self.mode, self.execute = (
-            adapter,
-            adapter.models,
-            device,
-            mode,
-            execute,
-        )
+        self.adapter, self.kit, self.execute = adapter, adapter.models, execute
+        self.device, self.mode = device, mode
         self.scope: dict[str, Any] = {}
-        self._programs: dict[str, dict[str, Any]] = {}  # the names of each one, by its definitions
-        self._holding: dict[str, tuple[str, float]] = {}  # the bundle and the nudge that each tensor has
+        self._programs: dict[str, dict[str, Any]] = {}  # each program's globals, by its definitions
+        self._loaded: dict[
+            str, tuple[str, float]
+        ] = {}  # the bundle and perturbation last copied into each tensor
         self._trainer: dict[str, Any] = {}
         self._float64 = False
 
@@ -71,18 +75,18 @@ class ModelServer:
                 return Reply(Outcome("error", message=f"difftest failed: {error!r}"))
             return self.failure(error)
         finally:
-            # Workers run without the collector, and a graph of gradients is full of cycles.
+            # Workers have garbage collection off, and an autograd graph is full of cycles.
             gc.collect()
 
-    def load(self, loading: Loading, inputs_bundle: str) -> tuple[Layout, Visit | None]:
+    def load(self, loading: Loading, inputs_bundle: str) -> tuple[Layout, ModuleCall | None]:
         """The model's layout, and the call that `make_inputs()` makes of it, whose tensors go into the bundle."""
-        scratch, births = os.getcwd(), dict[int, "Line | None"]()
+        scratch, creation_lines = os.getcwd(), dict[int, "Line | None"]()
         sys.dont_write_bytecode = True
         self.scope = self.execute(
             f"Module = {self.kit.module_class}\n{self.kit.assign}\n{self.kit.update}", {}
         )
         try:
-            with noting_births(self.scope["Module"], births):
+            with recording_creation_lines(self.scope["Module"], creation_lines):
                 self.scope = self.execute(model_program.loading_source(self.kit, loading), self.scope)
                 for name in ("make_model", "make_inputs")[: 1 + loading.makes_inputs]:
                     if not callable(getattr(self.scope["user"], name, None)):
@@ -96,118 +100,123 @@ class ModelServer:
             inputs = self._inputs(user.make_inputs(), inputs_bundle) if loading.makes_inputs else None
         finally:
             os.chdir(scratch)
-        self.layout = LayoutReader(self.adapter, self.scope["Module"], births).layout(model, user)
+        self.layout = LayoutReader(self.adapter, self.scope["Module"], creation_lines).layout(model, user)
         if loading.float64:
             self.kit.use_float64(model)
             self._float64 = True
         return self.layout, inputs
 
-    def _inputs(self, given: Any, bundle: str) -> Visit:
-        arguments = (
-            ((), dict(given))
-            if isinstance(given, Mapping)
-            else (tuple(given) if isinstance(given, (tuple, list)) else (given,), {})
-        )
-        recorder = RecordingTap(self, bundle)
+    def _inputs(self, given: Any, bundle: str) -> ModuleCall:
+        positional = tuple(given) if isinstance(given, (tuple, list)) else (given,)
+        arguments = ((), dict(given)) if isinstance(given, Mapping) else (positional, {})
+        recorder = RecordingHook(self, bundle)
         inputs, (args, kwargs) = recorder.leaves("given", arguments)
-        self._save(bundle, recorder.values)
-        return Visit("", "", None, bundle, args, kwargs, inputs)
+        _save(bundle, recorder.values)
+        return ModuleCall("", "", None, bundle, args, kwargs, inputs)
 
     def bind(self, binding: Binding) -> None:
         self.binding = binding
 
     def dump(self, names: Sequence[str], bundle: str) -> None:
-        """These are own names."""
-        self._save(bundle, {held(name): self.read(self.scope["find"](name)) for name in names})
+        """Saves the tensors that the backend has under these names."""
+        _save(bundle, {state_key(name): self.read(self.scope["find"](name)) for name in names})
 
-    def record(self, state: ModelState, start: Visit, bundle: str) -> list[Visit]:
-        recorder = RecordingTap(self, bundle)
-        self._enter(state)
+    def record(self, state: ModelState, root_call: ModuleCall, bundle: str) -> list[ModuleCall]:
+        recorder = RecordingHook(self, bundle)
+        self._load_state(state)
         with self.kit.watching(recorder.note_op):
-            self._run_tapped(recorder, start, list(self.binding.modules))
-        self._save(bundle, {**recorder.values, **self._buffers()})
-        return list(recorder.visits.values())
+            self._run_hooked(recorder, root_call, list(self.binding.modules))
+        _save(bundle, {**recorder.values, **self._buffers()})
+        return list(recorder.calls.values())
 
     def cotangents(
-        self, state: ModelState, start: Visit, visits: Sequence[Visit], seeds: str, bundle: str
+        self, state: ModelState, root_call: ModuleCall, calls: Sequence[ModuleCall], initial: str, bundle: str
     ) -> None:
-        """The gradient at each input and output of each visit. `seeds` has those of the last one's outputs."""
-        self._enter(state)
-        last = [each for each in visits if each.caller is None][-1]
-        learning = _learning(visits)
+        """Saves the gradient at each input and output of each call. The bundle `initial` has those of the final outputs."""
+        self._load_state(state)
+        last = [call for call in calls if call.caller is None][-1]
+        differentiable = _differentiable(calls)
 
         def objective(zeros: Mapping[str, Any]) -> list[Any]:
-            adder = Adder(self, {each.key: each for each in visits}, zeros)
-            outputs = adder.tensors(self._run_tapped(adder, start, list(self.binding.modules)))
-            with np.load(seeds) as given:
-                weighed = {leaf: place for place, leaf in last.outputs.items() if leaf.learns}
+            hook = CotangentHook(self, {call.key: call for call in calls}, zeros)
+            outputs = hook.tensors(self._run_hooked(hook, root_call, list(self.binding.modules)))
+            with np.load(initial) as given:
+                places = {leaf: place for place, leaf in last.outputs.items() if leaf.requires_grad}
                 return [
                     (outputs[place] * self.make(given[gradient_of(leaf.name)], leaf.dtype)).sum()
-                    for leaf, place in weighed.items()
+                    for leaf, place in places.items()
                 ]
 
-        zeros = {leaf.name: self.make(np.zeros(leaf.shape), leaf.dtype) for leaf in learning}
-        self._save(bundle, self._differentiate(objective, zeros, ()))
+        zeros = {leaf.name: self.make(np.zeros(leaf.shape), leaf.dtype) for leaf in differentiable}
+        _save(bundle, self._differentiate(objective, zeros, ()))
 
-    def pinned(
+    def overridden(
         self,
         state: ModelState,
-        start: Visit,
-        visits: Sequence[Visit],
+        root_call: ModuleCall,
+        calls: Sequence[ModuleCall],
         paths: Sequence[str],
         skipped: Sequence[str],
         cotangents: str,
-        whereabouts: str,
+        progress_file: str,
         bundle: str,
-    ) -> Walk:
-        """It differentiates if it has a bundle of `cotangents`. The file `whereabouts` names the running visit."""
-        self._enter(state)
-        by_key = {each.key: each for each in visits if each.path in paths}
+    ) -> PassLog:
+        """Runs an overridden pass, and differentiates it if `cotangents` names a bundle.
 
-        def announce(key: str) -> None:
-            Path(whereabouts).write_text(key, encoding="utf-8")
+        The key of the running call is kept in `progress_file`, so that the host can tell where a crash happened.
+        """
+        self._load_state(state)
+        by_key = {call.key: call for call in calls if call.path in paths}
 
-        with np.load(visits[0].bundle) as pins:
+        def note_running(key: str) -> None:
+            Path(progress_file).write_text(key, encoding="utf-8")
+
+        with np.load(calls[0].bundle) as overrides:
+            new_hook = partial(OverridingHook, self, by_key, overrides, skipped, note_running)
             if not cotangents:
-                pinner = Pinner(self, by_key, pins, skipped, announce)
-                self._run_tapped(pinner, start, paths)
-                self._save(bundle, {**pinner.values, **self._buffers()})
-                return pinner.walk
-            pinners = []
+                hook = new_hook()
+                self._run_hooked(hook, root_call, paths)
+                _save(bundle, {**hook.values, **self._buffers()})
+                return hook.log
+            hooks = []
 
             def objective(variables: Mapping[str, Any]) -> list[Any]:
-                with np.load(cotangents) as flowing:
-                    pinners.append(Pinner(self, by_key, pins, skipped, announce, variables, flowing))
-                    self._run_tapped(pinners[-1], start, paths)
-                return pinners[-1].terms
+                with np.load(cotangents) as given:
+                    hooks.append(new_hook(variables, given))
+                    self._run_hooked(hooks[-1], root_call, paths)
+                return hooks[-1].terms
 
             variables = {
-                leaf.name: self.make(pins[leaf.name], leaf.dtype) for leaf in _learning(list(by_key.values()))
+                leaf.name: self.make(overrides[leaf.name], leaf.dtype)
+                for leaf in _differentiable(by_key.values())
             }
-            gradients = self._differentiate(objective, variables, self.binding.trained)
-        unused = set(map(gradient_of, variables.keys() - pinners[-1].used))
-        self._save(bundle, {name: values for name, values in gradients.items() if name not in unused})
-        return pinners[-1].walk
+            gradients = self._differentiate(objective, variables, self.binding.trainable)
+        unused = set(map(gradient_of, variables.keys() - hooks[-1].used))
+        _save(bundle, {name: values for name, values in gradients.items() if name not in unused})
+        return hooks[-1].log
 
-    def alone(
+    def isolated(
         self,
         state: ModelState,
-        visit: Visit,
+        call: ModuleCall,
         outputs: Mapping[str, Leaf] | None,
         cotangents: str,
         bundle: str,
     ) -> Outcome:
-        """Its value has PyTorch's leaf for each place in the output. Given those `outputs`, it differentiates."""
-        self._enter(state)
-        program = model_program.alone(visit, self.binding, self.adapter, self.mode, outputs)
-        # A compiler takes the modes of the layers for constants.
+        """Runs one call, and gives PyTorch's leaf for each place in its result.
+
+        Given those places as `outputs`, it differentiates them instead.
+        """
+        self._load_state(state)
+        program = model_program.isolated(call, self.binding, self.adapter, self.mode, outputs)
+        # A compiler treats the layers' training flags as constants, so each setting of them needs its own program.
         key = f"{state.training}{program.definitions}"
         if key not in self._programs:
             if self.mode != "eager":
                 self.adapter.reset(self.mode)
             self._programs[key] = self.execute(program.definitions, self.scope)
         scope = self._programs[key]
-        with np.load(visit.bundle) as given:
+        with np.load(call.bundle) as given:
             for name, leaf in program.inputs.items():
                 scope[name] = self.make(given[leaf.name] if leaf.name else np.zeros(()), leaf.dtype)
         for name, leaf in program.cotangents.items():
@@ -217,11 +226,11 @@ class ModelServer:
         places: dict[str, Leaf] = {}
         if outputs is None:
             returned = tensors_in(scope["result"], self.dtype_of)
-            places = matched(list(returned), visit.outputs)
+            places = matched(list(returned), call.outputs)
             values = {leaf.name: self.read(returned[place]) for place, leaf in places.items()}
-            self._save(bundle, {**values, **self._buffers()})
+            _save(bundle, {**values, **self._buffers()})
         else:
-            self._save(bundle, self._gradients(program.graded, scope["grads"]))
+            _save(bundle, self._gradients(program.sources, scope["grads"]))
         for name in ("result", "grads", "y", "pairs"):
             scope.pop(name, None)
         capture = self.adapter.capture(scope["run"], self.mode) if self.mode != "eager" else None
@@ -229,62 +238,60 @@ class ModelServer:
 
     def update(self, state: ModelState, gradients: str, afresh: bool, bundle: str) -> Module:
         """One step of the user's optimizer, which keeps its own state from the step before unless it starts `afresh`."""
-        self._enter(state)
+        self._load_state(state)
         if afresh:
             self._trainer = self.execute(model_program.optimizer_source(self.binding), self.scope)
         optimizer, parameters = self._trainer["optimizer"], self._trainer["parameters"]
         with np.load(gradients) as given:
-            named = zip(self.binding.trained, parameters)
+            keys = (gradient_of(state_key(name)) for name in self.binding.trainable)
             grads = [
-                self.make(given[gradient_of(held(name))].reshape(each.shape), self.dtype_of(each))
-                for name, each in named
+                self.make(given[key].reshape(weight.shape), self.dtype_of(weight))
+                for key, weight in zip(keys, parameters)
             ]
-        self._holding.clear()
+        self._loaded.clear()
         self.scope["update"](optimizer, parameters, grads)
         del grads
-        self._save(bundle, {held(name): self._read_held(name) for name in self.binding.trained})
+        _save(bundle, {state_key(name): self._read_state(name) for name in self.binding.trainable})
         return Module(type(optimizer).__name__, settings=plain_settings(self.kit, optimizer))
 
     def drop_optimizer(self) -> None:
-        """Its state, and the gradients that it was given, are several times the model's size."""
+        """Frees the optimizer's state and gradients, which are several times the model's size."""
         getattr(self._trainer.get("optimizer"), "zero_grad", lambda: None)()
         self._trainer.clear()
 
-    def _enter(self, state: ModelState) -> None:
-        """A weight that still holds what is asked for is left alone. Buffers change with every pass."""
-        trained, pending = set(self.binding.trained), dict(self.binding.tensors)
+    def _load_state(self, state: ModelState) -> None:
+        """Loads the state. A weight that is up to date is skipped, but buffers never are, since every pass changes them."""
+        trainable, pending = set(self.binding.trainable), dict(self.binding.tensors)
         for file in reversed(state.bundles):
             with np.load(file) as bundle:
                 present = set(bundle.files)
-                for name in [each for each in pending if held(self.binding.firsts[each]) in present]:
+                for name in [name for name in pending if state_key(self.binding.firsts[name]) in present]:
                     own, first = pending.pop(name), self.binding.firsts[name]
-                    if first not in trained or self._holding.get(own) != (file, state.nudge):
-                        values = self._nudged(first, bundle[held(first)], state.nudge)
+                    if first not in trainable or self._loaded.get(own) != (file, state.perturbation):
+                        values = self._perturbed(first, bundle[state_key(first)], state.perturbation)
                         self.scope["assign"](self.scope["find"](own), values)
-                        self._holding[own] = (file, state.nudge)
+                        self._loaded[own] = (file, state.perturbation)
         exec(model_program.training_source(self.kit, state.training), self.scope)
         exec(model_program.seeding(self.kit, state.seed), self.scope)
 
-    def _nudged(self, name: str, values: Values, share: float) -> Values:
-        if not share or name not in self.binding.trained:
+    def _perturbed(self, name: str, values: Values, share: float) -> Values:
+        if not share or name not in self.binding.trainable:
             return values
-        return values * (
-            1 + share * np.random.default_rng(zlib.crc32(name.encode())).standard_normal(values.shape)
-        )
+        direction = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(values.shape)
+        return values * (1 + share * direction)
 
-    def _run_tapped(self, tap: Tap, start: Visit, paths: Sequence[str]) -> Any:
-        """The model, and then its loss if it has one."""
-        with np.load(start.bundle) as given:
-            tensors = {leaf: self.make(given[leaf.name], leaf.dtype) for leaf in start.inputs.values()}
+    def _run_hooked(self, hook: ModuleHook, root_call: ModuleCall, paths: Sequence[str]) -> Any:
+        """Runs the model, and then its loss if it has one, with the hook on the modules at `paths`."""
+        with np.load(root_call.bundle) as given:
+            tensors = {leaf: self.make(given[leaf.name], leaf.dtype) for leaf in root_call.inputs.values()}
         args, kwargs = map_leaves(
-            lambda leaf: tensors[leaf] if isinstance(leaf, Leaf) else leaf, (start.args, start.kwargs)
+            lambda leaf: tensors[leaf] if isinstance(leaf, Leaf) else leaf, (root_call.args, root_call.kwargs)
         )
         modules = {path: self.scope["find"](self.binding.modules[path]) for path in paths if path != LOSS}
-        with tap.around(modules, self.kit.entry):
+        with hook.around(modules, self.kit.entry):
             output = self.scope["model"](*args, **kwargs)
-            return (
-                tap.wrapped(LOSS, self.scope["user"].loss)(output) if LOSS in self.layout.modules else output
-            )
+            has_loss = LOSS in self.layout.modules
+            return hook.wrapped(LOSS, self.scope["user"].loss)(output) if has_loss else output
 
     def _differentiate(
         self,
@@ -304,33 +311,30 @@ class ModelServer:
         zero, one = (self.make(np.array(number), "float32") for number in (0, 1))
         given = {"f": objective, "w0": one, **dict(zip(names, [zero, *variables.values()]))}
         scope = self.execute(source, {**self.scope, **given})
-        graded = [Leaf(name, tuple(each.shape), "") for name, each in variables.items()]
-        gradients = self._gradients([*graded, *weights], scope["grads"][1:])
+        sources = [Leaf(name, tuple(variable.shape), "") for name, variable in variables.items()]
+        gradients = self._gradients([*sources, *weights], scope["grads"][1:])
         scope.clear()
         return gradients
 
-    def _gradients(self, graded: Sequence[Leaf | str], grads: Sequence[Any]) -> dict[str, Values]:
+    def _gradients(self, sources: Sequence[Leaf | str], grads: Sequence[Any]) -> dict[str, Values]:
         found = {}
-        for subject, gradient in zip(graded, grads):
+        for subject, gradient in zip(sources, grads):
             is_input = isinstance(subject, Leaf)
-            name = subject.name if isinstance(subject, Leaf) else held(subject)
+            name = subject.name if isinstance(subject, Leaf) else state_key(subject)
             shape = subject.shape if isinstance(subject, Leaf) else self.binding.shapes[subject]
-            # What the output does not depend on gets None from one framework and zeros from another.
+            # A tensor that the output does not depend on gets None from one framework and zeros from another.
             values = self.read(gradient) if self.dtype_of(gradient) else np.zeros(shape, "float32")
             found[gradient_of(name)] = values if is_input else values.reshape(shape)
         return found
 
     def _buffers(self) -> dict[str, Values]:
-        return {held(name): self._read_held(name) for name in self.binding.buffers}
+        return {state_key(name): self._read_state(name) for name in self.binding.buffers}
 
-    def _read_held(self, name: str) -> Values:
+    def _read_state(self, name: str) -> Values:
         values, shape = self.read(self.scope["find"](self.binding.tensors[name])), self.binding.shapes[name]
         return values.reshape(shape) if values.size == np.prod(shape) else values
 
-    def _save(self, bundle: str, values: Mapping[str, Any]) -> None:
-        np.savez(bundle, **values)
-
-    # What taps need of the framework
+    # The `Framework` that hooks use
 
     def dtype_of(self, value: Any) -> str:
         described = self.adapter.describe(value)
@@ -342,7 +346,7 @@ class ModelServer:
             raise Unsupported(f"it ran on {device}, not on {self.device}", lacks="kernel")
         values = self.scope["to_numpy"](tensor)
         if self._float64 and dtype == "float64" and not self.binding.in_float64:
-            # Rounding the truth to float32 halves the files, and is far below any allowance. The limits of
+            # Rounding the truth to float32 halves the files, and is far below any tolerance. The limits of
             # float64, which masks use, become those of float32.
             with np.errstate(over="ignore"):
                 narrow = np.asarray(values, "float32")
@@ -361,6 +365,10 @@ class ModelServer:
         return Reply(replace(outcome, value=getattr(error, "name", None)), line_of_error(error))
 
 
-def _learning(visits: Sequence[Visit]) -> list[Leaf]:
-    leaves = (leaf for visit in visits for leaf in (*visit.inputs.values(), *visit.outputs.values()))
-    return [leaf for leaf in dict.fromkeys(leaves) if leaf.learns]
+def _save(bundle: str, values: Mapping[str, Any]) -> None:
+    np.savez(bundle, **values)
+
+
+def _differentiable(calls: Iterable[ModuleCall]) -> list[Leaf]:
+    leaves = (leaf for call in calls for leaf in (*call.inputs.values(), *call.outputs.values()))
+    return [leaf for leaf in dict.fromkeys(leaves) if leaf.requires_grad]

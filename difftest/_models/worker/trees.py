@@ -21,7 +21,9 @@ def _items(value: Any) -> list[tuple[str, Any, Any]]:
     if isinstance(value, (tuple, list)):
         return [(f"[{index}]", index, item) for index, item in enumerate(value)]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(f".{each.name}", each.name, getattr(value, each.name)) for each in dataclasses.fields(value)]
+        return [
+            (f".{field.name}", field.name, getattr(value, field.name)) for field in dataclasses.fields(value)
+        ]
     return []
 
 
@@ -43,7 +45,7 @@ def with_tensors(value: Any, replacements: Mapping[str, Any], place: str = "") -
     changed = {
         key: with_tensors(item, replacements, place + pick)
         for pick, key, item in _items(value)
-        if any(each.startswith(place + pick) for each in replacements)
+        if any(replaced.startswith(place + pick) for replaced in replacements)
     }
     if not changed:
         return value

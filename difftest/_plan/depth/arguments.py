@@ -23,11 +23,11 @@ def option_triples(survey: Survey) -> Iterator[Call]:
         return
     base = max(survey.bases, key=lambda call: len(call.kwargs))
     # A value may hold an entry for each axis, so it is borrowed only from a call of the same ranks.
-    ranks = [len(each.shape) for each in base.arrays]
+    ranks = [len(given.shape) for given in base.arrays]
     alike = [
         call
         for call in survey.bases
-        if len(call.args) == len(base.args) and [len(each.shape) for each in call.arrays] == ranks
+        if len(call.args) == len(base.args) and [len(given.shape) for given in call.arrays] == ranks
     ]
     values: dict[str, dict[str, Any]] = {}
     for call in (base, *alike):
@@ -68,9 +68,9 @@ def odd_geometry(survey: Survey) -> Iterator[Call]:
         return
     # The weights that are copied into a layer fit only the sizes that it is first made with.
     slots = [
-        each
-        for each in _slots(survey.bases, int)
-        if isinstance(each[0], str) or not each[1].kwargs.get("state")
+        found
+        for found in _slots(survey.bases, int)
+        if isinstance(found[0], str) or not found[1].kwargs.get("state")
     ]
     for slot, call, value in slots[:_MOST_SIZES]:
         widest = max(call.arrays[0].shape, default=1)
@@ -81,7 +81,7 @@ def odd_geometry(survey: Survey) -> Iterator[Call]:
     # The last axis of a CTC loss holds its classes. PyTorch does not check the targets, and would read past them.
     if len(shape := base.arrays[0].shape) > 2 and "ctc" not in survey.case.op.lower():
         for label, size in (("narrow", 1), ("no-width", 0)):
-            alike = [place for place, each in enumerate(base.arrays) if each.shape == shape]
+            alike = [place for place, given in enumerate(base.arrays) if given.shape == shape]
             yield replace(
                 changing(base, alike, partial(_cut, size)), id=label, edge="geometry" if size else "empty"
             )
@@ -93,7 +93,7 @@ def _slots(calls: list[Call], kind: type) -> list[tuple[Slot, Call, Any]]:
     for call in calls:
         for slot, value in settings(call):
             parts = value if isinstance(value, (tuple, list)) and kind is int else [value]
-            if parts and all(type(each) is kind for each in parts):
+            if parts and all(type(part) is kind for part in parts):
                 found.setdefault(slot, (slot, call, value))
     return list(found.values())
 

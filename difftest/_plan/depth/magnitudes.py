@@ -35,21 +35,21 @@ def whole_range(survey: Survey) -> Iterator[Call]:
                 for call in survey.calls
                 if call.edge == edge and place < len(call.arrays)
             ]
-            values = np.concatenate([[], *(each.ravel() for each in shown)])
+            values = np.concatenate([[], *(sample.ravel() for sample in shown)])
             far = values[np.abs(values) > 1e9] if edge == "large" else values[np.abs(values) < 1e-9]
             signs = np.unique(np.sign(far))
             for dtype in (
-                each
-                for each in FLOATS
-                if each in survey.dtypes and signs.size and (not place or each == "float32")
+                dtype
+                for dtype in FLOATS
+                if dtype in survey.dtypes and signs.size and (not place or dtype == "float32")
             ):
                 points = np.outer(signs, _magnitudes(dtype, edge)).ravel()
                 arrays = [
-                    each.holding(
-                        points if index == place else np.resize(each.values, points.shape),
-                        dtype if each.dtype == "float32" else None,
+                    given.holding(
+                        points if index == place else np.resize(given.values, points.shape),
+                        dtype if given.dtype == "float32" else None,
                     )
-                    for index, each in enumerate(base.arrays)
+                    for index, given in enumerate(base.arrays)
                 ]
                 yield replace(base.with_arrays(arrays), id=f"range-{edge}-{place}", edge=edge)
 
@@ -70,7 +70,7 @@ def small_in_float16(survey: Survey) -> Iterator[Call]:
     if survey.bases and "float16" in survey.dtypes and survey.edges & {"tiny", "large", "zero"}:
         base = survey.bases[0]
         call = changing(base, survey.operands(base)[:1], partial(planted, values=[_SMALL]))
-        halves = (recast(each, "float16") if each.dtype == "float32" else each for each in call.arrays)
+        halves = (recast(given, "float16") if given.dtype == "float32" else given for given in call.arrays)
         yield replace(call.with_arrays(halves), id="small", edge="tiny")
 
 
@@ -84,7 +84,7 @@ def mixed_dtypes(survey: Survey) -> Iterator[Call]:
         if {dtype, other} <= {*survey.dtypes}:
             # An op may cast the others to the first one's dtype, and a negative float has no value as an unsigned one.
             signed = changing(
-                base, others * dtype.startswith("u"), lambda each: each.holding(np.abs(each.values))
+                base, others * dtype.startswith("u"), lambda given: given.holding(np.abs(given.values))
             )
             call = changing(
                 changing(signed, [first], partial(recast, dtype=dtype)), others, partial(recast, dtype=other)

@@ -28,9 +28,9 @@ _MOST_FORMS = {False: 6, True: 16}
 
 def of_features(survey: Survey) -> Iterator[Call]:
     thorough, forms = survey.context.thorough, _forms(survey)
-    groups = ([each for each in group if each in survey.dtypes][:1] for group in _GROUPS)
+    groups = ([dtype for dtype in group if dtype in survey.dtypes][:1] for group in _GROUPS)
     dtypes = (
-        list(survey.dtypes) if thorough else [each for group in groups for each in group] or [survey.main]
+        list(survey.dtypes) if thorough else [dtype for group in groups for dtype in group] or [survey.main]
     )
     edges = ["", *(edge for edge in _PLANTED if edge in survey.edges and survey.main in FLOATS)]
     offered = (*_LAYOUTS, *["strided"] * thorough) if "noncontiguous" in survey.edges else ()
@@ -55,11 +55,11 @@ def of_features(survey: Survey) -> Iterator[Call]:
 
 def _sample(survey: Survey, form: Call, dtype: str, layout: str, edge: str) -> Call:
     operands = survey.operands(form)
-    call = changing(form, operands[:1], lambda each: planted(each, _PLANTED[edge])) if edge else form
+    call = changing(form, operands[:1], lambda given: planted(given, _PLANTED[edge])) if edge else form
     call = _laid_out(survey, call, layout) or call
     if dtype != survey.main:
         call = call.with_arrays(
-            recast(each, dtype) if each.dtype == survey.main else each for each in call.arrays
+            recast(given, dtype) if given.dtype == survey.main else given for given in call.arrays
         )
     label = "-".join(filter(None, (form.id, layout, edge)))
     return replace(call, id=label, edge=edge or "noncontiguous" * bool(layout))
@@ -71,7 +71,7 @@ def _forms(survey: Survey) -> list[Call]:
     if base := survey.pointwise:
         forms += [
             replace(
-                base.with_arrays(each.holding(np.resize(each.values, shape)) for each in base.arrays),
+                base.with_arrays(given.holding(np.resize(given.values, shape)) for given in base.arrays),
                 id=f"rank{rank}",
             )
             for rank, shape in _SHAPES.items()
@@ -93,8 +93,8 @@ def _forms(survey: Survey) -> list[Call]:
 
 
 def _features(call: Call) -> set[tuple[object, str]]:
-    ranks = [len(each.shape) for each in call.arrays]
-    shapes = {("rank", str(ranks[0])), ("alike", str(len({each.shape for each in call.arrays}) == 1))}
+    ranks = [len(given.shape) for given in call.arrays]
+    shapes = {("rank", str(ranks[0])), ("alike", str(len({given.shape for given in call.arrays}) == 1))}
     return {
         *shapes,
         *((slot, repr(value)) for slot, value in settings(call)),
@@ -121,7 +121,7 @@ def _laid_out(survey: Survey, call: Call, layout: str) -> Call | None:
         return changing(
             call,
             later[:1],
-            lambda each: replace(each.holding(np.concatenate([rows, each.values[-1:]])), layout=layout),
+            lambda given: replace(given.holding(np.concatenate([rows, given.values[-1:]])), layout=layout),
         )
     least = {"channels-last": 4, "transposed": 2}.get(layout, 1)
     # The first operand alone is transposed, since operands that differ in layout are what kernels get wrong.
@@ -129,7 +129,9 @@ def _laid_out(survey: Survey, call: Call, layout: str) -> Call | None:
         : 1 if layout == "transposed" else None
     ]
     return (
-        changing(call, fitting, lambda each: replace(each, layout=layout)) if fitting or not layout else None
+        changing(call, fitting, lambda given: replace(given, layout=layout))
+        if fitting or not layout
+        else None
     )
 
 

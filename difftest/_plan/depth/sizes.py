@@ -25,9 +25,9 @@ def larger(survey: Survey) -> Iterator[Call]:
             if dtype in survey.dtypes:
                 # The same elements of each operand go together as before, in an order without a period.
                 picks = survey.context.rng("deep", size).integers(base.arrays[0].size, size=size)
-                longer = (each.holding(each.values.ravel()[picks]) for each in base.arrays)
+                longer = (given.holding(given.values.ravel()[picks]) for given in base.arrays)
                 call = base.with_arrays(
-                    recast(each, dtype) if each.dtype == survey.main != dtype else each for each in longer
+                    recast(given, dtype) if given.dtype == survey.main != dtype else given for given in longer
                 )
                 yield replace(call, id=f"width-{size}", edge="long" if size == LONG else "")
     # Another op may give an output that grows as a power of its input's size, so it only gets a wider axis.
@@ -35,7 +35,7 @@ def larger(survey: Survey) -> Iterator[Call]:
         for base in [call for call in survey.bases if len(survey.operands(call)) == len(call.arrays)][:1]:
             if (shape := base.arrays[0].shape) and shape[-1] > 1:
                 wider = base.with_arrays(
-                    _widened(survey, place, each, shape[-1]) for place, each in enumerate(base.arrays)
+                    _widened(survey, place, given, shape[-1]) for place, given in enumerate(base.arrays)
                 )
                 yield replace(wider, id=f"width-{_WIDE_AXIS}")
 
@@ -52,7 +52,7 @@ def split_in_every_dtype(survey: Survey) -> Iterator[Call]:
 
 def _widened(survey: Survey, place: int, given: Array, size: int) -> Array:
     """Axes of one size usually belong together, so all of them grow."""
-    shape = tuple(_WIDE_AXIS if each == size else each for each in given.shape)
+    shape = tuple(_WIDE_AXIS if length == size else length for length in given.shape)
     low, high = float(given.values.min()), float(given.values.max())
     if len(np.unique(given.values)) < 3:
         return given.holding(np.resize(given.values, shape))

@@ -55,8 +55,14 @@ class Survey:
     def pointwise(self) -> Call | None:
         """The plainest sample of the family `elementwise`, if the case has that family. It takes any shape."""
         for call in self.bases:
-            has_axis = any(type(each) is int for each in call.args) and self.case.compare != "elementwise"
-            if call.id.endswith("values") and not has_axis and len({each.shape for each in call.arrays}) == 1:
+            has_axis = (
+                any(type(argument) is int for argument in call.args) and self.case.compare != "elementwise"
+            )
+            if (
+                call.id.endswith("values")
+                and not has_axis
+                and len({given.shape for given in call.arrays}) == 1
+            ):
                 return call
         return None
 
@@ -80,20 +86,20 @@ class Survey:
         arrays = arrays_in(call.args) if is_layer(call.op) else call.arrays
         return [
             place
-            for place, each in enumerate(arrays)
-            if each.dtype == self.main and each.size and not each.constant
+            for place, given in enumerate(arrays)
+            if given.dtype == self.main and given.size and not given.constant
         ]
 
 
 def _dtype(call: Call) -> str:
     return next(
-        (each.dtype for each in call.arrays if is_inexact(each.dtype) and not each.constant), call.dtype
+        (given.dtype for given in call.arrays if is_inexact(given.dtype) and not given.constant), call.dtype
     )
 
 
 def changing(call: Call, places: Sequence[int], change: Callable[[Array], Array]) -> Call:
     return call.with_arrays(
-        change(each) if place in places else each for place, each in enumerate(call.arrays)
+        change(given) if place in places else given for place, given in enumerate(call.arrays)
     )
 
 

@@ -94,7 +94,7 @@ class Draft:
             raise Refused
         operands = [leaf for _, leaf in leaves((args, kwargs)) if isinstance(leaf, Value)]
         ref = self._record(op, args, kwargs)
-        value = Value(ref, data, all(each.dense for each in operands) if dense is None else dense)
+        value = Value(ref, data, all(operand.dense for operand in operands) if dense is None else dense)
         self.floats += [value] * (data.dtype.kind == "f" and not partial and bool(operands))
         return value
 
@@ -103,12 +103,12 @@ class Draft:
         read = [leaf.data for _, leaf in leaves(args) if isinstance(leaf, Value)]
         # PyTorch leaves a write undefined if its elements overlap each other, or what it reads.
         overlaps = not target.data.flags.writeable or any(
-            np.shares_memory(target.data, each) for each in read
+            np.shares_memory(target.data, operand) for operand in read
         )
         if overlaps or not (np.abs(after) <= _LARGEST).all():
             raise Refused
         if (op, TO_AN_INPUT) in self._avoided and any(
-            np.shares_memory(target.data, each) for each in self._given
+            np.shares_memory(target.data, given) for given in self._given
         ):
             raise Refused
         self._record(op, (target, *args), {})

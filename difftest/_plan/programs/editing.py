@@ -19,7 +19,7 @@ def changes(program: Call) -> Iterator[Change]:
     """Those that take away most come first."""
     steps = [f"v{index}" for index in range(len(program.steps))]
     if len(program.returns) > 1:
-        yield from (("return", each.name) for each in program.returns)
+        yield from (("return", ref.name) for ref in program.returns)
     yield from (("return", name) for name in steps[:-1])
     yield from (("drop", name) for name in reversed(steps))
 
@@ -50,7 +50,7 @@ def tidied(program: Call, kept: Sequence[int] | None = None) -> Call | None:
         if Ref(f"v{index}") in needed or is_in_place(program.steps[index].op):
             needed.update(program.steps[index].refs)
             steps.insert(0, index)
-    inputs = sorted(each.number for each in needed if each.is_input)
+    inputs = sorted(ref.number for ref in needed if ref.is_input)
     names = {
         Ref(f"{letter}{old}"): Ref(f"{letter}{new}")
         for letter, numbers in (("x", inputs), ("v", steps))
@@ -60,7 +60,7 @@ def tidied(program: Call, kept: Sequence[int] | None = None) -> Call | None:
         program,
         args=tuple(program.args[index] for index in inputs),
         steps=tuple(program.steps[index] for index in steps),
-        returns=tuple(names[each] for each in program.returns),
+        returns=tuple(names[ref] for ref in program.returns),
     )
     rest = rest.mapped(lambda leaf: names[leaf] if isinstance(leaf, Ref) else leaf)
     has_its_number = not rest.again or rest.with_number(...).digest != rest.digest
@@ -76,7 +76,7 @@ def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
         return None
     # The last value is a spare, which makes the result a tuple however few the others are.
     before = replace(program, steps=program.steps[: index or 1], returns=(*refs, Ref("x0")), again=None)
-    values = [program.args[each.number] for each in refs] if index == 0 else evaluate(before)
+    values = [program.args[ref.number] for ref in refs] if index == 0 else evaluate(before)
     if step.op == ALIAS or values is None:
         return None
     given = dict(zip(refs, values, strict=False))

@@ -50,7 +50,7 @@ class ProgramFuzzing:
 
     def avoid(self, results: Iterable[Result]) -> list[str]:
         """Leaves out the steps that the screening found wrong alone, and returns their ops."""
-        for result in (each for each in results if each.failing):
+        for result in (result for result in results if result.failing):
             op, *sorts = self._screened[result.sample]
             is_hidden = result.mode != "eager" and result.kind in ("mutation", "aliasing")
             self._avoided.add((op, TO_AN_INPUT) if is_hidden else (op, *sorts))

@@ -109,7 +109,7 @@ def generated(
 
 
 def _program(draft: Draft, fusing: bool) -> Call:
-    weights = np.array([each[fusing] for each in _MOTIFS.values()])
+    weights = np.array([pair[fusing] for pair in _MOTIFS.values()])
     layout = (
         draft.pick("", "transposed", "channels-last", "channels-last") if fusing or draft.chance(0.15) else ""
     )
@@ -118,8 +118,8 @@ def _program(draft: Draft, fusing: bool) -> Call:
     for _ in range(draft.pick(1, 1, 2)):
         motif = list(_MOTIFS)[draft.rng.choice(len(weights), p=weights / weights.sum())]
         results += motif(draft, x)
-        x = draft.pick(*(each for each in (x, *results) if each in draft.floats))
-    returns = tuple(dict.fromkeys(each.ref for each in results))
+        x = draft.pick(*(value for value in (x, *results) if value in draft.floats))
+    returns = tuple(dict.fromkeys(result.ref for result in results))
     again = Again(draft.number, _NUMBERS[1:]) if draft.number else None
     program = tidied(
         Call("", PROGRAM, tuple(draft.inputs), again=again, steps=tuple(draft.steps), returns=returns)

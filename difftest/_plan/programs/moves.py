@@ -33,7 +33,9 @@ def data(operand: Any) -> Any:
 
 def partner(draft: Draft, x: Value) -> Any:
     """A second operand: a number, an earlier value that fits, or a new input."""
-    fitting = [each for each in draft.floats if each.shape in (x.shape, x.shape[-1:], (*x.shape[:-1], 1), ())]
+    fitting = [
+        value for value in draft.floats if value.shape in (x.shape, x.shape[-1:], (*x.shape[:-1], 1), ())
+    ]
     if draft.chance(0.4):
         return draft.pick(*_CONSTANTS)
     return (

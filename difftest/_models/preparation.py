@@ -1,0 +1,197 @@
+"""Loads the model on PyTorch, gives it weights that hide no mistake, and switches off what is random in it."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from difftest._data.arrays import FLOATS, Values, epsilon
+from difftest._data.errors import IncompleteError, UsageError
+from difftest._models.client import ModelClient
+from difftest._models.errors import distances, largest
+from difftest._models.pairing import pair
+from difftest._models.probes import is_dropout
+from difftest._models.sides import Bundle, ModelSide, OverriddenPass
+from difftest._models.snapshots import ReferenceModel, Snapshot
+from difftest._models.worker.program import can_be_isolated
+from difftest._models.worker.records import Layout, Loading, ModuleCall, Reply, state_key
+
+_SPREAD = 0.2
+# Ops that draw random numbers. Code that seeds them itself repeats on PyTorch, but another framework draws others.
+_DRAWING = re.compile(r"rand\w*|(bernoulli|normal|uniform|multinomial|poisson|exponential)_?")
+_SAME_ULPS = 100  # two runs of PyTorch may differ by this much without being random
+# Given how to load the model, and a file for its inputs, this makes a client on the reference.
+Connect = Callable[[Loading, str], ModelClient]
+
+
+@dataclass(frozen=True)
+class PreparedModel:
+    snapshot: Snapshot
+    in_eval_mode: Snapshot | None  # the same weights in eval mode, unless the model is in it already
+    inputs: Bundle  # kept, since its file would otherwise be deleted
+    random_tensors: frozenset[str]  # drawn by the file, and kept outside the model's state
+    updated_buffers: frozenset[str]  # buffers that a forward pass changes
+    # These modules cannot be overridden, since their callers rely on what they do in place.
+    not_overridable: frozenset[str]
+    random_in_eval_mode: frozenset[str]  # any such module makes the model incomparable
+    scene = property(lambda self: self.snapshot)  # TEMPORARY
+    drawn = property(lambda self: self.random_tensors)  # TEMPORARY
+    changing = property(lambda self: self.updated_buffers)  # TEMPORARY
+    still_random = property(lambda self: self.random_in_eval_mode)  # TEMPORARY
+
+
+def load_or_refuse(client: ModelClient) -> tuple[Layout, ModuleCall]:
+    """The model's layout and the call that `make_inputs()` makes. A file that does not load is refused."""
+    reply = client.load()
+    if lacking := missing_package(reply, client):
+        raise IncompleteError(lacking)
+    outcome, file = reply.outcome, client.loading.file
+    where = reply.line or file
+    if outcome.error_type == UsageError.__name__:
+        raise UsageError(f"{file}: {outcome.message}")
+    if outcome.status == "raised":
+        raise UsageError(f"{where}: making the model raises on {client.target.backend}: {outcome.error}")
+    if not outcome.ok:
+        raise IncompleteError(f"{file}: the model did not load on {client.target.backend}: {outcome.error}")
+    layout, root_call = outcome.value
+    return layout, root_call
+
+
+def missing_package(reply: Reply, client: ModelClient) -> str:
+    """A message if the model needs a package that `--with` could add. No package supplies a missing `torch.foo`."""
+    name, where = str(reply.outcome.value or ""), reply.line or client.loading.file
+    if reply.outcome.error_type != "ModuleNotFoundError" or not name or "." in name:
+        return ""
+    return f"{where}: the environment of {client.target.backend} has no module {name}; add its package with --with"
+
+
+def prepare_model(connect: Connect, loading: Loading, folder: Path) -> PreparedModel:
+    inputs, spare = Bundle(folder), Bundle(folder)
+    single = connect(loading, inputs.path)
+    layout, root_call = load_or_refuse(single)
+    if not can_be_isolated(root_call):
+        raise UsageError(
+            f"{loading.file}: make_inputs() returns only tensors, numbers and text, in tuples, lists and dicts"
+        )
+    values = _dumped(single, list(layout.distinct_tensors), folder)
+    reseeded = connect(replace(loading, seed=loading.seed + 1, reseeded=True), spare.path)
+    random_tensors = _random_tensors(reseeded, layout, values, folder)
+    rng = np.random.default_rng(loading.seed)
+    kept = {
+        name: tensor
+        for name, tensor in layout.tensors.items()
+        if tensor.role != "attribute" or name in random_tensors
+    }
+    keys = {name: state_key(name) for name in layout.distinct_tensors if name in kept}
+    weights = Bundle(folder, {key: _varied(name, layout, values[key], rng) for name, key in keys.items()})
+    del values
+    binding = pair(layout, layout, single.kit, {}, random_tensors, layout.tensors).binding
+    double = connect(replace(loading, float64=True), spare.path)
+    load_or_refuse(double)
+    for client in (single, double):
+        client.bind(binding)
+    dtypes = [tensor.dtype for tensor in kept.values()] + [leaf.dtype for leaf in root_call.inputs.values()]
+    coarsest = max((epsilon(dtype) for dtype in dtypes if dtype in FLOATS), default=epsilon("float32"))
+    narrow, wide = (ModelSide(client, layout, binding, folder) for client in (single, double))
+    reference = ReferenceModel(single.target.backend, narrow, wide, root_call, coarsest, loading.seed)
+    training = {path: module.training for path, module in layout.modules.items()}
+    dropouts = frozenset(path for path, module in layout.modules.items() if is_dropout(module.kind))
+    snapshot = Snapshot(reference, (weights,), training, dropouts, loading.seed)
+    snapshot, not_overridable, still_random = _made_repeatable(snapshot)
+    _check_outputs(snapshot)
+    updated = _changed(binding.buffers, weights, snapshot.recording[1])
+    in_eval = replace(snapshot, training=dict.fromkeys(training, False), label="eval")
+    in_eval_mode = in_eval if any(training.values()) else None
+    return PreparedModel(
+        snapshot, in_eval_mode, inputs, random_tensors, updated, not_overridable, still_random
+    )
+
+
+def _changed(names: Iterable[str], before: Bundle, after: Bundle) -> frozenset[str]:
+    keys = {name: state_key(name) for name in names}
+    return frozenset(name for name, key in keys.items() if not np.array_equal(before[key], after[key], True))
+
+
+def _made_repeatable(snapshot: Snapshot) -> tuple[Snapshot, frozenset[str], frozenset[str]]:
+    """Puts random modules in eval mode. Also returns the modules that cannot be overridden, and those still random."""
+    dropouts = snapshot.forced_to_eval
+    if differing := _not_repeating(snapshot):
+        snapshot = replace(snapshot, forced_to_eval=dropouts | differing.keys())
+        differing = _not_repeating(snapshot)
+    # A module that differs with the same seed too is not random. It relies on a child's write in place, which the
+    # override of that child loses.
+    dependent = _not_repeating(snapshot, same_seed=True) if differing else {}
+    children = [child for call in dependent.values() for child in snapshot.children_of(call)]
+    writers = [child for child in children if child.writes_input] or children
+    if not_random := dependent.keys() - dropouts:
+        snapshot = replace(snapshot, forced_to_eval=snapshot.forced_to_eval - not_random)
+    still_random = frozenset(differing.keys() - dependent.keys())
+    return snapshot, frozenset(child.path for child in writers), still_random
+
+
+def _check_outputs(snapshot: Snapshot) -> None:
+    file = snapshot.reference.single.client.loading.file
+    shapes = [leaf.shape for leaf in snapshot.whole.outputs.values()]
+    if not snapshot.model.outputs:
+        raise UsageError(f"{file}: the model returns no tensor, so there is nothing to compare")
+    if snapshot.whole.then_loss and [math.prod(shape) for shape in shapes] != [1]:
+        raise UsageError(
+            f"{file}: loss(output) returns one number as a tensor, not tensors of the shapes {list(map(list, shapes))}"
+        )
+
+
+def _dumped(client: ModelClient, names: list[str], folder: Path) -> Bundle:
+    values = Bundle(folder)
+    if not (outcome := client.ask("dump", names, values.path).outcome).ok:
+        raise IncompleteError(f"{client.loading.file}: its weights cannot be read: {outcome.error}")
+    return values
+
+
+def _random_tensors(reseeded: ModelClient, layout: Layout, values: Bundle, folder: Path) -> frozenset[str]:
+    """The plain tensors that change with the seed, such as labels. They are copied, as another framework draws others."""
+    names = [name for name, tensor in layout.distinct_tensors.items() if tensor.role == "attribute"]
+    if not names:
+        return frozenset()
+    others = _dumped(reseeded, names, folder)
+    reseeded.close()
+    return _changed(names, values, others)
+
+
+def _varied(name: str, layout: Layout, values: Values, rng: np.random.Generator) -> Values:
+    """Adds noise to a weight that is all zeros or all ones, as many start, since it would hide a mistake in its use."""
+    tensor = layout.tensors[name]
+    counts = tensor.role in ("weight", "frozen") or name.rpartition(".")[2].startswith("running_")
+    is_constant = any((values == number).all() for number in (0, 1))
+    if not (counts and tensor.dtype in FLOATS and is_constant):
+        return values
+    return np.asarray(values + rng.uniform(-_SPREAD, _SPREAD, values.shape), values.dtype)
+
+
+def _not_repeating(snapshot: Snapshot, same_seed: bool = False) -> dict[str, ModuleCall]:
+    """The modules whose own code does not give its recorded values again, when all modules are overridden."""
+    reference, (calls, recorded) = snapshot.reference, snapshot.recording
+    paths = frozenset(call.path for call in calls.values())
+    again = snapshot.reseeded(snapshot.seed + (not same_seed))
+    answer = again.run(reference.single, OverriddenPass(paths))
+    reference.require(answer.reply)
+
+    def differs(name: str) -> bool:
+        if name not in answer.values:
+            return False
+        first, second = recorded[name], answer.values[name]
+        allowed = _SAME_ULPS * reference.epsilon * largest(first)
+        return first.shape != second.shape or bool((distances(second, first) > allowed).any())
+
+    found = {}
+    for call in calls.values():
+        caller = snapshot.caller_among(paths, call)
+        draws = not same_seed and any(map(_DRAWING.fullmatch, call.ops))
+        has_raised = call.key in answer.outcome.value.raised
+        if draws or has_raised or any(differs(leaf.name) for leaf in call.outputs.values()):
+            found[call.path] = call
+        if caller and any(differs(leaf.name) for leaf in call.inputs.values()):
+            found[caller.path] = caller
+    return found

@@ -1,0 +1,100 @@
+"""A run's backends, started side by side and ended together."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from difftest._data.errors import IncompleteError
+from difftest._workers.backends import Backend
+from difftest._workers.pool import Pool
+
+# Given a backend's name, and an interpreter to use in place of the user's choice, this finds the backend.
+Find = Callable[[str, str | None], Backend]
+
+
+class BackendManager:
+    """It holds processes, so close it."""
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        find: Find,
+        timeout: float,
+        tuned: bool,
+        verbose: bool,
+        workers_per_card: int = 0,
+    ) -> None:
+        self.backends = {name: find(name, None) for name in names}
+        self.failures: dict[str, IncompleteError] = {}  # why each backend that did not start failed
+        self._find, self._tuned, self._verbose = find, tuned, verbose
+        self._launched: dict[str, Backend] = {}
+        self._helpers: dict[tuple[str, str | None], Backend | None] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+        self.pool = Pool(self._launched, timeout, workers_per_card)
+
+    def launch_installed(self) -> None:
+        """Lets the imports begin while the input is checked. A download, and any failure, wait for `start`."""
+        for backend in self.backends.values():
+            with contextlib.suppress(IncompleteError):
+                self._launch(backend, install=False)
+
+    def start(self, *, install: bool) -> None:
+        def attempt(action: Callable[[Backend], None], backend: Backend) -> None:
+            try:
+                if backend.name not in self.failures:
+                    action(backend)
+            except IncompleteError as error:
+                self.failures[backend.name] = error
+
+        for backend in self.backends.values():
+            attempt(partial(self._launch, install=install), backend)
+        with ThreadPoolExecutor(len(self.backends)) as threads:
+            try:
+                list(threads.map(partial(attempt, Backend.await_ready), self.backends.values()))
+            except BaseException:
+                self.close()
+                raise
+
+    def add(self, backend: Backend) -> None:
+        """Starts one more backend, whose environment is there, or raises why it does not start."""
+        self._launch(backend, install=False)
+        backend.await_ready()
+        self.backends[backend.name] = backend
+
+    def helper(self, kind: str, python: str | None = None) -> Backend | None:
+        """A backend of this kind. If the run has none, one is started on first use, where it is installed."""
+        with self._lock:
+            if (kind, python) not in self._helpers:
+                started = (backend for name, backend in self.backends.items() if name not in self.failures)
+                fitting = (
+                    backend
+                    for backend in started
+                    if backend.kind == kind and python in (None, backend.python)
+                )
+                self._helpers[kind, python] = next(fitting, None) or self._start_helper(kind, python)
+            return self._helpers[kind, python]
+
+    def _start_helper(self, kind: str, python: str | None) -> Backend | None:
+        backend = self._find(kind, python)
+        backend.name = f"{kind} (helper {len(self._helpers)})"
+        try:
+            self._launch(backend, install=False)
+            backend.await_ready()
+        except IncompleteError:
+            return None
+        return backend
+
+    def _launch(self, backend: Backend, install: bool) -> None:
+        if self._closed:
+            raise IncompleteError("the run has ended")
+        if backend.parent is None:
+            self._launched[backend.name] = backend
+            backend.launch(install=install, tuned=self._tuned, verbose=self._verbose)
+
+    def close(self) -> None:
+        self._closed = True
+        for backend in list(self._launched.values()):
+            backend.close()
