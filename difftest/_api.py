@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from difftest._cluster import executor_for
 from difftest._data.case import Case
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
@@ -15,7 +16,7 @@ from difftest._data.results import Result
 from difftest._models import run as model_run
 from difftest._models import terminal as model_lines
 from difftest._models.options import model_options
-from difftest._models.report import ModelReport
+from difftest._models.report import ModelReport, read_report
 from difftest._plan.catalogue import check_cases
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
@@ -45,7 +46,9 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     named = [each for each in selection if not isinstance(each, Case)]
     with tempfile.TemporaryDirectory() as scratch:
         resolved = resolve({**options, "selection": named, "out": options.get("out") or scratch})
-        return _run_of(execute(resolved, Progress(), cases=cases), is_kept=bool(options.get("out")))
+        return _run_of(
+            execute(resolved, Progress(), executor_for, cases=cases), is_kept=bool(options.get("out"))
+        )
 
 
 def model(
@@ -80,7 +83,7 @@ def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
 def _run_of(ending: Ending, is_kept: bool) -> Run:
     if ending.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
-    stored, report = ending.run, ending.run.model()
+    stored, report = ending.run, read_report(ending.run)
     results = sorted(stored.results(), key=lambda each: ending.planned.get((each.unit, each.part), 0))
     folder = stored.folder if is_kept else None
     answer = report.to_json() if report else None

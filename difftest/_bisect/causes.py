@@ -1,15 +1,25 @@
 """Adds to each cause what a bisection found of its results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from difftest._bisect.files import read_histories
 from difftest._bisect.records import History
 from difftest._data.causes import Cause
+from difftest._run.stored_causes import causes_of
+from difftest._store.run_reader import StoredRun
 
 
-def dated(causes: Sequence[Cause], histories: Iterable[History]) -> list[Cause]:
+def dated_causes(run: StoredRun) -> list[Cause]:
+    """The causes of any stored run, with their histories if a bisection made it."""
+    return dated(causes_of(run), read_histories(run))
+
+
+def dated(causes: Sequence[Cause], histories: Sequence[History]) -> list[Cause]:
     """The causes with what a bisection found of their results. Among the new and the known, regressions come first."""
+    if not histories:
+        return list(causes)
     by_finding: dict[str, list[History]] = defaultdict(list)
     for history in histories:
         by_finding[history.finding].append(history)

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from difftest._bisect.causes import dated_causes
 from difftest._bisect.releases import MAX_RELEASES, offered
 from difftest._data.callfile import read_calls
 from difftest._data.errors import UsageError
@@ -14,10 +15,10 @@ from difftest._data.findings import UNSTABLE, Finding
 from difftest._data.options import Options
 from difftest._plan.catalogue import Catalogue
 from difftest._plan.selection import is_file_name
+from difftest._report.cause_lookup import look_up
 from difftest._report.text import counted, shown_path
 from difftest._run.options import configured, resolve
 from difftest._run.scope import selection_for
-from difftest._run.stored_causes import look_up
 from difftest._store.run_reader import StoredRun
 from difftest._workers import backends
 
@@ -39,7 +40,7 @@ def request_for(
 ) -> Request:
     """`given` holds the options of `run`. Its selection may name a stored run, or causes."""
     run, findings = _stored_findings(given.get("selection", ()), folder)
-    base = configured() if run is None else _options_of(run)
+    base = configured() if run is None else run.info.options.for_found_calls()
     if run:
         findings, backend = _of_one_backend(run, findings, backend)
         given = {**_places_of(findings), **given, "all": False, "selection": run.folder / "found.jsonl"}
@@ -61,11 +62,6 @@ def request_for(
     if options.reference in map(request.name_of, request.releases):
         raise UsageError(f"{options.reference} is among the releases, so name another --reference")
     return request
-
-
-def _options_of(run: StoredRun) -> Options:
-    stored = run.info.options
-    return replace(stored, all=False, shard="", out="", cases=stored.case_files)
 
 
 def _places_of(findings: list[Finding]) -> dict[str, list[str]]:
@@ -104,7 +100,7 @@ def _stored_findings(selection: Sequence[str], folder: Path | None) -> tuple[Sto
         return None, []
     if len(folders) > 1 or any(map(is_file_name, ids)) or not (folders or all(are_ids)):
         raise UsageError("bisect takes ops and files, or one stored run, or causes of one run")
-    run, causes, named = look_up(ids, folders[0] if folders else None)
+    run, causes, named = look_up(ids, folders[0] if folders else None, dated_causes)
     if run.info.state != "finished":
         raise UsageError(f"the run in {shown_path(run.folder)} did not finish; continue it with --resume")
     run.check_sealed("found.jsonl")

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from difftest._bisect.causes import dated
 from difftest._bisect.files import Journal, write_histories
 from difftest._bisect.history import histories
 from difftest._bisect.records import History
@@ -16,17 +17,16 @@ from difftest._bisect.search import ReleaseSearch
 from difftest._data.causes import Cause
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.findings import UNSTABLE
-from difftest._data.options import Options
+from difftest._data.options import Options, Trait
 from difftest._plan.selection import Narrowed, Plan
 from difftest._report.progress import Progress
 from difftest._report.text import counted, shown_path
 from difftest._run import pipeline
 from difftest._run.executors import Local
 from difftest._run.inputs import input_digests
-from difftest._run.reruns import FREE_OPTIONS
+from difftest._run.life import checked_out_folder
 from difftest._run.scope import rules_for, selection_for
-from difftest._run.stored_causes import store_causes
-from difftest._store.ownership import check_run_folder
+from difftest._run.stored_causes import make_causes, store_causes
 from difftest._store.run_reader import StoredRun, refusing_damage
 from difftest._store.run_writer import RunWriter, latest
 from difftest._workers import environments
@@ -61,10 +61,9 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
     selection = selection_for(options)
     plan: Plan = Narrowed(selection, request.calls) if request.calls else selection
     inputs = input_digests(options, selection, rules_for(options))
-    if options.out:
-        check_run_folder(Path(options.out), [*options.selection, *options.cases, *options.known_files])
+    out = checked_out_folder(options, "ops")
     with closing(Local(options)) as session:
-        with closing(RunWriter(Path(options.out) if options.out else None)) as writer:
+        with closing(RunWriter(out)) as writer:
             folder, journal = writer.folder, Journal(writer.folder)
             search = ReleaseSearch(request, plan, session, journal, progress, remove)
             say(f"Bisecting {request.backend} over {', '.join(request.releases)}. {search.disk_warning()}")
@@ -95,7 +94,7 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
 
 
 def _deciding(options: Options) -> dict[str, object]:
-    return {name: value for name, value in asdict(options).items() if name not in FREE_OPTIONS}
+    return options.lacking(Trait.FREE)
 
 
 def _clear_away(journal: Journal, say: Callable[[str], None], remove: bool) -> None:
@@ -167,4 +166,5 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
     write_histories(run.folder, found)
     run.info.notes = list(dict.fromkeys([*run.info.notes, *notes]))
     writer.write_info(run.info)
-    return Bisected(run, found, store_causes(run, findings), notes, problems)
+    causes = store_causes(run, findings, dated(make_causes(run, findings), found))
+    return Bisected(run, found, causes, notes, problems)

@@ -133,7 +133,7 @@ class ReleaseSearch:
         units = self.plan.units(self.session.borrow) if releases else ()
         works = (work for unit in units for release in releases for work in self._works(unit, release))
         # Only this thread writes, so that workers which an interruption ends are not noted as crashes.
-        for work, parts in self.session.each(run, itertools.filterfalse(is_done, works)):
+        for work, parts in self.session.map_unordered(run, itertools.filterfalse(is_done, works)):
             for target, results in parts:
                 self.take(work.backend.partition("@")[2], (work.unit.id, str(target)), results)
             self.progress.advance(group_of(work.unit.id))
@@ -165,6 +165,6 @@ class ReleaseSearch:
 
         self.progress.stage(f"Repeating what changed, on {release}", len(by_unit))
         units = self.plan.units(self.session.borrow, set(map(group_of, by_unit)))
-        for others in self.session.each(repeat, (each for each in units if each.id in by_unit)):
+        for others in self.session.map_unordered(repeat, (each for each in units if each.id in by_unit)):
             self.journal.note_repeated(release, others)
             self.progress.advance("")

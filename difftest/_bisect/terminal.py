@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from rich.text import Text
 
 from difftest._bisect.records import History
+from difftest._bisect.run import Bisected
 from difftest._data.causes import Cause
 from difftest._report.cause_lines import command_for
+from difftest._report.terminal import console
 from difftest._report.text import blanked, counted, one_line, shown_path, some
 from difftest._store.ownership import HISTORIES
 from difftest._store.run_reader import StoredRun
@@ -61,7 +63,16 @@ def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, 
     return {heading: list(own.values()) for heading, own in groups.items()}
 
 
-def lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]) -> Iterator[Text]:
+def show(bisected: Bisected) -> None:
+    console().print(
+        *(Text(blanked(note)) for note in bisected.notes),
+        *_lines(bisected.run, bisected.histories, bisected.causes),
+        *(Text(blanked(f"Incomplete: {problem}"), "bold magenta") for problem in bisected.problems),
+        sep="\n",
+    )
+
+
+def _lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]) -> Iterator[Text]:
     counts = Counter(map(heading_of, histories))
     for heading, groups in grouped(histories, causes).items():
         most, ops = (

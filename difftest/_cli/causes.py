@@ -21,12 +21,13 @@ def show(
     folder: Folder = None,
 ) -> None:
     """Print a cause in full, or with no ID list them all."""
+    from difftest._bisect.causes import dated_causes
     from difftest._report.cause_lines import CauseLines, command_for
+    from difftest._report.cause_lookup import look_up
     from difftest._report.terminal import console
     from difftest._report.text import counted
-    from difftest._run.stored_causes import look_up
 
-    run, causes, chosen = look_up(ids or [], folder)
+    run, causes, chosen = look_up(ids or [], folder, dated_causes)
     lines, out = CauseLines(run, {each.id: each for each in run.findings()}), console()
     for place, cause in enumerate(chosen):
         out.print(*["\n"] * bool(place), *lines.full(causes.index(cause) + 1, cause), sep="\n")
@@ -47,13 +48,14 @@ def known(
     ] = None,
 ) -> None:
     """Write rules that make these causes known, for you to edit."""
+    from difftest._bisect.causes import dated_causes
     from difftest._data.options import Options
+    from difftest._report.cause_lookup import look_up
     from difftest._report.rule_drafts import drafts
     from difftest._report.text import counted
     from difftest._run.scope import rules_for
-    from difftest._run.stored_causes import look_up
 
-    run, _, chosen = look_up(ids, folder)
+    run, _, chosen = look_up(ids, folder, dated_causes)
     texts = list(drafts(run, chosen))
     if out is None:
         typer.echo("\n".join(texts), nl=False)

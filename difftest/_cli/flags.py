@@ -1,94 +1,109 @@
-"""The options of `run`, most of which other commands share. None means that the user left one out."""
+"""The flags that set a run's options, which several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from difftest._checks import check_names
+from difftest._data.options import OFF_FLAGS, Options
 
-_WHAT, _HOW, _KNOWN, _EARLIER = "What to compare", "How to run", "What counts as new", "Earlier runs"
+_WHAT, _HOW, _KNOWN, EARLIER = "What to compare", "How to run", "What counts as new", "Earlier runs"
 _BACKENDS = (
     "Of ms, mindtorch, torch, mint, mindnlp, numpy, or a version such as ms@2.7.0. Default: the first three."
 )
 _OPS, _QUICK_TIER = "[OP | GLOB | FILE.py | FILE.jsonl]...", "Default: the quick tier of the catalogue."
 Names = list[str] | None
-
-
-def _value(panel: str, metavar: str, help: str, *names: str) -> Any:
-    return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
-
-
-def _switch(panel: str, name: str, help: str, *more_names: str) -> Any:
-    return Option(name, *more_names, help=help, rich_help_panel=panel, show_default=False)
-
-
 Selection = Annotated[Names, Argument(metavar=_OPS, help=_QUICK_TIER, show_default=False)]
-All = Annotated[bool | None, _switch(_WHAT, "--all", "Every op in the catalogue.")]
-Backends = Annotated[Names, _value(_WHAT, "LIST", _BACKENDS)]
-Devices = Annotated[Names, _value(_WHAT, "LIST", "Of cpu, gpu, ascend. Default: all present.")]
-Modes = Annotated[Names, _value(_WHAT, "LIST", "Of eager, graph, lax, pijit. Default: all.")]
-Checks = Annotated[Names, _value(_WHAT, "LIST", f"Of {', '.join(check_names())}. Default: all.")]
-Dtypes = Annotated[Names, _value(_WHAT, "LIST", "Such as float32,int64. Default: all.")]
-Reference = Annotated[
-    str | None, _value(_WHAT, "BACKEND", "Default: torch if listed, else the first backend.")
-]
-NoSelfCheck = Annotated[
-    bool,
-    _switch(
-        _WHAT, "--no-self-check", "Do not test the reference: its other modes and devices, or its values."
-    ),
-]
-Seed = Annotated[int | None, _value(_WHAT, "N", "Seeds the samples and cotangents. Default: 0.")]
-Thorough = Annotated[bool | None, _switch(_WHAT, "--thorough", "Every sample in the compiled modes too.")]
-Shallow = Annotated[bool, _switch(_WHAT, "--shallow", "Leave out the deep samples, and further derivatives.")]
-Cases = Annotated[
-    list[Path] | None, _value(_WHAT, "FILE.py", "Load a case file without selecting its cases.")
-]
-Shard = Annotated[str | None, _value(_WHAT, "I/N", "Run part I of N; `difftest merge` joins the parts.")]
+Given = dict[str, Any]  # the options that the user gave, by their names in `Options`
+_Function = Callable[..., None]
 
-NoKnown = Annotated[bool, _switch(_KNOWN, "--no-known", "Report known differences as new.")]
-KnownFiles = Annotated[list[Path] | None, _value(_KNOWN, "FILE.toml", "More known differences.", "--known")]
 
-Out = Annotated[Path | None, _value(_HOW, "DIR", "The run's folder. Default: a new one in difftest-runs/.")]
-Jobs = Annotated[int | None, _value(_HOW, "N", "Default: as many as the cores and memory allow.")]
-WorkersPerCard = Annotated[int | None, _value(_HOW, "N", "Default: 2 on a GPU, 1 on Ascend.")]
-Timeout = Annotated[float | None, _value(_HOW, "SECONDS", "For one call. Default: 20.")]
-Pythons = Annotated[Names, _value(_HOW, "BACKEND=PATH", "A backend's interpreter.")]
-NoInstall = Annotated[bool, _switch(_HOW, "--no-install", "Never build an environment.")]
-Inductor = Annotated[bool | None, _switch(_HOW, "--inductor", "Compile torch with Inductor, not aot_eager.")]
-FrameworkThreads = Annotated[
-    bool, _switch(_HOW, "--framework-threads", "Keep the frameworks' own threading.")
-]
-NoBatch = Annotated[bool, _switch(_HOW, "--no-batch", "Compile each call alone.")]
-NoCache = Annotated[bool, _switch(_HOW, "--no-cache", "Neither take nor keep the reference's outcomes.")]
-Verbose = Annotated[bool | None, _switch(_HOW, "--verbose", "Show the frameworks' logs.", "-v")]
-NoTriage = Annotated[bool, _switch(_HOW, "--no-triage", "Do not confirm, shrink or write reproducers.")]
-ShrinkSeconds = Annotated[float | None, _value(_HOW, "SECONDS", "For each finding. Default: 2.")]
-Scheduler = Annotated[str | None, _value(_HOW, "ADDRESS", "Run on this Dask cluster.")]
+class _Flag(NamedTuple):
+    panel: str
+    help: str
+    metavar: str = ""
+    type: Any = bool
+    names: tuple[str, ...] = ()  # where they do not follow from the option's own name
 
-Baseline = Annotated[Path | None, _value(_EARLIER, "DIR", "Fail only on what this run did not have.")]
-Against = Annotated[Path | None, _value(_EARLIER, "DIR", "Replay and judge this recording.")]
-Resume = Annotated[bool, _switch(_EARLIER, "--resume", "Continue the run in --out, or the latest.")]
-Failed = Annotated[
-    bool, _switch(_EARLIER, "--failed", "Rerun the findings of the run in --out, or the latest.")
-]
 
-# Each flag that switches an option off, and that option.
-_NEGATIONS = {
-    "no_known": "known",
-    "shallow": "depth",
-    "no_self_check": "self_check",
-    "no_install": "install",
-    "no_batch": "batch",
-    "no_cache": "cache",
-    "no_triage": "triage",
-    "framework_threads": "tuned",
+# By the option that each sets, in the order of the help pages.
+_FLAGS = {
+    "all": _Flag(_WHAT, "Every op in the catalogue."),
+    "backends": _Flag(_WHAT, _BACKENDS, "LIST", Names),
+    "devices": _Flag(_WHAT, "Of cpu, gpu, ascend. Default: all present.", "LIST", Names),
+    "modes": _Flag(_WHAT, "Of eager, graph, lax, pijit. Default: all.", "LIST", Names),
+    "checks": _Flag(_WHAT, f"Of {', '.join(check_names())}. Default: all.", "LIST", Names),
+    "dtypes": _Flag(_WHAT, "Such as float32,int64. Default: all.", "LIST", Names),
+    "reference": _Flag(_WHAT, "Default: torch if listed, else the first backend.", "BACKEND", str),
+    "self_check": _Flag(_WHAT, "Do not test the reference: its other modes and devices, or its values."),
+    "seed": _Flag(_WHAT, "Seeds the samples and cotangents. Default: 0.", "N", int),
+    "thorough": _Flag(_WHAT, "Every sample in the compiled modes too."),
+    "depth": _Flag(_WHAT, "Leave out the deep samples, and further derivatives."),
+    "cases": _Flag(_WHAT, "Load a case file without selecting its cases.", "FILE.py", list[Path]),
+    "shard": _Flag(_WHAT, "Run part I of N; `difftest merge` joins the parts.", "I/N", str),
+    "known": _Flag(_KNOWN, "Report known differences as new."),
+    "known_files": _Flag(_KNOWN, "More known differences.", "FILE.toml", list[Path], ("--known",)),
+    "out": _Flag(_HOW, "The run's folder. Default: a new one in difftest-runs/.", "DIR", Path),
+    "jobs": _Flag(_HOW, "Default: as many as the cores and memory allow.", "N", int),
+    "workers_per_card": _Flag(_HOW, "Default: 2 on a GPU, 1 on Ascend.", "N", int),
+    "timeout": _Flag(_HOW, "For one call. Default: 20.", "SECONDS", float),
+    "python": _Flag(_HOW, "A backend's interpreter.", "BACKEND=PATH", Names),
+    "install": _Flag(_HOW, "Never build an environment."),
+    "inductor": _Flag(_HOW, "Compile torch with Inductor, not aot_eager."),
+    "tuned": _Flag(_HOW, "Keep the frameworks' own threading."),
+    "batch": _Flag(_HOW, "Compile each call alone."),
+    "cache": _Flag(_HOW, "Neither take nor keep the reference's outcomes."),
+    "verbose": _Flag(_HOW, "Show the frameworks' logs.", names=("--verbose", "-v")),
+    "triage": _Flag(_HOW, "Do not confirm, shrink or write reproducers."),
+    "shrink_seconds": _Flag(_HOW, "For each finding. Default: 2.", "SECONDS", float),
+    "scheduler": _Flag(_HOW, "Run on this Dask cluster.", "ADDRESS", str),
+    "baseline": _Flag(EARLIER, "Fail only on what this run did not have.", "DIR", Path),
+    "against": _Flag(EARLIER, "Replay and judge this recording.", "DIR", Path),
 }
+EVERY = " ".join(_FLAGS)
 
 
-def given(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's arguments as options."""
-    present = {name: value for name, value in arguments.items() if value not in (None, [], ())}
-    plain = {name: value for name, value in present.items() if name not in _NEGATIONS}
-    return plain | {option: False for flag, option in _NEGATIONS.items() if arguments.get(flag)}
+def taking(names: str, **helps: str) -> Callable[[_Function], _Function]:
+    """Gives a command the flags of the named options. Those named as keywords get that help text.
+
+    The command's first parameter then receives the options that the user gave, with those among its own parameters.
+    """
+    shared = [
+        _parameter(name, helps.get(name)) for name in sorted([*names.split(), *helps], key=list(_FLAGS).index)
+    ]
+
+    def decorate(command: _Function) -> _Function:
+        _, *own = inspect.signature(command).parameters.values()
+
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            given = {
+                name: False if name in OFF_FLAGS else value
+                for name, value in arguments.items()
+                if name in vars(Options()) and value not in (None, [], ())
+            }
+            command(given, **{parameter.name: arguments[parameter.name] for parameter in own})
+
+        parameters = [*shared, *(parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own)]
+        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+        return with_flags
+
+    return decorate
+
+
+def _parameter(name: str, help: str | None) -> inspect.Parameter:
+    flag = _FLAGS[name]
+    names = flag.names or [f"--{OFF_FLAGS.get(name, name).replace('_', '-')}"]
+    option = Option(
+        *names,
+        help=help or flag.help,
+        metavar=flag.metavar or None,
+        rich_help_panel=flag.panel,
+        show_default=False,
+    )
+    annotation = Annotated[flag.type | None, option]  # type: ignore[name-defined]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -2,16 +2,12 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from difftest._cli import flags
 from difftest._cli.help_pages import Command, CommandGroup
-
-if TYPE_CHECKING:
-    from difftest._data.options import Options
-    from difftest._data.outcomes import BackendInfo
 
 _Selftest = Annotated[
     bool,
@@ -40,11 +36,10 @@ def list_cases(
         print(f"{label:{width}}  {family:16}{compare:13}{tier}".rstrip())
 
 
-def doctor(
-    backends: flags.Backends = None, python: flags.Pythons = None, selftest: _Selftest = False
-) -> None:
+@flags.taking("backends python")
+def doctor(given: flags.Given, selftest: _Selftest = False) -> None:
     """Show each backend's interpreter, versions, devices and modes, and how to mend what is missing."""
-    given = flags.given({"backends": backends, "python": python})
+    from difftest import _selftest
     from difftest._data.outcomes import DEVICES
     from difftest._run import options
     from difftest._run.session import Session
@@ -69,31 +64,10 @@ def doctor(
         for mode, cause in backend.missing_modes.items():
             mend = "install that Python, then remove and build the environment with `difftest env`"
             print(f"  no {mode:9} {cause}; {mend}")
-    if selftest and not _passes_selftest(session.options, started):
+    if selftest and not _selftest.passes(session.options, started):
         raise typer.Exit(1)
-    if backends and session.problems:
+    if "backends" in given and session.problems:
         raise typer.Exit(3)
-
-
-def _passes_selftest(options: "Options", started: "dict[str, BackendInfo]") -> bool:
-    from difftest._data.errors import IncompleteError
-    from difftest._report.text import blanked
-    from difftest._run.selftest import trials
-
-    print("\nSelf-test", flush=True)
-    done = list(trials(options, started))
-    if not done:
-        raise IncompleteError("no framework has started, so there is nothing to test")
-    for each in done:
-        outcome = f"FAILED, {each.failure}" if each.failure else "ok"
-        print(blanked(f"  {each.backend} on {each.device}, {each.name}: {outcome}"))
-    failed = sum(bool(each.failure) for each in done)
-    print(
-        f"{failed} of {len(done)} failed: do not trust verdicts there."
-        if failed
-        else f"All {len(done)} passed."
-    )
-    return not failed
 
 
 @env.callback(invoke_without_command=True)

@@ -1,5 +1,7 @@
 """`difftest report`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +30,10 @@ def report(
     ] = None,
 ) -> None:
     """Write a run's report as one HTML file that needs no network."""
+    from difftest._bisect import page as bisection_page
+    from difftest._bisect.causes import dated
+    from difftest._bisect.files import read_histories
+    from difftest._models import page as model_page
     from difftest._report import html
     from difftest._report import junit as junit_xml
     from difftest._report.markdown import render_summary, render_table
@@ -37,13 +43,18 @@ def report(
 
     run = StoredRun.open(folder)
     paths = (out or folder / "report.html", junit, markdown, table)
-    offered = zip(paths, (html.render, junit_xml.render, render_summary, render_table), strict=True)
-    requested = [(path, render) for path, render in offered if path is not None]
-    _check_destinations(run, [path for path, _ in requested], is_page_named=out is not None)
-    summary = Summary.of(run, with_causes_stored(run))
-    for path, render in requested:
-        _write(path, render(summary))
-        typer.echo(f"Wrote {path}")
+    _check_destinations(run, list(filter(None, paths)), is_page_named=out is not None)
+    histories = read_histories(run)
+    causes = dated(with_causes_stored(run), histories)
+    summary = Summary.of(run, causes, bisection_page.headline(histories))
+    page = partial(
+        html.render, sections=[*model_page.sections(run), *bisection_page.sections(histories, causes)]
+    )
+    renderers: list[Callable[[Summary], str]] = [page, junit_xml.render, render_summary, render_table]
+    for path, render in zip(paths, renderers, strict=True):
+        if path:
+            _write(path, render(summary))
+            typer.echo(f"Wrote {path}")
 
 
 def _check_destinations(run: "StoredRun", paths: list[Path], is_page_named: bool) -> None:

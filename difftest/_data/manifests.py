@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, get_args
 
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode
@@ -14,10 +14,11 @@ RUN_FORMAT = 1
 RECORDING_FORMAT = 2
 # This rises whenever a release corrects the kinds or the blame that it gives, so that older baselines still match.
 JUDGING = 2
-MODEL_DIGEST = "model"
 INTERRUPTED = 130  # the exit status of a run that was stopped
 
-_Manifest = TypeVar("_Manifest", "RunInfo", "RecordingInfo")
+RunKind = Literal["ops", "fuzz", "merged", "model"]
+# The keys under which run.json holds these fields.
+_STORED_NAMES = {"pending_options": "owed", "pending_findings": "owed_findings"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class PendingFinding:
 class RunInfo:
     format: int = RUN_FORMAT
     options: Options = field(default_factory=Options)
-    digest: str = ""  # of the run's inputs; "fuzz", "merged" or "model" for a run that cannot be resumed
+    kind: RunKind = "ops"
+    digest: str = ""  # of the calls and files that a run of ops selected
     reference: str = ""  # this and `targets` are written like "ms-cpu-eager"
     started: str = ""
     state: Literal["running", "interrupted", "finished"] = "finished"
@@ -56,9 +58,7 @@ class RunInfo:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each makes the run incomplete
     stale: list[StaleRule] = field(default_factory=list)
-    uncompared: list[str] = field(
-        default_factory=list
-    )  # a line for each backend that compared nothing, and why
+    uncompared: list[str] = field(default_factory=list)  # why, for each backend that compared nothing
     lost: list[str] = field(default_factory=list)  # what the baseline compared, and this run did not
     # What had to be compared and was not: a user's kernel in some dtype, or a finding that `--failed` reran.
     unmet: list[str] = field(default_factory=list)
@@ -68,12 +68,16 @@ class RunInfo:
     exit: int | None = None
     # Digests of what the run read besides the files in `digest`, each under the words that name it to the user.
     inputs: dict[str, str] = field(default_factory=dict)
-    seals: dict[str, str] = field(
-        default_factory=dict
-    )  # the checksum of each file, once the run has finished
-    # For `--failed`, the options under which the findings showed, until a run has compared them all again.
-    owed: Options | None = None
-    owed_findings: list[PendingFinding] = field(default_factory=list)
+    seals: dict[str, str] = field(default_factory=dict)  # each file's checksum, once the run has finished
+    # What `--failed` started from: findings, and the options under which they showed. Both stay until a rerun has
+    # compared all of those findings again.
+    pending_options: Options | None = None
+    pending_findings: list[PendingFinding] = field(default_factory=list)
+
+    @property
+    def is_rerun(self) -> bool:
+        """Whether `--failed` made the run, and has findings left to compare again."""
+        return self.pending_options is not None
 
 
 @dataclass
@@ -88,20 +92,40 @@ class RecordingInfo:
     seal: str = ""  # the checksum of the manifest itself
 
 
+def run_to_json(info: RunInfo) -> dict[str, Any]:
+    stored = {_STORED_NAMES.get(name, name): value for name, value in manifest_to_json(info).items()}
+    # Releases that have no `kind` look for it in `digest`.
+    return stored if info.kind == "ops" else {**stored, "digest": info.kind}
+
+
+def run_from_json(stored: Mapping[str, Any]) -> RunInfo:
+    values = {**_shared_fields({"options": {}, "backends": {}, **stored}), "kind": kind_of(stored)}
+    if values["kind"] != "ops":
+        values["digest"] = ""
+    values["stale"] = [from_fields(StaleRule, rule) for rule in stored.get("stale", ())]
+    options, findings = map(stored.get, _STORED_NAMES.values())
+    values["pending_options"] = Options.from_json(options) if options else None
+    values["pending_findings"] = [from_fields(PendingFinding, finding) for finding in findings or ()]
+    return from_fields(RunInfo, values)
+
+
+def kind_of(stored: Mapping[str, Any]) -> RunKind:
+    """The kind of the run whose run.json this is, whichever release wrote it."""
+    return next((kind for kind in get_args(RunKind) if kind == stored.get("digest")), "ops")
+
+
+def recording_from_json(stored: Mapping[str, Any]) -> RecordingInfo:
+    return from_fields(RecordingInfo, _shared_fields(stored))
+
+
 def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
-    fields = {name: value for name, value in asdict(manifest).items() if value is not None}
-    for backend in fields["backends"].values():
+    stored = {name: value for name, value in asdict(manifest).items() if value is not None}
+    for backend in stored["backends"].values():
         if not backend["recorded"]:
             del backend["recorded"]
-    return fields
+    return stored
 
 
-def manifest_from_json(record: type[_Manifest], stored: Mapping[str, Any]) -> _Manifest:
-    stale = [from_fields(StaleRule, each) for each in stored.get("stale", ())]
-    owed = Options.from_json(stored["owed"]) if stored.get("owed") else None
-    findings = [from_fields(PendingFinding, finding) for finding in stored.get("owed_findings", ())]
-    return replace(
-        from_fields(record, {**stored, "stale": stale, "owed": owed, "owed_findings": findings}),
-        options=Options.from_json(stored["options"]),
-        backends={name: from_fields(BackendInfo, each) for name, each in stored["backends"].items()},
-    )
+def _shared_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
+    backends = {name: from_fields(BackendInfo, backend) for name, backend in stored["backends"].items()}
+    return {**stored, "options": Options.from_json(stored["options"]), "backends": backends}

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
 from difftest._models.worker.records import LOSS, OPTIMIZER
+from difftest._store.ownership import MODEL
+from difftest._store.run_reader import StoredRun, read_manifest, refusing_damage
 
 MODEL_FORMAT = 1
 Phase = Literal["forward", "backward", "training"]
@@ -98,3 +100,11 @@ class ModelReport:
             for name, each in stored["backends"].items()
         }
         return from_fields(cls, {**stored, "backends": backends})
+
+
+def read_report(run: StoredRun) -> ModelReport | None:
+    """None unless the run compared a whole model."""
+    if run.info.kind != "model" or not (path := run.folder / MODEL).exists():
+        return None
+    with refusing_damage(path):
+        return ModelReport.from_json(read_manifest(path, "model's run", MODEL_FORMAT))

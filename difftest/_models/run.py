@@ -1,15 +1,12 @@
 """A run of a whole model from start to end: set up, examine, store."""
 
 import tempfile
-import time
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from difftest._data.errors import IncompleteError
 from difftest._data.findings import UNSTABLE
-from difftest._data.manifests import INTERRUPTED, JUDGING, MODEL_DIGEST, RunInfo
 from difftest._data.outcomes import Target
 from difftest._models import examination
 from difftest._models.compiling import in_compiled_mode
@@ -27,29 +24,22 @@ from difftest._plan.catalogue import shipped_rule_files
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._report.text import shown_path, some
-from difftest._run.conclusion import Conclusion
-from difftest._run.coverage import note_uncompared
+from difftest._run.life import ActiveRun, checked_out_folder, new_info
 from difftest._run.scope import chosen_devices, deliberate_rules, load_rule_files
 from difftest._run.session import Session
-from difftest._store.ownership import check_run_folder
-from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter
+from difftest._store.ownership import MODEL
+from difftest._store.run_writer import write_json
 from difftest._triage.investigate import TriageReport
-from difftest._triage.known import Known
 
 
 def execute(asked: ModelOptions, progress: Progress) -> Ending:
     """A model that does not load, or whose weights do not pair, is refused before a file is written."""
-    started, options = time.monotonic(), asked.run
-    out = Path(options.out) if options.out else None
-    if out:
-        check_run_folder(out, [asked.file, *asked.ports.values(), *options.known_files], of_a_model=True)
+    options = asked.run
+    out = checked_out_folder(options, "model", asked.ports.values())
     # The shipped rules are for ops, and a module's path may happen to be an op's name.
     rules = load_rule_files(map(Path, options.known_files if options.known else ()), options)
-    info = RunInfo(
-        options=options, digest=MODEL_DIGEST, reference=str(Target(options.reference)), judging=JUDGING
-    )
-    info.state, info.started = "running", datetime.now(UTC).isoformat(timespec="seconds")
+    info = new_info(options, "model")
+    run = ActiveRun(info, out, rules)
     with closing(Session(options)) as session, tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
         info.backends, info.notes, info.problems = session.start(), session.notes, session.problems
         replaces_for_nothing = (
@@ -66,25 +56,23 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
         report = ModelReport(shown_path(asked.file), asked.steps, notes=list(setup.remarks()))
         report.losses = list(map(finite, trained.losses if trained else ()))
         report.backends = {name: BackendAnswer() for name in options.backends}
-        with closing(RunWriter(out)) as writer:
-            run = _ModelRun(setup, trained, info, report, Known(rules, info.backends), writer)
-            run.examine_all(progress)
-            return run.conclude(started)
+        with run:
+            model_run = _ModelRun(run, setup, trained, report)
+            model_run.examine_all(progress)
+            return model_run.conclude()
 
 
 @dataclass
 class _ModelRun:
+    run: ActiveRun
     setup: ModelSetup
     trained: Training | None
-    info: RunInfo
     report: ModelReport
-    known: Known
-    writer: RunWriter
     # The files and the label of each guilty module's script, by the module and the target.
     scripts: dict[tuple[str, Target], tuple[dict[str, bytes], str]] = field(default_factory=dict)
 
     def examine_all(self, progress: Progress) -> None:
-        info = self.info
+        info = self.run.info
         devices = chosen_devices(info.options, info.backends, info.problems)
         places = [
             Target(name, device)
@@ -92,27 +80,24 @@ class _ModelRun:
             if info.backends[name].modes
             for device in devices[name]
         ]
-        self.writer.start(info)
-        try:
+        self.run.writer.start(info)
+        with self.run.comparing():
             progress.stage("Comparing", len(places))
             for place in places:
                 self._examine(place)
                 progress.advance(f"{place.backend} on {place.device}")
-            info.state = "finished"
-        except KeyboardInterrupt:
-            info.state = "interrupted"
 
     def _examine(self, place: Target) -> None:
         """Eager mode runs whether or not it is listed, since only it can tell the compiler's faults from the model's."""
         stage, eager = self.setup.stage, None
-        if place != Target(self.info.options.reference):
+        if place != Target(self.run.info.options.reference):
             if (side := self._side(place)) is None:
                 return
             self._store(eager := examination.in_eager_mode(side, stage, self.trained))
         missing = self.setup.backends[place.backend].missing_modes
-        for mode in self.info.backends[place.backend].modes:
+        for mode in self.run.info.backends[place.backend].modes:
             if mode in missing:
-                self.info.problems.append(f"{place.backend} has no mode {mode} here: {missing[mode]}")
+                self.run.info.problems.append(f"{place.backend} has no mode {mode} here: {missing[mode]}")
             elif mode != "eager" and (side := self._side(place._replace(mode=mode))):
                 with closing(side):
                     self._store(in_compiled_mode(side, stage, self.trained, eager))
@@ -124,9 +109,9 @@ class _ModelRun:
         setup, client = self.setup, self.setup.connect(target)
         reply = client.load()
         if lacking := missing_package(reply, client):
-            self.info.problems.append(lacking)
+            self.run.info.problems.append(lacking)
         elif reply.outcome.status in ("error", "skipped", "unsupported"):
-            self.info.problems.append(f"the model did not load on {target}: {reply.outcome.error}")
+            self.run.info.problems.append(f"the model did not load on {target}: {reply.outcome.error}")
         elif not reply.outcome.ok:
             self._store(
                 examination.unmade(
@@ -135,7 +120,7 @@ class _ModelRun:
             )
         elif (pairing := setup.pair(target.backend, reply.outcome.value[0])).errors:
             errors = "; ".join(pairing.errors[:MAX_ERRORS])
-            self.info.problems.append(f"the weights do not fit the model on {target.backend}: {errors}")
+            self.run.info.problems.append(f"the weights do not fit the model on {target.backend}: {errors}")
         else:
             client.bind(pairing.binding)
             self._note(target, "Not copied, since it has no such buffer", pairing.uncopied)
@@ -148,18 +133,18 @@ class _ModelRun:
 
     def _store(self, found: Examination) -> None:
         target, backend = found.side.client.target, found.side.client.backend
-        shipped = [*load_rule_files(shipped_rule_files(), self.info.options), *deliberate_rules()]
+        shipped = [*load_rule_files(shipped_rule_files(), self.run.info.options), *deliberate_rules()]
         rules = [rule for rule in shipped if rule.applies_to(target.backend, backend.info)]
         verdicts = Verdicts(found, self.setup.stage, self.trained, rules)
         answer = verdicts.answer()
-        failing = [self.known.mark(verdicts.failing(fault)) for fault in verdicts.faults]
+        failing = [self.run.known.mark(verdicts.failing(fault)) for fault in verdicts.faults]
         for fault, result, culprit in zip(verdicts.faults, failing, answer.culprits, strict=True):
             culprit.known = result.known
             script = ScriptWriter(found.side, fault, self.trained)
             files = script.files(f"{result.op} on {target}: {fault.message}")
             self.scripts[result.op, target] = files, "" if script.fails_alone else UNSTABLE
-        self.info.targets.append(str(target))
-        self.writer.add(UNIT, str(target), [*failing, *verdicts.others()])
+        self.run.info.targets.append(str(target))
+        self.run.writer.add(UNIT, str(target), [*failing, *verdicts.others()])
         own = self.report.backends[target.backend]
         own.add(answer, list(verdicts.order))
         unpinned = [path for path in verdicts.order if found.pinned and path not in found.pinned]
@@ -167,33 +152,26 @@ class _ModelRun:
         kit = backend.adapter.models
         if kit and kit.backward_advice and self.trained and target.backend not in self.setup.asked.ports:
             own.note(f"{kit.backward_advice}, as this comparison does.")
-        if not own.guilty and target.backend != self.info.options.reference:
+        if not own.guilty and target.backend != self.run.info.options.reference:
             unexpected = sorted(set(found.gaps.values()).difference(examination.NOTHING_TO_COMPARE))
-            self.info.problems += [f"{target} was not compared in full: {gap}" for gap in unexpected]
+            self.run.info.problems += [f"{target} was not compared in full: {gap}" for gap in unexpected]
 
-    def conclude(self, started: float) -> Ending:
-        info, run = self.info, StoredRun(self.writer.folder, self.info)
-        conclusion = Conclusion(self.writer, run)
-        for finding in list(conclusion.findings.values()):
+    def conclude(self) -> Ending:
+        run, findings = self.run, self.run.conclusion.findings
+        for finding in list(findings.values()):
             files, label = self.scripts[finding.op, finding.place]
             command = self.setup.asked.command(finding.backend, finding.mode)
-            conclusion.file(TriageReport(replace(finding, label=label, command=command), files, []))
-        findings, causes = conclusion.write()
+            run.conclusion.add_report(TriageReport(replace(finding, label=label, command=command), files, []))
         scripts = {
-            (each.op, Target(each.backend, each.device, mode)): each.repro
-            for each in findings
-            for mode in each.modes
+            (finding.op, finding.backend, finding.device, mode): finding.repro
+            for finding in findings.values()
+            for mode in finding.modes
         }
         for name, backend in self.report.backends.items():
             for target in backend.targets:
                 for culprit in target.culprits:
-                    culprit.script = scripts[
-                        shown_name(culprit.module), Target(name, target.device, target.mode)
-                    ]
-        self.writer.write_json("model.json", self.report.to_json())
-        info.used_rules, info.seconds = sorted(self.known.used), round(time.monotonic() - started, 1)
-        if info.state == "finished" and not info.problems:
-            note_uncompared(info, conclusion.tally, None)
-        info.exit = conclusion.tally.exit_code(info) if info.state == "finished" else INTERRUPTED
-        self.writer.finish(info)
-        return Ending(run, conclusion.tally, findings, causes, info.exit)
+                    culprit.script = scripts[shown_name(culprit.module), name, target.device, target.mode]
+        write_json(run.stored.folder / MODEL, self.report.to_json())
+        if run.info.state == "finished" and not run.info.problems:
+            run.note_gaps()
+        return run.seal()

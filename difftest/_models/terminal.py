@@ -6,11 +6,18 @@ from pathlib import Path
 
 from rich.text import Text
 
-from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, shown_name
+from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, read_report, shown_name
 from difftest._report.tally import Ending
+from difftest._report.terminal import console
 from difftest._report.text import blanked, counted, shown_path, some
 
 MAX_CULPRITS = 8  # that are told in full, for each target
+
+
+def show(ending: Ending) -> None:
+    report = read_report(ending.run)
+    assert report
+    console().print(*answer(report), *evidence(report, ending.run.folder), *_closing(ending), sep="\n")
 
 
 def _line(text: str, style: str = "") -> Text:
@@ -97,7 +104,7 @@ def _remarks(report: ModelReport) -> Iterator[str]:
                 yield f"In {counted(report.steps, 'step')} the loss goes from {own} on {name}, and from {right} on PyTorch."
 
 
-def closing(ending: Ending) -> Iterator[Text]:
+def _closing(ending: Ending) -> Iterator[Text]:
     info, folder = ending.run.info, shown_path(ending.run.folder)
     yield _line("")
     yield from (_line(f"Incomplete: {problem}", "bold magenta") for problem in info.problems)

@@ -32,7 +32,6 @@ _SWITCHES = {
     "no-install": "Never build an environment.",
     "framework-threads": "Keep the frameworks' own threading.",
 }
-RULES_PROPERTY = "difftest_rules"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -91,7 +90,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     for reports in terminalreporter.stats.values():
         for report in reports:
             for name, value in getattr(report, "user_properties", ()):
-                if name == RULES_PROPERTY:
+                if name == recognition.RULES_PROPERTY:
                     tested.update(value["tested"])
                     used.update(value["used"])
                     warnings.update(value["warnings"])

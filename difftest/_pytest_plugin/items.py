@@ -15,11 +15,12 @@ from difftest._checks.check import Check
 from difftest._checks.comparer import checks_for
 from difftest._data.case import Case
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.options import OFF_FLAGS
 from difftest._data.outcomes import Mode
 from difftest._data.results import Result
 from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped_cases
-from difftest._pytest_plugin import RULES_PROPERTY
 from difftest._pytest_plugin.bench import Bench, Subject
+from difftest._pytest_plugin.recognition import RULES_PROPERTY
 from difftest._report.bug_report import facts, title
 from difftest._report.required import HOW_TO_ACCEPT, UNMET, Required
 from difftest._run.options import resolve
@@ -46,8 +47,8 @@ def _given(config: pytest.Config) -> dict[str, Any]:
     given = {name: option(name) for name in as_they_are}
     for name, convert in (("reference", str), ("baseline", str), ("seed", int), ("timeout", float)):
         given[name] = convert(option(name)[-1]) if option(name) else None
-    for flag, name in (("no_known", "known"), ("no_install", "install"), ("framework_threads", "tuned")):
-        given[name] = False if option(flag) else None
+    for name in ("known", "install", "tuned"):
+        given[name] = False if option(OFF_FLAGS[name].replace("-", "_")) else None
     return {**given, "known_files": option("known")}
 
 

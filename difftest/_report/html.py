@@ -5,13 +5,13 @@ import hashlib
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from importlib import resources
-from typing import Any
+from importlib.resources.abc import Traversable
+from typing import Any, NamedTuple
 
 import jinja2
 
-from difftest._bisect.terminal import REGRESSED, grouped
 from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
@@ -20,56 +20,69 @@ from difftest._store.run_reader import StoredRun
 
 MAX_POINTS = 300
 _MAX_VALUE = 2_000
-_SCRIPTS = (
-    "elements.js",
-    "plot.js",
-    "findings.js",
-    "causes.js",
-    "model.js",
-    "filters.js",
-    "matrix.js",
-    "address.js",
-)
+_PAGE = resources.files("difftest._report") / "page"
+# The scripts of the features' sections go between these two lists, and may use what the first defines.
+_DRAWING_SCRIPTS = ("elements.js", "plot.js", "findings.js", "causes.js")
+_STARTING_SCRIPTS = ("filters.js", "matrix.js", "address.js")
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
 
 
-def render(summary: Summary) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+class Section(NamedTuple):
+    """A feature's own part of the page, which stands above the causes."""
+
+    html: str
+    script: str
+
+
+def section(package: str, **values: Any) -> Section:
+    """Made from the template section.html in the package's folder, and from section.js if that is there."""
+    folder = resources.files(package)
+    script = _text(folder / "section.js") if (folder / "section.js").is_file() else ""
+    return Section(_filled(folder / "section.html", **values), script)
+
+
+def render(summary: Summary, sections: Sequence[Section]) -> str:
+    drawing, starting = (
+        [_text(_PAGE / name) for name in names] for names in (_DRAWING_SCRIPTS, _STARTING_SCRIPTS)
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters["thousands"] = "{:,}".format
-    environment.filters["counted"] = counted
-    script = "\n".join(map(_asset, _SCRIPTS))
+    script = "\n".join([*drawing, *(section.script for section in sections), *starting])
     totals, positions = summary.totals, _numbering()
     found = [
         (number, summary.findings[id]) for number, each in enumerate(summary.causes) for id in each.findings
     ]
-    page = environment.from_string(_asset("report.html")).render(
+    page = _filled(
+        _PAGE / "report.html",
         summary=summary,
         info=summary.run.info,
         totals=totals,
         not_compared=sum(totals[state] for state in NOT_COMPARED),
         states={name: STATES[name] for name in _BAR_ORDER},
         verdicts=VERDICTS,
-        bisected=grouped(summary.histories, summary.causes),
-        regressed=REGRESSED,
+        sections=sections,
         matrix=_matrix(summary),
-        model=model.to_json() if (model := summary.run.model()) else None,
         causes=[
             vars(each) | {"findings": [positions[id] for id in each.findings]} for each in summary.causes
         ],
         findings=[{**_heading(finding, summary), "cause": number} for number, finding in found],
         details=[_details(finding, summary.run) for _, finding in found],
-        style=_asset("report.css"),
+        style=_text(_PAGE / "report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return printable(page)
 
 
-def _asset(name: str) -> str:
-    return (resources.files("difftest._report") / "page" / name).read_text(encoding="utf-8")
+def _text(file: Traversable) -> str:
+    return file.read_text(encoding="utf-8")
+
+
+def _filled(template: Traversable, **values: Any) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters.update(thousands="{:,}".format, counted=counted)
+    return environment.from_string(_text(template)).render(values)
 
 
 def _numbering() -> dict[Hashable, int]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from difftest._bisect.records import History
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.op_families import distinct_name
@@ -82,7 +81,7 @@ class Summary:
     run: StoredRun
     findings: dict[str, Finding]
     causes: list[Cause]
-    histories: list[History]
+    feature_headline: str  # what a feature has to say first, in place of the number of new causes
     groups: dict[tuple[str, Target, str], ResultGroup] = field(
         default_factory=lambda: defaultdict(ResultGroup)
     )
@@ -93,8 +92,8 @@ class Summary:
     conclusive: int = 0
 
     @classmethod
-    def of(cls, run: StoredRun, causes: list[Cause]) -> Summary:
-        summary = cls(run, {each.id: each for each in run.findings()}, causes, run.histories())
+    def of(cls, run: StoredRun, causes: list[Cause], feature_headline: str) -> Summary:
+        summary = cls(run, {each.id: each for each in run.findings()}, causes, feature_headline)
         for result in run.results():
             summary._add(result)
         # Results arrive in any order, and a report should not depend on it.
@@ -173,8 +172,8 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        if regressed := {each.op for each in self.histories if each.is_regression}:
-            return f"{counted(len(regressed), 'op')} regressed"
+        if self.feature_headline:
+            return self.feature_headline
         new = len(self.new_causes)
         if new or self.new_results:
             # A run that was cut short has results but no findings yet.

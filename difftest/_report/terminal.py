@@ -11,12 +11,10 @@ from rich.text import Text
 
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
-from difftest._models import terminal as model_lines
 from difftest._report.cause_lines import CauseLines, command_for
 from difftest._report.required import HOW_TO_ACCEPT, MISSING, UNMET
 from difftest._report.tally import Ending, Tally
 from difftest._report.text import blanked, counted, shown_path, some
-from difftest._trace import porting
 
 MAX_DETAILED = 10
 MIN_BRIEF = 3
@@ -59,19 +57,6 @@ def show(ending: Ending) -> None:
     for number, cause in enumerate(new[:MAX_DETAILED], 1):
         out.print("", *lines.with_evidence(number, cause), sep="\n")
     out.print("", *_answer(ending, new, lines, out), sep="\n")
-    if ported := porting.summary(ending.run):
-        say("\n" + "\n".join(ported))
-
-
-def show_model(ending: Ending) -> None:
-    report = ending.run.model()
-    assert report
-    parts = (
-        model_lines.answer(report),
-        model_lines.evidence(report, ending.run.folder),
-        model_lines.closing(ending),
-    )
-    console().print(*(line for part in parts for line in part), sep="\n")
 
 
 def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -> list[Text]:
@@ -175,7 +160,7 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
             yield f"{heading}: {line}", "bold red"
         if len(lines) > MAX_KNOWN:
             yield f"  and {len(lines) - MAX_KNOWN} more, which run.json lists", "bold red"
-    if info.unmet and not info.owed:
+    if info.unmet and not info.is_rerun:
         yield HOW_TO_ACCEPT, ""
 
 

@@ -15,12 +15,12 @@ from difftest._data.results import Result
 from difftest._data.tasks import group_of
 from difftest._plan.selection import Plan
 from difftest._report import bug_report
+from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Tally
-from difftest._run.rerun_command import rerun_command
 from difftest._run.scope import deliberate_rules
-from difftest._run.stored_causes import store_causes
+from difftest._run.stored_causes import make_causes, store_causes
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter, replace_file
+from difftest._store.run_writer import RunWriter, replace_file, write_json
 from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
 from difftest._triage.investigate import Effort, TriageReport, TriageRequest
@@ -36,19 +36,21 @@ class Conclusion:
                 self._grouping.add(result)
         pairs = self._grouping.findings()
         self.findings = {finding.id: finding for finding, _ in pairs}
+        # The unit and the key of the result that stands for each finding.
         self._standing = {finding.id: (result.unit, *result.key) for finding, result in pairs}
-        self._glanced = dict(self.findings)
+        # Each finding with its evidence, and still with the call that the run made.
+        self._unshrunk = dict(self.findings)
         self._by_unit: dict[str, list[str]] = defaultdict(list)
         for finding, result in pairs:
             self._by_unit[result.unit].append(finding.id)
-        self._found: dict[str, list[Call]] = {}
+        self._found: dict[str, list[Call]] = {}  # each finding's calls, for found.jsonl
 
     def requests(self, plan: Plan, borrow: Borrow, efforts: Mapping[str, Effort]) -> Iterator[TriageRequest]:
         """For the findings that `efforts` names. Each starts from its result in the run, and from the latest evidence."""
         groups = {group_of(self._standing[id][0]) for id in efforts}
         for unit in plan.units(borrow, only=groups) if groups else ():
             own = (id for id in self._by_unit.get(unit.id, ()) if id in efforts)
-            yield from (TriageRequest(unit, self._glanced[id], efforts[id]) for id in own)
+            yield from (TriageRequest(unit, self._unshrunk[id], efforts[id]) for id in own)
 
     def leaders(self) -> list[str]:
         """The finding that shows each new cause best, by what is known so far, and the gravest first."""
@@ -56,9 +58,10 @@ class Conclusion:
         causes = joined(list(self.findings.values()), results, backends, deliberate_rules())
         return [cause.findings[0] for cause in causes if not cause.known]
 
-    def file(self, triaged: TriageReport) -> None:
+    def add_report(self, triaged: TriageReport) -> None:
+        """Takes over what triage learnt of a finding, and writes its script and its bug report."""
         finding, files, info = triaged.finding, dict(triaged.files), self.run.info
-        if self._glanced[finding.id].detail.get("own_code"):
+        if self._unshrunk[finding.id].detail.get("own_code"):
             finding = replace(finding, detail=finding.detail | {"own_code": True})
         subfolder = f"findings/{finding.id}"
         if "call.jsonl" in files:
@@ -69,7 +72,7 @@ class Conclusion:
         if files:
             self.writer.write_files(subfolder, files)
         else:
-            self._glanced[finding.id] = finding
+            self._unshrunk[finding.id] = finding
         self.findings[finding.id] = finding
         self._found[finding.id] = triaged.calls
 
@@ -85,14 +88,14 @@ class Conclusion:
         ranked = sorted(self.findings.values(), key=rank)
         if ranked:
             self.writer.rewrite(map(self._annotated, self.run.results()))
-        # A rerun that has not compared them all again keeps the calls that it started from.
-        if not self.run.info.owed:
+        # A rerun that has not compared all its findings again keeps the calls that it started from.
+        if not self.run.info.is_rerun:
             ranked = self._write_found(ranked)
-        self.writer.write_json("findings.json", [finding.to_json() for finding in ranked])
-        return ranked, store_causes(self.run, ranked)
+        write_json(self.run.folder / "findings.json", [finding.to_json() for finding in ranked])
+        return ranked, store_causes(self.run, ranked, make_causes(self.run, ranked))
 
     def _write_found(self, findings: list[Finding]) -> list[Finding]:
-        """Returns the findings, which then say under what id the file has their call."""
+        """Writes found.jsonl. The findings that it returns say under which id that file has their call."""
         lines: dict[str, dict[str, Any]] = {}
         named = []
         for finding in findings:
@@ -111,7 +114,7 @@ class Conclusion:
 
 
 def _add_once(call: Call, lines: dict[str, dict[str, Any]]) -> str:
-    """Returns its id among the lines, which is its own alone: samples of different ops may share one."""
+    """Returns the call's id among the lines. Samples of different ops may share an id, and then get a suffix."""
     line = encode_call(call)
     ids = (call.id, f"{call.id}/{call.op}", f"{call.id}/{call.op}/{len(lines)}")
     return next(id for id in ids if lines.setdefault(id, line) == line)

@@ -1,4 +1,4 @@
-"""Where work is done: in threads here, each driving its own workers."""
+"""What a run needs of the place where its work is done, and the local one: threads that each drive their own workers."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -36,6 +36,9 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+MakeExecutor = Callable[[Options, RecordedPlan | None], Executor]
+
+
 class Local(Session):
     def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
         super().__init__(options, recording)
@@ -55,13 +58,13 @@ class Local(Session):
                 deliver(unit, target, results)
             return stages[1:]
 
-        for later in self.each(advance, works, begun):
+        for later in self.map_unordered(advance, works, begun):
             begun.extend(later)
 
     def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]:
-        return self.each(self.triaged, requests)
+        return self.map_unordered(self.triaged, requests)
 
-    def each(
+    def map_unordered(
         self, function: Callable[[Any], T], items: Iterable[Any], urgent: deque[Any] | None = None
     ) -> Iterator[T]:
         """Takes items only as threads come free, so that memory does not grow with the plan.

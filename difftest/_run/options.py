@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from difftest._checks import check_names
 from difftest._data.arrays import DTYPES
 from difftest._data.errors import UsageError, choose, unknown
-from difftest._data.options import Options
+from difftest._data.options import Options, Trait
 from difftest._data.outcomes import DEVICES, MODES
 from difftest._plan.selection import is_file_name
 from difftest._store.toml_files import line_of, parse_toml
@@ -30,7 +30,7 @@ _RANGES = {
     "shrink_seconds": (0, _DAY),
     "cache_gigabytes": (0.0001, 10_000),
 }
-_PATHS = ("known_files", "cases", "baseline", "against", "out")
+_PATHS = _DEFAULTS.having(Trait.PATH).keys()
 
 
 def resolve(given: Mapping[str, Any], base: Options | None = None) -> Options:
@@ -73,8 +73,8 @@ def _with_backends(options: Options) -> Options:
 
 
 def _converted(name: str, value: Any, folder: Path) -> Any:
-    if name not in Options.__dataclass_fields__:
-        raise unknown("option", name, (each.name for each in fields(Options)))
+    if name not in vars(_DEFAULTS):
+        raise unknown("option", name, vars(_DEFAULTS))
     default = getattr(_DEFAULTS, name)
     if isinstance(default, tuple):
         return _listed(name, value, folder)

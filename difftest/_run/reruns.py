@@ -1,4 +1,4 @@
-"""Runs that start from an earlier one."""
+"""`--resume` and `--failed`: runs that start from an earlier one."""
 
 import tempfile
 from collections.abc import Mapping
@@ -8,57 +8,55 @@ from typing import Any
 
 from difftest._data.callfile import read_calls
 from difftest._data.errors import IncompleteError, UsageError, read_text
-from difftest._data.manifests import MODEL_DIGEST
-from difftest._data.options import Options
+from difftest._data.options import Options, Trait
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
+from difftest._run.executors import MakeExecutor
 from difftest._run.options import resolve
-from difftest._run.owed import PendingFindings, owed_findings
+from difftest._run.pending import Rerun, pending_findings
 from difftest._run.pipeline import execute
 from difftest._store import run_writer
 from difftest._store.run_reader import StoredRun
 
-# These change no verdict, so they may differ when a run is resumed.
-_ABOUT_THE_MACHINE = ("jobs", "out", "scheduler", "verbose", "install", "timeout", "workers_per_card")
-FREE_OPTIONS = (*_ABOUT_THE_MACHINE, "batch", "cache", "cache_gigabytes", "triage", "shrink_seconds")
-
 
 def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
     run = StoredRun.open_unchecked(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
-    if run.info.digest == MODEL_DIGEST:
+    if run.info.kind == "model":
         raise UsageError(f"{run.folder} was made by `difftest model`; run that command again")
     return run, run.info.options
 
 
-def resume(given: Mapping[str, Any], progress: Progress) -> Ending:
+def resume(given: Mapping[str, Any], progress: Progress, make_executor: MakeExecutor) -> Ending:
     """With a selection and nothing to continue, it starts: a job that may be restarted can always say --resume."""
     folder = Path(given.get("out", run_writer.RUNS / "latest"))
     if not (folder / "run.json").exists() and given.keys() & {"selection", "all"}:
-        return execute(resolve(given), progress)
+        return execute(resolve(given), progress, make_executor)
     run, before = _earlier(given)
-    if run.info.digest in ("fuzz", "merged"):
+    if run.info.kind != "ops":
         raise UsageError(f"{run.folder} was not made by `difftest run`, so it cannot be resumed")
-    if run.info.owed:
+    if run.info.is_rerun:
         raise UsageError(f"{run.folder} was made by `difftest run --failed`; run that again")
     options = replace(resolve(given, before), out=str(run.folder))
-    for name, value in vars(before).items():
-        if name not in FREE_OPTIONS and getattr(options, name) != value:
+    for name, value in before.lacking(Trait.FREE).items():
+        if getattr(options, name) != value:
             raise UsageError(
                 f"the run in {run.folder} has {name} {value!r}, and cannot be resumed with {getattr(options, name)!r}"
             )
-    return execute(options, progress, resumed=run)
+    return execute(options, progress, make_executor, resumed=run)
 
 
-def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | None:
+def rerun_findings(
+    given: Mapping[str, Any], progress: Progress, make_executor: MakeExecutor
+) -> Ending | None:
     """None if there is no finding. A rerun that did not compare them all again hands them on to the next."""
     run, before = _earlier(given)
-    if not run.info.owed and run.info.state != "finished":
+    if not run.info.is_rerun and run.info.state != "finished":
         raise UsageError(f"the run in {run.folder} did not finish; continue it with --resume")
     if before.against:
         raise UsageError("a recording's findings cannot be rerun here; record again on its machine")
     run.check_whole()
-    owed = PendingFindings(_found_calls(run), run.info.owed or before, owed_findings(run))
-    if not owed.calls.strip():
+    rerun = Rerun(_found_calls(run), run.info.pending_options or before, pending_findings(run))
+    if not rerun.calls.strip():
         if run.info.exit:
             cause = (
                 "; ".join(run.info.problems or run.info.lost or run.info.unmet)
@@ -68,11 +66,11 @@ def rerun_findings(given: Mapping[str, Any], progress: Progress) -> Ending | Non
                 f"the run in {run.folder} has no finding to rerun, but did not pass: {cause}"
             )
         return None
-    base = replace(owed.options, all=False, shard="", out="", cases=owed.options.case_files)
     # The findings are copied, since --out may be the very folder that holds them.
     with tempfile.TemporaryDirectory() as folder:
-        (copy := Path(folder, "found.jsonl")).write_text(owed.calls, encoding="utf-8")
-        return execute(resolve({**given, "all": False, "selection": copy}, base), progress, owed=owed)
+        (copy := Path(folder, "found.jsonl")).write_text(rerun.calls, encoding="utf-8")
+        options = resolve({**given, "all": False, "selection": copy}, rerun.options.for_found_calls())
+        return execute(options, progress, make_executor, rerun=rerun)
 
 
 def _found_calls(run: StoredRun) -> str:

@@ -15,10 +15,11 @@ from typing import Any
 from difftest._data.callfile import data_files, read_lines
 from difftest._data.calls import is_traced
 from difftest._data.errors import UsageError, read_text
-from difftest._data.manifests import MODEL_DIGEST, RECORDING_FORMAT, RUN_FORMAT
+from difftest._data.manifests import RECORDING_FORMAT, RUN_FORMAT, RunKind, kind_of
 from difftest._source.scripts import DATA_FILE
 
 PAGE = "report.html"
+MODEL = "model.json"
 HISTORIES = "bisect.json"
 _OF_EVERY_RUN = ("progress.jsonl", "results.jsonl", "findings.json", "found.jsonl")
 _OF_A_FINDING = ("repro.py", "report.md", "cause.md", "call.jsonl", DATA_FILE)
@@ -66,7 +67,7 @@ def files_of_run(folder: Path) -> Iterator[Path]:
         # A run of a release that wrote none of these may lie beside the user's.
         "causes.json": "seals" in manifest or _lists(folder / "causes.json", "topic", "findings"),
         HISTORIES: _lists(folder / HISTORIES, "history", "states"),
-        "model.json": manifest.get("digest") == MODEL_DIGEST,
+        MODEL: kind_of(manifest) == "model",
         PAGE: is_page(folder / PAGE),
     }
     yield from (folder / name for name, is_own in own.items() if is_own and (folder / name).is_file())
@@ -75,12 +76,12 @@ def files_of_run(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def check_run_folder(folder: Path, inputs: Iterable[str | Path] = (), of_a_model: bool = False) -> None:
+def check_run_folder(folder: Path, inputs: Iterable[str | Path] = (), kind: RunKind = "ops") -> None:
     """Refuses a folder in which a new run would replace anything but an earlier run's files."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out names a folder, and {folder} is a file")
     own = [*files_of_run(folder), *[folder / "run.json"] * bool(_run_in(folder))]
-    written = ["run.json", *_OF_EVERY_RUN, "causes.json", *["model.json"] * of_a_model]
+    written = ["run.json", *_OF_EVERY_RUN, "causes.json", *[MODEL] * (kind == "model")]
     written += ["findings", PAGE] * (not own)
     for path in (folder / name for name in written):
         if (path.exists() or path.is_symlink()) and path not in own:
@@ -123,13 +124,7 @@ def is_trace(path: Path) -> bool:
 def is_stored(path: Path) -> bool:
     """Whether the path is, or would be taken for, a file of some run or recording other than its page."""
     path = path.resolve()
-    if _run_in(path.parent) and path.name in (
-        "run.json",
-        *_OF_EVERY_RUN,
-        "causes.json",
-        "model.json",
-        HISTORIES,
-    ):
+    if _run_in(path.parent) and path.name in ("run.json", "causes.json", MODEL, HISTORIES, *_OF_EVERY_RUN):
         return True
     if path.parent.parent.name == "findings" and _run_in(path.parents[2]):
         return path.name in _OF_A_FINDING

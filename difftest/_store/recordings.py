@@ -14,13 +14,13 @@ from difftest._data.callfile import decode_call, encode_call, read_lines
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.errors import UsageError
-from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo, manifest_from_json, manifest_to_json
+from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo, manifest_to_json, recording_from_json
 from difftest._data.outcomes import Device
 from difftest._data.tasks import PlannedCall, Tape, Unit
 from difftest._store.outcome_lines import decode_outcome, encode_outcome
 from difftest._store.ownership import replaceable_parts
 from difftest._store.run_reader import read_manifest, refusing_damage
-from difftest._store.run_writer import replace_file, writing
+from difftest._store.run_writer import write_json, writing
 from difftest._store.seals import seal_of_recording
 
 _MANIFEST = "recording.json"
@@ -62,7 +62,7 @@ class RecordingWriter:
 
     def finish(self, info: RecordingInfo) -> None:
         info.seal = seal_of_recording(info)
-        replace_file(self.folder / _MANIFEST, [json.dumps(manifest_to_json(info), indent=1), "\n"])
+        write_json(self.folder / _MANIFEST, manifest_to_json(info))
 
 
 class RecordingReader:
@@ -74,7 +74,7 @@ class RecordingReader:
             raise UsageError(f"{folder} is truncated: {cause}")
         stored = read_manifest(folder / _MANIFEST, "recording", RECORDING_FORMAT)
         with refusing_damage(folder / _MANIFEST):
-            self.info = manifest_from_json(RecordingInfo, stored)
+            self.info = recording_from_json(stored)
             is_changed = self.info.seal and self.info.seal != seal_of_recording(self.info)
             if is_changed or self.info.parts.keys() != set(_parts_of(self.info)):
                 raise UsageError(

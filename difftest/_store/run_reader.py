@@ -10,15 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from difftest._bisect.records import History
 from difftest._data.causes import Cause
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
-from difftest._data.manifests import MODEL_DIGEST, RUN_FORMAT, RunInfo, manifest_from_json
-from difftest._data.records import from_fields
+from difftest._data.manifests import RUN_FORMAT, RunInfo, run_from_json
+from difftest._data.records import Record, from_fields
 from difftest._data.results import VERDICTS, Result
-from difftest._models.report import MODEL_FORMAT, ModelReport
-from difftest._store.ownership import HISTORIES, files_of_run
+from difftest._store.ownership import MODEL
 from difftest._store.seals import seal_of_file, seal_of_run
 
 MAX_TEXT = 1_000_000  # bytes of a script or a call file that a report shows
@@ -80,7 +78,7 @@ class StoredRun:
         path = folder / "run.json"
         stored = read_manifest(path, "run", RUN_FORMAT)
         with refusing_damage(path):
-            info = manifest_from_json(RunInfo, {"options": {}, "backends": {}, **stored})
+            info = run_from_json(stored)
             if info.state not in ("running", "interrupted", "finished"):
                 raise UsageError(f"{path}: the file is damaged: a run has no state {info.state!r}")
             if info.seals and info.seals.get("run.json") != seal_of_run(info):
@@ -90,7 +88,7 @@ class StoredRun:
     def check_whole(self) -> None:
         if self.info.state != "finished":
             return
-        for name in ("results.jsonl", "findings.json", "model.json"):
+        for name in ("results.jsonl", "findings.json", MODEL):
             self.check_sealed(name)
         if not self.info.seals and self.info.exit is not None and not self._has_its_failures():
             raise self.damaged("results.jsonl")
@@ -119,7 +117,7 @@ class StoredRun:
 
     def damaged(self, name: str) -> UsageError:
         mend = "make the run again"
-        if self.info.digest not in ("fuzz", "merged", MODEL_DIGEST) and not self.info.owed:
+        if self.info.kind == "ops" and not self.info.is_rerun:
             mend = f"`difftest run --resume --out {self.folder}` makes again what is missing"
         return UsageError(
             f"{self.folder / name} is missing, cut short or changed since the run ended; {mend}"
@@ -141,29 +139,16 @@ class StoredRun:
                         raise UsageError(f"{path}:{number}: this line is not a result") from None
 
     def findings(self) -> list[Finding]:
-        path = self.folder / "findings.json"
-        with refusing_damage(path):
-            return [from_fields(Finding, entry) for entry in read_json(path)] if path.exists() else []
+        return self.records("findings.json", Finding)
 
     def causes(self) -> list[Cause]:
-        path = self.folder / "causes.json"
-        with refusing_damage(path):
-            return [from_fields(Cause, entry) for entry in read_json(path)] if path.exists() else []
+        return self.records("causes.json", Cause)
 
-    def histories(self) -> list[History]:
-        """They are there if a bisection made the run, which is then the one on its newest release."""
-        path = self.folder / HISTORIES
-        if not path.exists() or path not in files_of_run(self.folder):
-            return []
+    def records(self, name: str, record: type[Record]) -> list[Record]:
+        """The entries of one of the run's JSON lists. There are none if the file is absent."""
+        path = self.folder / name
         with refusing_damage(path):
-            return [from_fields(History, entry) for entry in read_json(path)]
-
-    def model(self) -> ModelReport | None:
-        """The answer for a whole model, if that is what the run compared."""
-        if self.info.digest != MODEL_DIGEST or not (path := self.folder / "model.json").exists():
-            return None
-        with refusing_damage(path):
-            return ModelReport.from_json(read_manifest(path, "model's run", MODEL_FORMAT))
+            return [from_fields(record, entry) for entry in read_json(path)] if path.exists() else []
 
     def holds(self, relative: str) -> bool:
         """Whether a path that the run names stays inside its folder, which may have come from elsewhere."""

@@ -12,10 +12,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._data.manifests import MODEL_DIGEST, RunInfo, manifest_to_json
+from difftest._data.manifests import RunInfo, run_to_json
 from difftest._data.results import Result
 from difftest._source.scripts import DATA_FILE
-from difftest._store.ownership import files_of_run
+from difftest._store.ownership import MODEL, files_of_run
 from difftest._store.progress import Part, as_cut_short, line_for, whole_parts
 from difftest._store.run_reader import StoredRun
 from difftest._store.seals import SEALED, seal_of_file, seal_of_part, seal_of_run
@@ -69,6 +69,10 @@ def replace_file(path: Path, chunks: Iterable[str]) -> None:
             partial.unlink(missing_ok=True)
 
 
+def write_json(path: Path, value: Any) -> None:
+    replace_file(path, [json.dumps(value, indent=1), "\n"])
+
+
 def as_lines(results: Iterable[Result]) -> Iterator[str]:
     return (json.dumps(result.to_json()) + "\n" for result in results)
 
@@ -89,18 +93,18 @@ class RunWriter:
             except Timeout:
                 raise UsageError(f"another run is writing to {folder}") from None
 
-    def start(self, info: RunInfo, owed_calls: str = "") -> None:
-        """Replaces the earlier run, if there is one. `owed_calls` is the found.jsonl that a rerun starts from."""
+    def start(self, info: RunInfo, pending_calls: str = "") -> None:
+        """Replaces the earlier run, if there is one. `pending_calls` is the found.jsonl that a rerun starts from."""
         found = self.folder / "found.jsonl"
         with writing(self.folder):
             earlier = list(files_of_run(self.folder))
-            if info.owed:
-                replace_file(found, [owed_calls])
+            if info.is_rerun:
+                replace_file(found, [pending_calls])
             # The list of parts goes first, so that if the run is killed here, no old part passes for a new one.
             (self.folder / "progress.jsonl").unlink(missing_ok=True)
             self.write_info(info)
             for path in earlier:
-                if not (info.owed and path == found):
+                if not (info.is_rerun and path == found):
                     path.unlink(missing_ok=True)
             for emptied in [*{path.parent for path in earlier} - {self.folder}, self.folder / "findings"]:
                 with contextlib.suppress(OSError):
@@ -143,17 +147,14 @@ class RunWriter:
 
     def write_info(self, info: RunInfo) -> None:
         info.seals["run.json"] = seal_of_run(info)
-        self.write_json("run.json", manifest_to_json(info))
+        write_json(self.folder / "run.json", run_to_json(info))
 
     def finish(self, info: RunInfo) -> None:
         """Writes run.json for the last time, with the seals of a run that has finished."""
         if info.state == "finished":
-            names = (name for name in SEALED if name != "model.json" or info.digest == MODEL_DIGEST)
+            names = (name for name in SEALED if name != MODEL or info.kind == "model")
             info.seals = {name: seal_of_file(self.folder / name) for name in names}
         self.write_info(info)
-
-    def write_json(self, name: str, value: Any) -> None:
-        replace_file(self.folder / name, [json.dumps(value, indent=1), "\n"])
 
     def write_files(self, subfolder: str, files: dict[str, bytes]) -> None:
         with writing(self.folder):

@@ -11,14 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from difftest._data.manifests import RecordingInfo, RunInfo
-from difftest._data.options import Options
+from difftest._data.options import Options, Trait
 from difftest._data.results import Result
 
 SEALED = ("results.jsonl", "findings.json", "found.jsonl", "model.json")
-# These decide what is compared and what counts as new. An option that comes later stays out, or old seals would break.
-_DECIDING = (
-    "all backends devices modes checks dtypes reference self_check seed thorough depth known shard inductor"
-)
 
 
 def seal_of_file(path: Path) -> str:
@@ -36,18 +32,18 @@ def seal_of_part(results: Iterable[Result]) -> str:
 
 def seal_of_run(info: RunInfo) -> str:
     stored = sorted(info.seals.keys() - {"run.json"})
-    content = [_deciding(info.options), info.problems, info.lost, info.targets, bool(info.owed), stored]
+    content = [_sealed_options(info.options), info.problems, info.lost, info.targets, info.is_rerun, stored]
     # These count only where a run has them, so that the seals of older runs hold.
-    return _seal([*content, *info.unmet, *map(asdict, info.owed_findings)])
+    return _seal([*content, *info.unmet, *map(asdict, info.pending_findings)])
 
 
 def seal_of_recording(info: RecordingInfo) -> str:
     backends = {name: [each.kind, each.modes] for name, each in info.backends.items()}
-    return _seal([_deciding(info.options), info.problems, info.units, backends])
+    return _seal([_sealed_options(info.options), info.problems, info.units, backends])
 
 
-def _deciding(options: Options) -> list[object]:
-    return [asdict(options)[name] for name in _DECIDING.split()]
+def _sealed_options(options: Options) -> list[object]:
+    return list(options.having(Trait.SEALED).values())
 
 
 def _seal(content: object) -> str:

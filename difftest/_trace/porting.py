@@ -11,6 +11,7 @@ from difftest._data.calls import is_traced
 from difftest._data.errors import UsageError
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
+from difftest._report.terminal import console
 from difftest._report.text import blanked, counted, some
 from difftest._store.run_reader import StoredRun
 from difftest._trace.tally import TraceTally, tally_path
@@ -67,6 +68,11 @@ class _Phase:
             )
 
         return sorted(groups.values(), key=rank)
+
+
+def show(run: StoredRun) -> None:
+    if lines := summary(run):
+        console().print("", *lines, sep="\n")
 
 
 def summary(run: StoredRun) -> list[str]:

@@ -1,8 +1,8 @@
 import pytest
 
+from difftest._cluster import resources_for
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo
-from difftest._run.cluster import resources_for
 from difftest._run.scope import chosen_devices
 
 

@@ -64,10 +64,7 @@ function drawTarget(name, target) {
   );
 }
 
-if (model) {
-  const backends = Object.entries(model.backends);
-  byId("model").append(
-    ...backends.flatMap(([name, { targets, notes }]) => [...targets.map((target) => drawTarget(name, target)), ...notes.map(note)]),
-    ...model.notes.map(note),
-  );
-}
+byId("model").append(
+  ...Object.entries(model.backends).flatMap(([name, { targets, notes }]) => [...targets.map((target) => drawTarget(name, target)), ...notes.map(note)]),
+  ...model.notes.map(note),
+);

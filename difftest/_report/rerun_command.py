@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from difftest._data.findings import Finding
-from difftest._data.options import Options
+from difftest._data.options import OFF_FLAGS, Options, Trait
 from difftest._report.text import shown_path
 
 
@@ -24,8 +24,8 @@ def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
         words += ["--cases", shown_path(path)]
     for name in filter(options.python.get, backends):
         words += ["--python", f"{name}={options.python[name]}"]
-    for name in ("seed", "timeout"):
-        if getattr(options, name) != getattr(Options, name):
-            words += [f"--{name}", str(getattr(options, name))]
-    words += ["--no-known"] * (not options.known) + ["--inductor"] * options.inductor
-    return shlex.join(words + ["--framework-threads"] * (not options.tuned))
+    repeated = options.having(Trait.REPEATED).items()
+    changed = {name: value for name, value in repeated if value != getattr(Options, name)}
+    switches = [name for name, value in changed.items() if isinstance(value, bool)]
+    words += [word for name in changed if name not in switches for word in (f"--{name}", str(changed[name]))]
+    return shlex.join(words + [f"--{OFF_FLAGS.get(name, name)}" for name in switches])

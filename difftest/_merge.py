@@ -1,6 +1,5 @@
-"""Joins the shards of a run."""
+"""`difftest merge`: joins the shards of a run."""
 
-import contextlib
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,19 +9,16 @@ from typing import Any, TypeVar
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call
 from difftest._data.errors import UsageError
-from difftest._data.manifests import MODEL_DIGEST
+from difftest._data.options import Trait
+from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
-from difftest._run.coverage import note_uncompared
 from difftest._run.inputs import TENSORS
-from difftest._run.rerun_command import rerun_command
-from difftest._run.reruns import FREE_OPTIONS
+from difftest._run.life import ActiveRun
 from difftest._store.ownership import check_run_folder
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter, writing
+from difftest._store.run_writer import writing
 
-# Shards run on several machines, where the same files lie at other paths. The digest vouches for the inputs.
-_LOCAL_OPTIONS = ("shard", "selection", "python", "known_files", "cases", "baseline", "against")
 T = TypeVar("T")
 
 
@@ -32,7 +28,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
     # These are read before an earlier run in `out` is replaced, so that a damaged shard costs nothing.
     found = [_found_in(run) for run in runs]
     for run in runs:
-        if run.info.digest == MODEL_DIGEST:
+        if run.info.kind == "model":
             raise UsageError(f"{run.folder} was made by `difftest model`, which has no shards")
     if out:
         if any(out.resolve() == run.folder.resolve() for run in runs):
@@ -42,8 +38,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
     info = replace(
         shards[0],
         options=replace(shards[0].options, shard=""),
-        digest="merged",
-        state="running",
+        kind="merged",
         targets=_joined(each.targets for each in shards),
         notes=_joined(each.notes for each in shards),
         problems=_joined(
@@ -51,28 +46,22 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         ),
         lost=[line for each in shards for line in each.lost],
         seals={},
-        owed=None,
-        owed_findings=[],
+        pending_options=None,
+        pending_findings=[],
         judging=min(each.judging for each in shards),
         stale=[rule for rule in _joined(each.stale for each in shards) if rule.origin not in used],
         used_rules=sorted(used),
         seconds=round(sum(each.seconds or 0 for each in shards), 1),
     )
-    with contextlib.closing(RunWriter(out)) as writer:
-        writer.start(info)
-        writer.rewrite(result for run in runs for result in run.results())
-        conclusion = Conclusion(writer, StoredRun(writer.folder, info))
+    with ActiveRun(info, out) as merged:
+        merged.writer.start(info)
+        merged.writer.rewrite(result for run in runs for result in run.results())
         for run, calls in zip(runs, found, strict=True):
-            _adopt_findings(run, calls, conclusion)
-        findings, causes = conclusion.write()
+            _adopt_findings(run, calls, merged.conclusion)
         info.state = "finished"
-        # A kernel is judged by all the shards together. A finding that was rerun belongs to one of them.
-        reran = _joined(shard.unmet for shard in shards if shard.owed)
-        info.unmet = _joined([conclusion.tally.required.unmet(is_whole=not problems), reran])
-        note_uncompared(info, conclusion.tally, None)
-        info.exit = conclusion.tally.exit_code(info)
-        writer.finish(info)
-    return Ending(conclusion.run, conclusion.tally, findings, causes, info.exit)
+        # A user's kernel is judged by all the shards together, but a finding that was rerun belongs to one of them.
+        merged.note_gaps(not problems, _joined(shard.unmet for shard in shards if shard.is_rerun))
+        return merged.seal()
 
 
 def _joined(lists: Iterable[list[T]]) -> list[T]:
@@ -83,11 +72,14 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
     """Refuses what does not belong together, and returns what is missing."""
 
     def identity(run: StoredRun) -> dict[str, Any]:
-        ignored = (*FREE_OPTIONS, *_LOCAL_OPTIONS)
-        options = {name: value for name, value in vars(run.info.options).items() if name not in ignored}
+        # On several machines the same files lie at other paths, so their digest is compared in their place.
+        options, inputs = (
+            run.info.options.lacking(Trait.FREE | Trait.PER_SHARD),
+            (run.info.kind, run.info.digest),
+        )
         versions = {name: backend.versions for name, backend in run.info.backends.items()}
         count = run.info.options.shard_numbers[1]
-        return {**options, "inputs": run.info.digest, "versions": versions, "number of shards": count}
+        return {**options, "inputs": inputs, "versions": versions, "number of shards": count}
 
     seen: dict[int, Path] = {}
     for run in runs:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from difftest._data.arrays import array
 from difftest._data.case import Case
+from difftest._data.errors import IncompleteError
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
 from difftest._report.progress import Progress
+from difftest._report.text import blanked
 from difftest._run.pipeline import execute
 from difftest._workers.backends import with_role
 from difftest.families import sample
@@ -20,14 +22,28 @@ from difftest.families import sample
 _CRASH = "__import__('os').abort() if crash else a + a"
 
 
-class Trial(NamedTuple):
+class _SelfCheck(NamedTuple):
     backend: str
     device: str
     name: str
     failure: str  # empty if it went as it should
 
 
-def trials(options: Options, started: Mapping[str, BackendInfo]) -> Iterator[Trial]:
+def passes(options: Options, started: Mapping[str, BackendInfo]) -> bool:
+    """Prints how each check went."""
+    print("\nSelf-test", flush=True)
+    checks = list(_self_checks(options, started))
+    if not checks:
+        raise IncompleteError("no framework has started, so there is nothing to test")
+    for check in checks:
+        outcome = f"FAILED, {check.failure}" if check.failure else "ok"
+        print(blanked(f"  {check.backend} on {check.device}, {check.name}: {outcome}"))
+    failed, total = sum(bool(check.failure) for check in checks), len(checks)
+    print(f"{failed} of {total} failed: do not trust verdicts there." if failed else f"All {total} passed.")
+    return not failed
+
+
+def _self_checks(options: Options, started: Mapping[str, BackendInfo]) -> Iterator[_SelfCheck]:
     """Each backend, on each of its devices, against NumPy."""
     reference = with_role("referee") or options.reference
     tested = [name for name, each in started.items() if each.kind != reference]
@@ -50,9 +66,11 @@ def trials(options: Options, started: Mapping[str, BackendInfo]) -> Iterator[Tri
                 results.get((name, device, id))
                 for id in ("placed-sum", "crashing-first", "crashing-next", "planted-sum")
             )
-            yield Trial(name, device, "placement", _unless(placed, "agree"))
-            yield Trial(name, device, "crash recovery", _unless(crashed, "crash") or _unless(after, "agree"))
-            yield Trial(name, device, "planted bug", _unless(planted, "differ", "value"))
+            yield _SelfCheck(name, device, "placement", _unless(placed, "agree"))
+            yield _SelfCheck(
+                name, device, "crash recovery", _unless(crashed, "crash") or _unless(after, "agree")
+            )
+            yield _SelfCheck(name, device, "planted bug", _unless(planted, "differ", "value"))
 
 
 def _cases(kinds: set[str], reference: str) -> list[Case]:

@@ -1,4 +1,4 @@
-"""The findings that `--failed` owes an answer for. They stay owed until a rerun has compared them all again."""
+"""The findings that `--failed` starts from. They stay pending until a rerun has compared them all again."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,32 +6,26 @@ from dataclasses import dataclass
 
 from difftest._data.findings import Finding
 from difftest._data.manifests import PendingFinding, RunInfo
-from difftest._data.options import Options
+from difftest._data.options import Options, Trait
 from difftest._data.outcomes import Target
 from difftest._data.results import Result, why_uncompared
 from difftest._store.run_reader import StoredRun
 
-_NARROWING = ("backends", "devices", "modes", "checks", "dtypes")
-
 
 @dataclass(frozen=True)
-class PendingFindings:
-    calls: str  # the text of their call file
-    options: Options  # under which they showed
+class Rerun:
+    calls: str  # the text of the findings' call file
+    options: Options  # under which the findings showed
     findings: list[PendingFinding]
 
-    @property
-    def backends(self) -> set[str]:
-        return {finding.backend for finding in self.findings}
+
+def pending_findings(run: StoredRun) -> list[PendingFinding]:
+    """The findings that the run was itself given and has not settled, and then its new ones."""
+    new = (_pending(finding) for finding in run.findings() if not finding.known)
+    return list(dict.fromkeys([*run.info.pending_findings, *new]))
 
 
-def owed_findings(run: StoredRun) -> list[PendingFinding]:
-    """The run's new findings, after those that it was itself handed and did not settle."""
-    new = (_owed(finding) for finding in run.findings() if not finding.known)
-    return list(dict.fromkeys([*run.info.owed_findings, *new]))
-
-
-def _owed(finding: Finding) -> PendingFinding:
+def _pending(finding: Finding) -> PendingFinding:
     return PendingFinding(
         finding.op,
         finding.found_as or finding.sample,
@@ -49,18 +43,20 @@ def covers(later: Options, earlier: Options) -> bool:
     if later.shard or later.self_check < earlier.self_check or later.inductor < earlier.inductor:
         return False
     # An empty list means all.
-    lists = ((getattr(later, name), getattr(earlier, name)) for name in _NARROWING)
+    lists = ((now, getattr(earlier, name)) for name, now in later.having(Trait.FILTER).items())
     return all(not now or (before and {*before} <= {*now}) for now, before in lists)
 
 
 def not_compared_again(info: RunInfo, results: Iterable[Result]) -> Iterator[str]:
-    """A line for each owed finding that the rerun's options select, and that it did not compare."""
+    """A line for each pending finding that the rerun's options select, and that it did not compare."""
     by_op: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_op[result.op].append(result)
-    for finding in info.owed_findings:
+    for finding in info.pending_findings:
         own = _results_for(finding, by_op[finding.op], info.reference)
-        if any(_settles(result, finding) for result in own) or not (own or _is_selected(finding, info)):
+        if any(_settles(result, finding) for result in own) or not (
+            own or _is_selected(finding, info.options)
+        ):
             continue
         place = f"{finding.op} ({finding.call}) on {_target(finding)}, {finding.failed_check}"
         yield f"the finding in {place}, is now {why_uncompared(own[0] if own else None)}"
@@ -84,16 +80,11 @@ def _settles(result: Result, finding: PendingFinding) -> bool:
     return result.compared or result.failing or (result.rejected and finding.may_be_rejected)
 
 
-def _is_selected(finding: PendingFinding, info: RunInfo) -> bool:
-    options = info.options
-    is_checked = options.wants("checks", finding.check) and options.wants(
-        "dtypes", finding.dtype or "float32"
-    )
-    is_run = finding.backend in options.backends and (
-        finding.backend != options.reference or options.self_check
-    )
-    is_placed = options.wants("devices", finding.device) and options.wants("modes", finding.mode)
-    return is_checked and is_run and is_placed and not options.shard
+def _is_selected(finding: PendingFinding, options: Options) -> bool:
+    own = {"backends": finding.backend, "devices": finding.device, "modes": finding.mode}
+    own |= {"checks": finding.check, "dtypes": finding.dtype or "float32"}
+    is_tested = finding.backend != options.reference or options.self_check
+    return is_tested and not options.shard and all(map(options.wants, own, own.values()))
 
 
 def _target(finding: PendingFinding) -> str:

@@ -53,7 +53,7 @@ def record(options: Options, progress: Progress) -> RecordingInfo:
 
         progress.stage("Recording", plan.size)
         done = []
-        for entry in local.each(record_unit, enumerate(plan.units(local.borrow))):
+        for entry in local.map_unordered(record_unit, enumerate(plan.units(local.borrow))):
             done.append(entry)
             progress.advance(entry[1])
     done.sort(key=lambda entry: entry[0])

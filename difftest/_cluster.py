@@ -1,4 +1,4 @@
-"""The same work on a Dask cluster. Each Dask worker starts backends of its own and keeps them for the run."""
+"""`--scheduler`: a run's work on a Dask cluster. Each Dask worker starts backends of its own and keeps them for the run."""
 
 import contextlib
 import threading
@@ -12,7 +12,8 @@ from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.options import Options
 from difftest._data.outcomes import DEVICES, BackendInfo, Device, Target
 from difftest._data.results import Result
-from difftest._run.executors import Deliver
+from difftest._run.executors import Deliver, Executor, Local
+from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.reference_cache import notes_on
 from difftest._run.session import Session, Work
 from difftest._triage.investigate import TriageReport, TriageRequest
@@ -60,11 +61,15 @@ def _borrow(run: str, options: Options, *request: str) -> tuple[list[Call], list
 
 
 def _close(run: str) -> tuple[int, int]:
-    """It returns the counts of the worker's cache."""
+    """Ends the run's session on this worker, and returns the counts of its cache."""
     if run not in _sessions:
         return 0, 0
     with contextlib.closing(_sessions.pop(run)[0]) as session:
         return session.cache.close()
+
+
+def executor_for(options: Options, recording: RecordedPlan | None) -> Executor:
+    return Cluster(options) if options.scheduler else Local(options, recording)
 
 
 def resources_for(device: Device) -> dict[str, int] | None:
