@@ -6,11 +6,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from difftest._bisect.records import History, HistoryKey, ReleaseResult
 from difftest._data.errors import UsageError
+from difftest._data.records import from_fields
 from difftest._store.ownership import HISTORIES, files_of_run
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import replace_file, writing
@@ -22,7 +24,7 @@ _HEADING = "difftest bisect"
 def read_histories(run: StoredRun) -> list[History]:
     """There are some if a bisection made the run, which is then the one on its newest release."""
     is_ours = (run.folder / HISTORIES).exists() and run.folder / HISTORIES in files_of_run(run.folder)
-    return run.records(HISTORIES, History) if is_ours else []
+    return run.records(HISTORIES, partial(from_fields, History)) if is_ours else []
 
 
 def write_histories(folder: Path, histories: Iterable[History]) -> None:

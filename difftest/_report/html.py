@@ -14,6 +14,7 @@ import jinja2
 
 from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
+from difftest._report.rerun_command import rerun_flags
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
 from difftest._report.text import clipped, counted, facts, printable, shown_values
 from difftest._store.run_reader import StoredRun
@@ -175,11 +176,11 @@ def _details(finding: Finding, run: StoredRun) -> dict[str, Any]:
 def _portable_command(finding: Finding, run: StoredRun) -> str:
     """The finding's command, with its calls in it: a reader of the page lacks the run's folder."""
     calls = run.text_of(f"findings/{finding.id}/call.jsonl").splitlines()
-    options = finding.command.partition(" --backends ")[2]
-    if not (calls and options):
+    flags = rerun_flags(finding, run.info.options)
+    if not (calls and flags):
         return ""
     file = shlex.quote(f"./{finding.id}.jsonl")
-    return f"printf '%s\\n' {shlex.join(calls)} > {file}\ndifftest run {file} --backends {options}"
+    return f"printf '%s\\n' {shlex.join(calls)} > {file}\ndifftest run {file} {shlex.join(flags)}"
 
 
 def _points(plot: list[list[float]]) -> list[tuple[float, float | None]]:

@@ -10,13 +10,18 @@ from difftest._report.text import shown_path
 
 def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
     """There is none for a recorded backend, which is on another machine."""
+    flags = rerun_flags(finding, options)
+    calls = shown_path(run_folder / "findings" / finding.id / "call.jsonl")
+    return shlex.join(["difftest", "run", calls, *flags]) if flags else ""
+
+
+def rerun_flags(finding: Finding, options: Options) -> list[str]:
     backend, device, mode = finding.place
     if backend not in options.backends:
-        return ""
+        return []
     backends = list(dict.fromkeys((backend, options.reference)))
     checks = finding.detail["together"]["checks"] if "together" in finding.detail else [finding.check]
-    words = ["difftest", "run", shown_path(run_folder / "findings" / finding.id / "call.jsonl")]
-    words += ["--backends", ",".join(backends), "--devices", device]
+    words = ["--backends", ",".join(backends), "--devices", device]
     words += ["--modes", mode, "--checks", ",".join(checks)]
     if options.reference != "torch" or "@" in backend:
         words += ["--reference", options.reference]
@@ -28,4 +33,4 @@ def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
     changed = {name: value for name, value in repeated if value != getattr(Options, name)}
     switches = [name for name, value in changed.items() if isinstance(value, bool)]
     words += [word for name in changed if name not in switches for word in (f"--{name}", str(changed[name]))]
-    return shlex.join(words + [f"--{OFF_FLAGS.get(name, name)}" for name in switches])
+    return words + [f"--{OFF_FLAGS.get(name, name)}" for name in switches]

@@ -23,7 +23,7 @@ from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, replace_file, write_json
 from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
-from difftest._triage.investigate import Effort, TriageReport, TriageRequest
+from difftest._triage.investigate import TriageDepth, TriageReport, TriageRequest
 
 
 class Conclusion:
@@ -45,12 +45,14 @@ class Conclusion:
             self._by_unit[result.unit].append(finding.id)
         self._found: dict[str, list[Call]] = {}  # each finding's calls, for found.jsonl
 
-    def requests(self, plan: Plan, borrow: Borrow, efforts: Mapping[str, Effort]) -> Iterator[TriageRequest]:
-        """For the findings that `efforts` names. Each starts from its result in the run, and from the latest evidence."""
-        groups = {group_of(self._standing[id][0]) for id in efforts}
+    def requests(
+        self, plan: Plan, borrow: Borrow, depths: Mapping[str, TriageDepth]
+    ) -> Iterator[TriageRequest]:
+        """For the findings that `depths` names. Each starts from its result in the run, and from the latest evidence."""
+        groups = {group_of(self._standing[id][0]) for id in depths}
         for unit in plan.units(borrow, only=groups) if groups else ():
-            own = (id for id in self._by_unit.get(unit.id, ()) if id in efforts)
-            yield from (TriageRequest(unit, self._unshrunk[id], efforts[id]) for id in own)
+            own = (id for id in self._by_unit.get(unit.id, ()) if id in depths)
+            yield from (TriageRequest(unit, self._unshrunk[id], depths[id]) for id in own)
 
     def leaders(self) -> list[str]:
         """The finding that shows each new cause best, by what is known so far, and the gravest first."""

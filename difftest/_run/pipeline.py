@@ -30,7 +30,7 @@ from difftest._store.baseline import Baseline
 from difftest._store.call_names import Call
 from difftest._store.progress import Part
 from difftest._store.run_reader import StoredRun
-from difftest._triage.investigate import Effort
+from difftest._triage.investigate import TriageDepth
 
 _THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
 _GRAVEST = 20  # causes that are shrunk before the others
@@ -226,7 +226,7 @@ class _OpRun:
     def _investigate(self, conclusion: Conclusion) -> None:
         """Every finding gets the evidence that joins it, and a confirmed script. One of each cause is shrunk."""
 
-        def examine(stage: str, *rounds: Mapping[str, Effort]) -> None:
+        def examine(stage: str, *rounds: Mapping[str, TriageDepth]) -> None:
             if total := sum(map(len, rounds)):
                 self.progress.stage(stage, total)
             requests = (conclusion.requests(self.plan, self.executor.borrow, each) for each in rounds)
@@ -234,7 +234,7 @@ class _OpRun:
                 conclusion.add_report(triaged)
                 self.progress.advance(triaged.finding.op)
 
-        examine("Looking for causes", dict.fromkeys(conclusion.findings, "glance"))
+        examine("Looking for causes", dict.fromkeys(conclusion.findings, "evidence"))
         unconfirmed = {
             id for id, each in conclusion.findings.items() if not each.known and self.options.triage
         }
@@ -242,7 +242,7 @@ class _OpRun:
         # Shrinking may split a cause or give it another best finding, which is then shrunk in turn.
         while unshrunk and (leaders := [id for id in conclusion.leaders() if id in unshrunk]):
             # The plan yields its calls in its own order, so the gravest causes go first as a round of their own.
-            rounds: list[Mapping[str, Effort]] = [
+            rounds: list[Mapping[str, TriageDepth]] = [
                 dict.fromkeys(each, "shrink") for each in (leaders[:_GRAVEST], leaders[_GRAVEST:])
             ]
             examine(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -139,16 +140,16 @@ class StoredRun:
                         raise UsageError(f"{path}:{number}: this line is not a result") from None
 
     def findings(self) -> list[Finding]:
-        return self.records("findings.json", Finding)
+        return self.records("findings.json", Finding.from_json)
 
     def causes(self) -> list[Cause]:
-        return self.records("causes.json", Cause)
+        return self.records("causes.json", partial(from_fields, Cause))
 
-    def records(self, name: str, record: type[Record]) -> list[Record]:
+    def records(self, name: str, from_json: Callable[[Any], Record]) -> list[Record]:
         """The entries of one of the run's JSON lists. There are none if the file is absent."""
         path = self.folder / name
         with refusing_damage(path):
-            return [from_fields(record, entry) for entry in read_json(path)] if path.exists() else []
+            return list(map(from_json, read_json(path))) if path.exists() else []
 
     def holds(self, relative: str) -> bool:
         """Whether a path that the run names stays inside its folder, which may have come from elsewhere."""

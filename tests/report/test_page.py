@@ -291,9 +291,7 @@ def test_nothing_is_cut_off_and_the_focus_stays_in_view(store, show, width):
 
 
 def test_a_long_script_is_copied_whole_and_the_command_needs_no_folder(store, show):
-    folder = store(
-        [DIFFER], [{"repro": "r.py", "command": "difftest run run/findings/f0/call.jsonl --backends ms"}]
-    )
+    folder = store([DIFFER], [{"repro": "r.py"}], options={"backends": ["ms", "torch"], "reference": "torch"})
     script = "".join(f"line_{number} = {number}\n" for number in range(9000))
     (folder / "r.py").write_text(script)
     (folder / "findings" / "f0").mkdir(parents=True)
@@ -307,7 +305,9 @@ def test_a_long_script_is_copied_whole_and_the_command_needs_no_folder(store, sh
     writing, running = page.texts(".source")[1].splitlines()
     subprocess.run(["sh", "-c", writing], cwd=folder, check=True)
     assert (folder / "f0.jsonl").read_text() == (folder / "findings" / "f0" / "call.jsonl").read_text()
-    assert running == "difftest run ./f0.jsonl --backends ms"
+    assert (
+        running == "difftest run ./f0.jsonl --backends ms,torch --devices cpu --modes eager --checks output"
+    )
 
 
 def test_equal_texts_give_way_to_the_elements_and_gradients_are_named(store, show):
