@@ -125,9 +125,9 @@ class _Formula:
 
     def __init__(self, f: Any) -> None:
         self._special_calls = 0
-        numpy = {name: self._real_for_real(each) for name, each in _NUMPY.items()}
-        special = {name: self._real_for_real(each) for name, each in _ELEMENTARY.items()}
-        special |= {name: self._real_for_real(self._limited(each)) for name, each in _SPECIAL.items()}
+        numpy = {name: self._real_for_real(function) for name, function in _NUMPY.items()}
+        special = {name: self._real_for_real(function) for name, function in _ELEMENTARY.items()}
+        special |= {name: self._real_for_real(self._limited(function)) for name, function in _SPECIAL.items()}
         names = {"np": types.SimpleNamespace(**numpy), "special": types.SimpleNamespace(**special)}
         self._f = types.FunctionType(f.__code__, names)
 
@@ -146,7 +146,7 @@ class _Formula:
         def guarded(*arguments: Any) -> Any:
             value = function(*arguments)
             leaves_the_reals = isinstance(value, mp.mpc) and not any(
-                isinstance(each, mp.mpc) for each in arguments
+                isinstance(argument, mp.mpc) for argument in arguments
             )
             if leaves_the_reals and value.imag:
                 raise ValueError("outside the domain")
@@ -157,7 +157,9 @@ class _Formula:
     def _limited(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def limited(*arguments: Any) -> Any:
             self._special_calls += 1
-            if self._special_calls > _SPECIAL_CALLS or any(abs(each) > _SPECIAL_RANGE for each in arguments):
+            if self._special_calls > _SPECIAL_CALLS or any(
+                abs(argument) > _SPECIAL_RANGE for argument in arguments
+            ):
                 raise OverflowError("too slow")
             return function(*arguments)
 
@@ -189,7 +191,7 @@ def gradients(f: Any, inputs: list[Any], positions: list[int], cotangent: Any) -
 
 def _precision(point: list[Any]) -> int:
     """Enough bits that a step of a tiny input still shows in a result of ordinary size, or beside a huge input."""
-    exponents = [0, *(mp.mag(each) for each in point if each)]
+    exponents = [0, *(mp.mag(coordinate) for coordinate in point if coordinate)]
     return int(_BITS + 2 * (max(exponents) - min(exponents)))
 
 
@@ -207,9 +209,9 @@ def _slope(formula: _Formula, point: list[Any], position: int, axis: complex, ce
 def _points(inputs: list[Any]) -> Iterator[tuple[int, list[Any]]]:
     """The elements at which there may be an answer, in an order that covers the whole range if it is cut short."""
     for index in np.random.default_rng(0).permutation(len(inputs[0])).tolist():
-        point = [each[index].item() for each in inputs]
+        point = [vector[index].item() for vector in inputs]
         if all(map(_is_plain, point)):
-            yield index, [mp.convert(each) for each in point]
+            yield index, [mp.convert(coordinate) for coordinate in point]
 
 
 def _is_plain(number: complex) -> bool:

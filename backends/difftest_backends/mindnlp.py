@@ -20,7 +20,7 @@ to_numpy = lambda t: (ms.ops.cast(t, ms.float32) if t.dtype == ms.bfloat16 else 
 _ASSIGN = (
     "def assign(slot, values): slot.assign_value(ms.Tensor(values.reshape(slot.shape).copy(), slot.dtype))\n"
 )
-# It imports on no later MindSpore. Its own requirements would bring in a real PyTorch, through Transformers' helpers.
+# MindNLP imports on no later MindSpore. Its own requirements would bring in a real PyTorch, through Transformers' helpers.
 _REQUIREMENTS = ("mindspore==2.7.0", "numpy==1.26.4", "ml_dtypes==0.5.1", "tqdm", "typing_extensions")
 _LIMITATIONS = (
     *declare("kernel", "MindNLP has no function for this device", r"No implementation for function: \w+ on"),
@@ -39,7 +39,7 @@ class MindNLPModels(TorchModels):
 
 class MindNLP(TorchLike, OnMindSpore):
     requires: ClassVar[dict[str, str]] = {"mindnlp": ">=0.5,<0.6", "mindspore": ">=2.5,<=2.7.0"}
-    # Its `torch.compile` and `Tensor.backward` do nothing, and MindSpore's compilers do not take its dispatcher.
+    # MindNLP's `torch.compile` and `Tensor.backward` do nothing, and MindSpore's compilers do not take its dispatcher.
     modes = ("eager",)
     checks = ("output", "grad", "vmap", "gradgrad")
     models = MindNLPModels()
@@ -73,7 +73,7 @@ class MindNLP(TorchLike, OnMindSpore):
         return f"mapped = torch.vmap(f, {in_axes!r}, {out_axes!r})"
 
     def load(self) -> dict[str, str]:
-        # With the first of these it would compute in NumPy, and with the second on another device.
+        # With the first of these variables MindNLP would compute in NumPy, and with the second on another device.
         for name in ("CPU_USE_NUMPY", "DEVICE_TARGET"):
             os.environ.pop(name, None)
         versions = {"mindnlp": metadata.version("mindnlp"), **super().load()}
@@ -86,9 +86,9 @@ class MindNLP(TorchLike, OnMindSpore):
         return versions
 
     def devices(self) -> dict[str, int]:
-        """It chooses its kernels for one device when it is imported, so a worker cannot take another."""
+        """MindNLP chooses its kernels for one device when it is imported, so a worker cannot take another."""
         return {"cpu": 1}
 
     def documented_devices(self, function: Any) -> list[str]:
-        """The docstrings that it has are MindSpore's or PyTorch's, and promise nothing of its own kernels."""
+        """MindNLP's docstrings are MindSpore's or PyTorch's, and promise nothing of its own kernels."""
         return []

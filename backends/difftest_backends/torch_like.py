@@ -10,7 +10,7 @@ __all__ = ["TorchLike"]
 
 
 class TorchLike(Adapter):
-    """Its preamble binds the framework to `torch`, and its tensor class to `Tensor`."""
+    """A subclass's preamble must bind the framework to `torch`, and its tensor class to `Tensor`."""
 
     def names(self, op: str) -> Sequence[str]:
         """No synonym stands in for a missing name, since PyTorch code that uses the name would fail."""

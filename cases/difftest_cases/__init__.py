@@ -21,3 +21,13 @@ def deep_samples(op: str) -> list[Samples]:
     from difftest_cases._long import long_inputs
 
     return long_inputs(op)
+
+
+def sharing(op: str) -> str:
+    """The `sharing` of each case of the op that declares none, a user's own included."""
+    # Nothing promises that dropout hands back its input, though PyTorch's does in eval mode.
+    if "dropout" in op.lower():
+        return "optional"
+    # PyTorch documents that these return a view or a copy, and that code must not depend on which.
+    is_either = op.rpartition(".")[2].strip("_") in ("reshape", "reshape_as", "flatten", "ravel")
+    return "unspecified" if is_either else ""

@@ -15,48 +15,50 @@ import numpy as np
 DRAWS = 100_000
 
 
-def comes_up(events, chances):
+def is_as_likely(events, chances):
     """Whether independent events happen about as often as their chances say."""
     events, chances = np.broadcast_arrays(events, chances)
     # The second term allows for the rounding of a draw to bfloat16.
     return abs(events.sum() - chances.sum()) <= np.sqrt(15 * events.size) + events.size / 250
 
 
-def in_no_order(draws):
+def is_unordered(draws):
     """Of two neighbours that differ, either is the larger one as often."""
     first, second = draws.ravel()[:-1:2], draws.ravel()[1::2]
-    return comes_up(np.where(first == second, 0.5, first < second), 0.5) & (
+    return is_as_likely(np.where(first == second, 0.5, first < second), 0.5) & (
         (first != second).any() | (first.size < 100)
     )
 
 
 def is_uniform(draws):
-    return all(comes_up(draws < cut, cut) for cut in np.linspace(0.05, 0.95, 19)) & in_no_order(draws)
+    return all(is_as_likely(draws < cut, cut) for cut in np.linspace(0.05, 0.95, 19)) & is_unordered(draws)
 
 
 def is_normal(draws):
     """Each part of a complex draw has half the variance."""
     draws = np.stack([draws.real, draws.imag], -1) * 2**0.5 if draws.dtype.kind == "c" else draws
     quantiles = {0.5: 0, 0.6915: 0.5, 0.8413: 1, 0.9332: 1.5, 0.9772: 2}
-    tails = [comes_up(sign * draws <= cut, chance) for chance, cut in quantiles.items() for sign in (1, -1)]
-    return all(tails) & in_no_order(draws)
+    tails = [
+        is_as_likely(sign * draws <= cut, chance) for chance, cut in quantiles.items() for sign in (1, -1)
+    ]
+    return all(tails) & is_unordered(draws)
 
 
 def is_drawn_from(picks, weights):
     """Whether each row of `picks` holds categories drawn by that row of `weights`."""
     chances = np.cumsum(weights, -1) / weights.sum(-1, keepdims=True)
     cuts = np.unique(np.linspace(0, weights.shape[-1] - 1, 20).astype(int))
-    return all(comes_up(picks <= cut, chances[..., cut, None]) for cut in cuts)
+    return all(is_as_likely(picks <= cut, chances[..., cut, None]) for cut in cuts)
 
 
-def drops_whole(dropped, telling, p, start):
+def drops_whole(dropped, informative, p, start):
     """Whether what lies along the axes from `start` on is dropped as one, and with the chance `p`."""
     axes = tuple(range(start, dropped.ndim))
-    some, every = (dropped & telling).any(axes), (dropped | ~telling).all(axes)
-    counted = telling.any(axes)
+    some, every = (dropped & informative).any(axes), (dropped | ~informative).all(axes)
+    counted = informative.any(axes)
     groups = np.asarray(some)[counted]
     alike = groups[:-1:2] == groups[1::2]
-    return (some == every)[counted].all(), comes_up(groups, p) & comes_up(alike, p**2 + (1 - p) ** 2)
+    return (some == every)[counted].all(), is_as_likely(groups, p) & is_as_likely(alike, p**2 + (1 - p) ** 2)
 
 
 def shape_only(out, *_, **__):
@@ -95,21 +97,21 @@ def normal_in_place(out, x, *args, **named):
 
 def integers(out, *args, **named):
     """The bounds are the arguments that are whole numbers: `high` alone, or `low` and `high`."""
-    given = [each for each in (*args, named.get("low"), named.get("high")) if isinstance(each, int)]
+    given = [bound for bound in (*args, named.get("low"), named.get("high")) if isinstance(bound, int)]
     low, high = [0, *given][-2:]
     cuts = np.unique(np.linspace(low, high, 20).round())
-    even = all(comes_up(out < cut, (cut - low) / (high - low)) for cut in cuts)
-    return (out >= low) & (out < high) & (out % 1 == 0), even & (high - low < 2 or in_no_order(out))
+    even = all(is_as_likely(out < cut, (cut - low) / (high - low)) for cut in cuts)
+    return (out >= low) & (out < high) & (out % 1 == 0), even & (high - low < 2 or is_unordered(out))
 
 
 def permutation(out, *_, **__):
-    return np.sort(out), in_no_order(out) & comes_up(out[: out.size // 2] < out.size / 2, 0.5)
+    return np.sort(out), is_unordered(out) & is_as_likely(out[: out.size // 2] < out.size / 2, 0.5)
 
 
 def coins(out, input, p=None, **_):
     """Zeros and ones, and no outcome whose chance is zero. Likely and unlikely ones are counted apart."""
     chances = np.broadcast_to(input if p is None else p, out.shape)
-    fair = all(comes_up(out[part], chances[part]) for part in (chances < 0.5, chances >= 0.5))
+    fair = all(is_as_likely(out[part], chances[part]) for part in (chances < 0.5, chances >= 0.5))
     return ((out == 0) & (chances < 1)) | ((out == 1) & (chances > 0)), fair
 
 
@@ -160,9 +162,9 @@ def alpha_dropout_from(start, out, input, p):
     """A dropped element becomes SELU's least value, and then all are scaled and shifted to keep mean and variance."""
     least = -1.7580993408473766
     undone = out * np.sqrt((least**2 * p + 1) * (1 - p)) + least * p
-    dropped, telling = abs(undone - least) < abs(undone - input), abs(input - least) > 0.1
+    dropped, informative = abs(undone - least) < abs(undone - input), abs(input - least) > 0.1
     # Ten is added, so that rounding is measured against the size of the terms and not of a small difference.
-    return 10 + undone - np.where(dropped, least, input), *drops_whole(dropped, telling, p, start)
+    return 10 + undone - np.where(dropped, least, input), *drops_whole(dropped, informative, p, start)
 
 
 def alpha_dropout(out, input, p=0.5, *_, **__):

@@ -93,12 +93,12 @@ def _edges(call: Call) -> Iterator[Call]:
     first, *rest = call.args
     if first.dtype != "float32":
         return
-    spoilt = first.values.copy()
-    spoilt.flat[spoilt.size // 2] = nan
+    with_nan = first.values.copy()
+    with_nan.flat[with_nan.size // 2] = nan
     for label, edge, changed in (
-        ("nan", "nan", array(spoilt)),
+        ("nan", "nan", array(with_nan)),
         ("transposed", "noncontiguous", replace(first, layout="transposed")),
-        # Where an epsilon decides the result.
+        # On inputs this small, a normalisation's epsilon decides the result.
         ("tiny", "tiny", array(first.values * np.float32(1e-3))),
     ):
         yield replace(call, id=f"{call.id}-{label}", args=(changed, *rest), edge=edge)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from difftest import Case
@@ -29,9 +30,9 @@ MOVED = Extra("nan zero limits noncontiguous", _MANY_DTYPES)
 REDUCED = Extra("nan inf large ties limits noncontiguous empty one-element", _MANY_DTYPES)
 MULTIPLIED = Extra("nan limits noncontiguous", ("float64", "float16", "int64", "int32", "complex64"))
 FLOATING = Extra("nan large noncontiguous", ("float64", "float16"))
-# Where a NaN spreads as far as the algorithm happens to carry it: convolutions, transforms, resampling.
+# For ops in which the algorithm decides how far a NaN spreads: convolutions, transforms, resampling.
 FINITE = Extra("noncontiguous", ("float64", "float16"))
-# Where the values must keep a structure, such as being a factor of a matrix.
+# For ops whose input must keep a structure, such as being a factor of a matrix.
 STRUCTURED = Extra("noncontiguous", ("float64",))
 
 
@@ -47,7 +48,7 @@ def drawn(*shape: int, dtype: str = "float32", domain: tuple[float, float] = REA
     return _Drawn(shape, dtype, domain)
 
 
-def given(*args: Any, **kwargs: Any) -> list[Samples]:
+def given(*args: Any, id: str = "given", **kwargs: Any) -> list[Samples]:
     """A sample of our own. It needs no torch, and a case's first is the base of its edge inputs."""
 
     def make(context: Context) -> list[Call]:
@@ -58,18 +59,16 @@ def given(*args: Any, **kwargs: Any) -> list[Samples]:
                 return type(value)(map(fill, value))
             return draw(rng, value.shape, value.dtype, value.domain) if isinstance(value, _Drawn) else value
 
-        return [Call("given", context.op, fill(args), {name: fill(each) for name, each in kwargs.items()})]
+        return [Call(id, context.op, fill(args), {name: fill(value) for name, value in kwargs.items()})]
 
     return [make]
 
 
-def many(*args: Any, id: str = "many", **kwargs: Any) -> list[Samples]:
-    """The same under another id, so that adding it renumbers no `given` sample."""
-    [make] = given(*args, **kwargs)
-    return [lambda context: [replace(call, id=id) for call in make(context)]]
+# A sample with an id of its own, so that adding it renumbers no `given` sample.
+many = partial(given, id="many")
 
 
-def borrowed(names: Sequence[str], keep: Callable[[Call], object] | None = None) -> list[Samples]:
+def borrowed(names: Sequence[str], keep: Callable[[Call], object] | None) -> list[Samples]:
     """The calls of these OpInfo entries that `keep` accepts."""
 
     def make(context: Context) -> Iterator[Call]:
@@ -100,12 +99,12 @@ def op(
     """A case of the wide catalogue. Other keywords are those of `Case`.
 
     `opinfo` lists the OpInfo entries to borrow from where they are not just `name`; ".x" is the op's variant
-    x, and "." the op itself. `keep` rejects the calls whose result PyTorch leaves undefined or to chance.
+    x, and "." the op itself. `keep` rejects the calls whose result PyTorch leaves undefined or random.
     `more` comes last, so that it changes neither the base of the edge inputs nor what compiled modes take.
     """
     label = name.partition(":")[0]
     entries = ("." if opinfo is None else opinfo).split()
-    names = [(label + each).rstrip(".") if each.startswith(".") else each for each in entries]
+    names = [(label + entry).rstrip(".") if entry.startswith(".") else entry for entry in entries]
     samples = [*own, *borrowed(names, keep), *more]
     if extra:
         without = [edge for edge in EDGES if edge not in extra.edges.split()]
@@ -113,7 +112,7 @@ def op(
     return Case(name, samples, quick=False, **options)
 
 
-def moving(name: str, own: Sequence[Samples] = (), **options: Any) -> Case:
+def moving(name: str, own: Sequence[Samples], **options: Any) -> Case:
     """An op that only moves elements, so that every bit must arrive."""
     return op(name, MOVED, own, compare="exact", **options)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from difftest.families import Call, Context, Samples
 
 FEW_DTYPES = ("float32", "float16", "int64", "int32", "bool")
-# What a method or an operator decides for itself, before it reaches the kernel, gets more calls.
+# A method or an operator promotes dtypes itself, before it reaches the kernel, so these edges get more calls.
 _PER_EDGE = {"scalar": 4, "mixed": 3}
 _LEFT_TO_THE_KERNEL = ("large", "tiny", "subnormal", "one-element")
 

@@ -72,7 +72,7 @@ arithmetic = [
     _op("multiply", numpy="multiply"),
     _division("divide", quick=False),
     _op("true_divide", numpy="true_divide"),
-    # A quotient too large for the dtype's digits leaves these three to rounding.
+    # If the quotient has more digits than the dtype, rounding decides the result of these three.
     _op("floor_divide", without=("large", "tiny", "subnormal"), numpy="floor_divide"),
     _op("fmod", without=("large", "tiny", "subnormal"), compare="close", numpy="fmod"),
     _op("remainder", without=("large", "tiny", "subnormal"), compare="close", numpy="remainder"),

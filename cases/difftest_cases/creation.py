@@ -29,7 +29,7 @@ filled = [
     op("full_like", _LIKE, given(_X, 1), compare="exact", grad=False),
 ]
 
-# Their elements are whatever the memory held.
+# The elements of these ops' results are whatever the memory held.
 uninitialised = [
     op("empty", None, given((2, 3)), compare="random", promise=shape_only),
     op("empty_like", _LIKE, given(_X), compare="random", promise=shape_only),

@@ -41,7 +41,7 @@ cholesky = _case(
     "linalg.cholesky",
     square_matrices("positive") + with_arguments(_ordinary("positive"), upper=True, id="upper"),
     params="A, *, upper=False",
-    # It reads one triangle, and PyTorch shares the gradient out between both.
+    # The op reads one triangle, and PyTorch shares the gradient out between both.
     conventional_grad=True,
     ms="ops.cholesky(A, upper=upper)",
     numpy="np.linalg.cholesky(A)",

@@ -14,7 +14,7 @@ from difftest_cases._layer_calls import combinations
 from difftest_cases._opinfo import FINITE, FLOATING, STRUCTURED, Extra, drawn, given, many, moving, op
 
 # Promises are unannotated, since they are copied into reproducers.
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-untyped-calls
 
 _F = "nn.functional."
 _X = drawn(3, 4)
@@ -22,29 +22,24 @@ _IMAGES = {1: drawn(2, 2, 6), 2: drawn(1, 2, 4, 6), 3: drawn(1, 2, 4, 4, 4)}
 _POOLED = Extra("nan inf noncontiguous", ("float64", "float16"))
 
 
-def _maxima_1d(out, input, *_, **__):
+def _maxima(out, input, rank):
     """The maxima, and what their indices pick: any of several equal elements will do."""
-    return (out[0], np.take_along_axis(input, out[1].astype(int), -1)) if isinstance(out, tuple) else (out,)
+    if not isinstance(out, tuple):
+        return (out,)
+    values, indices = (x.reshape(*x.shape[:-rank], np.prod(x.shape[-rank:])) for x in (input, out[1]))
+    return out[0], np.take_along_axis(values, indices.astype(int), -1)
+
+
+def _maxima_1d(out, input, *_, **__):
+    return _maxima(out, input, 1)
 
 
 def _maxima_2d(out, input, *_, **__):
-    """The maxima, and what their indices pick: any of several equal elements will do."""
-    flat = (
-        [x.reshape(*x.shape[:-2], np.prod(x.shape[-2:])) for x in (input, out[1])]
-        if type(out) is tuple
-        else []
-    )
-    return (out[0], np.take_along_axis(flat[0], flat[1], -1)) if flat else (out,)
+    return _maxima(out, input, 2)
 
 
 def _maxima_3d(out, input, *_, **__):
-    """The maxima, and what their indices pick: any of several equal elements will do."""
-    flat = (
-        [x.reshape(*x.shape[:-3], np.prod(x.shape[-3:])) for x in (input, out[1])]
-        if type(out) is tuple
-        else []
-    )
-    return (out[0], np.take_along_axis(flat[0], flat[1], -1)) if flat else (out,)
+    return _maxima(out, input, 3)
 
 
 _MAXIMA = {1: _maxima_1d, 2: _maxima_2d, 3: _maxima_3d}

@@ -26,8 +26,10 @@ def _scatters_once(call: Call) -> bool:
 
 
 def _puts_once(call: Call) -> bool:
-    indices = [each.values for each in call.args[1] if each.dtype != "bool"]
-    return call.kwargs.get("accumulate", False) or all(np.unique(each).size == each.size for each in indices)
+    indices = [index.values for index in call.args[1] if index.dtype != "bool"]
+    return call.kwargs.get("accumulate", False) or all(
+        np.unique(index).size == index.size for index in indices
+    )
 
 
 def _only_looks_up(input: Any, weight: Any, *options: Any, **named: Any) -> bool:

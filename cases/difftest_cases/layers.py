@@ -20,7 +20,7 @@ def _affine(*weight: int, bias: int | None = None) -> Shapes:
 
 def _given(params: str, accepts: Callable[[dict[str, Any]], object]) -> Callable[..., object]:
     """A spelling's condition on the constructor's arguments, by name."""
-    names = [each.partition("=")[0] for each in params.split(", ")]
+    names = [param.partition("=")[0] for param in params.split(", ")]
     return lambda *_, init=(), options=None, **__: accepts(
         {**dict(zip(names, init, strict=False)), **(options or {})}
     )

@@ -47,7 +47,7 @@ def _is_entrywise(input: Any, p: Any = "fro", *_: Any, **__: Any) -> bool:
 
 
 def _has_full_rank(call: Call) -> bool:
-    """Beyond the rank, a factorisation or a rank itself rests on rounding."""
+    """For a matrix of deficient rank, rounding decides both its factors and the rank that is found."""
     values = call.args[0].values
     if call.edge == "invalid" or not values.size:
         return True

@@ -18,9 +18,12 @@ def _loss(name: str, inputs: tuple[Any, ...], *variants: dict[str, Any], **optio
     chosen = [*({"reduction": reduction} for reduction in ("mean", "sum", "none")), {}, *variants]
     setups = [
         Setup(
-            "-".join(f"{key}-{value}" for key, value in each.items()) or "defaults", (), inputs, options=each
+            "-".join(f"{key}-{value}" for key, value in keywords.items()) or "defaults",
+            (),
+            inputs,
+            options=keywords,
         )
-        for each in chosen
+        for keywords in chosen
     ]
     return layer(name, *setups, ms=f"nn.{name.partition(':')[0]}", **options)
 

@@ -27,7 +27,9 @@ def _loss(
     """MindSpore has no `size_average` and `reduce` among its options, so the others go by keyword."""
     absent = {"size_average", "reduce", *lacks.split()}
     parts = [part.partition("=") for part in params.split(", ")]
-    arguments = [f"{each}={each}" if optional else each for each, optional, _ in parts if each not in absent]
+    arguments = [
+        f"{param}={param}" if optional else param for param, optional, _ in parts if param not in absent
+    ]
     spelling = f"ops.{name}({', '.join(arguments)})"
     return op(f"nn.functional.{name}", extra, own, params=params, ms=spelling, **options)
 

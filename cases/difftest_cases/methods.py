@@ -30,7 +30,7 @@ _ONE, _TWO = elementwise(dtypes=FEW_DTYPES), elementwise(REALS, REALS, dtypes=FE
 _MATRIX, _CUBE = tensors((3, 4)), tensors((2, 3, 4))
 _MASK = array(np.arange(12).reshape(3, 4) % 3 == 1, "bool")
 _ROWS = array([2, 0], "int64")
-# No column repeats a row, since the last write would win by chance.
+# No column repeats a row, since it is undefined which of two writes to one element wins.
 _PLACES = array([[2, 0, 1, 0], [0, 1, 2, 2]], "int64")
 _SOURCE = array(np.arange(8).reshape(2, 4) + 10.25)
 
@@ -208,7 +208,7 @@ casts = [
 ]
 
 
-# Outside every range that is asked for, so that a tensor left as it was is noticed.
+# These values lie outside every range that is asked for, so that a tensor left as it was is noticed.
 _UNFILLED = tensors((3, 4), dtypes=("float32", "float64", "float16"), domain=(10, 20))
 _MANY = drawn(chance.DRAWS, domain=(10, 20))
 

@@ -16,7 +16,7 @@ _POSITIVE = (0, inf)
 _SHIFTED: dict[str, Any] = {"dtypes": ("int64", "int32", "int16"), "without": ("limits", "domain", "mixed")}
 
 
-def _operator(name: str, samples: Sequence[Samples], compare: str = "elementwise") -> Case:
+def _operator(name: str, samples: Sequence[Samples], compare: str) -> Case:
     in_place = name.startswith("i") and name != "invert"
     return Case(f"Tensor.__{name}__", few(samples, in_place=in_place), compare=compare, quick=False)
 

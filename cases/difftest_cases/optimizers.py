@@ -37,7 +37,7 @@ _OPTIONS: dict[str, list[dict[str, Any]]] = {
 
 
 def _moved(out: Any, parameters: Any, gradients: Any, lr: float = 1.0, **_: Any) -> tuple[Any, ...]:
-    """The tolerance would pass an optimizer that skipped small steps altogether, so whether each one moved counts too."""
+    """The tolerance would pass an optimizer that skipped small steps, so whether each parameter moved counts too."""
     return (
         *out,
         *(np.float64(np.any(after != before)) for after, before in zip(out, parameters, strict=False)),
@@ -85,7 +85,7 @@ def _call(
 optimizers = list(map(_optimizer, _OPTIONS))
 
 
-@function(tensors((3,), dtypes=("float32",))[:1], grad=False, compiled=False, quick=False, ms=None, mint=None)
+@function(tensors((3,), dtypes=("float32",)), grad=False, compiled=False, quick=False, ms=None, mint=None)
 def plain_backward(torch: Any, x: Any) -> Any:
     """`backward()` as a script calls it. The check `backward` first sets a private switch that a script does not."""
     from os import environ

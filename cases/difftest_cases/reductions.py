@@ -44,7 +44,11 @@ def _distinct(out, input, sorted=True, return_inverse=False, return_counts=False
     if sorted or not input.size or not input.ndim:
         return parts
     rebuilt = [np.take(parts[0], parts[1], dim)] if return_inverse else []
-    return np.unique(parts[0], axis=dim), *rebuilt, *(np.sort(each) for each in parts[1 + return_inverse :])
+    return (
+        np.unique(parts[0], axis=dim),
+        *rebuilt,
+        *(np.sort(counts) for counts in parts[1 + return_inverse :]),
+    )
 
 
 def _unsorted(inverse: bool) -> Callable[..., bool]:
@@ -168,7 +172,9 @@ order = [
             Spelling("ops.unique(input)[0]", _unsorted(inverse=False)),
             Spelling(
                 "Tensor.unique",
-                lambda *args, **kwargs: not any(_unsorted(each)(*args, **kwargs) for each in (True, False)),
+                lambda *args, **kwargs: (
+                    not any(_unsorted(inverse)(*args, **kwargs) for inverse in (True, False))
+                ),
             ),
         ],
     ),

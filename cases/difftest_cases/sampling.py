@@ -23,9 +23,9 @@ def _random(name: str, promise: Any, own: Sequence[Samples], more: Sequence[Samp
     return op(name, None, own, more=more, **{"compare": "random", **options}, promise=promise)
 
 
-# MindSpore takes both bounds always, so each form of the call has its own template.
-def _count(count: int) -> Any:
-    return lambda *args, **_: len(args) == count
+def _omits_low(*args: Any, **_: Any) -> bool:
+    """MindSpore always takes both bounds, so a call with only the upper one needs a template."""
+    return len(args) == 2
 
 
 distributions = [
@@ -39,7 +39,7 @@ distributions = [
         given(2, 5, (40,)),
         many(-2, 5, (DRAWS,)),
         params="first, second, third=None, *, dtype=None",
-        ms=Spelling("ops.randint(0, first, second, dtype=dtype)", _count(2)),
+        ms=Spelling("ops.randint(0, first, second, dtype=dtype)", _omits_low),
     ),
     _random(
         "randint_like",
@@ -47,7 +47,7 @@ distributions = [
         given(drawn(40, dtype="int64"), 2, 5),
         many(drawn(DRAWS, dtype="int64"), -2, 5),
         params="input, high, *, dtype=None",
-        ms=Spelling("ops.randint_like(input, 0, high, dtype=dtype)", _count(2)),
+        ms=Spelling("ops.randint_like(input, 0, high, dtype=dtype)", _omits_low),
     ),
     _random("randperm", chance.permutation, given(7) + given(1), many(DRAWS), opinfo=""),
     _random(
@@ -91,14 +91,14 @@ distributions = [
 def _dropout(
     name: str, promise: Any, own: Sequence[Samples], *shape: int, trains: bool = True, **options: Any
 ) -> Case:
-    """`trains` is the op's default. In eval mode, and at the rates 0 and 1, nothing is left to chance."""
+    """`trains` is the op's default. In eval mode, and at the rates 0 and 1, the result is not random."""
 
     def draws(input: Any, p: float = 0.5, training: bool = trains, inplace: bool = False) -> bool:
         return bool(training) and 0 < p < 1
 
     small = drawn(2, 3, *shape)
-    certain = many(small, 0.25, False, id="eval") + many(small, 0.0, True, id="none")
-    more = many(drawn(DRAWS // 400, 100, *shape), 0.25, True) + certain
+    deterministic = many(small, 0.25, False, id="eval") + many(small, 0.0, True, id="none")
+    more = many(drawn(DRAWS // 400, 100, *shape), 0.25, True) + deterministic
     return _random(f"nn.functional.{name}", promise, own, more, compare="equal", random=draws, **options)
 
 

@@ -32,7 +32,7 @@ reshaping = [
     moving("broadcast_to", given(_ROW, (3, 4))),
     moving("broadcast_tensors", given(_ROW, drawn(3, 1))),
     op("broadcast_shapes", None, given((3, 1), (4,))),
-    # It reads the storage, so another layout is another input.
+    # `as_strided` reads the storage, so its result changes with the layout, and no other layout is tried.
     op("as_strided", None, given(_X, (2, 2), (1, 2)), compare="exact"),
     moving("clone", given(_X), ms="Tensor.clone"),
     moving("resolve_conj", given(_X)),

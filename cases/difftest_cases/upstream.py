@@ -101,7 +101,7 @@ def _quotients(context: Context) -> Iterator[Call]:
 
 
 def _both_bool(input: Any, other: Any, **_: Any) -> bool:
-    return all(getattr(each, "dtype", "") == "bool" for each in (input, other))
+    return all(getattr(operand, "dtype", "") == "bool" for operand in (input, other))
 
 
 _WHOLE, _TRUE = array([1, 4, -7], "int32"), array([True] * 3, "bool")
@@ -112,7 +112,7 @@ truncate_div = Case(
         [
             *tensors((2, 4), (2, 4), id="by-float32"),
             _quotients,
-            # A third is 0 once truncated. TruncateDiv used to return 0.333 for floats.
+            # A third is 0 once truncated, so a division of floats that does not truncate shows.
             *sample(array([1, 4, -7]), array([3, 3, 3]), id="thirds"),
             *sample(_WHOLE, _TRUE, id="by-bool", edge="mixed"),
             *sample(_WHOLE, array([3], "int32"), id="by-one-element"),

@@ -7,157 +7,49 @@ from __future__ import annotations
 
 from typing import Any
 
+from difftest import Case
 from difftest.families import function, tensors
 
+_SAMPLES = tensors((3, 4), dtypes=("float32", "float16", "int64"))
 # The functions use only methods that MindSpore's tensors have too, so `ms` and `mint` run them as
 # they are written.
-_aliasing = function(
-    tensors((3, 4), dtypes=("float32", "float16", "int64")), compare="equal", ms="op", mint="op", quick=False
-)
+_OPTIONS: dict[str, Any] = {"compare": "equal", "ms": "op", "mint": "op", "quick": False}
+_aliasing = function(_SAMPLES, **_OPTIONS)
 
-
-@_aliasing
-def write_through_reshape(x: Any) -> Any:
+_WRITE = """
+def op(x):
     base = x + 1
-    view = base.reshape(-1)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_view(x: Any) -> Any:
-    base = x + 1
-    view = base.view(4, 3)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_flatten(x: Any) -> Any:
-    base = x + 1
-    view = base.flatten()
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_transpose(x: Any) -> Any:
-    base = x + 1
-    view = base.swapaxes(0, 1)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_permute(x: Any) -> Any:
-    base = x + 1
-    view = base.permute(1, 0)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_unsqueeze(x: Any) -> Any:
-    base = x + 1
-    view = base.unsqueeze(1)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_squeeze(x: Any) -> Any:
-    base = x + 1
-    view = base.reshape(3, 1, 4).squeeze(1)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_row(x: Any) -> Any:
-    base = x + 1
-    view = base[1]
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_slice(x: Any) -> Any:
-    base = x + 1
-    view = base[1:, ::2]
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_narrow(x: Any) -> Any:
-    base = x + 1
-    view = base.narrow(1, 1, 2)
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_diagonal(x: Any) -> Any:
-    base = x + 1
-    view = base.diagonal()
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_split(x: Any) -> Any:
-    base = x + 1
-    view = base.split(2, 1)[1]
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_chunk(x: Any) -> Any:
-    base = x + 1
-    view = base.chunk(2, 1)[1]
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_unbind(x: Any) -> Any:
-    base = x + 1
-    view = base.unbind(0)[1]
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_through_contiguous(x: Any) -> Any:
-    base = x + 1
-    view = base.contiguous()
-    view[0] = 50
-    return base, view
-
-
-@_aliasing
-def write_to_clone(x: Any) -> Any:
-    base = x + 1
-    copy = base.clone()
-    copy[0] = 50
-    return base, copy
-
-
-@_aliasing
-def write_to_index_list(x: Any) -> Any:
-    base = x + 1
-    copy = base[[0, 2]]
-    copy[0] = 50
-    return base, copy
-
-
-@_aliasing
-def write_to_flattened_transpose(x: Any) -> Any:
-    base = x + 1
-    copy = base.swapaxes(0, 1).reshape(-1)
-    copy[0] = 50
-    return base, copy
+    {part} = {expression}
+    {part}[0] = 50
+    return base, {part}
+"""
+_VIEWS = {
+    "reshape": "base.reshape(-1)",
+    "view": "base.view(4, 3)",
+    "flatten": "base.flatten()",
+    "transpose": "base.swapaxes(0, 1)",
+    "permute": "base.permute(1, 0)",
+    "unsqueeze": "base.unsqueeze(1)",
+    "squeeze": "base.reshape(3, 1, 4).squeeze(1)",
+    "row": "base[1]",
+    "slice": "base[1:, ::2]",
+    "narrow": "base.narrow(1, 1, 2)",
+    "diagonal": "base.diagonal()",
+    "split": "base.split(2, 1)[1]",
+    "chunk": "base.chunk(2, 1)[1]",
+    "unbind": "base.unbind(0)[1]",
+    "contiguous": "base.contiguous()",
+}
+_COPIES = {
+    "clone": "base.clone()",
+    "index_list": "base[[0, 2]]",
+    "flattened_transpose": "base.swapaxes(0, 1).reshape(-1)",
+}
+writes = [
+    Case(f"{prefix}_{name}", _SAMPLES, function=_WRITE.format(part=part, expression=expression), **_OPTIONS)
+    for prefix, part, expressions in (("write_through", "view", _VIEWS), ("write_to", "copy", _COPIES))
+    for name, expression in expressions.items()
+]
 
 
 @_aliasing

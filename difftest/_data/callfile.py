@@ -1,4 +1,4 @@
-"""Call files: one call a line. They are data from a stranger, so nothing in them runs as code."""
+"""Call files: one call a line. They may come from anyone, so nothing in them runs as code."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from difftest._data.arrays import Array, overlap
 from difftest._data.calls import PROGRAM, Again, Call, Dynamic, Ref, Vmap, is_layer, is_optimizer
-from difftest._data.encoding import Spill, decode, encode, is_indices, is_name
+from difftest._data.encoding import Spill, decode, encode, is_indices, require_names
 from difftest._data.errors import UsageError, unknown
 from difftest._data.program_lines import decode_program, encode_program
 from difftest._data.trees import arrays_in, leaves
@@ -136,7 +136,7 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     if not all(isinstance(line.get(name, ""), str) for name in _TEXT_FIELDS):
         raise UsageError(f"{', '.join(_TEXT_FIELDS)} are strings")
     args, kwargs = tuple(decode(line["args"], folder)), decode({"dict": kwargs or {}}, folder)
-    _require_names(kwargs)
+    require_names(kwargs)
     plain = Call(str(sample), line["op"].strip(), args, kwargs)
     if "steps" in line:
         plain = decode_program(plain, line["steps"], line.get("returns"), folder)
@@ -152,23 +152,19 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     return replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=line.get("meta"), **texts)
 
 
-def _require_names(names: Iterable[str]) -> None:
-    for name in names:
-        if not is_name(name):
-            raise UsageError(f"{name!r} is not the name of an argument")
-
-
 def check_optimizer(call: Call) -> None:
     def are_alike(tensors: Any, others: Any) -> bool:
-        is_list = isinstance(tensors, (list, tuple)) and all(isinstance(each, Array) for each in tensors)
+        is_list = isinstance(tensors, (list, tuple)) and all(isinstance(tensor, Array) for tensor in tensors)
         return (
-            is_list and bool(tensors) and [each.shape for each in tensors] == [each.shape for each in others]
+            is_list
+            and bool(tensors)
+            and [tensor.shape for tensor in tensors] == [other.shape for other in others]
         )
 
     if not is_optimizer(call.op):
         return
     start, steps = call.args if len(call.args) == 2 and isinstance(call.args[1], (list, tuple)) else ((), ())
-    if arrays_in(call.kwargs) or not all(are_alike(each, start) for each in (start, *steps)):
+    if arrays_in(call.kwargs) or not all(are_alike(listed, start) for listed in (start, *steps)):
         raise UsageError(
             "an optimizer's args are a list of parameters, and a list of their gradients for each step"
         )
@@ -184,7 +180,7 @@ def check_layer(call: Call) -> None:
         if not isinstance(value, _LAYER_KEYWORDS[name]):
             raise UsageError(f"a layer's {name} is a {_LAYER_KEYWORDS[name][0].__name__}")
     state = call.kwargs.get("state", {})
-    _require_names([*call.kwargs.get("options", {}), *(part for name in state for part in name.split("."))])
+    require_names([*call.kwargs.get("options", {}), *(part for name in state for part in name.split("."))])
     if not all(isinstance(value, Array) for value in state.values()):
         raise UsageError("a layer's state holds arrays only")
     if arrays_in([call.kwargs.get("init"), call.kwargs.get("options")]):
@@ -206,7 +202,7 @@ def _decode_again(line: dict[str, Any], plain: Call) -> Again:
     if not isinstance(fields, dict) or fields.keys() != {"value", "then"} or type(fields["then"]) is not list:
         raise UsageError("again is an object with a number as value, and a list of numbers as then")
     numbers = [fields["value"], *fields["then"]]
-    if not 1 < len(numbers) <= MAX_ROUNDS or any(type(each) not in (int, float, bool) for each in numbers):
+    if not 1 < len(numbers) <= MAX_ROUNDS or set(map(type, numbers)) - {int, float, bool}:
         raise UsageError(f"again takes from 2 to {MAX_ROUNDS} numbers, those of value and then together")
     again = Again(numbers[0], tuple(numbers[1:]))
     if replace(plain, again=again).with_number(...).digest == replace(plain, again=again).digest:
@@ -223,7 +219,7 @@ def _decode_vmap(fields: Any, arrays: list[Array]) -> Vmap:
         raise UsageError(f"in_axes needs an axis or null for each of the call's {len(arrays)} arrays")
     if type(out_axes) is not int and (not is_indices(out_axes) or None in out_axes):
         raise UsageError("out_axes is an axis, or a list with an axis for each output")
-    mapped = [(each.shape, axis) for each, axis in zip(arrays, in_axes) if axis is not None]
+    mapped = [(array.shape, axis) for array, axis in zip(arrays, in_axes) if axis is not None]
     in_range = all(-len(shape) <= axis < len(shape) for shape, axis in mapped)
     sizes = {shape[axis] for shape, axis in mapped} if in_range else set()
     if len(sizes) != 1 or 0 in sizes:
@@ -238,8 +234,8 @@ def _decode_dynamic(fields: Any, arrays: list[Array], folder: Path) -> Dynamic:
     valid = isinstance(shapes, list) and all(shape is None or is_indices(shape) for shape in shapes)
     if not valid or shapes is None or len(shapes) != len(arrays):
         raise UsageError(f"shapes needs a shape or null for each of the call's {len(arrays)} arrays")
-    for each in [arrays, *then] if isinstance(then, list) else [None]:
-        if not isinstance(each, list) or len(each) != len(arrays) or not all(map(_fits, each, shapes)):
+    for given in [arrays, *then] if isinstance(then, list) else [None]:
+        if not isinstance(given, list) or len(given) != len(arrays) or not all(map(_fits, given, shapes)):
             raise UsageError("the call's arrays, and each list of arrays in then, must fit shapes")
     return Dynamic(
         tuple(None if shape is None else tuple(shape) for shape in shapes), tuple(map(tuple, then))

@@ -89,7 +89,7 @@ class Call:
     def digest(self) -> bytes:
         """Changes with anything that changes the call's source or inputs. Its repr tells 1 from 1.0 and True."""
         rounds = self.dynamic and (self.dynamic.shapes, self.dynamic.then)
-        program = [each.digest for each in self.steps], self.returns
+        program = [step.digest for step in self.steps], self.returns
         content = (
             self.id,
             self.op,
@@ -101,14 +101,14 @@ class Call:
             self.again,
             program,
         )
-        return hashlib.sha256(repr(map_arrays(lambda each: each.digest, content)).encode()).digest()
+        return hashlib.sha256(repr(map_arrays(lambda array: array.digest, content)).encode()).digest()
 
     @cached_property
     def content(self) -> str:
         """Tells the call from any other, whatever its id. Runs store it, so a later release must give the same."""
-        return hashlib.sha256(repr(self._essence()).encode()).hexdigest()[:12]
+        return hashlib.sha256(repr(self._identity()).encode()).hexdigest()[:12]
 
-    def _essence(self) -> list[Any]:
+    def _identity(self) -> list[Any]:
         def plain(leaf: Any) -> Any:
             if isinstance(leaf, Array):
                 return [
@@ -120,9 +120,9 @@ class Call:
                 ]
             return [type(leaf).__name__, leaf.name] if isinstance(leaf, (DType, Ref)) else leaf
 
-        forms = [each and list(vars(each).values()) for each in (self.vmap, self.dynamic, self.again)]
+        forms = [form and list(vars(form).values()) for form in (self.vmap, self.dynamic, self.again)]
         given = map_leaves(plain, [self.args, sorted(self.kwargs.items()), forms, self.returns])
-        return [self.op, self.case, given, [each._essence() for each in self.steps]]
+        return [self.op, self.case, given, [step._identity() for step in self.steps]]
 
     @property
     def is_plain(self) -> bool:
@@ -146,18 +146,18 @@ class Call:
         if isinstance(out, Ref):
             return out.number
         if isinstance(out, Array):
-            return next(index for index, each in enumerate(self.arrays) if each is out)
+            return next(index for index, array in enumerate(self.arrays) if array is out)
         return 0 if is_in_place(self.op) else None
 
     @property
     def dtype(self) -> str:
         """The dtype that names the call: its first array's, unless that is a mask for the others."""
-        dtypes = [each.dtype for each in self.arrays]
+        dtypes = [array.dtype for array in self.arrays]
         return next((dtype for dtype in dtypes if dtype != "bool"), dtypes[0] if dtypes else "")
 
     @property
     def size(self) -> int:
-        return sum(each.size for each in self.arrays)
+        return sum(array.size for array in self.arrays)
 
     def with_arrays(self, arrays: Iterable[Array]) -> Call:
         supply = iter(arrays)
@@ -168,7 +168,7 @@ class Call:
         """The call with each leaf of its arguments changed, and of its steps' arguments."""
         args, kwargs = map_leaves(change, (self.args, self.kwargs))
         return replace(
-            self, args=args, kwargs=kwargs, steps=tuple(each.mapped(change) for each in self.steps)
+            self, args=args, kwargs=kwargs, steps=tuple(step.mapped(change) for step in self.steps)
         )
 
     def with_number(self, by: Any) -> Call:
@@ -181,16 +181,17 @@ class Call:
         """The plain calls that it stands for: one for each member of a vmap's batch, or for each round."""
         plain = self if self.is_plain else replace(self, vmap=None, dynamic=None, again=None)
         if self.again:
-            return [plain, *(replace(self.with_number(each), again=None) for each in self.again.then)]
+            return [plain, *(replace(self.with_number(number), again=None) for number in self.again.then)]
         if self.dynamic:
             return [plain, *(plain.with_arrays(arrays) for arrays in self.dynamic.then)]
         if not self.vmap:
             return [plain]
         pairs = list(zip(self.arrays, self.vmap.in_axes))
-        size = next(each.shape[axis] for each, axis in pairs if axis is not None)
+        size = next(array.shape[axis] for array, axis in pairs if axis is not None)
         return [
             plain.with_arrays(
-                each if axis is None else each.holding(each.values.take(index, axis)) for each, axis in pairs
+                array if axis is None else array.holding(array.values.take(index, axis))
+                for array, axis in pairs
             )
             for index in range(size)
         ]
@@ -217,8 +218,8 @@ def statistics(call: Call) -> list[str]:
     state = call.kwargs.get("state", {}) if is_layer(call.op) else {}
     return [
         name
-        for name, each in state.items()
-        if each.constant and not re.search("weight|bias", name.rpartition(".")[2])
+        for name, array in state.items()
+        if array.constant and not re.search("weight|bias", name.rpartition(".")[2])
     ]
 
 

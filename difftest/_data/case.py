@@ -20,7 +20,8 @@ import numpy as np
 from difftest._data.calls import Call, is_layer
 
 RULES = ("close", "elementwise", "equal", "exact", "random")
-# Given a backend, one of its databases and an op, this returns the calls there, or none if it is not installed.
+SHARING = ("same", "optional", "unspecified")
+# Given a backend, one of its databases and an op, this returns the op's calls, or none if the backend is not installed.
 Borrow = Callable[[str, str, str], list[Call]]
 
 
@@ -87,7 +88,7 @@ class Case:
         *,
         op: str | None = None,
         params: str = "",
-        function: Callable[..., Any] | None = None,
+        function: Callable[..., Any] | str | None = None,
         compare: str = "close",
         promise: Callable[..., Any] | None = None,
         grad: bool | str = True,
@@ -101,6 +102,7 @@ class Case:
         random: Callable[..., object] | None = None,
         conventional_grad: bool = False,
         normwise: bool = False,
+        sharing: str = "",
         formula: str = "",
         compiled: bool = True,
         deep: bool | Sequence[Samples] = True,
@@ -111,6 +113,8 @@ class Case:
             raise ValueError(f"a case's name is like 'lerp' or 'max:dim', not {name!r}")
         if compare not in RULES:
             raise ValueError(f"compare is one of {', '.join(RULES)}, not {compare!r}")
+        if sharing and sharing not in SHARING:
+            raise ValueError(f"sharing is one of {', '.join(SHARING)}, not {sharing!r}")
         self.name = name
         self.label = name.partition(":")[0]
         self.op = op or self.label
@@ -126,6 +130,7 @@ class Case:
         self.through = grad if isinstance(grad, str) else ""
         self.ties = ties
         self.normwise = normwise
+        self.sharing = sharing  # if it is empty, the catalogue decides
         self.defaults = defaults or {}
         self.raises = tuple(raises)
         self.captures = tuple(captures)
@@ -289,9 +294,10 @@ def _listed(backend: str, given: Any) -> tuple[str | Spelling, ...]:
     return listed
 
 
-def _function_source(function: Callable[..., Any]) -> tuple[str, str]:
+def _function_source(function: Callable[..., Any] | str) -> tuple[str, str]:
     """The function as `op`, and its parameters. A first parameter `torch` becomes the backend's module."""
-    node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    source = function if isinstance(function, str) else inspect.getsource(function)
+    node = ast.parse(textwrap.dedent(source)).body[0]
     if not isinstance(node, ast.FunctionDef):
         raise ValueError("a function case needs a def: MindSpore's graph parser rejects most lambdas")
     if node.args.args and node.args.args[0].arg == "torch":

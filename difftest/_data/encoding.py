@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -100,9 +100,11 @@ def is_indices(value: Any) -> bool:
     return isinstance(value, list) and all(item is None or type(item) is int for item in value)
 
 
-def is_name(text: str) -> bool:
-    """Whether the text can stand in source as a keyword argument or an attribute."""
-    return text.isascii() and text.isidentifier() and not keyword.iskeyword(text) and "__" not in text
+def require_names(names: Iterable[str]) -> None:
+    """Refuses a name that cannot stand in source as a keyword argument or an attribute."""
+    for name in names:
+        if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or "__" in name:
+            raise UsageError(f"{name!r} is not the name of an argument")
 
 
 def _decode_array(fields: dict[str, Any], folder: Path) -> Array:

@@ -28,7 +28,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Limitation:
-    """It covers a refusal that matches `message`, of an op in `ops`, for which `when` holds."""
+    """Covers a refusal that matches `message`. `ops` and `when`, which are optional, narrow its scope."""
 
     lacks: Lack
     reason: str
@@ -46,5 +46,5 @@ class Limitation:
 def declare(
     lacks: Lack, reason: str, *messages: str, ops: str = "*", when: Callable[[Refusal], object] | None = None
 ) -> Iterable[Limitation]:
-    """One limitation in each of its wordings."""
+    """A limitation for each message, all with the same reason and scope."""
     return (Limitation(lacks, reason, message, ops, when) for message in messages)

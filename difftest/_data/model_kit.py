@@ -1,4 +1,4 @@
-"""What a backend gives `difftest model`: source for its workers and scripts, its names, and a look into its modules."""
+"""What a backend gives `difftest model`: source for workers and scripts, its own names, and access to its modules."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ class ModelKit:
     ported: ClassVar[bool] = False  # the backend runs a hand port, and not the PyTorch file itself
     entry: ClassVar[str] = "forward"  # the method that a module's author writes
     set_training: ClassVar[str] = "train"  # the method that takes True or False
-    unkept: ClassVar[tuple[str, ...]] = ()  # PyTorch's buffers that the backend's layers do without
+    unkept: ClassVar[tuple[str, ...]] = ()  # PyTorch's buffers that the backend's layers lack
     backward_advice: ClassVar[str] = ""  # how to get gradients, where `Tensor.backward()` does not give them
 
     # Source, which follows the adapter's preamble.
     setup: ClassVar[str] = ""  # runs before the user's file is imported
     seed: ClassVar[str] = ""  # `{}` stands for the seed
-    reseeding: ClassVar[str] = ""  # for the reference: makes each seed that the user's file sets another one
+    reseeding: ClassVar[str] = ""  # for the reference: changes every seed that the user's file sets
     module_class: ClassVar[str] = ""
     parameter: ClassVar[str] = ""  # makes a trainable parameter of the tensor `{value}`, called `{name}`
     assign: ClassVar[str] = ""  # defines `assign(slot, values)`, which copies NumPy values into a tensor
@@ -49,7 +49,7 @@ class ModelKit:
         return dict(vars(holder))
 
     def remarks(self, module: Any) -> dict[str, str]:
-        """For a setting that its constructor takes in another form, how it takes it."""
+        """A hint for each setting that the module's constructor takes in another form than PyTorch's."""
         return {}
 
     def use_float64(self, model: Any) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # `assert_executed_by_graph_mode` loads this module, and must
     from difftest._data.arrays import Array
     from difftest._data.details import Detail
     from difftest._data.limitations import Lack
-    from difftest._data.tasks import Batch
+    from difftest._data.steps import Step
 
 Device = Literal["cpu", "gpu", "ascend"]
 Mode = Literal["eager", "graph", "lax", "pijit"]
@@ -95,6 +95,16 @@ class Probe:
     finished: bool  # false if the last primitive, or the code after it, raised, crashed or hung
     site: str = ""
     documentation: str = ""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Steps that were compiled as one program, and the outcome there of the step at `index`."""
+
+    steps: tuple[Step, ...]
+    expressions: tuple[str, ...]
+    index: int
+    outcome: Outcome
 
 
 @dataclass(frozen=True)

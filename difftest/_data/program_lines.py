@@ -8,7 +8,7 @@ from typing import Any
 
 from difftest._data.arrays import Array
 from difftest._data.calls import ALIAS, Call, Ref
-from difftest._data.encoding import decode, encode, is_name
+from difftest._data.encoding import decode, encode, require_names
 from difftest._data.errors import UsageError, unknown
 
 MAX_STEPS = 256
@@ -26,14 +26,14 @@ def encode_program(call: Call) -> dict[str, Any]:
         }
         for index, step in enumerate(call.steps)
     ]
-    return {"steps": steps, "returns": [each.name for each in call.returns]}
+    return {"steps": steps, "returns": [ref.name for ref in call.returns]}
 
 
 def decode_program(inputs: Call, steps: Any, returns: Any, folder: Path) -> Call:
     """`inputs` has the line's own `args`. An array that a step holds itself is added to them."""
     if not isinstance(steps, list) or not 0 < len(steps) <= MAX_STEPS:
         raise UsageError(f"steps is a list of 1 to {MAX_STEPS} steps")
-    if not all(isinstance(each, Array) for each in inputs.args):
+    if not all(isinstance(arg, Array) for arg in inputs.args):
         raise UsageError("a program's args are arrays; other values go in its steps")
     arrays = list(inputs.args)
     names = {f"x{index}": Ref(f"x{index}") for index in range(len(arrays))}
@@ -55,9 +55,9 @@ def decode_program(inputs: Call, steps: Any, returns: Any, folder: Path) -> Call
             raise UsageError(f"step {index + 1}: {error}") from None
         names[step.id] = Ref(f"v{index}")
     listed = [returns] if isinstance(returns, str) else [step.id] if returns is None else returns
-    if not isinstance(listed, list) or not listed or not all(isinstance(each, str) for each in listed):
+    if not isinstance(listed, list) or not listed or not all(isinstance(name, str) for name in listed):
         raise UsageError("returns is a list of the names of steps or inputs")
-    returned = tuple(bound(Ref(each.strip())) for each in listed)
+    returned = tuple(bound(Ref(name.strip())) for name in listed)
     return replace(inputs, args=tuple(arrays), steps=tuple(decoded), returns=returned)
 
 
@@ -71,11 +71,9 @@ def _decode_step(fields: Any, index: int, folder: Path) -> Call:
     name, case, kwargs = fields.get("name", f"v{index}"), fields.get("case", ""), fields.get("kwargs") or {}
     if not isinstance(name, str) or not isinstance(case, str) or not isinstance(kwargs, dict):
         raise UsageError("name and case are strings, and kwargs is an object of names and values")
-    for keyword in kwargs:
-        if not is_name(keyword):
-            raise UsageError(f"{keyword!r} is not the name of an argument")
+    require_names(kwargs)
     args = tuple(decode(fields["args"], folder))
     step = Call(name.strip(), fields["op"].strip(), args, decode({"dict": kwargs}, folder), case=case)
-    if step.op == ALIAS and (kwargs or [type(each) for each in args] != [Ref]):
+    if step.op == ALIAS and (kwargs or [type(arg) for arg in args] != [Ref]):
         raise UsageError(f"the op {ALIAS} takes one ref")
     return step

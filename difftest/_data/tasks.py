@@ -1,23 +1,22 @@
-"""The work of a run: units of planned calls, the tasks that checks make of them, and the steps that workers run."""
+"""The work of a run: units of planned calls, and the tasks that checks make of them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 from difftest._data.arrays import Array, DType, array
 from difftest._data.calls import Call, Ref
 from difftest._data.case import Case, case_for, spellings_of
 from difftest._data.limitations import Refusal
+from difftest._data.outcomes import Batch as Batch
 from difftest._data.outcomes import Mode, Outcome
-from difftest._data.trees import Path, leaves
+from difftest._data.steps import Cotangents as Cotangents
+from difftest._data.steps import Form as Form
+from difftest._data.steps import Step as Step
+from difftest._data.trees import leaves
 
-# What a task computes: the call's outputs, its gradients by the functional API or by `Tensor.backward()`, or the
-# derivative along its tangents of those gradients or of its outputs.
-Form = Literal["output", "grad", "backward", "gradgrad", "jvp"]
-Cotangents = tuple[tuple[Path, Array], ...]
 # A recording's outcomes for one unit, backend and device, by mode, check, sample and spelling.
 Tape = dict[tuple[object, ...], Outcome]
 
@@ -56,35 +55,6 @@ def group_of(unit_id: str) -> str:
 
 
 @dataclass(frozen=True)
-class Step:
-    """A task as a worker gets it. It has no `Case`, whose code another interpreter may be unable to load."""
-
-    call: Call
-    form: Form = "output"
-    spelling: str = ""  # if it is empty, the op is looked up by its name
-    params: str = ""
-    function: str = ""  # a function case's source
-    through: str = ""  # what to differentiate in place of the outputs
-    cotangents: Cotangents = ()
-    with_output: bool = False  # a gradient program returns the output too, which saves a compilation
-    seeded: bool = False  # the op is random, so the framework's generators are seeded first
-    exact: bool = False
-    folder: str = ""  # of the case's file, where a module that the spelling names may lie
-    tangents: tuple[Array, ...] = ()  # one for each differentiable input
-    inner: tuple[Step, ...] = ()  # a program's steps, each with its own spelling
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Steps that were compiled as one program, and the outcome there of the step at `index`."""
-
-    steps: tuple[Step, ...]
-    expressions: tuple[str, ...]
-    index: int
-    outcome: Outcome
-
-
-@dataclass(frozen=True)
 class Task:
     """One call, in one spelling, as one check needs it run. By default it asks for the call's outputs."""
 
@@ -109,16 +79,16 @@ class Task:
 
     @cached_property
     def digest(self) -> tuple[object, ...]:
-        cotangents = tuple((path, each.digest) for path, each in self.cotangents)
-        tangents = tuple(each.digest for each in self.tangents)
+        cotangents = tuple((path, cotangent.digest) for path, cotangent in self.cotangents)
+        tangents = tuple(tangent.digest for tangent in self.tangents)
         return self.call.digest, self.spelling, self.check, self.form, self.exact, cotangents, tangents
 
     @cached_property
     def step(self) -> Step:
         case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
         inner = tuple(
-            Step(each, spelling=own[0], params=case.params, folder=case.folder)
-            for each, case, own in _spelled_steps(self.planned, self.backend)
+            Step(step, spelling=own[0], params=case.params, folder=case.folder)
+            for step, case, own in _spelled_steps(self.planned, self.backend)
         )
         return Step(
             call,
@@ -144,7 +114,7 @@ class Task:
         """The task and its error, for the backend's limitations to look at."""
         call, text = self.call, f"{outcome.error_type}: {outcome.message}"
         named = [leaf.name for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, DType)]
-        dtypes = dict.fromkeys(filter(None, [call.dtype, *(each.dtype for each in call.arrays), *named]))
+        dtypes = dict.fromkeys(filter(None, [call.dtype, *(tensor.dtype for tensor in call.arrays), *named]))
         return Refusal(
             text,
             call.op,
@@ -167,7 +137,7 @@ def tasks_of(planned: PlannedCall, backend: str) -> list[Task]:
         spellings = [named] if named and named in spellings else spellings[:1]
     if not spellings or not all(own for *_, own in _spelled_steps(planned, backend)):
         return [Task(planned, None)]
-    return [Task(planned, each, backend=backend) for each in spellings]
+    return [Task(planned, spelling, backend=backend) for spelling in spellings]
 
 
 def _spelled_steps(planned: PlannedCall, backend: str) -> Iterator[tuple[Call, Case, list[str]]]:

@@ -50,7 +50,7 @@ def along_axes(
         def call(label: str, tensor: Array, *dim: Any, edge: str = "", **kwargs: Any) -> Call:
             return Call(label, context.op, (tensor, *args, *dim), kwargs, edge)
 
-        def each_way(label: str, tensor: Array, edge: str = "") -> Iterator[Call]:
+        def each_way(label: str, tensor: Array, edge: str) -> Iterator[Call]:
             yield call(f"{label}-last", tensor, -1, edge=edge)
             if len(tensor.shape) > 1:
                 yield call(f"{label}-first", tensor, 0, edge=edge)
@@ -64,7 +64,7 @@ def along_axes(
             yield call(f"dim{dim}", cube, dim)
         yield call("dim-keyword", cube, dim=1)
         if whole:
-            for dtype in (main, *(each for each in ("int32", "bool") if each in tried and each != main)):
+            for dtype in (main, *(other for other in ("int32", "bool") if other in tried and other != main)):
                 yield call("whole", drawn("whole", (3, 4), dtype))
         if keepdim:
             yield call("keepdim", cube, 1, keepdim=True)

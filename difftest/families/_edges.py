@@ -89,7 +89,9 @@ def edges(
 
 def _operands(call: Call) -> list[int]:
     arrays = enumerate(call.arrays)
-    return [index for index, each in arrays if each.dtype == "float32" and each.size and not each.constant]
+    return [
+        index for index, array in arrays if array.dtype == "float32" and array.size and not array.constant
+    ]
 
 
 def _is_base(call: Call) -> bool:
@@ -97,7 +99,9 @@ def _is_base(call: Call) -> bool:
 
 
 def _in_dtype(base: Call, dtype: str) -> Call:
-    return base.with_arrays(recast(each, dtype) if each.dtype == "float32" else each for each in base.arrays)
+    return base.with_arrays(
+        recast(array, dtype) if array.dtype == "float32" else array for array in base.arrays
+    )
 
 
 def _variations(base: Call, dtypes: Sequence[str]) -> Iterator[tuple[str, str, list[Array]]]:
@@ -105,7 +109,7 @@ def _variations(base: Call, dtypes: Sequence[str]) -> Iterator[tuple[str, str, l
     first = base.arrays[operands[0]]
 
     def changed(chosen: list[int], change: Callable[..., Array], *how: Any, call: Call = base) -> list[Array]:
-        return [change(each, *how) if index in chosen else each for index, each in enumerate(call.arrays)]
+        return [change(array, *how) if index in chosen else array for index, array in enumerate(call.arrays)]
 
     for edge, values in _PLANTED.items():
         for index in operands[:_MAX_OPERANDS]:
@@ -122,8 +126,8 @@ def _variations(base: Call, dtypes: Sequence[str]) -> Iterator[tuple[str, str, l
         for layout in LAYOUTS:
             yield layout, "noncontiguous", changed(operands, laid_out, layout)
         # Other shapes suit the op only if all its arrays can take them together.
-        if all(each.shape in (first.shape, ()) for each in base.arrays):
-            shaped = [index for index, each in enumerate(base.arrays) if each.shape]
+        if all(array.shape in (first.shape, ()) for array in base.arrays):
+            shaped = [index for index, array in enumerate(base.arrays) if array.shape]
             rank = len(first.shape)
             cuts = {"empty": slice(0), "one-element": (slice(1),) * rank, "0-d": (0,) * rank}
             for edge, part in cuts.items():

@@ -106,10 +106,10 @@ def special_values(edge: str, dtype: str) -> list[float]:
         "zero": [0.0],
         # 89 and 710 are where exp overflows in float32 and in float64.
         "large": [50.25, 89.25, 710.25, 1e4 + 0.25, 1e10, 1e20, 1e38, *wide],
-        "tiny": [1e-3, 1e-6, 1e-8, 1e-12, 1e-20, 1e-30, *(1 / each for each in wide)],
+        "tiny": [1e-3, 1e-6, 1e-8, 1e-12, 1e-20, 1e-30, *(1 / size for size in wide)],
         "subnormal": [float(info.tiny) / 4, float(info.tiny) / 1024],
     }[edge]
-    return magnitudes if edge == "nan" else [sign * each for each in magnitudes for sign in (1, -1)]
+    return magnitudes if edge == "nan" else [sign * size for size in magnitudes for sign in (1, -1)]
 
 
 def integer_limits(dtype: str) -> list[int]:

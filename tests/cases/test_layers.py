@@ -52,7 +52,7 @@ def eager(tmp_path_factory):
         narrowed("nn.TransformerDecoderLayer", "plain"),
         narrowed("nn.MultiheadAttention", "causal"),
         narrowed("nn.Linear", "batch", change=without_bias),
-        views.write_through_row,
+        "write_through_row",
         views.augment_an_alias,
     )
 

@@ -71,7 +71,7 @@ class MindSpore(OnMindSpore):
         # Elsewhere a shared name often means something else: `ops.inv` is the reciprocal.
         if namespace not in ("", "nn.functional", "fft", "special"):
             return []
-        return [f"ops.{each.rpartition('.')[2]}" for each in (op, *synonyms(op))]
+        return [f"ops.{alias.rpartition('.')[2]}" for alias in (op, *synonyms(op))]
 
     def dtype_source(self, dtype: str) -> str:
         return ms_dtype(dtype)

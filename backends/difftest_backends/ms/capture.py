@@ -21,13 +21,4 @@ def stats_of(function: Any) -> Capture | None:
         return capture
     # After `jit(f)(x)` the wrapper is gone, but the record hangs on the code of `f`.
     record = pijit.record_of(function)
-    if not record:
-        return None
-    code = record.get("code", {})
-    return Capture(
-        state=record["stat"],
-        graphs=sum(bool(part.get("code", {}).get("phase_")) for part in pijit._with_parts(record)),
-        breaks=record["break_count_"],
-        compiles=record["compile_count_"],
-        calls=code.get("call_count_"),
-    )
+    return pijit.capture_from(record) if record else None

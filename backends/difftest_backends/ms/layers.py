@@ -13,14 +13,14 @@ SAME_LAYERS = {
     "SELU": "SeLU",
     "Softshrink": "SoftShrink",
 }
-_NORM_NAMES = {
+NORM_NAMES = {
     "weight": "gamma",
     "bias": "beta",
     "running_mean": "moving_mean",
     "running_var": "moving_variance",
 }
-_WEIGHT_NAMES = {"nn.Embedding": "embedding_table", "nn.PReLU": "w"}
-_PART_NAMES = {"linear1": "dense1", "linear2": "dense2"}
+WEIGHT_NAMES = {"nn.Embedding": "embedding_table", "nn.PReLU": "w"}
+PART_NAMES = {"linear1": "dense1", "linear2": "dense2"}
 
 
 def attribute(constructor: str, name: str) -> str:
@@ -28,26 +28,11 @@ def attribute(constructor: str, name: str) -> str:
     kind = constructor.partition("(")[0]
     *parts, last = name.split(".")
     if "Norm" in kind or (parts and parts[-1].startswith("norm")):
-        last = _NORM_NAMES.get(last, last)
+        last = NORM_NAMES.get(last, last)
     elif last == "weight":
-        last = _WEIGHT_NAMES.get(kind, last)
+        last = WEIGHT_NAMES.get(kind, last)
     inner = ["bn2d"] if kind == "nn.BatchNorm3d" else []
-    return ".".join([*inner, *(_PART_NAMES.get(part, part) for part in parts), last])
-
-
-def part_names(name: str) -> list[str]:
-    """What a cell of any kind may call the child that PyTorch calls `name`."""
-    return list(dict.fromkeys([name, _PART_NAMES.get(name, name)]))
-
-
-def tensor_names(name: str) -> list[str]:
-    """The same for a parameter or a buffer."""
-    in_norm = _NORM_NAMES.get(name, name)
-    return list(
-        dict.fromkeys(
-            [name, in_norm, f"bn2d.{in_norm}", *(_WEIGHT_NAMES.values() if name == "weight" else ())]
-        )
-    )
+    return ".".join([*inner, *(PART_NAMES.get(part, part) for part in parts), last])
 
 
 def copy_state(state: dict[str, str], dtype: str) -> list[str]:

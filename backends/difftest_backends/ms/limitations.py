@@ -40,7 +40,7 @@ def _refuses_a_given_dtype(refusal: Refusal) -> bool:
 def _ascend_refuses_a_given_dtype(refusal: Refusal) -> bool:
     """CANN names the refused dtype, in names of its own, and then lists those that it takes."""
     named = re.findall(r"DT_(\w+)", refusal.text.partition("should be in dtype support list")[0])
-    refused = [_CANN_DTYPES.get(each, each.lower()) for each in named[-1:]]
+    refused = [_CANN_DTYPES.get(cann_name, cann_name.lower()) for cann_name in named[-1:]]
     return _refuses_a_given_dtype(replace(refusal, text=f"but got {' '.join(refused)}"))
 
 
@@ -53,7 +53,7 @@ def _is_called(name: str, refusal: Refusal) -> bool:
     plain = re.sub("(_?[eE]xt)$", "", name).replace("_", "").lower()
     called = re.findall(r"(\w+)\(", refusal.expression)
     return name in ("construct", "forward", "__init__", "__call__") or plain in [
-        each.replace("_", "").lower() for each in called
+        function.replace("_", "").lower() for function in called
     ]
 
 
@@ -74,10 +74,6 @@ def _does_not_fit_the_signature(refusal: Refusal) -> bool:
 def _does_not_fit_the_primitive(refusal: Refusal) -> bool:
     primitive = re.search(r"Failed calling (\w+)|For '(\w+)'", refusal.text)
     return primitive is not None and _is_called(primitive[1] or primitive[2], refusal)
-
-
-def _is_compiled(refusal: Refusal) -> bool:
-    return refusal.compiled
 
 
 _OPS = declare(
@@ -126,7 +122,7 @@ _ARGUMENTS = (
         "argument",
         "the function has no such parameter",
         "The parameters number of the function is",
-        when=_is_compiled,
+        when=lambda refusal: refusal.compiled,
     ),
     *declare(
         "argument",

@@ -31,13 +31,17 @@ class CellModels(ModelKit):
     assign = _ASSIGN
 
     def members(self, module: Any) -> Members:
-        # A tuple of parameters is registered under each one's `name`, which is not a path.
+        # A tuple of parameters is registered under each parameter's `name`, which is not a path.
         listed = vars(module).get("_params_list", {})
         in_tuples = {
-            f"{name}.{index}": each for name, items in listed.items() for index, each in enumerate(items)
+            f"{name}.{index}": parameter
+            for name, items in listed.items()
+            for index, parameter in enumerate(items)
         }
         ids = set(map(id, in_tuples.values()))
-        parameters = {name: each for name, each in module._params.items() if id(each) not in ids}
+        parameters = {
+            name: parameter for name, parameter in module._params.items() if id(parameter) not in ids
+        }
         return Members(module._cells, {**parameters, **in_tuples}, vars(module).get("_buffers", {}))
 
     def settings(self, holder: Any) -> dict[str, Any]:
@@ -61,10 +65,12 @@ class MindSporeModels(CellModels):
     )
 
     def module_names(self, name: str) -> Sequence[str]:
-        return layers.part_names(name)
+        return list(dict.fromkeys([name, layers.PART_NAMES.get(name, name)]))
 
     def tensor_names(self, name: str) -> Sequence[str]:
-        return layers.tensor_names(name)
+        in_norm = layers.NORM_NAMES.get(name, name)
+        weights = layers.WEIGHT_NAMES.values() if name == "weight" else ()
+        return list(dict.fromkeys([name, in_norm, f"bn2d.{in_norm}", *weights]))
 
     def settings(self, holder: Any) -> dict[str, Any]:
         given = super().settings(holder)

@@ -24,10 +24,11 @@ def capture_of(jitted: Any) -> Capture | None:
     if original is None or wrapper is None or "pijit" not in wrapper.co_filename:
         return None
     record = record_of(original)
-    if record is None:
-        return Capture("never called", calls=0)
-    records = list(_with_parts(record))
-    graphs = sum(bool(each.get("code", {}).get("phase_")) for each in records)
+    return Capture("never called", calls=0) if record is None else capture_from(record)
+
+
+def capture_from(record: dict[str, Any]) -> Capture:
+    graphs = sum(bool(part.get("code", {}).get("phase_")) for part in _with_parts(record))
     # PI-JIT counts no break where it can leave a call to Python after the graph, as for a named tuple.
     left_out = not record["break_count_"] and _calls_in(_rewritten(record)) > graphs
     return Capture(
@@ -46,7 +47,11 @@ def _rewritten(record: dict[str, Any]) -> types.CodeType | None:
 
 
 def _calls_in(code: types.CodeType | None) -> int:
-    return sum(each.opname.startswith("CALL") for each in dis.get_instructions(code)) if code else 0
+    return (
+        sum(instruction.opname.startswith("CALL") for instruction in dis.get_instructions(code))
+        if code
+        else 0
+    )
 
 
 def _with_parts(record: dict[str, Any]) -> Iterator[dict[str, Any]]:

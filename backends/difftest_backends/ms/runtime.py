@@ -101,7 +101,7 @@ class OnMindSpore(Adapter):
         target = DEVICE_TARGETS[device]
         chosen = f"device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level}"
         # Synchronous execution is faster. It also changes which errors MindSpore raises, so scripts need it too.
-        # With it PI-JIT aborts on calls that otherwise work, and `backward` uses PI-JIT as well.
+        # It stays off under PI-JIT, which with it aborts on calls that otherwise work. `backward` uses PI-JIT too.
         if self.settings.get("tuned") and mode != "pijit" and check != "backward":
             chosen += ", pynative_synchronize=True"
         lines = f"ms.set_context({chosen})\n"
@@ -126,7 +126,8 @@ class OnMindSpore(Adapter):
             allowing = (
                 f"ms._c_expression.update_pijit_default_config(allowed_inline_modules={own!r})\n" * bool(own)
             )
-            return f"{allowing}run = ms.jit({function}, {self.pijit_keyword()}, jit_config={config!r})"
+            keyword = "mode='PIJit'" if self.is_nightly else "capture_mode='bytecode'"
+            return f"{allowing}run = ms.jit({function}, {keyword}, jit_config={config!r})"
         return f"run = {function}" if mode == "eager" else self.net_source.format(function=function)
 
     def batch_inputs(self, check: str, mode: str) -> float:
@@ -134,9 +135,6 @@ class OnMindSpore(Adapter):
         # arguments, for which Python emits other bytecode, and the cotangents are one of them.
         limits = {"vmap": 0, "grad": 29} if mode == "pijit" else {}
         return limits.get(check, super().batch_inputs(check, mode))
-
-    def pijit_keyword(self) -> str:
-        return "mode='PIJit'" if self.is_nightly else "capture_mode='bytecode'"
 
     def grad(self, gradient: Gradient, mode: str) -> str:
         inputs, cotangents = ", ".join(gradient.inputs), ", ".join(gradient.cotangents)
@@ -273,9 +271,6 @@ class OnMindSpore(Adapter):
         ctypes.CDLL(os.path.join(self._ms.__path__[0], "lib", "libmindspore_core.so")).common_log_init()
 
     def documentation(self, function: Any) -> str:
-        return self._docstring(function)
-
-    def _docstring(self, function: Any) -> str:
         text = function.__doc__ or ""
         # A method's docstring often only refers to the function's. An in-place version has its own kernel, though.
         other = re.search(r":func:`mindspore\.([\w.]+)`", text)
@@ -288,11 +283,11 @@ class OnMindSpore(Adapter):
 
     def documented_devices(self, function: Any) -> list[str]:
         # An overloaded function has a list for each form, and the call's form is not known here.
-        lists = re.findall(r"Supported Platforms:\s*(.*)", self._docstring(function))
+        lists = re.findall(r"Supported Platforms:\s*(.*)", OnMindSpore.documentation(self, function))
         return [
             device
             for device, name in DEVICE_TARGETS.items()
-            if lists and all(f"``{name}``" in each for each in lists)
+            if lists and all(f"``{name}``" in platforms for platforms in lists)
         ]
 
     def recover(self) -> None:

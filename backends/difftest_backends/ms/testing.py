@@ -152,22 +152,15 @@ def is_empty(variable: Any) -> bool:
 def _paired(actual: Any, expected: Any, where: str, same_types: bool) -> Iterator[tuple[Any, Any, str]]:
     """The leaves of two structures side by side, each with its place. It fails where the structures differ."""
     is_dict = isinstance(actual, dict) or isinstance(expected, dict)
-    sequences = [isinstance(each, (list, tuple)) for each in (actual, expected)]
+    sequences = [isinstance(side, (list, tuple)) for side in (actual, expected)]
     if not is_dict and not (any if same_types else all)(sequences):
         yield actual, expected, where
         return
-    kind = (
-        dict
-        if is_dict
-        else (list, tuple)
-        if not same_types
-        else list
-        if isinstance(expected, list)
-        else tuple
-    )
+    sequence = (list if isinstance(expected, list) else tuple) if same_types else (list, tuple)
+    kind = dict if is_dict else sequence
     if not isinstance(actual, kind) or not isinstance(expected, kind):
         raise AssertionError(_other_type(actual, expected, where))
-    found, right = (dict(each if is_dict else enumerate(each)) for each in (actual, expected))
+    found, right = (dict(side if is_dict else enumerate(side)) for side in (actual, expected))
     if found.keys() != right.keys():
         counts = (
             f"the keys {list(right)}, found {list(found)}"

@@ -99,8 +99,8 @@ def _valid(info: Any) -> list[Call]:
         small = [call for call in calls if call.size <= _SMALL]
         if sum(not call.edge for call in small) >= ordinary:
             calls = small
-        chosen += _spread([call for call in calls if not call.edge], ordinary)
-        chosen += _spread([call for call in calls if call.edge], unusual)
+        chosen += _varied([call for call in calls if not call.edge], ordinary)
+        chosen += _varied([call for call in calls if call.edge], unusual)
     return chosen
 
 
@@ -108,10 +108,10 @@ def _invalid(info: Any) -> list[Call]:
     if info.error_inputs_func is None:
         return []
     with _repeatable():
-        calls = _calls(info, (each.sample_input for each in info.error_inputs("cpu")))
+        calls = _calls(info, (erroneous.sample_input for erroneous in info.error_inputs("cpu")))
         # Some samples are invalid only by what a call file does not hold, such as two tensors sharing memory.
         rejected = [replace(call, edge="invalid") for call in calls if _is_rejected(call)]
-    return _spread(rejected, _INVALID)
+    return _varied(rejected, _INVALID)
 
 
 @contextmanager
@@ -130,11 +130,11 @@ def _repeatable() -> Iterator[None]:
 
 def _calls(info: Any, given: Any) -> list[Call]:
     calls: dict[str, Call] = {}
-    for each in itertools.islice(given, _SCANNED):
-        args = (each.input, *each.args)
+    for sample in itertools.islice(given, _SCANNED):
+        args = (sample.input, *sample.args)
         if info.name in _REORDERED:
             args = _REORDERED[info.name](*args)
-        kwargs = {name: value for name, value in each.kwargs.items() if not _is_neutral(name, value)}
+        kwargs = {name: value for name, value in sample.kwargs.items() if not _is_neutral(name, value)}
         if kwargs.keys() & {"out", "device"}:
             continue
         try:
@@ -186,17 +186,17 @@ def _known(dtype: Any) -> str:
 
 def _edge(call: Call) -> str:
     arrays = call.arrays
-    if any(not each.size for each in arrays):
+    if any(not tensor.size for tensor in arrays):
         return "empty"
-    if any(not each.shape for each in arrays):
+    if any(not tensor.shape for tensor in arrays):
         return "0-d"
-    if any(np.isnan(each.values).any() for each in arrays):
+    if any(np.isnan(tensor.values).any() for tensor in arrays):
         return "nan"
-    return "inf" if any(np.isinf(each.values).any() for each in arrays) else ""
+    return "inf" if any(np.isinf(tensor.values).any() for tensor in arrays) else ""
 
 
 def _is_rejected(call: Call) -> bool:
-    args, kwargs = map_leaves(_live, (call.args, call.kwargs))
+    args, kwargs = map_leaves(_to_torch, (call.args, call.kwargs))
     function: Any = reduce(lambda owner, name: getattr(owner, name, None), call.op.split("."), torch)
     if function is None:
         return False
@@ -207,13 +207,13 @@ def _is_rejected(call: Call) -> bool:
     return False
 
 
-def _live(leaf: Any) -> Any:
+def _to_torch(leaf: Any) -> Any:
     if isinstance(leaf, Array):
         return torch.tensor(leaf.values).to(getattr(torch, leaf.dtype))
     return getattr(torch, leaf.name) if isinstance(leaf, DType) else leaf
 
 
-def _spread(calls: Sequence[Call], count: int) -> list[Call]:
+def _varied(calls: Sequence[Call], count: int) -> list[Call]:
     """The first call, then each time the one that shows the most traits not seen yet, in their order."""
     traits = [_traits(call) for call in calls]
     seen: set[str] = set()

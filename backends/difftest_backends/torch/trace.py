@@ -48,7 +48,7 @@ def _start(setup: dict[str, Any]) -> None:
     mode.watch_layers_and_optimizers()
     # The trace is closed only at exit, since the script's own exit handlers may still use tensors.
     atexit.register(mode.finish)
-    os.register_at_fork(after_in_child=mode.stand_down)
+    os.register_at_fork(after_in_child=mode.stop_in_fork)
 
 
 def main(setup: dict[str, Any]) -> None:

@@ -110,8 +110,8 @@ def portable(op: str, function: Any, args: Any, kwargs: dict[str, Any]) -> tuple
 
 
 def _dtype_asked_for(options: list[Any]) -> list[Any]:
-    dtypes = [each.dtype if isinstance(each, torch.Tensor) else each for each in options]
-    return [each for each in dtypes if isinstance(each, torch.dtype)][:1]
+    dtypes = [option.dtype if isinstance(option, torch.Tensor) else option for option in options]
+    return [dtype for dtype in dtypes if isinstance(dtype, torch.dtype)][:1]
 
 
 @cache
@@ -122,7 +122,9 @@ def _unset_defaults(function: Any) -> dict[str, Any]:
     """
     written_in_python = inspect.isfunction(inspect.unwrap(function))
     parameters = inspect.signature(function).parameters.values() if written_in_python else ()
-    return {each.name: each.default for each in parameters if each.default is None or each.default is False}
+    return {
+        param.name: param.default for param in parameters if param.default is None or param.default is False
+    }
 
 
 def signature(value: Any, exact: bool) -> Any:

@@ -14,7 +14,7 @@ from difftest_backends.torch.trace_calls import copied
 
 MAX_STEPS = 3
 _MAX_PARAMETERS = 4  # of a group. An update works element by element, so a few show it.
-_MAX_ELEMENTS = 4096  # of each of those
+_MAX_ELEMENTS = 4096  # of each parameter that is kept
 _NO_OPTIONS = ("self", "mode", "device", "dtype", "inplace", "size_average", "reduce")
 _PER_AXIS = ("kernel_size", "stride", "padding", "output_padding", "dilation", "output_size")
 # These say how PyTorch computes an update, and not which.
@@ -40,7 +40,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def layer_op(layer: Any) -> str:
-    """It is empty for the user's own classes, subclasses of PyTorch's included."""
+    """The layer's op, or "" for the user's own classes, subclasses of PyTorch's included."""
     name = type(layer).__name__
     return f"nn.{name}" if f"nn.{name}" in op_names() and getattr(torch.nn, name, None) is type(layer) else ""
 
@@ -73,23 +73,23 @@ def construction(layer: Any, explicit: Collection[str]) -> tuple[tuple[Any, ...]
                 options[name] = copied(value)
         # The meta device draws no random numbers, so the script's own stay as they are.
         with torch.device("meta"):
-            twin = kind(*init, **options)
+            rebuilt = kind(*init, **options)
     except Exception:  # Whatever the reason is, the script goes on.
         return None
-    return (tuple(init), options) if _outline(twin) == _outline(layer) else None
+    return (tuple(init), options) if _structure(rebuilt) == _structure(layer) else None
 
 
-def _outline(layer: Any) -> tuple[object, ...]:
-    """A layer that the script has changed, by a hook or by another child, is not what its arguments make."""
+def _structure(layer: Any) -> tuple[object, ...]:
+    """The layer's modules, hooks and state shapes, which show whether the script has changed it since it was made."""
     modules = [
-        (type(each), bool(each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each)))
-        for each in layer.modules()
+        (type(module), bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)))
+        for module in layer.modules()
     ]
-    return modules, {name: tuple(each.shape) for name, each in layer.state_dict().items()}
+    return modules, {name: tuple(tensor.shape) for name, tensor in layer.state_dict().items()}
 
 
 def positional(layer: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """A layer's call has no keywords."""
+    """The inputs by position, since a layer's call in a call file has no keyword inputs."""
     bound = inspect.signature(layer.forward).bind(*args, **kwargs)
     bound.apply_defaults()
     values, parameters = list(bound.args), list(bound.signature.parameters.values())
@@ -104,7 +104,7 @@ def positional(layer: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]
 
 def state_of(layer: Any) -> dict[str, Any]:
     named = {**dict(layer.named_parameters()), **dict(layer.named_buffers())}
-    return {name: each for name, each in named.items() if not name.endswith("num_batches_tracked")}
+    return {name: tensor for name, tensor in named.items() if not name.endswith("num_batches_tracked")}
 
 
 @dataclass
@@ -118,13 +118,16 @@ class GroupHistory:
 
     @classmethod
     def of(cls, group: dict[str, Any]) -> GroupHistory:
-        learning = [each for each in group["params"] if each.grad is not None]
+        learning = [parameter for parameter in group["params"] if parameter.grad is not None]
         chosen = learning[:: max(1, len(learning) // _MAX_PARAMETERS)][:_MAX_PARAMETERS]
         return cls(chosen, list(map(_part, chosen)))
 
     def add_step(self) -> None:
         self.gradients.append(
-            [_part(torch.zeros_like(each) if each.grad is None else each.grad) for each in self.chosen]
+            [
+                _part(torch.zeros_like(parameter) if parameter.grad is None else parameter.grad)
+                for parameter in self.chosen
+            ]
         )
 
 

@@ -24,14 +24,14 @@ from difftest.plugins import Call, is_in_place, leaves, op_names
 from difftest_backends.torch import trace_calls, trace_layers, trace_sites
 from difftest_backends.torch.trace_calls import Unrecordable
 from difftest_backends.torch.trace_layers import GroupHistory
-from difftest_backends.torch.trace_store import Store
+from difftest_backends.torch.trace_store import TraceWriter
 
 # This limit is for one op on one line: `data[i]` in a loop has as many signatures as the loop has turns.
 MAX_SIGNATURES = 16
 _ATTENTION = "nn.functional.scaled_dot_product_attention"
 # Each of these functions is a whole layer, which a script calls by itself or from a layer that it has changed.
 # The calls inside it are recorded, as they say more about a port.
-_OPENED = ("nn.functional.multi_head_attention_forward",)
+_COMPOSITES = ("nn.functional.multi_head_attention_forward",)
 # The input of these ops is mostly `torch.empty`: leftover memory, which may hold anything.
 _FILLS = ("Tensor.fill_", "Tensor.normal_", "Tensor.uniform_", "Tensor.zero_")
 _FILLER = 7  # not zero, so that a fill that does nothing still shows
@@ -49,7 +49,7 @@ _REASONS = {
 
 
 @dataclass
-class _Group:
+class _CallGroup:
     """The calls of one op on one line, with the same dtypes, ranks and options."""
 
     kept: dict[Any, list[dict[str, Any]]] = field(default_factory=dict)  # by exact signature
@@ -59,7 +59,7 @@ class _Group:
 @dataclass
 class _Candidate:
     call: Call
-    group: _Group
+    group: _CallGroup
     signature: Any
     random_state: list[bytes] | None  # None if the op may be random
 
@@ -67,11 +67,11 @@ class _Candidate:
 class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, setup: dict[str, Any]) -> None:
         super().__init__()
-        self.store = Store(Path(setup["out"]), Path(setup["tally"]), setup["max_bytes"])
+        self.writer = TraceWriter(Path(setup["out"]), Path(setup["tally"]), setup["max_bytes"])
         self.keep, self.random_ops = setup["keep"], frozenset(setup["random_ops"])
         self.folder = setup["folder"]
         self.script = os.path.normpath(os.path.join(self.folder, setup["script"]))
-        self.groups: dict[Any, _Group] = defaultdict(_Group)
+        self.groups: dict[Any, _CallGroup] = defaultdict(_CallGroup)
         self.explicit, self.optimizers = setup["explicit"], setup["optimizers"]
         self.constructions: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self.histories: WeakKeyDictionary[Any, dict[int, GroupHistory]] = WeakKeyDictionary()
@@ -103,21 +103,21 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         return self.active and threading.get_ident() == self.thread and not torch.jit.is_tracing()
 
     def _can_replay(self, op: str, layer: Any) -> bool:
-        """If not, the ops inside the layer are recorded."""
+        """Whether a backend can build the layer again. If it cannot, the ops inside the layer are recorded."""
         if layer not in self.constructions:
             self.in_layer = True
             self.constructions[layer] = trace_layers.construction(layer, self.explicit.get(op, ()))
             self.in_layer = False
         return self.constructions[layer] is not None and ("Dropout" not in op or op in self.random_ops)
 
-    def stand_down(self) -> None:
-        """In a fork, such as a DataLoader's worker, which would write over its parent's files."""
+    def stop_in_fork(self) -> None:
+        """A fork, such as a DataLoader's worker, would write over its parent's files."""
         self.active = False
 
     def finish(self) -> None:
         if self.active:
             self.active = False
-            self.store.finish()
+            self.writer.finish()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -125,11 +125,11 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         caller = sys._getframe(1)
         op = None if trace_sites.is_internal(caller) else trace_calls.name_of(func, caller)
-        if op is not None and _can_open(op, func):
+        if op is not None and _is_composite(op, func):
             with self:
                 return overrides.redispatch_function(func, types, args, kwargs)
         if op is None:
-            self.store.bookkeeping += 1
+            self.writer.bookkeeping += 1
             return func(*args, **kwargs)
         return self._recorded(
             op, partial(self._before, op, func, args, kwargs, caller), partial(func, *args, **kwargs), caller
@@ -163,7 +163,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         """Copies the arguments of a call that is to be kept, or counts it with a kept one."""
         op, args, kwargs = trace_calls.portable(op, func, args, given)
         if op == "Tensor.to" and len(args) == 1:
-            self.store.bookkeeping += 1
+            self.writer.bookkeeping += 1
             return None
         if op in _CALLS_OF_BACKWARD:
             # Each op's gradient is compared with that op. This call asks whether `backward()` works at all.
@@ -192,7 +192,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _admit(
         self, op: str, arguments: Any, caller: FrameType, layer: Any = None
-    ) -> tuple[_Group, Any, dict[str, Any]] | None:
+    ) -> tuple[_CallGroup, Any, dict[str, Any]] | None:
         """The group, signature and meta of a call that is to be kept. Any other is counted with a kept one."""
         site = trace_sites.site_of(caller, self.script)
         group = self.groups[op, site, trace_calls.signature(arguments, exact=False)]
@@ -201,16 +201,16 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         signature = trace_calls.signature(arguments, exact=True)
         alike = group.kept.get(signature, [])
         has_room = len(alike) < self.keep if alike else len(group.kept) < MAX_SIGNATURES
-        refusal = self.store.refusal(trace_calls.size_in_bytes(arguments)) if has_room else ""
+        refusal = self.writer.refusal(trace_calls.size_in_bytes(arguments)) if has_room else ""
         if refusal and not alike:
             raise Unrecordable(refusal)
         if refusal or not has_room:
-            stand_ins = alike or [meta for metas in group.kept.values() for meta in metas]
-            min(stand_ins, key=lambda meta: meta["count"])["count"] += 1
+            similar = alike or [meta for metas in group.kept.values() for meta in metas]
+            min(similar, key=lambda meta: meta["count"])["count"] += 1
             return None
         meta = self._meta(caller, layer)
         learns = torch.is_grad_enabled() and any(
-            getattr(each, "requires_grad", False) for _, each in leaves(arguments)
+            getattr(leaf, "requires_grad", False) for _, leaf in leaves(arguments)
         )
         return group, signature, {**meta, "phase": self._phase(op, bool(meta["module"]) or learns, caller)}
 
@@ -241,7 +241,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         has_dropout = layer.training and options.get("dropout", "Transformer" in op)
         if has_dropout:
             options, meta["note"] = {**options, "dropout": 0.0}, "recorded without its dropout"
-        state = {name: trace_calls.copied(each) for name, each in state.items()}
+        state = {name: trace_calls.copied(tensor) for name, tensor in state.items()}
         kwargs = {"init": init, "options": options, "state": state, "training": layer.training}
         call = Call("", op, trace_calls.copied(args), kwargs, meta=meta)
         return _Candidate(
@@ -275,14 +275,14 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         if history.meta and len(history.gradients) == trace_layers.MAX_STEPS:
             history.meta["count"] += 1
             return
-        if refusal := self.store.refusal(0):
+        if refusal := self.writer.refusal(0):
             raise Unrecordable(refusal)
         history.add_step()
         meta, settings = {**self._meta(caller), "phase": "update"}, trace_layers.settings_of(optimizer, group)
         history.meta = self._add(Call("", op, (history.start, list(history.gradients)), settings, meta=meta))
 
     def _add(self, call: Call) -> dict[str, Any]:
-        return self.store.add(replace(call, id=f"call-{len(self.store.lines) + 1}"))
+        return self.writer.add(replace(call, id=f"call-{len(self.writer.lines) + 1}"))
 
     def _after(self, candidate: _Candidate, result: Any) -> None:
         call, group = candidate.call, candidate.group
@@ -293,7 +293,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
             raise Unrecordable(_NO_PROMISE)
         outputs = result if isinstance(result, (tuple, list)) else [result]
         if call.op != "Tensor.__setitem__" and not any(
-            getattr(each, "requires_grad", False) for each in outputs
+            getattr(output, "requires_grad", False) for output in outputs
         ):
             # No gradient flowed through this tensor in the model, so none is asked of a backend.
             call = call.with_arrays(
@@ -304,14 +304,14 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
     def _leave_out(self, op: str, error: Exception, caller: FrameType) -> None:
         reason = str(error).partition("\n")[0][:200]
         if not isinstance(error, Unrecordable):
-            reason = self.store.failure or f"its arguments cannot be copied: {reason}"
+            reason = self.writer.failure or f"its arguments cannot be copied: {reason}"
         source = trace_sites.describe(trace_sites.site_of(caller, self.script), self.folder)["source"]
-        self.store.leave_out(op, reason, source)
+        self.writer.leave_out(op, reason, source)
 
 
-def _can_open(op: str, function: Any) -> bool:
+def _is_composite(op: str, function: Any) -> bool:
     """Whether to record what a function written in Python calls, such as `nn.init.uniform_`, in its place."""
-    composite = op in _OPENED or (op not in op_names() and op not in (*_REASONS, *_CALLS_OF_BACKWARD))
+    composite = op in _COMPOSITES or (op not in op_names() and op not in (*_REASONS, *_CALLS_OF_BACKWARD))
     return composite and inspect.isfunction(function) and hasattr(overrides, "redispatch_function")
 
 

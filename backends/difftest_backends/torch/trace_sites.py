@@ -45,14 +45,18 @@ def library_line(caller: FrameType, script: str) -> str:
         file = frame.f_code.co_filename
         if file == script or _is_the_users(file):
             break
-        if "-packages" + os.sep in file and not file.startswith((_LAYERS, _OURS)) and not _is_plumbing(file):
+        if (
+            "-packages" + os.sep in file
+            and not file.startswith((_LAYERS, _OURS))
+            and not _only_forwards(file)
+        ):
             code = linecache.getline(file, frame.f_lineno or 0).strip()[:200]
             return f"{file.rpartition('-packages' + os.sep)[2]}:{frame.f_lineno}: {code}"
     return ""
 
 
-def _is_plumbing(file: str) -> bool:
-    """These files of PyTorch's only hand a call on."""
+def _only_forwards(file: str) -> bool:
+    """Whether the file is one of those of PyTorch's that only hand a call on."""
     return file.startswith(_TORCH) and not file.startswith(
         (os.path.join(_TORCH, "nn", "utils"), os.path.join(_TORCH, "nn", "init"))
     )
@@ -70,7 +74,7 @@ def is_internal(caller: FrameType) -> bool:
 
 
 def is_in_a_step(caller: FrameType) -> bool:
-    """The user's own optimizer, or a clipping of gradients."""
+    """Whether the call is made inside the user's own optimizer, or while gradients are clipped."""
     files = (frame.f_code.co_filename for frame in _outwards(caller))
     return any(file.startswith(_OPTIMIZERS) or file.endswith("clip_grad.py") for file in files)
 
@@ -81,7 +85,7 @@ def describe(site: tuple[str, int], folder: str) -> dict[str, Any]:
     return {"source": f"{shown}:{line}", "code": linecache.getline(path, line).strip()[:200]}
 
 
-def module_path(caller: FrameType, layer: Any = None) -> str:
+def module_path(caller: FrameType, layer: Any) -> str:
     """Such as `Net.blocks.0.norm`: the innermost running module, named from the outermost that holds it."""
     running = [layer] * (layer is not None) + [
         frame.f_locals["self"] for frame in _outwards(caller) if frame.f_code is _CALL

@@ -14,7 +14,7 @@ MAX_INLINE = 64
 MAX_CALLS = 20_000
 
 
-class Store:
+class TraceWriter:
     """Each call is on disk when `add` returns, so a script that is killed loses only its final counts."""
 
     def __init__(self, out: Path, tally: Path, max_bytes: int) -> None:
