@@ -41,9 +41,9 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
 
     Nothing is kept on disk, reproducers included, unless `out` names a folder. Wrong input raises `UsageError`.
     """
-    cases = [each for each in selection if isinstance(each, Case)]
+    cases = [item for item in selection if isinstance(item, Case)]
     check_cases(cases)
-    named = [each for each in selection if not isinstance(each, Case)]
+    named = [item for item in selection if not isinstance(item, Case)]
     with tempfile.TemporaryDirectory() as scratch:
         resolved = resolve({**options, "selection": named, "out": options.get("out") or scratch})
         return _run_of(
@@ -75,7 +75,9 @@ def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
         report = ModelReport.from_json(ended.model or {})
         lines = [*model_lines.answer(report), *model_lines.evidence(report, ended.folder)]
         raise AssertionError(
-            "\n".join([*(line.plain for line in lines), *(f"Incomplete: {each}" for each in ended.problems)])
+            "\n".join(
+                [*(line.plain for line in lines), *(f"Incomplete: {problem}" for problem in ended.problems)]
+            )
         )
     return ended
 
@@ -84,7 +86,7 @@ def _run_of(ending: Ending, is_kept: bool) -> Run:
     if ending.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
     stored, report = ending.run, read_report(ending.run)
-    results = sorted(stored.results(), key=lambda each: ending.planned.get((each.unit, each.part), 0))
+    results = sorted(stored.results(), key=lambda result: ending.planned.get((result.unit, result.part), 0))
     folder = stored.folder if is_kept else None
     answer = report.to_json() if report else None
     return Run(

@@ -131,11 +131,11 @@ class Cluster:
 
     def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]:
         return self._completed(
-            self._submit(_investigate, each, device=each.finding.device) for each in requests
+            self._submit(_investigate, request, device=request.finding.device) for request in requests
         )
 
     def _completed(self, futures: Iterator[Any]) -> Iterator[Any]:
-        """Dask gives the work of a lost worker to another, and each result arrives once."""
+        """Yields results as they arrive, with few futures in flight. Dask gives the work of a lost worker to another."""
         most = 2 * max(1, sum(worker["nthreads"] for worker in self._workers().values()))
         running = self._dask.as_completed(loop=self._client.loop)
         try:
@@ -152,5 +152,5 @@ class Cluster:
         if self._client:
             with contextlib.suppress(OSError, RuntimeError), self._client:
                 counts = self._client.run(_close, self._run, on_error="ignore").values()
-                self.notes += notes_on(sum(each[0] for each in counts), sum(each[1] for each in counts))
+                self.notes += notes_on(sum(pair[0] for pair in counts), sum(pair[1] for pair in counts))
             self._client = None

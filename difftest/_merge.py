@@ -25,7 +25,7 @@ T = TypeVar("T")
 def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
     runs = [StoredRun.open(folder) for folder in folders]
     problems, shards = _check(runs), [run.info for run in runs]
-    # These are read before an earlier run in `out` is replaced, so that a damaged shard costs nothing.
+    # The calls are read first, so that a damaged shard is refused before an earlier run in `out` is replaced.
     found = [_found_in(run) for run in runs]
     for run in runs:
         if run.info.kind == "model":
@@ -34,24 +34,27 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         if any(out.resolve() == run.folder.resolve() for run in runs):
             raise UsageError(f"merging into {out} would overwrite one of the shards; choose another --out")
         check_run_folder(out)
-    used = _joined(each.used_rules for each in shards)
+    used = _joined(shard.used_rules for shard in shards)
     info = replace(
         shards[0],
         options=replace(shards[0].options, shard=""),
         kind="merged",
-        targets=_joined(each.targets for each in shards),
-        notes=_joined(each.notes for each in shards),
+        targets=_joined(shard.targets for shard in shards),
+        notes=_joined(shard.notes for shard in shards),
         problems=_joined(
-            [problems, *([line for line in each.problems if line not in each.uncompared] for each in shards)]
+            [
+                problems,
+                *([line for line in shard.problems if line not in shard.uncompared] for shard in shards),
+            ]
         ),
-        lost=[line for each in shards for line in each.lost],
+        lost=[line for shard in shards for line in shard.lost],
         seals={},
         pending_options=None,
         pending_findings=[],
-        judging=min(each.judging for each in shards),
-        stale=[rule for rule in _joined(each.stale for each in shards) if rule.origin not in used],
+        judging=min(shard.judging for shard in shards),
+        stale=[rule for rule in _joined(shard.stale for shard in shards) if rule.origin not in used],
         used_rules=sorted(used),
-        seconds=round(sum(each.seconds or 0 for each in shards), 1),
+        seconds=round(sum(shard.seconds or 0 for shard in shards), 1),
     )
     with ActiveRun(info, out) as merged:
         merged.writer.start(info)
@@ -65,7 +68,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
 
 
 def _joined(lists: Iterable[list[T]]) -> list[T]:
-    return list(dict.fromkeys(each for items in lists for each in items))
+    return list(dict.fromkeys(item for items in lists for item in items))
 
 
 def _check(runs: Sequence[StoredRun]) -> list[str]:
@@ -88,7 +91,7 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
                 raise UsageError(
                     f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in {name}"
                 )
-        if len({each.info.inputs.get(TENSORS) for each in (run, runs[0])} - {None}) > 1:
+        if len({shard.info.inputs.get(TENSORS) for shard in (run, runs[0])} - {None}) > 1:
             raise UsageError(
                 f"{run.folder} and {runs[0].folder} are not shards of one run: they differ in the {TENSORS}"
             )

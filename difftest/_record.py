@@ -22,8 +22,8 @@ from difftest._store.recordings import RecordingWriter
 from difftest._workers.backends import find
 
 
-def options_at_hand(given: Mapping[str, Any]) -> Options:
-    """Unless backends are named, those that need no download: the machine may have no network."""
+def recording_options(given: Mapping[str, Any]) -> Options:
+    """By default only the installed backends are recorded, since the machine may have no network."""
     options = resolve(given)
     if "backends" in given or configured().backends:
         return options
@@ -58,7 +58,7 @@ def record(options: Options, progress: Progress) -> RecordingInfo:
             progress.advance(entry[1])
     done.sort(key=lambda entry: entry[0])
     backends = {
-        name: replace(each, devices=dict.fromkeys(devices[name], 1)) for name, each in described.items()
+        name: replace(backend, devices=dict.fromkeys(devices[name], 1)) for name, backend in described.items()
     }
     units = [unit for _, unit, _ in done]
     parts = {name: checksum for _, _, checksums in done for name, checksum in checksums.items()}
@@ -71,7 +71,7 @@ def _tape(session: Session, unit: Unit, name: str, device: Device, modes: list[M
     tape: Tape = {}
     with closing(session.side_for_unit(name, device)) as side:
         recorded = replace(
-            side, runners={mode: Recorder(each, mode, tape) for mode, each in side.runners.items()}
+            side, runners={mode: Recorder(runner, mode, tape) for mode, runner in side.runners.items()}
         )
         # Eager mode is always recorded, since it tells whether a difference comes from compiling.
         run_unjudged(recorded, unit, "eager", session.options.checks)

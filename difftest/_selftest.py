@@ -18,8 +18,9 @@ from difftest._run.pipeline import execute
 from difftest._workers.backends import with_role
 from difftest.families import sample
 
-# This ends the worker as a fault in a kernel would. The second call of its case follows in the same unit.
+# This spelling kills the worker, as a faulty kernel would. The case's second call shows that the run recovers.
 _CRASH = "__import__('os').abort() if crash else a + a"
+_SWITCHED_OFF: dict[str, Any] = dict.fromkeys(("install", "self_check", "depth", "known", "triage"), False)
 
 
 class _SelfCheck(NamedTuple):
@@ -44,19 +45,18 @@ def passes(options: Options, started: Mapping[str, BackendInfo]) -> bool:
 
 
 def _self_checks(options: Options, started: Mapping[str, BackendInfo]) -> Iterator[_SelfCheck]:
-    """Each backend, on each of its devices, against NumPy."""
+    """Compares each backend with NumPy, on each of its devices."""
     reference = with_role("referee") or options.reference
-    tested = [name for name, each in started.items() if each.kind != reference]
+    tested = [name for name, backend in started.items() if backend.kind != reference]
     cases = _cases({started[name].kind for name in tested}, reference)
-    plain = Options(python=options.python, adapters=options.adapters, jobs=options.jobs, install=False)
+    chosen = Options(backends=(*tested, reference), reference=reference, modes=("eager",), checks=("output",))
+    chosen = replace(chosen, python=options.python, adapters=options.adapters, jobs=options.jobs)
     with tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
-        chosen = replace(
-            plain, backends=(*tested, reference), reference=reference, modes=("eager",), checks=("output",)
-        )
-        chosen = replace(chosen, self_check=False, depth=False, known=False, triage=False, out=scratch)
+        chosen = replace(chosen, **_SWITCHED_OFF, out=scratch)
         ending = execute(chosen, Progress(), cases=cases)
         results = {
-            (each.backend, each.device, each.sample.rpartition("-")[0]): each for each in ending.run.results()
+            (result.backend, result.device, result.sample.rpartition("-")[0]): result
+            for result in ending.run.results()
         }
     if ending.run.info.state != "finished":
         raise KeyboardInterrupt
@@ -66,11 +66,11 @@ def _self_checks(options: Options, started: Mapping[str, BackendInfo]) -> Iterat
                 results.get((name, device, id))
                 for id in ("placed-sum", "crashing-first", "crashing-next", "planted-sum")
             )
-            yield _SelfCheck(name, device, "placement", _unless(placed, "agree"))
+            yield _SelfCheck(name, device, "placement", _failure(placed, "agree"))
             yield _SelfCheck(
-                name, device, "crash recovery", _unless(crashed, "crash") or _unless(after, "agree")
+                name, device, "crash recovery", _failure(crashed, "crash") or _failure(after, "agree")
             )
-            yield _SelfCheck(name, device, "planted bug", _unless(planted, "differ", "value"))
+            yield _SelfCheck(name, device, "planted bug", _failure(planted, "differ", "value"))
 
 
 def _cases(kinds: set[str], reference: str) -> list[Case]:
@@ -87,7 +87,7 @@ def _cases(kinds: set[str], reference: str) -> list[Case]:
     ]
 
 
-def _unless(result: Result | None, verdict: str, kind: str | None = None) -> str:
+def _failure(result: Result | None, verdict: str, kind: str | None = None) -> str:
     if result is None:
         return "it gave no result"
     if (result.verdict, result.kind) == (verdict, kind) and not result.rejected:

@@ -11,12 +11,12 @@ from difftest._run.stored_causes import causes_of
 from difftest._store.run_reader import StoredRun
 
 
-def dated_causes(run: StoredRun) -> list[Cause]:
+def causes_with_histories(run: StoredRun) -> list[Cause]:
     """The causes of any stored run, with their histories if a bisection made it."""
-    return dated(causes_of(run), read_histories(run))
+    return with_histories(causes_of(run), read_histories(run))
 
 
-def dated(causes: Sequence[Cause], histories: Sequence[History]) -> list[Cause]:
+def with_histories(causes: Sequence[Cause], histories: Sequence[History]) -> list[Cause]:
     """The causes with what a bisection found of their results. Among the new and the known, regressions come first."""
     if not histories:
         return list(causes)
@@ -25,12 +25,14 @@ def dated(causes: Sequence[Cause], histories: Sequence[History]) -> list[Cause]:
         by_finding[history.finding].append(history)
 
     def with_its_history(cause: Cause) -> Cause:
-        own = [each for id in cause.findings for each in by_finding[id]]
+        own = [history for id in cause.findings for history in by_finding[id]]
         # A gradient that fails only with its output would repeat, or blur, what the output's history says.
-        telling = [each for each in own if each.is_regression or each.check == own[0].check]
-        counts = Counter(each.summary for each in sorted(telling, key=lambda each: not each.is_regression))
-        told = (f"{summary} ({count} of {len(telling)} results)" for summary, count in counts.items())
-        text = next(iter(counts)) if len(counts) == 1 else ". ".join(told)
-        return replace(cause, history=text, regressed=any(each.is_regression for each in own))
+        relevant = [history for history in own if history.is_regression or history.check == own[0].check]
+        counts = Counter(
+            history.summary for history in sorted(relevant, key=lambda history: not history.is_regression)
+        )
+        parts = (f"{summary} ({count} of {len(relevant)} results)" for summary, count in counts.items())
+        text = next(iter(counts)) if len(counts) == 1 else ". ".join(parts)
+        return replace(cause, history=text, regressed=any(history.is_regression for history in own))
 
     return sorted(map(with_its_history, causes), key=lambda cause: (cause.known, not cause.regressed))

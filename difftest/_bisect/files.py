@@ -28,7 +28,7 @@ def read_histories(run: StoredRun) -> list[History]:
 
 
 def write_histories(folder: Path, histories: Iterable[History]) -> None:
-    entries = ",\n".join(json.dumps(asdict(each)) for each in histories)
+    entries = ",\n".join(json.dumps(asdict(history)) for history in histories)
     replace_file(folder / HISTORIES, ["[\n", entries, "\n]\n"])
 
 
@@ -36,7 +36,7 @@ class Journal:
     """Its first line says what was asked, and each further line one thing that is done."""
 
     def __init__(self, folder: Path) -> None:
-        """Reads the journal in the folder, if there is one. It refuses a file of another's under either name."""
+        """Reads the journal in the folder, if there is one. A user's file under the journal's name or bisect.json is refused."""
         self._path, self._lock = folder / JOURNAL, threading.Lock()
         self.request: dict[str, Any] = {}
         self.digest = ""
@@ -55,9 +55,7 @@ class Journal:
     def _forget(self) -> None:
         self.states: dict[str, dict[HistoryKey, ReleaseResult]] = defaultdict(dict)  # by release
         self.parts: set[tuple[str, str]] = set()  # the units and targets that those cover
-        self.finished: dict[
-            str, dict[str, str]
-        ] = {}  # the versions beside each release that has been run whole
+        self.finished: dict[str, dict[str, str]] = {}  # other packages' versions, by finished release
         self.repeated: dict[str, set[HistoryKey]] = defaultdict(set)  # by release
         self.unstable: dict[HistoryKey, set[str]] = {}  # with the other states that each has shown
 
@@ -87,7 +85,7 @@ class Journal:
         self._forget()
         self.digest = digest
         entries = [{_HEADING: digest, "request": request}, *({"built": name} for name in self.built)]
-        replace_file(self._path, (json.dumps(each) + "\n" for each in entries))
+        replace_file(self._path, (json.dumps(entry) + "\n" for entry in entries))
 
     def note_built(self, environment: str) -> None:
         self._add({"built": environment})
@@ -101,7 +99,7 @@ class Journal:
         self._add({"finished": release, "beside": beside})
 
     def note_repeated(self, release: str, others: Mapping[HistoryKey, set[str]]) -> None:
-        self._add({"release": release, "repeated": [(key, sorted(each)) for key, each in others.items()]})
+        self._add({"release": release, "repeated": [(key, sorted(states)) for key, states in others.items()]})
 
     def _add(self, entry: Mapping[str, Any]) -> None:
         with self._lock:

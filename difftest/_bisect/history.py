@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from difftest._bisect.records import COURSES, Course, History, HistoryKey, ReleaseResult
+from difftest._bisect.records import TRENDS, History, HistoryKey, ReleaseResult, Trend
 from difftest._data.results import KINDS, Result
 from difftest._data.sentences import first_sentences, listed
 
@@ -27,11 +27,11 @@ def states_of(results: Iterable[Result]) -> dict[HistoryKey, ReleaseResult]:
     found: dict[HistoryKey, ReleaseResult] = {}
     places = Counter[tuple[str, ...]]()
     for result in results:
-        # A spelling is known by its place among its call's, since a release that lacks the op gives it no name.
+        # A spelling is identified by its position among the call's spellings: a release that lacks the op names none.
         place = (result.unit, result.op, result.sample, result.device, result.mode, result.check)
         key = HistoryKey._make((*place, places[place]))
         places[place] += 1
-        state = "rejected" if result.rejected else result.kind or result.verdict
+        state = "rejected" if result.rejected else result.failure.name
         message = "" if state in _GOOD else first_sentences(result.message, _MESSAGE_LENGTH)
         found[key] = ReleaseResult(state, result.spelling, message, result.finding)
         output = found.get(key._replace(check="output"))
@@ -51,10 +51,10 @@ def next_releases(
     judged: Mapping[str, Mapping[HistoryKey, ReleaseResult]],
     unstable: Iterable[HistoryKey],
 ) -> list[str]:
-    """Both ends, and then the middle of each stretch over which a stable result changes."""
-    if ends := [each for each in dict.fromkeys([*releases[-1:], *releases[:1]]) if each not in judged]:
+    """First the newest and the oldest release, and then the middle of each range over which a stable result changes."""
+    if ends := [end for end in dict.fromkeys([*releases[-1:], *releases[:1]]) if end not in judged]:
         return ends
-    places = [place for place, each in enumerate(releases) if each in judged]
+    places = [place for place, release in enumerate(releases) if release in judged]
     return [
         releases[(low + high) // 2]
         for low, high in itertools.pairwise(places)
@@ -69,13 +69,14 @@ def histories(
     unstable: Mapping[HistoryKey, set[str]],
     beside: Mapping[str, Mapping[str, str]],
 ) -> list[History]:
-    """`unstable` has the further states that a result has shown. One that no release compared has no history.
+    """A result that no release compared has no history.
 
+    `unstable` has the other states that each unstable result showed when it was repeated.
     `beside` has the versions of the other packages in each release's environment.
     """
     found = []
     for key in dict.fromkeys(key for states in judged.values() for key in states):
-        seen = {each: judged[each][key] for each in releases if key in judged.get(each, ())}
+        seen = {release: judged[release][key] for release in releases if key in judged.get(release, ())}
         if steps := list(_steps(seen)):
             found.append(
                 _history(backend, key, seen, steps, _summary(steps, releases, beside), unstable.get(key))
@@ -85,11 +86,11 @@ def histories(
 
 def _steps(seen: Mapping[str, ReleaseResult]) -> Iterator[ReleaseState]:
     """The releases that count. Lack of support counts, as bad, only once an earlier release has had the op."""
-    had_it = False
-    for release, each in seen.items():
-        if each.state in (*_GOOD, *_FAILURES) or (had_it and each.state == _LACKING):
-            yield ReleaseState(release, each, each.state not in _GOOD)
-            had_it |= each.state != "rejected"
+    had_the_op = False
+    for release, result in seen.items():
+        if result.state in (*_GOOD, *_FAILURES) or (had_the_op and result.state == _LACKING):
+            yield ReleaseState(release, result, result.state not in _GOOD)
+            had_the_op |= result.state != "rejected"
 
 
 def _history(
@@ -102,47 +103,47 @@ def _history(
 ) -> History:
     turns = [pair for pair in itertools.pairwise(steps) if pair[0].is_bad != pair[1].is_bad]
     broke, mended = ([pair for pair in turns if pair[1].is_bad == wanted][-1:] for wanted in (True, False))
-    failure = next((each.seen for each in reversed(steps) if each.is_bad), ReleaseResult(""))
+    failure = next((step.seen for step in reversed(steps) if step.is_bad), ReleaseResult(""))
     newest_first = list(seen.values())[::-1]
-    trained: Course = "always" if steps[0].is_bad else "never"
+    trend: Trend = "always" if steps[0].is_bad else "never"
     if further is not None:
-        is_always = all(each.is_bad for each in steps) and further.issubset(_FAILURES)
-        trained, broke, mended = "always" if is_always else "mixed", [], []
+        is_always = all(step.is_bad for step in steps) and further.issubset(_FAILURES)
+        trend, broke, mended = "always" if is_always else "mixed", [], []
     elif turns:
-        trained = "mixed" if broke and mended else "regressed" if broke else "fixed"
+        trend = "mixed" if broke and mended else "regressed" if broke else "fixed"
     return History(
         key.op,
         key.sample,
         key.check,
-        trained,
+        trend,
         last_good=next((before.release for before, _ in broke), None),
         first_bad=next((after.release for _, after in broke), None),
         last_bad=next((before.release for before, _ in mended), None),
         first_good=next((after.release for _, after in mended), None),
         run=list(seen),
-        states={release: each.state for release, each in seen.items()},
+        states={release: result.state for release, result in seen.items()},
         unstable=further is not None,
         backend=backend,
         device=key.device,
         mode=key.mode,
-        spelling=next((each.spelling for each in newest_first if each.spelling), ""),
+        spelling=next((result.spelling for result in newest_first if result.spelling), ""),
         kind=failure.state,
         message=failure.message,
         summary="unstable, so it was not bisected" if further is not None else summary,
-        finding=next((each.finding for each in newest_first if each.finding), ""),
+        finding=next((result.finding for result in newest_first if result.finding), ""),
     )
 
 
 def _summary(
     steps: list[ReleaseState], releases: Sequence[str], beside: Mapping[str, Mapping[str, str]]
 ) -> str:
-    """It speaks of the latest state, and of where that began."""
+    """Words the state on the newest release, and the release in which that state began."""
     last = steps[-1]
-    alike = list(itertools.takewhile(lambda each: _is_like(each, last), reversed(steps)))
+    alike = list(itertools.takewhile(lambda step: _is_like(step, last), reversed(steps)))
     first, earlier = alike[-1], steps[: -len(alike)]
     if not earlier:
         word = "fails" if last.is_bad else "right"
-        parts = [f"{word} on {listed([each.release for each in steps])}, and no earlier release was compared"]
+        parts = [f"{word} on {listed([step.release for step in steps])}, and no earlier release was compared"]
     else:
         before = earlier[-1]
         if last.is_bad:
@@ -155,7 +156,7 @@ def _summary(
             parts = [f"fixed in {first.release}", f"{before.release} fails"]
         if between := releases[releases.index(before.release) + 1 : releases.index(first.release)]:
             parts.append(f"{listed(list(between))} could not be judged")
-        if others := [each.release for each in earlier if each.is_bad != before.is_bad]:
+        if others := [step.release for step in earlier if step.is_bad != before.is_bad]:
             parts.append(f"{others[-1]} {'is right' if before.is_bad else 'fails too'}")
         parts += _other_changes(beside[before.release], beside[first.release])
     return "; ".join(parts)
@@ -177,7 +178,7 @@ def _rank(history: History) -> tuple[object, ...]:
     return (
         not history.is_regression,
         history.unstable,
-        COURSES.index(history.history),
+        TRENDS.index(history.history),
         order.index(history.kind),
         history.op,
         history.check != "output",

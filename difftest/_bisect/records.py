@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-Course = Literal["regressed", "mixed", "fixed", "always", "never"]
-COURSES: tuple[Course, ...] = get_args(Course)  # in the order in which reports list them
+Trend = Literal["regressed", "mixed", "fixed", "always", "never"]
+TRENDS: tuple[Trend, ...] = get_args(Trend)  # in the order in which reports list them
 
 
 class HistoryKey(NamedTuple):
@@ -37,7 +37,7 @@ class History:
     op: str
     sample: str
     check: str
-    history: Course
+    history: Trend
     last_good: str | None = None  # this and the next bound the latest change from good to bad
     first_bad: str | None = None
     last_bad: str | None = None  # this and the next bound the latest change from bad to good

@@ -9,6 +9,7 @@ from difftest._workers import environments
 from difftest._workers.backends import Backend
 
 MAX_RELEASES = 100
+_RESOLVE = ("pip", "compile", "-", "--no-deps", "--no-header", "--no-annotate", "--prerelease=disallow")
 
 
 def offered(backend: Backend) -> list[str]:
@@ -25,22 +26,9 @@ def offered(backend: Backend) -> list[str]:
     # uv cannot list versions, but it gives the newest that fits, from every index and folder that it would install from.
     with environments.lock("index"):
         while len(found) < MAX_RELEASES:
-            bounds = filter(None, [specifier, *(f"!={each}" for each in found)])
-            done = environments.run_uv(
-                [
-                    "pip",
-                    "compile",
-                    "-",
-                    "--no-deps",
-                    "--no-header",
-                    "--no-annotate",
-                    "--prerelease=disallow",
-                    *python,
-                ],
-                {},
-                input=f"{package}{','.join(bounds)}",
-                capture_output=True,
-            )
+            bounds = filter(None, [specifier, *(f"!={release}" for release in found)])
+            requirement = package + ",".join(bounds)
+            done = environments.run_uv([*_RESOLVE, *python], {}, input=requirement, capture_output=True)
             if newest := re.search(r"==(\S+)", done.stdout):
                 found.append(Version(newest[1]).public)
             elif found and "No solution found" in done.stderr:
@@ -50,4 +38,4 @@ def offered(backend: Backend) -> list[str]:
                 raise IncompleteError(
                     f"cannot list the releases of {package}, so name --releases. uv says: {cause}"
                 )
-    return [each for each in sorted(found, key=Version) if backend.adapter.environment(each)]
+    return [release for release in sorted(found, key=Version) if backend.adapter.environment(release)]

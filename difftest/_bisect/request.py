@@ -7,7 +7,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from difftest._bisect.causes import dated_causes
+from difftest._bisect.causes import causes_with_histories
 from difftest._bisect.releases import MAX_RELEASES, offered
 from difftest._data.callfile import read_calls
 from difftest._data.errors import UsageError
@@ -66,32 +66,32 @@ def request_for(
 
 def _places_of(findings: list[Finding]) -> dict[str, list[str]]:
     return {
-        "devices": [each.device for each in findings],
-        "modes": [mode for each in findings for mode in each.modes or [each.mode]],
-        "checks": [each.check for each in findings],
+        "devices": [finding.device for finding in findings],
+        "modes": [mode for finding in findings for mode in finding.all_modes],
+        "checks": [finding.check for finding in findings],
     }
 
 
 def _parsed(given: Sequence[str]) -> list[str]:
     versions = []
-    for name in (name for each in given for name in each.replace(",", " ").split()):
+    for name in (name for text in given for name in text.replace(",", " ").split()):
         try:
             versions.append(Version(name))
         except InvalidVersion:
             raise UsageError(f"{name!r} is not a version; write --releases like 2.7.0,2.8.0") from None
     if len(versions) > MAX_RELEASES:
         raise UsageError(f"a bisection takes at most {MAX_RELEASES} releases")
-    return [str(each) for each in sorted(dict.fromkeys(versions))]
+    return [str(version) for version in sorted(dict.fromkeys(versions))]
 
 
 def _stored_findings(selection: Sequence[str], folder: Path | None) -> tuple[StoredRun | None, list[Finding]]:
     """The run that the selection names, if it names one, with the findings of its causes or else all new ones."""
-    runs = [each for each in selection if Path(each, "run.json").is_file()]
-    ids = [each for each in selection if each not in runs]
+    runs = [name for name in selection if Path(name, "run.json").is_file()]
+    ids = [name for name in selection if name not in runs]
     folders = [*filter(None, [folder]), *map(Path, runs)]
     # A cause's id has a dash, and its number only digits. No op's name is like either.
     are_ids = [
-        not is_file_name(each) and "[" not in each and ("-" in each or each.isdecimal()) for each in ids
+        not is_file_name(name) and "[" not in name and ("-" in name or name.isdecimal()) for name in ids
     ]
     for name in ids if not folders else ():
         if is_file_name(name) and Path(name).is_dir():
@@ -100,30 +100,30 @@ def _stored_findings(selection: Sequence[str], folder: Path | None) -> tuple[Sto
         return None, []
     if len(folders) > 1 or any(map(is_file_name, ids)) or not (folders or all(are_ids)):
         raise UsageError("bisect takes ops and files, or one stored run, or causes of one run")
-    run, causes, named = look_up(ids, folders[0] if folders else None, dated_causes)
+    run, causes, named = look_up(ids, folders[0] if folders else None, causes_with_histories)
     if run.info.state != "finished":
         raise UsageError(f"the run in {shown_path(run.folder)} did not finish; continue it with --resume")
     run.check_sealed("found.jsonl")
-    by_id = {each.id: each for each in run.findings()}
+    by_id = {finding.id: finding for finding in run.findings()}
     return run, [by_id[id] for cause in named or causes for id in cause.findings if not by_id[id].known]
 
 
 def _of_one_backend(
     run: StoredRun, findings: list[Finding], backend: str | None
 ) -> tuple[list[Finding], str]:
-    """A backend that has none of the findings is given them all, to see whether it ever had those faults."""
+    """The backend to bisect, and its findings. One that has none gets them all, to see whether it ever had them."""
     if not findings:
         raise UsageError(
             f"there is no new finding to bisect in {shown_path(run.folder)}; "
             "a run keeps the calls of known ones only with --no-known"
         )
-    names = list(dict.fromkeys(each.backend.partition("@")[0] for each in findings))
+    names = list(dict.fromkeys(finding.backend.partition("@")[0] for finding in findings))
     if backend is None and len(names) > 1:
-        names = [each for each in names if each != run.info.options.reference.partition("@")[0]]
+        names = [name for name in names if name != run.info.options.reference.partition("@")[0]]
         if len(names) > 1:
             raise UsageError(f"the findings are on {' and '.join(names)}; choose one with --backend")
     backend = backend or names[0]
-    own = [each for each in findings if each.backend.partition("@")[0] == backend.strip().lower()]
+    own = [finding for finding in findings if finding.backend.partition("@")[0] == backend.strip().lower()]
     return own or findings, backend
 
 
@@ -131,12 +131,12 @@ def _calls_of(
     run: StoredRun, findings: list[Finding], catalogue: Catalogue
 ) -> tuple[list[Sequence[str]], list[str]]:
     """The calls in found.jsonl that show the stable findings, and a note of the others."""
-    stable = [each for each in findings if each.label != UNSTABLE]
+    stable = [finding for finding in findings if finding.label != UNSTABLE]
     if not stable:
         raise UsageError(
             "what was found is unstable: it comes and goes on one release, so it cannot be bisected"
         )
-    wanted, calls = {(each.op, each.sample) for each in stable}, list[Sequence[str]]()
+    wanted, calls = {(finding.op, finding.sample) for finding in stable}, list[Sequence[str]]()
     for call in read_calls(run.folder / "found.jsonl", catalogue.resolve):
         op = catalogue.case_of(call).label
         # Where samples of two ops have one id, the file adds the op's name to it.

@@ -1,14 +1,12 @@
 """A bisection from start to end. Its folder is the run on the newest release, with the histories beside it."""
 
-import hashlib
 import itertools
-import json
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from difftest._bisect.causes import dated
+from difftest._bisect.causes import with_histories
 from difftest._bisect.files import Journal, write_histories
 from difftest._bisect.history import histories
 from difftest._bisect.records import History
@@ -29,6 +27,7 @@ from difftest._run.scope import rules_for, selection_for
 from difftest._run.stored_causes import make_causes, store_causes
 from difftest._store.run_reader import StoredRun, refusing_damage
 from difftest._store.run_writer import RunWriter, latest
+from difftest._store.seals import short_digest
 from difftest._workers import environments
 
 
@@ -42,7 +41,7 @@ class Bisected:
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.problems else int(any(each.is_regression for each in self.histories))
+        return 3 if self.problems else int(any(history.is_regression for history in self.histories))
 
 
 def unfinished_request(folder: Path | None) -> Request:
@@ -70,15 +69,22 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
             if not (started := session.start()):
                 raise IncompleteError("; ".join(session.problems))
             versions = started[options.reference].versions
-            essence = [_deciding(options), request.backend, request.releases, plan.digest, inputs, versions]
-            digest = hashlib.sha256(json.dumps(essence).encode()).hexdigest()[:16]
-            goes_on = digest == journal.digest
-            if goes_on:
+            identity = [
+                options.lacking(Trait.FREE),
+                request.backend,
+                request.releases,
+                plan.digest,
+                inputs,
+                versions,
+            ]
+            digest = short_digest(identity)
+            is_resumed = digest == journal.digest
+            if is_resumed:
                 say(f"Going on with the bisection in {shown_path(folder)}.")
             journal.start(asdict(request), digest)
             writer.link_as_latest()
         try:
-            run = _run_newest(search, folder, goes_on)
+            run = _run_newest(search, folder, is_resumed)
             with closing(RunWriter(folder)) as writer:
                 search.search()
                 bisected = _conclude(search, run, writer)
@@ -86,18 +92,15 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
             say(f"Interrupted; go on with `difftest bisect --resume --out {shown_path(folder)}`")
             raise
         except IncompleteError:
-            _clear_away(journal, say, remove)
+            _clean_up(journal, say, remove)
             raise
-    _clear_away(journal, say, remove)
+    _clean_up(journal, say, remove)
     journal.remove()
     return bisected
 
 
-def _deciding(options: Options) -> dict[str, object]:
-    return options.lacking(Trait.FREE)
-
-
-def _clear_away(journal: Journal, say: Callable[[str], None], remove: bool) -> None:
+def _clean_up(journal: Journal, say: Callable[[str], None], remove: bool) -> None:
+    """Removes the environments that the bisection built, or says how to."""
     if names := sorted(journal.built & environments.built().keys()):
         for name in names if remove else ():
             environments.remove(name)
@@ -108,23 +111,24 @@ def _clear_away(journal: Journal, say: Callable[[str], None], remove: bool) -> N
         )
 
 
-def _run_newest(search: ReleaseSearch, folder: Path, goes_on: bool) -> StoredRun:
-    """This release gets a whole run, so that what fails today has its causes, scripts and bug reports."""
+def _run_newest(search: ReleaseSearch, folder: Path, is_resumed: bool) -> StoredRun:
+    """The newest release that works gets a whole run, so that what fails today has its causes, scripts and bug reports."""
     request = search.request
     for release in filter(search.started, reversed(request.releases)):
         backends = (request.options.reference, request.name_of(release))
         options = replace(request.options, backends=backends, out=str(folder))
-        run = StoredRun.open_unchecked(folder) if goes_on and (folder / "run.json").exists() else None
-        if run and (_deciding(run.info.options), run.info.digest) != (_deciding(options), search.plan.digest):
+        expected = search.plan.digest, options.lacking(Trait.FREE)
+        run = StoredRun.open_unchecked(folder) if is_resumed and (folder / "run.json").exists() else None
+        if run and (run.info.digest, run.info.options.lacking(Trait.FREE)) != expected:
             run = None
-        # Until the journal has a mark of this run, the folder may still hold a finished one from before.
+        # A finished run that the journal does not list may be left over from before this bisection.
         if run and run.info.state == "finished" and (release not in search.journal.finished or run.damage()):
             run = None
         if not run or run.info.state != "finished":
             run = pipeline.execute(options, search.progress, plan=search.plan, resumed=run).run
             if run.info.state != "finished":
                 raise KeyboardInterrupt
-            for part, results in itertools.groupby(run.results(), lambda each: (each.unit, each.part)):
+            for part, results in itertools.groupby(run.results(), lambda result: (result.unit, result.part)):
                 search.take(release, part, results)
         search.finish(release)
         if release not in search.left_out:
@@ -142,8 +146,8 @@ def _left_out(search: ReleaseSearch) -> list[str]:
 
 def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisected:
     request, judged, findings = search.request, search.judged, run.findings()
-    # Triage repeats every new finding, and so knows of some that are unstable though no release differs from another.
-    flaky = {(each.id, each.sample) for each in findings if each.label == UNSTABLE}
+    # Triage repeats every new finding, so it also detects unstable ones on which all releases happened to agree.
+    flaky = {(finding.id, finding.sample) for finding in findings if finding.label == UNSTABLE}
     unstable = {
         key: set[str]()
         for states in judged.values()
@@ -154,7 +158,7 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
         request.backend, request.releases, judged, unstable | search.journal.unstable, search.journal.finished
     )
     notes = [f"Run on {', '.join(judged)}, against {request.options.reference}.", *_left_out(search)]
-    notes += [f"Note: {each}." for each in request.notes]
+    notes += [f"Note: {note}." for note in request.notes]
     if uncompared := len({key for states in judged.values() for key in states}) - len(found):
         notes.append(f"Compared on no release, and so without a history: {counted(uncompared, 'result')}.")
     problems = ["fewer than two releases could be judged"] if len(judged) < 2 else []
@@ -162,9 +166,9 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
     for release, states in judged.items():
         if errors := [f"{key.op}: {seen.message}" for key, seen in states.items() if seen.state == "error"]:
             problems.append(f"{counted(len(errors), 'error')} on {release}, such as in {errors[0]}")
-    problems += [each for each in run.info.problems if each not in run.info.uncompared]
+    problems += [problem for problem in run.info.problems if problem not in run.info.uncompared]
     write_histories(run.folder, found)
     run.info.notes = list(dict.fromkeys([*run.info.notes, *notes]))
     writer.write_info(run.info)
-    causes = store_causes(run, findings, dated(make_causes(run, findings), found))
+    causes = store_causes(run, findings, with_histories(make_causes(run, findings), found))
     return Bisected(run, found, causes, notes, problems)

@@ -22,7 +22,7 @@ from difftest._run.session import Work
 from difftest._workers import environments
 from difftest._workers.backends import Backend
 
-# A fault that shows every other time passes for a change between two releases once in 2**9 tries.
+# With four repeats on each side, a fault that shows half the time is mistaken for a change once in 2**9 times.
 REPEATS = 4
 
 
@@ -38,20 +38,31 @@ class ReleaseSearch:
 
     @property
     def usable(self) -> list[str]:
-        return [each for each in self.request.releases if each not in self.left_out]
+        return [release for release in self.request.releases if release not in self.left_out]
 
     @property
     def judged(self) -> dict[str, dict[HistoryKey, ReleaseResult]]:
-        return {each: self.journal.states[each] for each in self.usable if each in self.journal.finished}
+        return {
+            release: self.journal.states[release]
+            for release in self.usable
+            if release in self.journal.finished
+        }
 
     def disk_warning(self) -> str:
-        backends = (self.session.find(self.request.name_of(each)) for each in self.request.releases)
-        absent = [each.adapter.environment(each.version) for each in backends if not each.interpreter()]
-        sizes = [each.gigabytes for each in absent if each and self.request.options.install]
+        backends = (self.session.find(self.request.name_of(release)) for release in self.request.releases)
+        absent = [
+            backend.adapter.environment(backend.version) for backend in backends if not backend.interpreter()
+        ]
+        sizes = [
+            environment.gigabytes for environment in absent if environment and self.request.options.install
+        ]
         if not sizes:
             return "It builds no environment, so it takes no more disk than its results do."
         cache = environments.cache_folder()
-        free = shutil.disk_usage(next(each for each in (cache, *cache.parents) if each.exists())).free / 1e9
+        free = (
+            shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
+            / 1e9
+        )
         then = (
             "They are removed at the end." if self.will_remove else "--remove would remove them at the end."
         )
@@ -63,23 +74,23 @@ class ReleaseSearch:
     def started(self, release: str) -> Backend | None:
         """None for a release that does not install or start, which is then left out."""
         name = self.request.name_of(release)
-        if name not in self.session.fleet.backends and release not in self.left_out:
+        if name not in self.session.manager.backends and release not in self.left_out:
             backend = self.session.find(name)
             environment = backend.adapter.environment(release)
             try:
                 if environment and self.request.options.install and not backend.interpreter():
                     self.journal.note_built(environment.name)
                     environments.build(environment, keep_downloads=not self.will_remove)
-                self.session.fleet.add(backend)
+                self.session.manager.add(backend)
             except IncompleteError as error:
                 self.left_out[release] = str(error)
-        return self.session.fleet.backends.get(name)
+        return self.session.manager.backends.get(name)
 
     def take(self, release: str, part: tuple[str, str], results: Iterable[Result]) -> None:
         self.journal.note_part(release, part, self._states(release, results))
 
     def finish(self, release: str) -> None:
-        _, *beside = self.session.fleet.backends[self.request.name_of(release)].info.versions.items()
+        _, *beside = self.session.manager.backends[self.request.name_of(release)].info.versions.items()
         self.journal.note_finished(release, dict(beside))
         self._leave_out_if_broken(release)
 
@@ -100,21 +111,21 @@ class ReleaseSearch:
     def _leave_out_if_broken(self, release: str) -> None:
         """A framework may import, and then fail at the first thing that difftest does with it."""
         states = self.journal.states[release].values()
-        errors = [each.message for each in states if each.state == "error"]
-        if errors and all(each.state in ("error", "skipped") for each in states):
+        errors = [seen.message for seen in states if seen.state == "error"]
+        if errors and all(seen.state in ("error", "skipped") for seen in states):
             self.left_out[release] = f"every call ends in an error: {errors[0]}"
 
     def _states(self, release: str, results: Iterable[Result]) -> dict[HistoryKey, ReleaseResult]:
-        backend = self.session.fleet.backends[self.request.name_of(release)]
+        backend = self.session.manager.backends[self.request.name_of(release)]
         # A mode that the interpreter lacks says nothing of the release.
         return states_of(
-            replace(each, verdict="skipped") if each.mode in backend.missing_modes else each
-            for each in results
-            if each.backend == backend.name
+            replace(result, verdict="skipped") if result.mode in backend.missing_modes else result
+            for result in results
+            if result.backend == backend.name
         )
 
     def _works(self, unit: Unit, release: str) -> Iterator[Work]:
-        backend = self.session.fleet.backends[self.request.name_of(release)]
+        backend = self.session.manager.backends[self.request.name_of(release)]
         for device in backend.info.devices:
             if self.request.options.wants("devices", device):
                 yield Work(unit, backend.name, device, tuple(self.session.modes_of(backend)))
@@ -152,12 +163,12 @@ class ReleaseSearch:
         def repeat(unit: Unit) -> dict[HistoryKey, set[str]]:
             own = by_unit[unit.id]
             calls, modes = {(key.op, key.sample) for key in own}, {key.mode for key in own}
-            few = Unit(unit.id, tuple(each for each in unit.calls if each.identity[:2] in calls))
+            few = Unit(unit.id, tuple(planned for planned in unit.calls if planned.identity[:2] in calls))
             others: dict[HistoryKey, set[str]] = {key: set() for key in own}
             for work in [*self._works(few, release)] * REPEATS:
                 work = replace(work, modes=tuple(filter(modes.__contains__, work.modes)))
                 again = self._states(
-                    release, (each for _, part in self.session.results(work) for each in part)
+                    release, (result for _, part in self.session.results(work) for result in part)
                 )
                 for key in again.keys() & others.keys():
                     others[key] |= {again[key].state} - {states[key].state}
@@ -165,6 +176,6 @@ class ReleaseSearch:
 
         self.progress.stage(f"Repeating what changed, on {release}", len(by_unit))
         units = self.plan.units(self.session.borrow, set(map(group_of, by_unit)))
-        for others in self.session.map_unordered(repeat, (each for each in units if each.id in by_unit)):
+        for others in self.session.map_unordered(repeat, (unit for unit in units if unit.id in by_unit)):
             self.journal.note_repeated(release, others)
             self.progress.advance("")

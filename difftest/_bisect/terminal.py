@@ -52,14 +52,14 @@ def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, 
     """By heading, in the order of the histories. What has never failed is left out."""
     by_finding = {id: cause for cause in causes for id in cause.findings}
     groups: dict[str, dict[tuple[str, ...], HistoryGroup]] = {}
-    for each in histories:
-        if (heading := heading_of(each)) != _RIGHT:
+    for history in histories:
+        if (heading := heading_of(history)) != _RIGHT:
             group = groups.setdefault(heading, {}).setdefault(
-                (each.op, each.summary, each.kind), HistoryGroup(each)
+                (history.op, history.summary, history.kind), HistoryGroup(history)
             )
             group.count += 1
-            group.checks[each.check] = group.modes[each.mode] = None
-            group.cause = group.cause or by_finding.get(each.finding)
+            group.checks[history.check] = group.modes[history.mode] = None
+            group.cause = group.cause or by_finding.get(history.finding)
     return {heading: list(own.values()) for heading, own in groups.items()}
 
 
@@ -75,21 +75,18 @@ def show(bisected: Bisected) -> None:
 def _lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]) -> Iterator[Text]:
     counts = Counter(map(heading_of, histories))
     for heading, groups in grouped(histories, causes).items():
-        most, ops = (
-            _MAX_REGRESSIONS if heading == REGRESSED else _MAX_OTHERS,
-            {each.first.op for each in groups},
-        )
+        most = _MAX_REGRESSIONS if heading == REGRESSED else _MAX_OTHERS
+        ops = {group.first.op for group in groups}
         title = f"\n{heading}: {counted(counts[heading], 'result')} of {counted(len(ops), 'op')}"
         yield Text(title, "bold red" if heading == REGRESSED else "bold")
         for group in groups[:most]:
             yield from (Text(blanked(line)) for line in _of_group(group, run))
         if len(groups) > most:
-            yield Text(
-                blanked(f"  and more, of {some(dict.fromkeys(each.first.op for each in groups[most:]), 8)}")
-            )
-    told = ", ".join(f"{count:,} {heading.lower()}" for heading, count in counts.items())
+            others = dict.fromkeys(group.first.op for group in groups[most:])
+            yield Text(blanked(f"  and more, of {some(others, 8)}"))
+    parts = ", ".join(f"{count:,} {heading.lower()}" for heading, count in counts.items())
     yield Text(
-        f"\nOf {counted(len(histories), 'result')}: {told}." if told else "\nNothing was compared.", "bold"
+        f"\nOf {counted(len(histories), 'result')}: {parts}." if parts else "\nNothing was compared.", "bold"
     )
     page = f"`difftest report {shlex.quote(shown_path(run.folder))}` writes a page"
     cause = f", and `{command_for(run, 'show ID')}` prints a cause" * bool(causes)

@@ -21,14 +21,14 @@ def show(
     folder: Folder = None,
 ) -> None:
     """Print a cause in full, or with no ID list them all."""
-    from difftest._bisect.causes import dated_causes
+    from difftest._bisect.causes import causes_with_histories
     from difftest._report.cause_lines import CauseLines, command_for
     from difftest._report.cause_lookup import look_up
     from difftest._report.terminal import console
     from difftest._report.text import counted
 
-    run, causes, chosen = look_up(ids or [], folder, dated_causes)
-    lines, out = CauseLines(run, {each.id: each for each in run.findings()}), console()
+    run, causes, chosen = look_up(ids or [], folder, causes_with_histories)
+    lines, out = CauseLines(run, {finding.id: finding for finding in run.findings()}), console()
     for place, cause in enumerate(chosen):
         out.print(*["\n"] * bool(place), *lines.full(causes.index(cause) + 1, cause), sep="\n")
     if not chosen:
@@ -48,21 +48,21 @@ def known(
     ] = None,
 ) -> None:
     """Write rules that make these causes known, for you to edit."""
-    from difftest._bisect.causes import dated_causes
+    from difftest._bisect.causes import causes_with_histories
     from difftest._data.options import Options
     from difftest._report.cause_lookup import look_up
     from difftest._report.rule_drafts import drafts
     from difftest._report.text import counted
     from difftest._run.scope import rules_for
 
-    run, _, chosen = look_up(ids, folder, dated_causes)
+    run, _, chosen = look_up(ids, folder, causes_with_histories)
     texts = list(drafts(run, chosen))
     if out is None:
         typer.echo("\n".join(texts), nl=False)
         return
     before = ""
     if out.is_file():
-        # Only a file of rules is added to, so that a slip of the hand spoils no other.
+        # This refuses a file that does not hold rules, so that a mistyped --out spoils nothing.
         rules_for(Options(known_files=(str(out),), adapters=run.info.options.adapters))
         before = read_text(out)
     added = [text for text in texts if text not in before]

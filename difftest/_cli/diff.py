@@ -19,12 +19,12 @@ def diff(
 
     Exits with 1 if something broke, or is still selected and no longer compared.
     """
-    from difftest._bisect.causes import dated_causes
+    from difftest._bisect.causes import causes_with_histories
     from difftest._report import changes
     from difftest._store.run_reader import StoredRun
 
     before, after = StoredRun.open_unchecked(old), StoredRun.open_unchecked(new)
-    found = changes.compare(before, after, dated_causes(before), dated_causes(after))
+    found = changes.compare(before, after, causes_with_histories(before), causes_with_histories(after))
     if context := list(changes.context(before, after)):
         typer.echo("\n".join(context) + "\n")
     typer.echo("\n".join(changes.describe(found, after, limit)))

@@ -1,4 +1,4 @@
-"""Commands about what is at hand: `list`, `doctor` and `env`."""
+"""Commands that show or set up what this machine has: `list`, `doctor` and `env`."""
 
 import contextlib
 from pathlib import Path
@@ -50,11 +50,11 @@ def doctor(given: flags.Given, selftest: _Selftest = False) -> None:
     session = Session(options.resolve({"backends": everything, **given, "install": False, "modes": "eager"}))
     with contextlib.closing(session):
         started = session.start()
-    for name, backend in session.fleet.backends.items():
+    for name, backend in session.manager.backends.items():
         print(f"{name}\n  interpreter  {backend.python or 'none'}")
         if name not in started:
             mend = f"run `difftest env build {name}`, or name an interpreter with --python {name}=PATH"
-            print(f"  problem      {session.fleet.failures[name]}\n  to mend it   {mend}")
+            print(f"  problem      {session.manager.failures[name]}\n  to mend it   {mend}")
             continue
         absent = ", ".join(device for device in DEVICES if device not in backend.info.devices)
         modes = (mode for mode in backend.adapter.modes if mode not in backend.missing_modes)

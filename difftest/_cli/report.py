@@ -9,7 +9,7 @@ import typer
 
 from difftest._data.errors import IncompleteError, UsageError
 
-# No report is such a file, and the inputs of a run that has been moved are known by nothing else.
+# An existing file with such a suffix is not overwritten: it may be an input of a run whose stored paths are stale.
 _INPUT_SUFFIXES = (".py", ".jsonl", ".ndjson", ".json", ".toml", ".tensors", ".npz")
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def report(
 ) -> None:
     """Write a run's report as one HTML file that needs no network."""
     from difftest._bisect import page as bisection_page
-    from difftest._bisect.causes import dated
+    from difftest._bisect.causes import with_histories
     from difftest._bisect.files import read_histories
     from difftest._models import page as model_page
     from difftest._report import html
@@ -45,7 +45,7 @@ def report(
     paths = (out or folder / "report.html", junit, markdown, table)
     _check_destinations(run, list(filter(None, paths)), is_page_named=out is not None)
     histories = read_histories(run)
-    causes = dated(with_causes_stored(run), histories)
+    causes = with_histories(with_causes_stored(run), histories)
     summary = Summary.of(run, causes, bisection_page.headline(histories))
     page = partial(
         html.render, sections=[*model_page.sections(run), *bisection_page.sections(histories, causes)]
@@ -63,11 +63,11 @@ def _check_destinations(run: "StoredRun", paths: list[Path], is_page_named: bool
     options, page = run.info.options, run.folder / ownership.PAGE
     if not is_page_named and page.is_file() and page.stat().st_size and not ownership.is_page(page):
         raise UsageError(f"{page} is not difftest's, and would be overwritten; name another file with --out")
-    stored = [run.folder / "run.json", *(each for each in ownership.files_of_run(run.folder) if each != page)]
+    stored = [run.folder / "run.json", *(file for file in ownership.files_of_run(run.folder) if file != page)]
     for number, path in enumerate(paths):
         if path.is_dir():
             raise UsageError(f"{path} is a folder; name a file")
-        if path.resolve() in [each.resolve() for each in paths[:number]]:
+        if path.resolve() in [earlier.resolve() for earlier in paths[:number]]:
             raise UsageError(f"{path} is named for two reports; name another file")
         if ownership.is_stored(path) or ownership.is_among(path, stored):
             raise UsageError(f"{path} belongs to the run, or to another; name another file")

@@ -104,7 +104,7 @@ def record(
     from difftest._report.text import shown_path
 
     with on_terminal() as progress:
-        info = _record.record(_record.options_at_hand(given), progress)
+        info = _record.record(_record.recording_options(given), progress)
     for heading, lines in (("Note", info.notes), ("Incomplete", info.problems)):
         for line in lines:
             print(f"{heading}: {line}")

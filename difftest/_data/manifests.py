@@ -12,7 +12,7 @@ from difftest._data.records import from_fields
 
 RUN_FORMAT = 1
 RECORDING_FORMAT = 2
-# This rises whenever a release corrects the kinds or the blame that it gives, so that older baselines still match.
+# The version of the rules that give a result its kinds and its blame. A baseline with a lower one is matched loosely.
 JUDGING = 2
 INTERRUPTED = 130  # the exit status of a run that was stopped
 
@@ -66,7 +66,7 @@ class RunInfo:
     used_rules: list[str] = field(default_factory=list)
     seconds: float | None = None  # this and the exit status are set when the run ends
     exit: int | None = None
-    # Digests of what the run read besides the files in `digest`, each under the words that name it to the user.
+    # Digests of the run's other inputs, such as its rules, by what an error message calls them.
     inputs: dict[str, str] = field(default_factory=dict)
     seals: dict[str, str] = field(default_factory=dict)  # each file's checksum, once the run has finished
     # What `--failed` started from: findings, and the options under which they showed. Both stay until a rerun has

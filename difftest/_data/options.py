@@ -1,4 +1,4 @@
-"""A run's options, as run.json stores them. The fronts and `_run` read them, and hand each part what it needs."""
+"""A run's options, as run.json stores them. The layers that compare get only the few values that they need."""
 
 from __future__ import annotations
 

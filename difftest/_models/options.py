@@ -69,14 +69,16 @@ def model_options(
 def _running_pytorchs_code() -> list[str]:
     adapters = {name: backends.adapter_class(name) for name in backends.entry_points()}
     return [
-        name for name, each in adapters.items() if each.default and each.models and not each.models.ported
+        name
+        for name, adapter in adapters.items()
+        if adapter.default and adapter.models and not adapter.models.ported
     ]
 
 
 def _ports(files: Mapping[str, str], run: Options) -> dict[str, str]:
     """By backend. A port for `ms` serves `ms@2.7.0` too."""
     targets = [name for name in run.backends if name != run.reference]
-    for name in files.keys() - {*targets, *(each.partition("@")[0] for each in targets)}:
+    for name in files.keys() - {*targets, *(target.partition("@")[0] for target in targets)}:
         raise UsageError(
             f"--port names {name}, which is not among the backends that are compared with {run.reference}"
         )

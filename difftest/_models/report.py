@@ -46,15 +46,11 @@ class TargetAnswer:
     standings: dict[Phase, Standing]
     gaps: dict[Phase, str] = field(default_factory=dict)  # why a phase was not compared, in whole or in part
     captured: str = ""  # how a compiler took the model
-    culprits: list[Culprit] = field(
-        default_factory=list
-    )  # those that eager mode has too are listed there alone
+    culprits: list[Culprit] = field(default_factory=list)  # a compiled mode omits those of eager mode
     # For each module as it ran: its path, its own error and its allowance, as shares of its largest element.
     # An error is None where the shape differs or a value is not finite.
     errors: dict[Phase, list[tuple[str, float | None, float]]] = field(default_factory=dict)
-    losses: list[float | None] = field(
-        default_factory=list
-    )  # of its own run, before each step and after the last
+    losses: list[float | None] = field(default_factory=list)  # before each step, and after the last
 
 
 @dataclass
@@ -65,10 +61,10 @@ class BackendAnswer:
     notes: list[str] = field(default_factory=list)
 
     def add(self, target: TargetAnswer, paths: list[str]) -> None:
-        """`paths` are the modules in the order in which they ran. They place what an earlier target did not have."""
+        """`paths` are the modules in the order in which they ran, by which new guilty ones are sorted in among the others."""
         ranks = {public_path(path): number for number, path in enumerate(paths)}
-        for module in (each.module for each in target.culprits if each.module not in self.guilty):
-            later = [ranks.get(each, len(ranks)) > ranks.get(module, len(ranks)) for each in self.guilty]
+        for module in (culprit.module for culprit in target.culprits if culprit.module not in self.guilty):
+            later = [ranks.get(guilty, len(ranks)) > ranks.get(module, len(ranks)) for guilty in self.guilty]
             self.guilty.insert(later.index(True) if self.targets and any(later) else len(later), module)
         self.targets.append(target)
         self.first = next(iter(self.guilty), None)
@@ -91,13 +87,13 @@ class ModelReport:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> ModelReport:
-        def target(each: dict[str, Any]) -> TargetAnswer:
-            culprits = [from_fields(Culprit, culprit) for culprit in each["culprits"]]
-            return from_fields(TargetAnswer, {**each, "culprits": culprits})
+        def target(entry: dict[str, Any]) -> TargetAnswer:
+            culprits = [from_fields(Culprit, culprit) for culprit in entry["culprits"]]
+            return from_fields(TargetAnswer, {**entry, "culprits": culprits})
 
         backends = {
-            name: from_fields(BackendAnswer, {**each, "targets": list(map(target, each["targets"]))})
-            for name, each in stored["backends"].items()
+            name: from_fields(BackendAnswer, {**entry, "targets": list(map(target, entry["targets"]))})
+            for name, entry in stored["backends"].items()
         }
         return from_fields(cls, {**stored, "backends": backends})
 

@@ -12,11 +12,11 @@ from difftest._models import examination
 from difftest._models.compiling import in_compiled_mode
 from difftest._models.examination import Examination
 from difftest._models.options import ModelOptions
+from difftest._models.preparation import missing_package
 from difftest._models.report import BackendAnswer, ModelReport, shown_name
 from difftest._models.scripts import ScriptWriter
 from difftest._models.setup import MAX_ERRORS, ModelSetup
 from difftest._models.sides import ModelSide
-from difftest._models.staging import missing_package
 from difftest._models.training import Training, training_for
 from difftest._models.verdicts import UNIT, Verdicts, finite
 from difftest._models.worker.records import Binding
@@ -42,22 +42,24 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     run = ActiveRun(info, out, rules)
     with closing(Session(options)) as session, tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
         info.backends, info.notes, info.problems = session.start(), session.notes, session.problems
-        replaces_for_nothing = (
+        would_lose_earlier_run = (
             info.problems and len(info.backends) == 1 and out and (out / "run.json").exists()
         )
-        if options.reference not in info.backends or replaces_for_nothing:
+        if options.reference not in info.backends or would_lose_earlier_run:
             raise IncompleteError("; ".join(info.problems))
         progress.stage("Loading the model", 1)
         setup = ModelSetup(
-            asked, {name: session.fleet.backends[name] for name in info.backends}, Path(scratch)
+            asked, {name: session.manager.backends[name] for name in info.backends}, Path(scratch)
         )
         progress.stage(f"Training on {options.reference}", 1)
-        trained = None if setup.stage.still_random else training_for(setup.stage.scene, asked.steps)
+        training = (
+            None if setup.prepared.random_in_eval_mode else training_for(setup.prepared.snapshot, asked.steps)
+        )
         report = ModelReport(shown_path(asked.file), asked.steps, notes=list(setup.remarks()))
-        report.losses = list(map(finite, trained.losses if trained else ()))
+        report.losses = list(map(finite, training.losses if training else ()))
         report.backends = {name: BackendAnswer() for name in options.backends}
         with run:
-            model_run = _ModelRun(run, setup, trained, report)
+            model_run = _ModelRun(run, setup, training, report)
             model_run.examine_all(progress)
             return model_run.conclude()
 
@@ -66,7 +68,7 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
 class _ModelRun:
     run: ActiveRun
     setup: ModelSetup
-    trained: Training | None
+    training: Training | None
     report: ModelReport
     # The files and the label of each guilty module's script, by the module and the target.
     scripts: dict[tuple[str, Target], tuple[dict[str, bytes], str]] = field(default_factory=dict)
@@ -89,23 +91,23 @@ class _ModelRun:
 
     def _examine(self, place: Target) -> None:
         """Eager mode runs whether or not it is listed, since only it can tell the compiler's faults from the model's."""
-        stage, eager = self.setup.stage, None
+        prepared, eager = self.setup.prepared, None
         if place != Target(self.run.info.options.reference):
             if (side := self._side(place)) is None:
                 return
-            self._store(eager := examination.in_eager_mode(side, stage, self.trained))
+            self._store(eager := examination.in_eager_mode(side, prepared, self.training))
         missing = self.setup.backends[place.backend].missing_modes
         for mode in self.run.info.backends[place.backend].modes:
             if mode in missing:
                 self.run.info.problems.append(f"{place.backend} has no mode {mode} here: {missing[mode]}")
             elif mode != "eager" and (side := self._side(place._replace(mode=mode))):
                 with closing(side):
-                    self._store(in_compiled_mode(side, stage, self.trained, eager))
+                    self._store(in_compiled_mode(side, prepared, self.training, eager))
         if eager:
             eager.side.close()
 
     def _side(self, target: Target) -> ModelSide | None:
-        """None if the model cannot be made or paired there, which has then been told."""
+        """None if the model cannot be made or paired on the target. That is then stored as a problem or a result."""
         setup, client = self.setup, self.setup.connect(target)
         reply = client.load()
         if lacking := missing_package(reply, client):
@@ -114,8 +116,8 @@ class _ModelRun:
             self.run.info.problems.append(f"the model did not load on {target}: {reply.outcome.error}")
         elif not reply.outcome.ok:
             self._store(
-                examination.unmade(
-                    ModelSide(client, setup.layout, Binding.none(), setup.scratch), setup.stage, reply
+                examination.construction_failure(
+                    ModelSide(client, setup.layout, Binding.none(), setup.scratch), setup.prepared, reply
                 )
             )
         elif (pairing := setup.pair(target.backend, reply.outcome.value[0])).errors:
@@ -135,22 +137,24 @@ class _ModelRun:
         target, backend = found.side.client.target, found.side.client.backend
         shipped = [*load_rule_files(shipped_rule_files(), self.run.info.options), *deliberate_rules()]
         rules = [rule for rule in shipped if rule.applies_to(target.backend, backend.info)]
-        verdicts = Verdicts(found, self.setup.stage, self.trained, rules)
+        verdicts = Verdicts(found, self.setup.prepared, self.training, rules)
         answer = verdicts.answer()
         failing = [self.run.known.mark(verdicts.failing(fault)) for fault in verdicts.faults]
         for fault, result, culprit in zip(verdicts.faults, failing, answer.culprits, strict=True):
             culprit.known = result.known
-            script = ScriptWriter(found.side, fault, self.trained)
+            script = ScriptWriter(found.side, fault, self.training)
             files = script.files(f"{result.op} on {target}: {fault.message}")
             self.scripts[result.op, target] = files, "" if script.fails_alone else UNSTABLE
         self.run.info.targets.append(str(target))
         self.run.writer.add(UNIT, str(target), [*failing, *verdicts.others()])
         own = self.report.backends[target.backend]
         own.add(answer, list(verdicts.order))
-        unpinned = [path for path in verdicts.order if found.pinned and path not in found.pinned]
-        self._note(target, "Compared only as part of the module around them", unpinned)
+        not_overridden = [
+            path for path in verdicts.order if found.overridden and path not in found.overridden
+        ]
+        self._note(target, "Compared only as part of the module around them", not_overridden)
         kit = backend.adapter.models
-        if kit and kit.backward_advice and self.trained and target.backend not in self.setup.asked.ports:
+        if kit and kit.backward_advice and self.training and target.backend not in self.setup.asked.ports:
             own.note(f"{kit.backward_advice}, as this comparison does.")
         if not own.guilty and target.backend != self.run.info.options.reference:
             unexpected = sorted(set(found.gaps.values()).difference(examination.NOTHING_TO_COMPARE))

@@ -11,9 +11,9 @@ from difftest._data.outcomes import Target
 from difftest._models.client import ModelClient
 from difftest._models.options import ModelOptions
 from difftest._models.pairing import Pairing, check_renames, pair
+from difftest._models.preparation import load_or_refuse, prepare_model
 from difftest._models.probes import is_dropout
 from difftest._models.report import shown_name
-from difftest._models.staging import loaded, staged
 from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Layout, Loading
 from difftest._report.text import shown_path, some
 from difftest._workers import overlay
@@ -28,9 +28,11 @@ class ModelSetup:
     def __init__(self, asked: ModelOptions, started: Mapping[str, Backend], scratch: Path) -> None:
         self.asked, self.backends, self.scratch = asked, started, scratch
         self._packages: dict[str, str] = {}  # the folder of added packages, by interpreter
-        home = Target(asked.run.reference)
-        self.stage = staged(partial(self._client, home), self._loading(home.backend), scratch)
-        self.layout = self.stage.scene.reference.single.layout
+        reference = Target(asked.run.reference)
+        self.prepared = prepare_model(
+            partial(self._client, reference), self._loading(reference.backend), scratch
+        )
+        self.layout = self.prepared.snapshot.reference.single.layout
         check_renames(asked.renames, self.layout)
         for name in asked.ports.keys() & started.keys():
             self._check_port(name)
@@ -43,15 +45,19 @@ class ModelSetup:
         kit = self.backends[name].adapter.models
         assert kit
         renames = self.asked.renames if name in self.asked.ports else {}
-        return pair(self.layout, layout, kit, renames, self.stage.drawn, self.stage.changing)
+        return pair(
+            self.layout, layout, kit, renames, self.prepared.random_tensors, self.prepared.updated_buffers
+        )
 
     def remarks(self) -> Iterator[str]:
         in_eval_mode = (
-            path for path in self.stage.scene.in_eval_mode if not is_dropout(self.layout.modules[path].kind)
+            path
+            for path in self.prepared.snapshot.forced_to_eval
+            if not is_dropout(self.layout.modules[path].kind)
         )
         if names := some(sorted(map(shown_name, in_eval_mode)), 5):
             yield f"Run in eval mode, since their own code is random, so its rate was not compared: {names}."
-        if names := some(sorted(each.removeprefix(f"{FILE}.") for each in self.stage.drawn), 5):
+        if names := some(sorted(name.removeprefix(f"{FILE}.") for name in self.prepared.random_tensors), 5):
             yield f"Drawn at random by the file, and copied to each backend that has them: {names}."
 
     def _client(self, target: Target, loading: Loading, inputs: str) -> ModelClient:
@@ -67,14 +73,14 @@ class ModelSetup:
 
     def _check_port(self, name: str) -> None:
         with closing(self.connect(Target(name))) as client:
-            layout, _ = loaded(client)
+            layout, _ = load_or_refuse(client)
         port, model = shown_path(self.asked.ports[name]), shown_path(self.asked.file)
         for path, function in ((LOSS, "loss(output)"), (OPTIMIZER, "make_optimizer(parameters)")):
             if (path in layout.modules) != (path in self.layout.modules):
                 has, lacks = (port, model) if path in layout.modules else (model, port)
                 raise UsageError(f"{lacks}: it defines no function {function}, and {has} does")
         if errors := self.pair(name, layout).errors:
-            listed = "".join(f"\n  {each}" for each in errors[:MAX_ERRORS])
+            listed = "".join(f"\n  {error}" for error in errors[:MAX_ERRORS])
             more = f"\n  and {len(errors) - MAX_ERRORS} more" * (len(errors) > MAX_ERRORS)
             hint = "Where only the paths differ, say so with --map PYTORCH_PATH=PORT_PATH."
             raise UsageError(f"{port}: the weights of {model} do not fit it:{listed}{more}\n{hint}")

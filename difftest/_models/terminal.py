@@ -1,4 +1,4 @@
-"""A model's answer in the terminal. It comes first, and the counts last."""
+"""A model's run in the terminal: the answer, then the evidence, and last the counts."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from difftest._report.tally import Ending
 from difftest._report.terminal import console
 from difftest._report.text import blanked, counted, shown_path, some
 
-MAX_CULPRITS = 8  # that are told in full, for each target
+MAX_CULPRITS = 8  # shown in full for each target
 
 
 def show(ending: Ending) -> None:
@@ -30,16 +30,9 @@ def answer(report: ModelReport) -> Iterator[Text]:
         for target in backend.targets:
             standings = ", ".join(f"{phase} {standing}" for phase, standing in target.standings.items())
             states = set(target.standings.values())
-            style = (
-                "bold red"
-                if "differs" in states
-                else "bold green"
-                if states == {"agrees"}
-                else "bold magenta"
-            )
-            yield _line(
-                f"{_place(name, target)}: {'; '.join(filter(None, [standings, target.captured]))}", style
-            )
+            colour = "red" if "differs" in states else "green" if states == {"agrees"} else "magenta"
+            summary = "; ".join(filter(None, [standings, target.captured]))
+            yield _line(f"{_place(name, target)}: {summary}", f"bold {colour}")
         if first := _first(backend):
             yield _line(
                 f"  First guilty module: {_named(first)}{f', at {first.line}: {first.code}' if first.line else ''}"
@@ -49,7 +42,13 @@ def answer(report: ModelReport) -> Iterator[Text]:
 
 def _first(backend: BackendAnswer) -> Culprit | None:
     return next(
-        (each for target in backend.targets for each in target.culprits if each.module == backend.first), None
+        (
+            culprit
+            for target in backend.targets
+            for culprit in target.culprits
+            if culprit.module == backend.first
+        ),
+        None,
     )
 
 
@@ -81,7 +80,7 @@ def evidence(report: ModelReport, folder: Path | None) -> Iterator[Text]:
                 }
                 yield from (_line(f"   {label:7}{text}") for label, text in rows.items() if text)
             if rest := target.culprits[MAX_CULPRITS:]:
-                yield _line(f"And {some((shown_name(each.module) for each in rest), 10)}.")
+                yield _line(f"And {some((shown_name(culprit.module) for culprit in rest), 10)}.")
     if remarks := list(_remarks(report)):
         yield from map(_line, ["", *remarks])
 
@@ -92,16 +91,15 @@ def _remarks(report: ModelReport) -> Iterator[str]:
         yield from (f"Note on {name}: {note}" for note in backend.notes)
         for target in backend.targets:
             for gap in dict.fromkeys(target.gaps.values()):
-                phases = " and ".join(phase for phase, each in target.gaps.items() if each == gap)
+                phases = " and ".join(phase for phase, reason in target.gaps.items() if reason == gap)
                 yield f"Not compared on {_place(name, target)}, {phases}: {gap}"
             if target.standings["training"] == "differs" and len(target.losses) == len(report.losses) > 1:
-                own, right = (
-                    " to ".join(
-                        f"{each[end]:.4g}" if each[end] is not None else "no number" for end in (0, -1)
-                    )
-                    for each in (target.losses, report.losses)
-                )
+                own, right = _first_and_last(target.losses), _first_and_last(report.losses)
                 yield f"In {counted(report.steps, 'step')} the loss goes from {own} on {name}, and from {right} on PyTorch."
+
+
+def _first_and_last(losses: list[float | None]) -> str:
+    return " to ".join("no number" if loss is None else f"{loss:.4g}" for loss in (losses[0], losses[-1]))
 
 
 def _closing(ending: Ending) -> Iterator[Text]:
@@ -109,13 +107,7 @@ def _closing(ending: Ending) -> Iterator[Text]:
     yield _line("")
     yield from (_line(f"Incomplete: {problem}", "bold magenta") for problem in info.problems)
     new = sum(not cause.known for cause in ending.causes)
-    outcome = (
-        f"{counted(new, 'cause')}"
-        if new
-        else "Nothing new"
-        if ending.exit_code == 0
-        else "The run is incomplete"
-    )
+    outcome = counted(new, "cause") if new else "The run is incomplete" if ending.exit_code else "Nothing new"
     yield _line(
         f"{outcome}; {info.seconds} s; saved in {folder}. `difftest report {shlex.quote(folder)}` writes a page with plots."
     )

@@ -49,9 +49,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, Any, Any]:
-    """Short names are spelled out, and never registered: a conftest.py that is loaded later may add the same name."""
+    """Rewrites --NAME as --difftest-NAME. Short names are not registered, since a later conftest.py may add the same."""
     loaded = yield
-    options = (option for each in (parser._anonymous, *parser._groups) for option in each.options)
+    options = (option for group in (parser._anonymous, *parser._groups) for option in group.options)
     free = {f"--{name}" for name in (*_VALUED, *_SWITCHES)} - {
         name for option in options for name in option.names()
     }

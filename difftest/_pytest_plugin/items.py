@@ -19,24 +19,24 @@ from difftest._data.options import OFF_FLAGS
 from difftest._data.outcomes import Mode
 from difftest._data.results import Result
 from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped_cases
-from difftest._pytest_plugin.bench import Bench, Subject
 from difftest._pytest_plugin.recognition import RULES_PROPERTY
+from difftest._pytest_plugin.session import NamedPlan, PluginSession
 from difftest._report.bug_report import facts, title
 from difftest._report.required import HOW_TO_ACCEPT, UNMET, Required
 from difftest._run.options import resolve
 from difftest._run.scope import selection_for
 
-_BENCH = pytest.StashKey[Bench]()
+_SESSION = pytest.StashKey[PluginSession]()
 
 
-def _bench(config: pytest.Config) -> Bench:
-    if _BENCH not in config.stash:
+def _session_of(config: pytest.Config) -> PluginSession:
+    if _SESSION not in config.stash:
         try:
-            config.stash[_BENCH] = Bench(resolve(_given(config)))
+            config.stash[_SESSION] = PluginSession(resolve(_given(config)))
         except (UsageError, ValueError) as error:
             pytest.exit(f"difftest: {error}", returncode=pytest.ExitCode.USAGE_ERROR)
-        config.add_cleanup(config.stash[_BENCH].session.close)
-    return config.stash[_BENCH]
+        config.add_cleanup(config.stash[_SESSION].session.close)
+    return config.stash[_SESSION]
 
 
 def _given(config: pytest.Config) -> dict[str, Any]:
@@ -54,22 +54,22 @@ def _given(config: pytest.Config) -> dict[str, Any]:
 
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[CheckItem]:
-        bench = _bench(self.config)
-        options = replace(bench.options, all=False, selection=())
+        shared = _session_of(self.config)
+        options = replace(shared.options, all=False, selection=())
         try:
             if self.path.suffix == ".jsonl":
-                subjects = [
-                    Subject(self.path.stem, selection_for(replace(options, selection=(str(self.path),))))
+                named_plans = [
+                    NamedPlan(self.path.stem, selection_for(replace(options, selection=(str(self.path),))))
                 ]
             else:
-                cases = self._cases(bench.options.all)
-                bench.collected += cases
-                subjects = [
-                    Subject(case.name, selection_for(options, [case], quick=not bench.options.all))
+                cases = self._cases(shared.options.all)
+                shared.collected += cases
+                named_plans = [
+                    NamedPlan(case.name, selection_for(options, [case], quick=not shared.options.all))
                     for case in cases
                 ]
-            for subject in subjects:
-                yield from self._checks(bench, subject)
+            for named_plan in named_plans:
+                yield from self._checks(shared, named_plan)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
 
@@ -81,7 +81,7 @@ class CaseFile(pytest.File):
                 return [case for case in cases if everything or case.quick]
         return load_case_file(self.path, may_be_empty=not self.session.isinitpath(self.path))
 
-    def _checks(self, bench: Bench, subject: Subject) -> Iterator[CheckItem]:
+    def _checks(self, shared: PluginSession, named_plan: NamedPlan) -> Iterator[CheckItem]:
         borrowed = []
 
         def note_borrowing(*request: str) -> list[Any]:
@@ -89,48 +89,50 @@ class CaseFile(pytest.File):
             borrowed.append(request)
             return []
 
-        calls = [planned for unit in subject.plan.units(note_borrowing) for planned in unit.calls]
-        for name, backend in bench.session.fleet.backends.items():
-            for mode in bench.session.modes_of(backend):
-                for check in checks_for(backend.adapter, mode, bench.options.checks):
+        calls = [planned for unit in named_plan.plan.units(note_borrowing) for planned in unit.calls]
+        for name, backend in shared.session.manager.backends.items():
+            for mode in shared.session.modes_of(backend):
+                for check in checks_for(backend.adapter, mode, shared.options.checks):
                     if (borrowed and check.takes_plain_calls) or any(
-                        check.takes(each, mode) for each in calls
+                        check.takes(planned, mode) for planned in calls
                     ):
-                        label = f"{subject.name}[{name}-{mode}-{check.name}]"
+                        label = f"{named_plan.name}[{name}-{mode}-{check.name}]"
                         yield CheckItem.from_parent(
-                            self, name=label, subject=subject, backend=name, mode=mode, check=check
+                            self, name=label, named_plan=named_plan, backend=name, mode=mode, check=check
                         )
 
 
 class CheckItem(pytest.Item):
     """Fails on a new difference, is an xfail on a known one, and is skipped if nothing was compared."""
 
-    def __init__(self, *, subject: Subject, backend: str, mode: Mode, check: Check, **keywords: Any) -> None:
+    def __init__(
+        self, *, named_plan: NamedPlan, backend: str, mode: Mode, check: Check, **keywords: Any
+    ) -> None:
         super().__init__(**keywords)
-        self.subject, self.backend, self.mode, self.check = subject, backend, mode, check
+        self.named_plan, self.backend, self.mode, self.check = named_plan, backend, mode, check
 
     def runtest(self) -> None:
-        bench = _bench(self.config)
+        shared = _session_of(self.config)
         # Selected checks of the same target run together, so that they share compilations.
-        place = (self.subject, self.backend, self.mode)
+        place = (self.named_plan, self.backend, self.mode)
         items = (item for item in self.session.items if isinstance(item, CheckItem))
-        siblings = [item.check for item in items if (item.subject, item.backend, item.mode) == place]
+        siblings = [item.check for item in items if (item.named_plan, item.backend, item.mode) == place]
         try:
-            results = bench.results(self.subject, self.backend, self.mode, siblings)
+            results = shared.results(self.named_plan, self.backend, self.mode, siblings)
         except IncompleteError as error:
             raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
-        results, rules = bench.marked([each for each in results if each.check == self.check.name])
+        results, rules = shared.marked([result for result in results if result.check == self.check.name])
         if any(rules.values()):
             self.user_properties.append((RULES_PROPERTY, rules))
-        self._conclude(bench, results)
+        self._conclude(shared, results)
 
-    def _conclude(self, bench: Bench, results: list[Result]) -> None:
-        if errors := [each for each in results if each.verdict == "error"]:
+    def _conclude(self, shared: PluginSession, results: list[Result]) -> None:
+        if errors := [result for result in results if result.verdict == "error"]:
             cause = f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}"
             pytest.fail(cause, pytrace=False)
-        if any(each.new for each in results):
+        if any(result.new for result in results):
             lines = []
-            for found in bench.investigated(results):
+            for found in shared.investigated(results):
                 lines.append(f"{title(found.finding)}, sample {found.finding.sample}")
                 lines += [f"  {name:12} {text}" for name, text in facts(found.finding)]
                 lines += ["", found.files.get("repro.py", b"").decode()]
@@ -140,15 +142,17 @@ class CheckItem(pytest.Item):
             required.add(result)
         if unmet := required.unmet():
             pytest.fail("\n".join([f"{UNMET}:", *unmet, HOW_TO_ACCEPT]), pytrace=False)
-        if lost := bench.lost(self.backend, self.mode, self.check):
+        if lost := shared.lost(self.backend, self.mode, self.check):
             pytest.fail("compared in the baseline, and no longer:\n" + "\n".join(lost), pytrace=False)
-        if reasons := dict.fromkeys(each.reason for each in results if each.known):
+        if reasons := dict.fromkeys(result.reason for result in results if result.known):
             pytest.xfail(" | ".join(reasons))
         # Calls that both sides reject make a pass only where they are all that the test has.
-        if not any(each.compared for each in results) and not (
-            results and all(each.rejected for each in results)
+        if not any(result.compared for result in results) and not (
+            results and all(result.rejected for result in results)
         ):
-            causes = Counter(f"{each.verdict}: {each.message}" for each in results if not each.rejected)
+            causes = Counter(
+                f"{result.verdict}: {result.message}" for result in results if not result.rejected
+            )
             pytest.skip(causes.most_common(1)[0][0] if causes else "nothing to compare")
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -14,7 +14,7 @@ _READ = 2**20  # bytes of a call file that are looked at
 _OURS = re.compile(r"difftest(_cases|_backends)?(\.|$)")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 # Other tools have lines with an op and its args too. Ours also hold a tensor, or name an op that makes one.
-# The text is matched, and not parsed, so that a call file with a slip in it still gets its error.
+# The text is matched, and not parsed, so that a call file with a syntax error is still collected, and reported.
 _CALL = re.compile(rb'"(op|steps)"\s*:')
 _TENSOR = re.compile(rb'(?=.*"args")(?=.*"dtype")(?=.*"shape")(?=.*"(data|file)")')
 _FACTORY = re.compile(
@@ -51,8 +51,8 @@ def project_uses_difftest(root: Path, arguments: Iterable[str]) -> bool:
         project = _start_of(folder / "pyproject.toml")
         if (folder / "difftest.toml").is_file() or re.search(rb"(?m)^\s*\[tool\.difftest", project):
             return True
-    named = [Path(each.partition("::")[0]) for each in arguments if not each.startswith("-")]
-    if any(_OURS.match(each.name) or may_be_calls(each) for each in named):
+    named = [Path(word.partition("::")[0]) for word in arguments if not word.startswith("-")]
+    if any(_OURS.match(path.name) or may_be_calls(path) for path in named):
         return True
     files = (path for top in (*named, root) for path in _files_under(top))
     return any(path.suffix in (".py", ".jsonl") and is_ours(path) for path in files)
@@ -66,7 +66,7 @@ def _files_under(top: Path) -> Iterator[Path]:
 
 
 def _imports_difftest(path: Path, seen: set[Path]) -> bool:
-    """It may do so through a module beside it. The file is only parsed: running it is what must not happen."""
+    """Directly, or through a module beside it. The file is parsed and never run, since it may not be ours."""
     seen.add(path)
     source = _start_of(path, -1)
     if b"difftest" not in source:
@@ -74,11 +74,11 @@ def _imports_difftest(path: Path, seen: set[Path]) -> bool:
     try:
         modules = list(_imported(ast.parse(source)))
     except (SyntaxError, ValueError, RecursionError):
-        # A case file with a slip in it is to be collected, for its error.
+        # A case file with a syntax error is collected, so that the error is reported.
         return bool(re.search(rb"(?m)^\W*(from|import) +difftest\b", source))
     beside = (path.with_name(f"{name.partition('.')[0]}.py") for name in modules)
     return any(map(_OURS.match, modules)) or any(
-        each not in seen and _imports_difftest(each, seen) for each in beside
+        module not in seen and _imports_difftest(module, seen) for module in beside
     )
 
 
@@ -86,7 +86,7 @@ def _imported(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
         match node:
             case ast.Import(names):
-                yield from (each.name for each in names)
+                yield from (alias.name for alias in names)
             case ast.ImportFrom(str(module), _, 0):
                 yield module
             case ast.Call(

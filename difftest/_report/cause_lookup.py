@@ -15,14 +15,14 @@ def look_up(
 ) -> tuple[StoredRun, list[Cause], list[Cause]]:
     """A run, all its causes, and those that are named. Without a folder, it is the latest run that has them."""
     errors = []
-    for each in [folder] if folder else _runs_here():
-        run = StoredRun.open(each)
+    for candidate in [folder] if folder else _runs_here():
+        run = StoredRun.open(candidate)
         causes = causes_of(run)
         try:
             named = {cause.id: cause for cause in (_named(name, causes) for name in names)}
             return run, causes, list(named.values())
         except UsageError as error:
-            errors.append(f"in the run {shown_path(each)}: {error}")
+            errors.append(f"in the run {shown_path(candidate)}: {error}")
         # Only a whole id means the same in every run.
         if not all("-" in name for name in names):
             break
@@ -44,7 +44,7 @@ def _named(name: str, causes: Sequence[Cause]) -> Cause:
         return exact
     starting = [cause for cause in causes if wanted and cause.id.startswith(wanted)]
     if len(starting) > 1:
-        raise UsageError(f"{name!r} starts several ids: {some((each.id for each in starting), 10)}")
+        raise UsageError(f"{name!r} starts several ids: {some((cause.id for cause in starting), 10)}")
     if not starting:
         raise unknown("cause", name.strip(), (cause.id for cause in causes))
     return starting[0]

@@ -17,12 +17,12 @@ def note_uncompared(info: RunInfo, tally: Tally, ops: set[str] | None) -> None:
     others = [name for name in info.backends if name != info.options.reference]
     subjects = others or list(info.backends)
     idle = [name for name in subjects if tally.compared_nothing(name)]
-    info.uncompared = [f"{name} compared nothing: {_cause(name, info, tally, ops)}" for name in idle]
+    info.uncompared = [f"{name} compared nothing: {_why_uncompared(name, info, tally, ops)}" for name in idle]
     if idle == subjects and not tally.new and not info.unmet:
         info.problems += info.uncompared
 
 
-def _cause(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
+def _why_uncompared(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
     options, backend = info.options, info.backends[name]
     causes = [(count, *rest) for (own, *rest), count in tally.uncompared.items() if own == name]
     if causes:
@@ -54,7 +54,7 @@ def _cause(name: str, info: RunInfo, tally: Tally, ops: set[str] | None) -> str:
 
 
 def programs_tried(results: Iterable[Result]) -> str:
-    """A compiled mode agrees or differs in value only where it has proved that it compiled a graph."""
+    """A program counts as compiled on a target if its values were compared there, and a graph was made of it."""
     tried: set[str] = set()
     compiled: dict[str, set[str]] = {}
     for result in results:

@@ -25,6 +25,20 @@ _PAGE = resources.files("difftest._report") / "page"
 # The scripts of the features' sections go between these two lists, and may use what the first defines.
 _DRAWING_SCRIPTS = ("elements.js", "plot.js", "findings.js", "causes.js")
 _STARTING_SCRIPTS = ("filters.js", "matrix.js", "address.js")
+_HEADING_FIELDS = (
+    "id",
+    "op",
+    "backend",
+    "device",
+    "check",
+    "verdict",
+    "kind",
+    "edge",
+    "known",
+    "label",
+    "count",
+    "sample",
+)
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
 
 
@@ -49,7 +63,7 @@ def render(summary: Summary, sections: Sequence[Section]) -> str:
     script = "\n".join([*drawing, *(section.script for section in sections), *starting])
     totals, positions = summary.totals, _numbering()
     found = [
-        (number, summary.findings[id]) for number, each in enumerate(summary.causes) for id in each.findings
+        (number, summary.findings[id]) for number, cause in enumerate(summary.causes) for id in cause.findings
     ]
     page = _filled(
         _PAGE / "report.html",
@@ -62,7 +76,7 @@ def render(summary: Summary, sections: Sequence[Section]) -> str:
         sections=sections,
         matrix=_matrix(summary),
         causes=[
-            vars(each) | {"findings": [positions[id] for id in each.findings]} for each in summary.causes
+            vars(cause) | {"findings": [positions[id] for id in cause.findings]} for cause in summary.causes
         ],
         findings=[{**_heading(finding, summary), "cause": number} for number, finding in found],
         details=[_details(finding, summary.run) for _, finding in found],
@@ -93,11 +107,12 @@ def _numbering() -> dict[Hashable, int]:
 
 
 def _matrix(summary: Summary) -> dict[str, Any]:
-    """Each op has flat lists of numbers, which index the other lists: a full sweep repeats few names often.
+    """A sweep repeats a few names many times, so each op has flat lists of indices into the lists of names.
 
     `counts` repeats target, check, dtype, outcome, count; `reasons` repeats target, check, dtype, state, message.
     """
     targets = {target: index for index, target in enumerate(summary.targets)}
+    states = {state: index for index, state in enumerate(STATES)}
     checks, dtypes, outcomes, messages = _numbering(), _numbering(), _numbering(), _numbering()
     counts: dict[str, list[int]] = defaultdict(list)
     reasons: dict[str, list[int]] = defaultdict(list)
@@ -105,14 +120,9 @@ def _matrix(summary: Summary) -> dict[str, Any]:
         place = (targets[target], checks[check])
         for (dtype, verdict, state), count in group.counts.items():
             counts[op] += (*place, dtypes[dtype], outcomes[verdict, state], count)
-        for (dtype, state), told in group.reasons.items():
-            for message in filter(None, told):
-                reasons[op] += (
-                    *place,
-                    dtypes[dtype],
-                    list(STATES).index(state),
-                    messages[printable(message)],
-                )
+        for (dtype, state), texts in group.reasons.items():
+            for message in filter(None, texts):
+                reasons[op] += (*place, dtypes[dtype], states[state], messages[printable(message)])
     return {
         "states": [{"name": name, **state._asdict()} for name, state in STATES.items()],
         "targets": [target._asdict() for target in targets],
@@ -136,23 +146,9 @@ def _matrix(summary: Summary) -> dict[str, Any]:
 
 def _heading(finding: Finding, summary: Summary) -> dict[str, Any]:
     """What a list of findings shows, and what they are filtered and searched by."""
-    names = (
-        "id",
-        "op",
-        "backend",
-        "device",
-        "check",
-        "verdict",
-        "kind",
-        "edge",
-        "known",
-        "label",
-        "count",
-        "sample",
-    )
     return {
-        **{name: getattr(finding, name) for name in names},
-        "modes": finding.modes or [finding.mode],
+        **{name: getattr(finding, name) for name in _HEADING_FIELDS},
+        "modes": finding.all_modes,
         "spellings": list(filter(None, finding.spellings or [finding.spelling])),
         "message": clipped(finding.message, _MAX_VALUE),
         "dtypes": sorted({finding.dtype, *summary.dtypes.get(finding.id, ())} - {""}),

@@ -27,7 +27,7 @@ def render(summary: Summary) -> str:
     findings: dict[tuple[str, Target, str], _Found] = defaultdict(list)
     for cause in summary.new_causes:
         for finding in (summary.findings[id] for id in cause.findings):
-            for mode in [] if finding.known else finding.modes or [finding.mode]:
+            for mode in [] if finding.known else finding.all_modes:
                 target = Target(finding.backend, finding.device, mode)
                 findings[finding.op, target, finding.check].append((cause, finding))
 
@@ -38,7 +38,7 @@ def render(summary: Summary) -> str:
         op, target, check = key
         group = summary.groups[key]
         states = group.states()
-        # These get tests of their own, so that one that passes never covers a result that did not agree.
+        # Known and uncompared results get tests of their own, so that a test that passes holds only results that agree.
         known = Counter({state: states.pop(state) for state in ["known"] if state in states})
         left_out = Counter({state: states.pop(state) for state in _LEFT_OUT if state in states})
         for suffix, part in (("", states), (" known", known), (" not compared", left_out)):
@@ -77,10 +77,10 @@ def _test(suite: Element, name: str, states: Counter[str], group: ResultGroup, f
         SubElement(test, "system-out").text = counts
         return
     lines = [
-        ": ".join(filter(None, (example.sample, example.kind or each, example.message)))
-        for each in STATES
-        if each in states
-        for example in group.examples.get(each, ())
+        ": ".join(filter(None, (example.sample, example.kind or shown, example.message)))
+        for shown in STATES
+        if shown in states
+        for example in group.examples.get(shown, ())
     ]
     message = f"{counts}; {lines[0]}"
     if state in FAILING and findings:

@@ -87,14 +87,14 @@ def render_summary(summary: Summary) -> str:
     if known := len(summary.causes) - len(new):
         lines += [f"Not listed: {counted(known, 'known cause')}.", ""]
     if new:
-        joined = counted(sum(not each.known for each in summary.findings.values()), "new finding")
+        joined = counted(sum(not finding.known for finding in summary.findings.values()), "new finding")
         lines += ["### New causes, gravest first", "", f"They account for {joined}.", ""]
         lines += _head("Cause", "Id", "Class", "Backends", "Call", "Difference", "Script")
-        room = MAX_SUMMARY - len("\n".join(lines).encode()) - 200
+        bytes_left = MAX_SUMMARY - len("\n".join(lines).encode()) - 200
         shown = 0
         for row in (_cause_row(cause, summary.best(cause)) for cause in new[:_MAX_CAUSES]):
-            room -= len(row.encode()) + 1
-            if room < 0:
+            bytes_left -= len(row.encode()) + 1
+            if bytes_left < 0:
                 break
             lines.append(row)
             shown += 1

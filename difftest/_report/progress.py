@@ -12,7 +12,7 @@ from difftest._report.text import blanked, counted
 
 
 class Progress:
-    """It is told how the run goes. This base class shows nothing."""
+    """Receives a run's progress. This base class shows nothing."""
 
     def stage(self, name: str, total: int) -> None: ...
 

@@ -11,7 +11,8 @@ HOW_TO_ACCEPT = 'To accept that in a kernel of yours, write a rule with verdict 
 
 class Required:
     def __init__(self) -> None:
-        # By op, spelling, target, check and dtype, and then by whether the sample is ordinary. "" counts comparisons.
+        # Why results were not compared, with "" for those that were. The keys are op, spelling, target, check and
+        # dtype, and then whether the sample is ordinary.
         self._reasons: dict[tuple[str, ...], dict[bool, Counter[str]]] = defaultdict(
             lambda: defaultdict(Counter)
         )
@@ -23,7 +24,7 @@ class Required:
             self._reasons[key][not result.edge][reason] += 1
 
     def unmet(self, is_whole: bool = True) -> list[str]:
-        """A line for each. Unless the results are the whole run's, the ordinary samples may be in another part."""
+        """A line for each. Edge samples alone are judged only in a whole run: another shard may have the ordinary ones."""
         lines = []
         for (op, spelling, target, check, dtype), by_sample in sorted(self._reasons.items()):
             # A kernel that handles only an empty tensor, say, has not been compared in that dtype.

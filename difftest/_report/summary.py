@@ -85,15 +85,17 @@ class Summary:
     groups: dict[tuple[str, Target, str], ResultGroup] = field(
         default_factory=lambda: defaultdict(ResultGroup)
     )
-    backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # states
-    compared: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # distinct ops
+    backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # counts by state
+    compared: dict[str, set[str]] = field(
+        default_factory=lambda: defaultdict(set)
+    )  # each backend's distinct ops
     dtypes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by finding
     spellings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by op
     conclusive: int = 0
 
     @classmethod
     def of(cls, run: StoredRun, causes: list[Cause], feature_headline: str) -> Summary:
-        summary = cls(run, {each.id: each for each in run.findings()}, causes, feature_headline)
+        summary = cls(run, {finding.id: finding for finding in run.findings()}, causes, feature_headline)
         for result in run.results():
             summary._add(result)
         # Results arrive in any order, and a report should not depend on it.
@@ -113,18 +115,18 @@ class Summary:
             self.compared[result.backend].add(distinct_name(result.op))
         if state == "agree":
             return
-        if not result.failing:
+        if result.failing:
+            group.kinds.update(result.kinds or [result.failure.name])
+        else:
             reasons = group.reasons.setdefault((result.dtype, state), {})
             if len(reasons) < _EXAMPLES:
                 reasons[first_sentences(result.message, _REASON_LENGTH)] = None
-        if result.failing:
-            group.kinds.update(result.kinds or [result.kind or result.verdict])
         if result.finding:
             self.dtypes[result.finding].add(result.dtype)
         examples = group.examples.setdefault(state, [])
         if len(examples) < _EXAMPLES:
-            told = first_sentences(result.reason if result.known else result.message, _REASON_LENGTH)
-            example = Example(result.sample, result.kind or "", printable(told))
+            message = first_sentences(result.reason if result.known else result.message, _REASON_LENGTH)
+            example = Example(result.sample, result.kind or "", printable(message))
             if all(example[1:] != other[1:] for other in examples):
                 examples.append(example)
 
@@ -138,7 +140,7 @@ class Summary:
         backends = list(self.backends)
         targets = {target for _, target, _ in self.groups}
         return sorted(
-            targets, key=lambda each: (backends.index(each.backend), planned.get(str(each), 0), each)
+            targets, key=lambda target: (backends.index(target.backend), planned.get(str(target), 0), target)
         )
 
     @property

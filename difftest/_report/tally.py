@@ -12,8 +12,8 @@ from difftest._data.sentences import first_sentences
 from difftest._report.required import Required
 from difftest._store.run_reader import StoredRun
 
-_KEPT = 10
-_REASONS = 5000
+_MAX_ERRORS = 10  # results with the verdict error that are kept for the terminal
+_MAX_REASONS = 5000  # distinct messages of uncompared results that are counted
 
 
 @dataclass
@@ -43,11 +43,11 @@ class Tally:
         )
         self.by_backend[result.backend][state] += 1
         self.conclusive += result.conclusive
-        if result.verdict == "error" and len(self.errors) < _KEPT:
+        if result.verdict == "error" and len(self.errors) < _MAX_ERRORS:
             self.errors.append(result)
         if result.verdict in ("unsupported", "skipped"):
             reason = (result.backend, result.verdict, first_sentences(result.message, 110))
-            if reason in self.uncompared or len(self.uncompared) < _REASONS:
+            if reason in self.uncompared or len(self.uncompared) < _MAX_REASONS:
                 self.uncompared[reason] += 1
         if result.check == "capture" and result.capture:
             shown = self.captures.setdefault(result.op, {})
@@ -76,5 +76,5 @@ class Ending:
     findings: list[Finding]
     causes: list[Cause]
     exit_code: int
-    # The place of each unit and target in the plan. They are stored in the order in which they happened to end.
+    # The position of each unit and target in the plan. results.jsonl has them in the order in which they ended.
     planned: dict[tuple[str, str], int] = field(default_factory=dict)

@@ -117,8 +117,11 @@ def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
     if by_reason:
         yield "Known differences (--no-known shows them in full):", "yellow"
     for reason, group in list(by_reason.items())[:MAX_KNOWN]:
-        ops, backends = list({each.op: None for each in group}), {each.backend: None for each in group}
-        results = counted(sum(each.count for each in group), "result")
+        ops, backends = (
+            list({finding.op: None for finding in group}),
+            {finding.backend: None for finding in group},
+        )
+        results = counted(sum(finding.count for finding in group), "result")
         yield f"  {some(ops, 4)} on {', '.join(backends)}, {results}: {reason}", ""
     if len(by_reason) > MAX_KNOWN:
         yield f"  and {counted(len(by_reason) - MAX_KNOWN, 'more reason')}", ""
@@ -130,8 +133,8 @@ def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
         yield "Graph capture in mode pijit, as graphs/breaks/compiles:", "bold"
     for op, by_backend in sorted(captures.items())[:MAX_KNOWN]:
         stats = (
-            f"{backend} {each['graphs']}/{each['breaks']}/{each['compiles']}"
-            for backend, each in sorted(by_backend.items())
+            f"{backend} {capture['graphs']}/{capture['breaks']}/{capture['compiles']}"
+            for backend, capture in sorted(by_backend.items())
         )
         yield f"  {op}: {' | '.join(stats)}", ""
     if len(captures) > MAX_KNOWN:
@@ -172,7 +175,7 @@ def _counts(ending: Ending, new: int) -> Text:
     elif not tally.conclusive:
         outcome = "Nothing was compared"
     else:
-        findings = counted(sum(not each.known for each in ending.findings), "new finding")
+        findings = counted(sum(not finding.known for finding in ending.findings), "new finding")
         outcome = f"{counted(new, 'cause')}, from {findings}" if new else "Nothing new"
         if ending.run.info.lost:
             outcome = f"{outcome}, and coverage was lost" if new else "Coverage was lost"

@@ -48,7 +48,7 @@ class Conclusion:
     def requests(
         self, plan: Plan, borrow: Borrow, depths: Mapping[str, TriageDepth]
     ) -> Iterator[TriageRequest]:
-        """For the findings that `depths` names. Each starts from its result in the run, and from the latest evidence."""
+        """One for each finding in `depths`. Each starts from the run's own call, with the evidence gathered so far."""
         groups = {group_of(self._standing[id][0]) for id in depths}
         for unit in plan.units(borrow, only=groups) if groups else ():
             own = (id for id in self._by_unit.get(unit.id, ()) if id in depths)
@@ -63,8 +63,6 @@ class Conclusion:
     def add_report(self, triaged: TriageReport) -> None:
         """Takes over what triage learnt of a finding, and writes its script and its bug report."""
         finding, files, info = triaged.finding, dict(triaged.files), self.run.info
-        if self._unshrunk[finding.id].detail.get("own_code"):
-            finding = replace(finding, detail=finding.detail | {"own_code": True})
         subfolder = f"findings/{finding.id}"
         if "call.jsonl" in files:
             finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))

@@ -13,7 +13,7 @@ from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.session import Session, Stage, Work
 from difftest._triage.investigate import TriageReport, TriageRequest
 
-# A signal that reaches another thread is handled only when the main one wakes.
+# Python handles Ctrl-C only in the main thread, which must therefore not block for long.
 _WAKE_SECONDS = 0.2
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Local(Session):
     def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
         super().__init__(options, recording)
         self._threads = ThreadPoolExecutor(options.jobs)
-        self.fleet.launch_installed()
+        self.manager.launch_installed()
 
     def assess(self, works: Iterable[Work], deliver: Deliver) -> None:
         begun: deque[tuple[str, Stage]] = deque()
@@ -51,7 +51,7 @@ class Local(Session):
         def advance(item: Work | tuple[str, Stage]) -> list[tuple[str, Stage]]:
             """Runs one stage, and returns those that have waited for it."""
             stages = (
-                [(item.unit.id, each) for each in self.stages(item)] if isinstance(item, Work) else [item]
+                [(item.unit.id, stage) for stage in self.stages(item)] if isinstance(item, Work) else [item]
             )
             unit, stage = stages[0]
             for target, results in stage():

@@ -16,23 +16,23 @@ TENSORS = "tensors in the call files"
 
 
 def input_digests(options: Options, plan: Plan, rules: Sequence[Rule]) -> dict[str, str]:
-    """Each under the words that name it to the user. A rule's place in its file and its reason decide nothing."""
+    """The keys are what an error message calls each input. A rule's line and reason change no verdict, so are left out."""
     found = {
         "known-difference rules": _digest(
             (
-                [(name, each.pattern) for name, each in rule.scope.items()],
-                {name: str(each) for name, each in rule.versions.items()},
+                [(name, regex.pattern) for name, regex in rule.scope.items()],
+                {name: str(specifier) for name, specifier in rule.versions.items()},
                 rule.bounds,
                 rule.max_share,
                 rule.input_range,
             )
             for rule in rules
         ),
-        "case files": _digest(seal_of_file(Path(each)) for each in options.cases),
+        "case files": _digest(seal_of_file(Path(file)) for file in options.cases),
     }
     if isinstance(plan, Selection):
         found |= {TENSORS: plan.file_contents, "samples": _digest(plan.own_samples())}
-    # A run that replaces its own baseline cannot find it as it was.
+    # A run whose --out is its own baseline overwrites those results, so a resumed run could never match them.
     if options.baseline and options.baseline != options.out:
         found["baseline's results"] = seal_of_file(Path(options.baseline, "results.jsonl"))
     return found

@@ -82,8 +82,8 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
         pairs = value if isinstance(value, Mapping) else dict(map(_pair, _listed(name, value, folder)))
         # A bare name is looked for on PATH.
         return {
-            key: _path(each, folder) if name == "python" and os.sep in str(each) else str(each)
-            for key, each in pairs.items()
+            key: _path(text, folder) if name == "python" and os.sep in str(text) else str(text)
+            for key, text in pairs.items()
         }
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if type(value) is not type(default) and (type(value), type(default)) != (int, float):
@@ -103,20 +103,22 @@ def _check_range(name: str, value: Any) -> None:
 
 def _listed(name: str, value: Any, folder: Path) -> tuple[str, ...]:
     items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    texts = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in items]
-    if not all(isinstance(each, str) for each in texts):
+    texts = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    if not all(isinstance(text, str) for text in texts):
         raise UsageError(f"{name} takes a list of names, not {value!r}")
     if name in _PATHS:
-        return tuple(_path(each, folder) for each in texts)
+        return tuple(_path(text, folder) for text in texts)
     if name == "selection":
-        return tuple(_path(each, folder) if is_file_name(each) else each.strip() for each in texts)
+        return tuple(_path(text, folder) if is_file_name(text) else text.strip() for text in texts)
     if name == "python":
         return tuple(texts)
-    names = [part.strip() for each in texts for part in each.split(",") if part.strip()]
+    names = [part.strip() for text in texts for part in text.split(",") if part.strip()]
     if texts and not names:
         raise UsageError(f"the list of {name} is empty")
     return tuple(
-        dict.fromkeys(choose(name[:-1], each, _CHOICES[name]) if name in _CHOICES else each for each in names)
+        dict.fromkeys(
+            choose(name[:-1], entry, _CHOICES[name]) if name in _CHOICES else entry for entry in names
+        )
     )
 
 
@@ -167,7 +169,7 @@ def _from_table(table: dict[str, Any], path: Path, lines: list[str]) -> Options:
 
 
 def _add_named_backends(values: dict[str, Any], tables: Any, folder: Path) -> None:
-    if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise UsageError("a backend of your own is a table [backend.NAME], with adapter and python")
     for name, table in tables.items():
         for key in table.keys() - {"adapter", "python"}:

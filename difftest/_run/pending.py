@@ -33,7 +33,7 @@ def _pending(finding: Finding) -> PendingFinding:
         finding.check,
         finding.failed_check,
         finding.dtype,
-        # If both sides now reject the call, that mends only a finding about how it was rejected.
+        # That both sides now reject the call settles only a finding about accepting it, its message, a crash or a hang.
         may_be_rejected=finding.kind in ("accepts", "message", None),
     )
 
@@ -67,7 +67,7 @@ def _results_for(finding: PendingFinding, results: Sequence[Result], reference: 
     of_call = [result for result in results if result.sample == finding.call] or [
         result for result in results if result.sample.startswith(f"{finding.call}/")
     ]
-    # The reference has a result of its own only while it fails. After that, any target's shows that it answered.
+    # The reference has results of its own only while it fails, so for its findings any target's result counts.
     return [
         result
         for result in of_call

@@ -34,7 +34,7 @@ from difftest._triage.investigate import TriageDepth
 
 _THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
 _GRAVEST = 20  # causes that are shrunk before the others
-_WITNESS_LOCK = threading.Lock()
+_REPEATS_LOCK = threading.Lock()
 _Places = dict[tuple[str, Device], Sequence[Mode]]  # the modes to run on each backend and device
 
 
@@ -82,7 +82,7 @@ def _eager_first(modes: Iterable[Mode]) -> tuple[Mode, ...]:
 
 
 def _with_reference_ahead(works: Iterable[Work], reference: str) -> Iterator[Work]:
-    """The reference takes each unit before the others take the last one, so that they need not wait for its answers."""
+    """Puts the reference one unit ahead of the other backends, so that they need not wait for its outcomes."""
     waiting: list[Work] = []
     for _, of_unit in itertools.groupby(works, lambda work: work.unit.id):
         own = list(of_unit)
@@ -100,8 +100,8 @@ class _OpRun:
         self.plan, self.baseline, self.executor, self.progress = plan, baseline, executor, progress
         self.ops: set[str] = set()  # of the calls planned so far
         self.samples: set[Call] = set()  # those calls, kept only beside a baseline
-        self.planned: dict[Part, int] = {}  # see `Ending`
-        self.witnessed: set[tuple[str, ...]] = set()  # the reference's faults that targets have shown
+        self.planned: dict[Part, int] = {}  # each part's position in the plan
+        self.reference_faults: set[tuple[str, ...]] = set()  # the reference's faults that targets have shown
 
     def carry_out(self, resumed: StoredRun | None, rerun: Rerun | None) -> Ending:
         run, info, done = self.run, self.info, set[Part]()
@@ -148,7 +148,7 @@ class _OpRun:
     def _check_can_start(self, needed: set[str]) -> None:
         """Keeps an earlier run from being replaced by one that lacks the backends of its findings."""
         info, reference = self.info, self.options.reference
-        has_target = any(not each.startswith(f"{reference}-") for each in info.targets)
+        has_target = any(not target.startswith(f"{reference}-") for target in info.targets)
         absent = {reference, *needed.intersection(self.options.backends)} - info.backends.keys()
         if info.problems and (absent or not has_target):
             raise IncompleteError(f"{'; '.join(info.problems)}. The earlier run is left as it was")
@@ -161,7 +161,7 @@ class _OpRun:
                 raise UsageError(f"{name} has changed since the run began, so it cannot be resumed")
         devices = chosen_devices(self.options, described, info.problems)
         places: _Places = {
-            (name, device): each.modes for name, each in described.items() for device in devices[name]
+            (name, device): backend.modes for name, backend in described.items() for device in devices[name]
         }
         info.targets = [str(Target(*place, mode)) for place, modes in places.items() for mode in modes]
         if self.plan.thinned and any(set(modes) - {"eager"} for modes in places.values()):
@@ -170,16 +170,16 @@ class _OpRun:
 
     def _assess(self, places: _Places, done: set[Part]) -> None:
         # The reference runs first, and always in eager mode on the CPU, since its own crashes are results too.
-        home: tuple[str, Device] = (self.options.reference, "cpu")
-        places = {home: [], **places}
-        places[home] = _eager_first(places[home])
+        reference_place: tuple[str, Device] = (self.options.reference, "cpu")
+        places = {reference_place: [], **places}
+        places[reference_place] = _eager_first(places[reference_place])
         if isinstance(self.plan, ProgramFuzzing):
             self._screen(self.plan, places)
 
         def works() -> Iterator[Work]:
             for unit in self.plan.units(self.executor.borrow):
-                self.ops.update(each.call.op for each in unit.calls)
-                self.samples.update(each.identity for each in unit.calls if self.baseline)
+                self.ops.update(planned.call.op for planned in unit.calls)
+                self.samples.update(planned.identity for planned in unit.calls if self.baseline)
                 for place, modes in places.items():
                     parts = {mode: (unit.id, str(Target(*place, mode))) for mode in modes}
                     if left := tuple(mode for mode in modes if parts[mode] not in done):
@@ -218,9 +218,9 @@ class _OpRun:
         """A fault of the reference shows against every target that is right, and only the first such result is kept."""
         if "witness" not in result.detail:
             return False
-        with _WITNESS_LOCK:
-            seen = (result.unit, *result.key) in self.witnessed
-            self.witnessed.add((result.unit, *result.key))
+        with _REPEATS_LOCK:
+            seen = (result.unit, *result.key) in self.reference_faults
+            self.reference_faults.add((result.unit, *result.key))
         return seen
 
     def _investigate(self, conclusion: Conclusion) -> None:
@@ -229,21 +229,21 @@ class _OpRun:
         def examine(stage: str, *rounds: Mapping[str, TriageDepth]) -> None:
             if total := sum(map(len, rounds)):
                 self.progress.stage(stage, total)
-            requests = (conclusion.requests(self.plan, self.executor.borrow, each) for each in rounds)
+            requests = (conclusion.requests(self.plan, self.executor.borrow, depths) for depths in rounds)
             for triaged in self.executor.investigate(itertools.chain.from_iterable(requests)):
                 conclusion.add_report(triaged)
                 self.progress.advance(triaged.finding.op)
 
         examine("Looking for causes", dict.fromkeys(conclusion.findings, "evidence"))
         unconfirmed = {
-            id for id, each in conclusion.findings.items() if not each.known and self.options.triage
+            id for id, finding in conclusion.findings.items() if not finding.known and self.options.triage
         }
         unshrunk = set(unconfirmed)
         # Shrinking may split a cause or give it another best finding, which is then shrunk in turn.
         while unshrunk and (leaders := [id for id in conclusion.leaders() if id in unshrunk]):
             # The plan yields its calls in its own order, so the gravest causes go first as a round of their own.
             rounds: list[Mapping[str, TriageDepth]] = [
-                dict.fromkeys(each, "shrink") for each in (leaders[:_GRAVEST], leaders[_GRAVEST:])
+                dict.fromkeys(ids, "shrink") for ids in (leaders[:_GRAVEST], leaders[_GRAVEST:])
             ]
             examine(
                 "Confirming and shrinking", *rounds, dict.fromkeys(unconfirmed.difference(leaders), "confirm")

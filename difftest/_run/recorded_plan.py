@@ -44,9 +44,11 @@ class RecordedPlan:
             if only is None or group_of(unit) in only:
                 calls = self._reader.calls(number, catalogue.resolve, catalogue.case_of)
                 selected = (
-                    each for each in calls if self._selected is None or each.case.name in self._selected
+                    planned
+                    for planned in calls
+                    if self._selected is None or planned.case.name in self._selected
                 )
-                if taken := tuple(each for each in selected if sampling.takes(each.call)):
+                if taken := tuple(planned for planned in selected if sampling.takes(planned.call)):
                     yield Unit(unit, taken)
 
     def side(self, unit: Unit, name: str, device: Device) -> Side:

@@ -27,7 +27,7 @@ def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
 
 
 def resume(given: Mapping[str, Any], progress: Progress, make_executor: MakeExecutor) -> Ending:
-    """With a selection and nothing to continue, it starts: a job that may be restarted can always say --resume."""
+    """Starts a new run if there is a selection and none to continue, so that a CI job can always pass --resume."""
     folder = Path(given.get("out", run_writer.RUNS / "latest"))
     if not (folder / "run.json").exists() and given.keys() & {"selection", "all"}:
         return execute(resolve(given), progress, make_executor)
@@ -48,7 +48,7 @@ def resume(given: Mapping[str, Any], progress: Progress, make_executor: MakeExec
 def rerun_findings(
     given: Mapping[str, Any], progress: Progress, make_executor: MakeExecutor
 ) -> Ending | None:
-    """None if there is no finding. A rerun that did not compare them all again hands them on to the next."""
+    """None if the earlier run has no new finding. Findings that are not compared again stay pending for the next rerun."""
     run, before = _earlier(given)
     if not run.info.is_rerun and run.info.state != "finished":
         raise UsageError(f"the run in {run.folder} did not finish; continue it with --resume")
@@ -79,7 +79,9 @@ def _found_calls(run: StoredRun) -> str:
     if not run.info.seals:
         ids = [call.id for call in read_calls(found)]
         if not all(
-            any(id.startswith(each.sample) for id in ids) for each in run.findings() if not each.known
+            any(id.startswith(finding.sample) for id in ids)
+            for finding in run.findings()
+            if not finding.known
         ):
             raise run.damaged(found.name)
     return read_text(found)

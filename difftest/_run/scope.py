@@ -37,7 +37,7 @@ def load_rule_files(paths: Iterable[Path], options: Options) -> list[Rule]:
 
 
 def deliberate_rules() -> list[Rule]:
-    """These say which differences a framework means to have. They make a cause a porting hazard, and never known."""
+    """Rules for differences that a framework intends. A cause that matches one is a porting hazard, but stays new."""
     return _shipped_rules("deliberate")
 
 
@@ -62,14 +62,14 @@ def baseline_for(options: Options) -> Baseline | None:
 def chosen_devices(
     options: Options, described: Mapping[str, BackendInfo], problems: list[str]
 ) -> dict[str, list[Device]]:
-    """A device that was asked for is a problem where a backend lacks it, unless the reference alone does."""
+    """The devices to run each backend on. A requested one that a backend under test lacks is added to `problems`."""
     for device in options.devices:
-        lacking = [name for name, each in described.items() if device not in each.devices]
+        lacking = [name for name, backend in described.items() if device not in backend.devices]
         if lacking and (lacking != [options.reference] or len(described) == 1):
             problems.append(
                 f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`"
             )
     return {
-        name: [device for device in each.devices if options.wants("devices", device)]
-        for name, each in described.items()
+        name: [device for device in backend.devices if options.wants("devices", device)]
+        for name, backend in described.items()
     }

@@ -22,9 +22,9 @@ from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.reference_cache import ReferenceCache, notes_on
 from difftest._triage.investigate import TriageReport, TriageRequest, TriageTools, examine
 from difftest._workers import backends
+from difftest._workers.backend_manager import BackendManager
 from difftest._workers.backends import Backend
 from difftest._workers.databases import Databases
-from difftest._workers.fleet import Fleet
 from difftest._workers.pool import LONGER_LIMIT
 from difftest._workers.probing import probe
 
@@ -45,11 +45,11 @@ Stage = Callable[[], Iterator[tuple[Target, list[Result]]]]  # runs some modes o
 
 
 class Session:
-    """It holds processes, so close it. `problems` make the run incomplete, and `notes` are only told."""
+    """A run's backends. It holds processes, so close it. `problems` make the run incomplete; `notes` are only shown."""
 
     def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
         self.options, self.recording = options, recording
-        self.fleet = Fleet(
+        self.manager = BackendManager(
             options.backends,
             self.find,
             options.timeout,
@@ -57,7 +57,8 @@ class Session:
             options.verbose,
             options.workers_per_card,
         )
-        databases = Databases(self.fleet)
+        self.fleet = self.manager
+        databases = Databases(self.manager)
         self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()
         self._lock = threading.Lock()
@@ -69,15 +70,15 @@ class Session:
 
     def start(self) -> dict[str, BackendInfo]:
         """Describes the backends that started. Each of the others is a problem."""
-        self.fleet.start(install=self.options.install)
-        failures = self.fleet.failures
+        self.manager.start(install=self.options.install)
+        failures = self.manager.failures
         self.problems += [f"the backend {name} did not start: {error}" for name, error in failures.items()]
-        started = (each for each in self.fleet.backends.values() if each.name not in failures)
-        described = {each.name: replace(each.info, modes=self.modes_of(each)) for each in started}
+        started = (backend for backend in self.manager.backends.values() if backend.name not in failures)
+        described = {backend.name: replace(backend.info, modes=self.modes_of(backend)) for backend in started}
         return {**(self.recording.backends if self.recording else {}), **described}
 
     def close(self) -> None:
-        self.fleet.close()
+        self.manager.close()
         self.notes += notes_on(*self.cache.close())
 
     def modes_of(self, backend: Backend) -> list[Mode]:
@@ -97,34 +98,34 @@ class Session:
     ) -> Side:
         alike = batch_is_like_eager if batch else None
         runners = runners_for(
-            self.fleet.pool, backend.name, device, fresh, alike, eager, backend_cache, under_test
+            self.manager.pool, backend.name, device, fresh, alike, eager, backend_cache, under_test
         )
         return Side(backend.name, backend.info, backend.adapter, device, runners, self.options.seed)
 
     def side_for_unit(
         self, name: str, device: Device, eager: Runner | None = None, under_test: bool = True
     ) -> Side:
-        # A new fork for each unit keeps one op's damage from the next. On an accelerator it would cost seconds.
+        # An op may corrupt its process, so each unit gets a new eager worker. On an accelerator that would cost seconds.
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
         return self.side(
-            self.fleet.backends[name], device, fresh, self.options.batch, eager, under_test=under_test
+            self.manager.backends[name], device, fresh, self.options.batch, eager, under_test=under_test
         )
 
     def reference(self, unit: Unit, fresh: Container[Mode] = (), cached: bool = True) -> Reference:
-        """It is the run's, unless the unit's case names another: NumPy, for a function that is modelled on it."""
+        """The run's reference, unless the unit's case names its own, as one for a NumPy-style function does."""
 
         def shared(backend: Backend) -> Side:
             backend_cache = self.cache.backend_cache(backend) if cached else None
             side = self.side(backend, "cpu", fresh, backend_cache=backend_cache, under_test=False)
-            return replace(side, runners={mode: Shared(each) for mode, each in side.runners.items()})
+            return replace(side, runners={mode: Shared(runner) for mode, runner in side.runners.items()})
 
         @cache
         def formulas() -> Side | None:
-            return shared(backend) if kind and (backend := self.fleet.helper(kind)) else None
+            return shared(backend) if kind and (backend := self.manager.helper(kind)) else None
 
         kind = backends.with_role("referee")
         own = unit.calls[0].case.reference
-        backend = (own and self.fleet.helper(own)) or self.fleet.backends[self.options.reference]
+        backend = (own and self.manager.helper(own)) or self.manager.backends[self.options.reference]
         return Reference(shared(backend), kind, formulas, self.options.self_check)
 
     def comparer(
@@ -136,7 +137,7 @@ class Session:
             return Comparer(self.side_for_unit(name, device, eager), reference)
         # The reference has run the unit in eager mode already, so its own compiled modes take those outcomes.
         side = self.side_for_unit(name, device, reference.side.runners["eager"], under_test=False)
-        if backend_cache := self.cache.backend_cache(self.fleet.backends[name]):
+        if backend_cache := self.cache.backend_cache(self.manager.backends[name]):
             settings = self.options.checks, self.options.batch, self.options.seed
             compiled: dict[Mode, Runner] = {
                 mode: CachedTogether(runner, backend_cache, mode, unit, settings)
@@ -147,18 +148,18 @@ class Session:
         return Comparer(side, reference)
 
     def judged(self, comparer: Comparer, unit: Unit, mode: Mode, checks: Sequence[Check]) -> list[Result]:
-        """The comparer's results. The cache learns from them what it may keep."""
+        """The comparer's results. The reference's outcomes for the calls that fail are kept out of the cache."""
         results = comparer.results(unit, mode, checks)
-        self.cache.distrust(unit, results)
+        self.cache.evict_failing(unit, results)
         if isinstance(runner := comparer.side.runners[mode], CachedTogether):
-            runner.settle(any(each.failing for each in results))
+            runner.settle(any(result.failing for result in results))
         return results
 
     def results(self, work: Work) -> Iterator[tuple[Target, list[Result]]]:
         return (part for stage in self.stages(work) for part in stage())
 
     def stages(self, work: Work) -> list[Stage]:
-        """Run the first to its end, since the others take eager mode's outcomes from it. They may then run side by side."""
+        """The first stage must end before the others start, since they reuse its eager outcomes. Those may overlap."""
         unit, name, device = work.unit, work.backend, work.device
         reference = self._shared_reference(unit)
 
@@ -168,9 +169,10 @@ class Session:
                     chosen = checks_for(comparer.side.adapter, mode, self.options.checks)
                     yield Target(name, device, mode), self.judged(comparer, unit, mode, chosen)
 
-        # A failing program is cut down as it was in the mode before, and a recording has nothing to wait for.
+        # The modes of programs stay in one stage, since each mode starts from the last one's reduction of a failing
+        # program. A recorded backend runs nothing, so it gains nothing from stages.
         is_recorded = self.recording and name in self.recording.backends
-        if is_recorded or any(each.call.steps for each in unit.calls):
+        if is_recorded or any(planned.call.steps for planned in unit.calls):
             return [partial(stage, work.modes, None)]
         eager = Shared(self.side_for_unit(name, device).runners["eager"], users=len(work.modes))
         return [partial(stage, [mode], eager) for mode in work.modes]
@@ -185,19 +187,21 @@ class Session:
             return self._references[unit.id]
 
     def triaged(self, request: TriageRequest) -> TriageReport:
-        return examine(request, self.setup(request.unit, request.finding))
+        return examine(request, self.triage_tools(request.unit, request.finding))
 
-    def setup(self, unit: Unit, finding: Finding) -> TriageTools:
+    def triage_tools(self, unit: Unit, finding: Finding) -> TriageTools:
         name, device, mode = finding.place
-        backend = self.fleet.backends.get(name)
+        backend = self.manager.backends.get(name)
         shared = self.reference(unit)
 
         def comparer(fresh: bool, batch: bool) -> Comparer:
-            # Where the reference is at fault, it is the one that each trial must run again.
-            is_home = finding.place == Target(self.options.reference)
-            is_accused = is_home or "witness" in finding.detail
+            # If the reference is at fault, each attempt to reproduce must run it anew, and not reuse its outcomes.
+            is_reference = finding.place == Target(self.options.reference)
+            blames_reference = is_reference or "witness" in finding.detail
             reference = (
-                self.reference(unit, [mode] if fresh and is_home else [], False) if is_accused else shared
+                self.reference(unit, [mode] if fresh and is_reference else [], False)
+                if blames_reference
+                else shared
             )
             if backend is None:
                 return self.comparer(unit, name, device, reference)
@@ -207,13 +211,13 @@ class Session:
 
         def native() -> Comparer | None:
             kind = backend.adapter.native if backend else ""
-            if backend and kind and (below := self.fleet.helper(kind, backend.python)):
+            if backend and kind and (below := self.manager.helper(kind, backend.python)):
                 return Comparer(self.side(below, device), shared)
             return None
 
         def probed(step: Step, hangs: bool) -> Probe:
             limit = _HANG_SECONDS if hangs else self.options.timeout * LONGER_LIMIT
-            return probe(self.fleet.pool, finding.backend, finding.device, step, limit)
+            return probe(self.manager.pool, finding.backend, finding.device, step, limit)
 
         limits = self.options.shrink_seconds, self.options.timeout * LONGER_LIMIT
         return TriageTools(comparer, probed if backend else None, native, *limits)

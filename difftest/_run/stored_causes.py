@@ -25,7 +25,7 @@ def causes_of(run: StoredRun) -> list[Cause]:
 
 def store_causes(run: StoredRun, findings: Sequence[Finding], causes: list[Cause]) -> list[Cause]:
     """Writes causes.json, and a bug report beside the best script of each cause."""
-    by_id = {each.id: each for each in findings}
+    by_id = {finding.id: finding for finding in findings}
     for number, cause in enumerate(causes):
         if script := run.text_of(cause.repro):
             causes[number] = cause = replace(
@@ -57,7 +57,9 @@ def make_causes(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
 
 
 def _stored(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
-    # An older release that wrote to the folder later has left causes.json as it was.
+    # A release without causes may have rewritten the run, and left a causes.json that no longer fits its findings.
     causes = run.causes()
-    fits = sorted(id for cause in causes for id in cause.findings) == sorted(each.id for each in findings)
+    fits = sorted(id for cause in causes for id in cause.findings) == sorted(
+        finding.id for finding in findings
+    )
     return causes if fits else []

@@ -38,7 +38,7 @@ def _json_in(path: Path) -> Any:
 
 
 def _manifest(path: Path, newest: int, *fields: str) -> dict[str, Any] | None:
-    """What a later release wrote does not count, since its files are not known here."""
+    """None also for a later format, whose files this release cannot tell from the user's."""
     found = _json_in(path)
     is_ours = isinstance(found, dict) and {"options", "backends", *fields} <= found.keys()
     return found if is_ours and found.get("format") in range(1, newest + 1) else None
@@ -64,7 +64,7 @@ def files_of_run(folder: Path) -> Iterator[Path]:
         return
     own = {
         **dict.fromkeys(_OF_EVERY_RUN, True),
-        # A run of a release that wrote none of these may lie beside the user's.
+        # Older releases wrote none of the next files, so one that lies beside their run may be the user's.
         "causes.json": "seals" in manifest or _lists(folder / "causes.json", "topic", "findings"),
         HISTORIES: _lists(folder / HISTORIES, "history", "states"),
         MODEL: kind_of(manifest) == "model",
@@ -144,12 +144,12 @@ def with_data_files(paths: Iterable[str]) -> Iterator[Path]:
 def is_among(path: Path, others: Iterable[Path]) -> bool:
     """A link, symbolic or hard, is the same file."""
     # Unlike `Path.is_file`, `os.path.isfile` takes any text, as a script's argument may be.
-    return os.path.isfile(path) and any(os.path.isfile(each) and path.samefile(each) for each in others)
+    return os.path.isfile(path) and any(os.path.isfile(other) and path.samefile(other) for other in others)
 
 
 def _lists(path: Path, *fields: str) -> bool:
     entries = _json_in(path)
-    return isinstance(entries, list) and all(_has(each, *fields) for each in entries)
+    return isinstance(entries, list) and all(_has(entry, *fields) for entry in entries)
 
 
 def _has(value: Any, *fields: str) -> bool:

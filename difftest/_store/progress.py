@@ -18,15 +18,18 @@ def line_for(part: Part, seal: str) -> str:
 def whole_parts(run: StoredRun) -> dict[Part, str]:
     """The seal of each part whose results are all there. Any other is to be run again."""
     listed, seals, known = _listed(run), dict[Part, str](), set[Part]()
-    for part, group in itertools.groupby(as_cut_short(run).results(), lambda each: (each.unit, each.part)):
+    for part, group in itertools.groupby(
+        as_cut_short(run).results(), lambda result: (result.unit, result.part)
+    ):
         results = list(group)
         # A part is written at once, so one that comes in two pieces has been meddled with.
         seals[part] = "" if part in seals else seal_of_part(results)
-        known.update([part] * any(each.known for each in results))
+        known.update([part] * any(result.known for result in results))
     whole = {part: seal for part, seal in listed.items() if seal == seals.get(part, seal_of_part([]))}
     if run.info.seals or run.damage():
         return whole
-    # Where a release wrote no seals, a cut can only have hit the last part, and a rule only a known result.
+    # The first release listed parts without seals. Of those, the last may be cut short, and one with a known result
+    # may rest on a rule that has changed since. The others are kept.
     return whole | {
         part: seals[part] for part in list(seals)[:-1] if listed.get(part, "") is None and part not in known
     }

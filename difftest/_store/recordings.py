@@ -25,6 +25,7 @@ from difftest._store.seals import seal_of_recording
 
 _MANIFEST = "recording.json"
 _SUBFOLDERS = ("calls", "outcomes")
+_MALFORMED = (AttributeError, KeyError, RecursionError, SyntaxError, TypeError, UsageError, ValueError)
 _FLAGS = ("from_file", "compiled", "captured", "by_backward", "further")
 
 
@@ -44,8 +45,8 @@ class RecordingWriter:
     def write_unit(self, number: int, unit: Unit, tapes: Mapping[tuple[str, Device], Tape]) -> dict[str, str]:
         """`tapes` has the outcomes of each backend and device. Returns the checksums of the files written."""
         calls = (
-            {"call": encode_call(each.call), **{name: getattr(each, name) for name in _FLAGS}}
-            for each in unit.calls
+            {"call": encode_call(planned.call), **{name: getattr(planned, name) for name in _FLAGS}}
+            for planned in unit.calls
         )
         parts: dict[str, Iterable[object]] = {f"calls/{number}.jsonl": calls}
         for (backend, device), tape in tapes.items():
@@ -94,7 +95,7 @@ class RecordingReader:
         for line_number, line in read_lines(path):
             try:
                 call = decode_call(line["call"], self.folder)
-                # It was run, so whatever it names as its spelling was good enough for the release that ran it.
+                # The spelling is not checked against today's catalogue, since the recording's release did run it.
                 named = replace(call, op=call.case or call.op, spelling="") if not call.steps else call
                 call = replace(resolve(named), spelling=call.spelling)
             except UsageError as error:
@@ -110,15 +111,7 @@ class RecordingReader:
             try:
                 key = tuple(line.pop("key"))
                 tape[key] = decode_outcome(line, self.folder, self.info.format)
-            except (
-                AttributeError,
-                KeyError,
-                RecursionError,
-                SyntaxError,
-                TypeError,
-                UsageError,
-                ValueError,
-            ) as error:
+            except _MALFORMED as error:
                 raise UsageError(f"{path}:{line_number}: this line is not an outcome: {error}") from None
         return tape
 

@@ -103,15 +103,15 @@ class StoredRun:
         return ""
 
     def _has_its_failures(self) -> bool:
-        """A release that wrote no seals has still counted each failing result in a finding, and noted its exit."""
-        known = [each.known for each in self.results() if each.failing]
+        """For a run without seals: whether its results have as many failures as its findings and exit status imply."""
+        known = [result.known for result in self.results() if result.failing]
         lacks_new = self.info.exit == 1 and not self.info.lost and all(known)
-        return len(known) >= sum(each.count for each in self.findings()) and not lacks_new
+        return len(known) >= sum(finding.count for finding in self.findings()) and not lacks_new
 
     def check_sealed(self, name: str) -> None:
         path = self.folder / name
         if name in self.info.seals and not (path.is_file() and seal_of_file(path) == self.info.seals[name]):
-            # A line that cannot be read says more than a checksum does.
+            # Reading the results raises an error that names the damaged line, which helps more than a checksum.
             for _ in self.results() if name == "results.jsonl" else ():
                 pass
             raise self.damaged(name)

@@ -100,7 +100,7 @@ class RunWriter:
             earlier = list(files_of_run(self.folder))
             if info.is_rerun:
                 replace_file(found, [pending_calls])
-            # The list of parts goes first, so that if the run is killed here, no old part passes for a new one.
+            # progress.jsonl is deleted first, so that a run that is killed here cannot resume with the earlier run's parts.
             (self.folder / "progress.jsonl").unlink(missing_ok=True)
             self.write_info(info)
             for path in earlier:

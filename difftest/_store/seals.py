@@ -26,25 +26,27 @@ def seal_of_file(path: Path) -> str:
 
 
 def seal_of_part(results: Iterable[Result]) -> str:
-    """It covers what stays the same when a result is tied to its finding."""
-    return _seal([(*each.key, each.verdict, each.kinds, each.known, each.rejected) for each in results])
+    """Covers only fields that stay the same when results.jsonl is rewritten with each result's finding."""
+    return short_digest(
+        [(*result.key, result.verdict, result.kinds, result.known, result.rejected) for result in results]
+    )
 
 
 def seal_of_run(info: RunInfo) -> str:
     stored = sorted(info.seals.keys() - {"run.json"})
     content = [_sealed_options(info.options), info.problems, info.lost, info.targets, info.is_rerun, stored]
-    # These count only where a run has them, so that the seals of older runs hold.
-    return _seal([*content, *info.unmet, *map(asdict, info.pending_findings)])
+    # Older releases stored neither list. Empty ones add nothing, so the seals of their runs still hold.
+    return short_digest([*content, *info.unmet, *map(asdict, info.pending_findings)])
 
 
 def seal_of_recording(info: RecordingInfo) -> str:
-    backends = {name: [each.kind, each.modes] for name, each in info.backends.items()}
-    return _seal([_sealed_options(info.options), info.problems, info.units, backends])
+    backends = {name: [backend.kind, backend.modes] for name, backend in info.backends.items()}
+    return short_digest([_sealed_options(info.options), info.problems, info.units, backends])
 
 
 def _sealed_options(options: Options) -> list[object]:
     return list(options.having(Trait.SEALED).values())
 
 
-def _seal(content: object) -> str:
+def short_digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

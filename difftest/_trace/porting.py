@@ -20,8 +20,8 @@ from difftest._workers.backends import adapter_class, entry_points
 SCREEN = 22  # lines, for all backends together
 PLAIN_BACKWARD = "plain_backward"
 _PHASES = ("forward", "backward", "update", "set-up")
-# A call's standing in a phase is that of its gravest result there, and the gravest come first.
-_STANDINGS = ("differs", "is missing", "was not compared", "agrees")
+# A call's status in a phase is that of its gravest result there, and the gravest come first.
+_STATUSES = ("differs", "is missing", "was not compared", "agrees")
 
 
 @dataclass
@@ -35,35 +35,35 @@ class _Phase:
 
     @property
     def gravity(self) -> int:
-        return min((_gravity(each)[0] for each in self.calls.values()), default=len(_STANDINGS))
+        return min((_gravity(result)[0] for result in self.calls.values()), default=len(_STATUSES))
 
     def verdict(self) -> str:
         counts = [
-            sum(each.meta["count"] for each in self.calls.values() if _standing(each) == standing)
-            for standing in _STANDINGS
+            sum(result.meta["count"] for result in self.calls.values() if _status(result) == status)
+            for status in _STATUSES
         ]
         words = ("differing", "missing", "not compared", "agreeing")
-        told = ", ".join(f"{count:,} {word}" for count, word in zip(counts, words, strict=True) if count)
+        shown = ", ".join(f"{count:,} {word}" for count, word in zip(counts, words, strict=True) if count)
         heading = (
             "differs",
             "lacks ops",
             "is not compared in full" if counts[-1] else "was not compared",
             "agrees",
         )[self.gravity]
-        return f"{self.name} {heading} (calls: {told})"
+        return f"{self.name} {heading} (calls: {shown})"
 
-    def troubles(self) -> list[list[Result]]:
-        """The calls of one op that stand alike are one trouble. `backward()` itself leads, and then the commonest."""
+    def problems(self) -> list[list[Result]]:
+        """Groups the calls by op and status. `backward()` itself comes first, and then the commonest."""
         groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for result in self.calls.values():
-            if _standing(result) != "agrees":
-                groups[_standing(result), result.op].append(result)
+            if _status(result) != "agrees":
+                groups[_status(result), result.op].append(result)
 
         def rank(group: list[Result]) -> tuple[object, ...]:
             return (
                 _gravity(group[0])[0],
                 group[0].op != PLAIN_BACKWARD,
-                -sum(each.meta["count"] for each in group),
+                -sum(result.meta["count"] for result in group),
                 group[0].op,
             )
 
@@ -78,25 +78,27 @@ def show(run: StoredRun) -> None:
 def summary(run: StoredRun) -> list[str]:
     """Plain lines; none unless the run had a traced call file."""
     backends: dict[str, dict[str, _Phase]] = defaultdict(lambda: {name: _Phase(name) for name in _PHASES})
-    switched: dict[str, dict[str, None]] = defaultdict(dict)  # the ops that fail the check `backward` alone
+    failing_backward: dict[str, dict[str, None]] = defaultdict(
+        dict
+    )  # the ops that fail the check `backward` alone
     for result in run.results():
-        # The reference has results of its own in its other modes, which are no matter for a port.
+        # The reference has results of its own in its other modes, which do not matter to a port.
         if not is_traced(result.meta) or (
             result.backend == run.info.options.reference and not result.failing
         ):
             continue
         if result.failed_check == "backward":
-            switched[result.backend].update({result.op: None} if result.failing else {})
+            failing_backward[result.backend].update({result.op: None} if result.failing else {})
         else:
             backends[result.backend][_phase_of(result)].add(result)
     if not backends:
         return []
     lines = ["Will the model port?", *_not_recorded(run)]
-    room = (SCREEN - len(lines)) // len(backends)
+    lines_left = (SCREEN - len(lines)) // len(backends)
     for name in sorted(
-        backends, key=lambda name: (min(each.gravity for each in backends[name].values()), name)
+        backends, key=lambda name: (min(phase.gravity for phase in backends[name].values()), name)
     ):
-        lines += _backend_lines(name, backends[name], list(switched[name]), run, room)
+        lines += _backend_lines(name, backends[name], list(failing_backward[name]), run, lines_left)
     return [blanked(line).replace("\n", " ") for line in lines]
 
 
@@ -106,7 +108,7 @@ def _phase_of(result: Result) -> str:
         return "backward"
     if meta.get("phase") in _PHASES:
         return str(meta["phase"])
-    # A trace of the first release names no phases, so they are told from the user's line.
+    # A trace of the first release names no phases, so they are inferred from the user's line.
     code = str(meta.get("code", ""))
     return "update" if ".step(" in code else "forward" if meta.get("module") or "loss" in code else "set-up"
 
@@ -126,7 +128,7 @@ def _not_recorded(run: StoredRun) -> Iterator[str]:
                 yield f"Not recorded, and so not compared: {some(ops, 6)}. {tally_path(Path(name)).name} says why."
 
 
-def _standing(result: Result) -> str:
+def _status(result: Result) -> str:
     if result.failing:
         return "differs"
     if result.verdict == "unsupported":
@@ -136,41 +138,41 @@ def _standing(result: Result) -> str:
 
 
 def _gravity(result: Result) -> tuple[int, bool]:
-    return _STANDINGS.index(_standing(result)), result.mode != "eager"
+    return _STATUSES.index(_status(result)), result.mode != "eager"
 
 
 def _backend_lines(
-    name: str, phases: dict[str, _Phase], switched: list[str], run: StoredRun, room: int
+    name: str, phases: dict[str, _Phase], failing_backward: list[str], run: StoredRun, lines_left: int
 ) -> list[str]:
-    ranked = sorted((each for each in phases.values() if each.calls), key=lambda each: each.gravity)
-    blocks = {each.name: [f"{name}: {each.verdict()}"] for each in ranked}
-    if absent := [each.name for each in phases.values() if not each.calls]:
+    ranked = sorted((phase for phase in phases.values() if phase.calls), key=lambda phase: phase.gravity)
+    blocks = {phase.name: [f"{name}: {phase.verdict()}"] for phase in ranked}
+    if absent := [phase.name for phase in phases.values() if not phase.calls]:
         blocks[""] = [f"{name}: nothing of the {' or '.join(absent)} was recorded and compared"]
-    if switched:
+    if failing_backward:
         hint = "With a private switch that the script does not set, backward() still fails for"
-        blocks.setdefault("backward", []).append(f"  {hint} {some(switched, 4)}.")
-    room -= sum(map(len, blocks.values()))
-    troubles = {each.name: each.troubles() for each in ranked if each.troubles()}
-    room -= len(troubles)  # Each phase keeps a line for the ops that find no room.
-    for phase, groups in troubles.items():
-        told: list[str] = []
+        blocks.setdefault("backward", []).append(f"  {hint} {some(failing_backward, 4)}.")
+    lines_left -= sum(map(len, blocks.values()))
+    problems = {phase.name: phase.problems() for phase in ranked if phase.problems()}
+    lines_left -= len(problems)  # Each phase keeps a line for the ops that do not fit.
+    for phase, groups in problems.items():
+        shown: list[str] = []
         while groups and (
-            len(lines := _trouble_lines(groups[0], run)) <= room or groups[0][0].op == PLAIN_BACKWARD
+            len(lines := _problem_lines(groups[0], run)) <= lines_left or groups[0][0].op == PLAIN_BACKWARD
         ):
-            told, room = told + lines, room - len(lines)
+            shown, lines_left = shown + lines, lines_left - len(lines)
             groups.pop(0)
         if groups:
-            told.append(
-                f"  {'Also' if told else 'In'} {some(dict.fromkeys(each[0].op for each in groups), 6)}."
+            shown.append(
+                f"  {'Also' if shown else 'In'} {some(dict.fromkeys(group[0].op for group in groups), 6)}."
             )
-        blocks[phase][1:1] = told
-        room += not groups
+        blocks[phase][1:1] = shown
+        lines_left += not groups
     return [line for block in blocks.values() for line in block]
 
 
-def _trouble_lines(results: list[Result], run: StoredRun) -> list[str]:
-    result = min(results, key=lambda each: (_gravity(each), -each.meta["count"], each.sample))
-    meta, others = result.meta, len({each.meta["source"] for each in results}) - 1
+def _problem_lines(results: list[Result], run: StoredRun) -> list[str]:
+    result = min(results, key=lambda result: (_gravity(result), -result.meta["count"], result.sample))
+    meta, others = result.meta, len({result.meta["source"] for result in results}) - 1
     module = f" in {meta['module']}" if meta.get("module") else ""
     lines = [
         f"  {_what_is_wrong(result, run)}",
@@ -191,14 +193,9 @@ def _what_is_wrong(result: Result, run: StoredRun) -> str:
     )
     what = "both sides rejected the call" if result.rejected else message or result.kind or result.verdict
     spelling = "" if result.spelling == "function" else result.spelling.partition("(")[0]
-    named = (
-        spelling
-        if spelling.endswith(result.op)
-        else f"{result.op}, as {spelling},"
-        if spelling
-        else result.op
-    )
+    named = f"{result.op}, as {spelling}," if spelling else result.op
+    named = spelling if spelling.endswith(result.op) else named
     tags = "".join(
         f" [{tag}]" for tag in (result.mode * (result.mode != "eager"), "known" * result.known) if tag
     )
-    return f"{named} {_standing(result)}: {what}{tags}"
+    return f"{named} {_status(result)}: {what}{tags}"

@@ -35,7 +35,7 @@ def trace(
 ) -> None:
     if not script.is_file():
         raise UsageError(f"{script}: there is no such script")
-    _prepare(out, [script, *(Path(each.rpartition("=")[2]) for each in args)])
+    _prepare(out, [script, *(Path(argument.rpartition("=")[2]) for argument in args)])
     name = next((name for name in backends.entry_points() if backends.adapter_class(name).tracer), None)
     if name is None:
         raise IncompleteError("no backend can trace a script")

@@ -51,7 +51,7 @@ class RequestHandler:
         self.device, self.mode = role["device"], role["mode"]
         adapter.settings = {**adapter.settings, "mode": self.mode, "check": role["check"]}
         self.serial = itertools.count()
-        self.scratch = os.getcwd()  # A model is made in the user's folder, where nothing may be written.
+        self.scratch = os.getcwd()  # kept, since loading a model changes to the user's folder
         self.namespace: dict[str, Any] = {}
         self._servers: dict[str, Any] = {}
         self._storage = eval(f"lambda t: {adapter.storage()}") if adapter.storage() else None
@@ -101,9 +101,6 @@ class RequestHandler:
             self._servers[server] = server_class(self.adapter, self.device, self.mode, self._names_after)
         yield self._servers[server].answer(method, *arguments)
 
-    def model(self, method: str, *arguments: Any) -> Iterator[Any]:
-        return self.serve("difftest._models.worker.server:ModelServer", method, *arguments)
-
     def _names_after(self, source: str, given: Mapping[str, Any]) -> dict[str, Any]:
         module = self._module()
         vars(module).update({name: value for name, value in given.items() if not name.startswith("__")})
@@ -147,7 +144,7 @@ class RequestHandler:
 
     def _names_for(self, step: Step) -> dict[str, Any]:
         """The preamble's names, and the user's modules that the step's spelling names."""
-        source = "\n".join(filter(None, (import_lines(each, self.adapter) for each in (step, *step.inner))))
+        source = "\n".join(filter(None, (import_lines(part, self.adapter) for part in (step, *step.inner))))
         if not source:
             return self.namespace
         sys.dont_write_bytecode = True
@@ -234,7 +231,7 @@ class RequestHandler:
                 if isinstance(now, Array) and not _same(before, now)
             )
             if form != "output":
-                inputs = sum(each.differentiable for each in step.call.arrays)
+                inputs = sum(given.differentiable for given in step.call.arrays)
                 count = len(step.cotangents) if form == "jvp" else inputs
                 value: Any = tuple(itertools.islice(remaining_grads, count))
             else:
@@ -276,7 +273,7 @@ class RequestHandler:
                     raise self._input_failure(error, "input tensor") from None
                 message = f"cannot make a {given.dtype} tensor: {self._message(error)}"
                 raise Unsupported(message, lacks="dtype") from None
-        if layouts := " and ".join(dict.fromkeys(each.layout for each in inputs.values() if each.layout)):
+        if layouts := " and ".join(dict.fromkeys(given.layout for given in inputs.values() if given.layout)):
             source = "\n".join(tensor_lines(inputs, lambda name: f"values[{name!r}]", self.adapter.broadcast))
             try:
                 exec(source, {**self.namespace, "values": values}, made)
@@ -294,10 +291,10 @@ class RequestHandler:
         self.adapter.recover()
         text = self._message(error)
         message = f"cannot make the {what}: {Outcome('raised', message=text).error}"
-        # Our own line names a method that this backend does not have.
+        # A missing name in the generated source means that the backend lacks the method that makes this layout.
         innermost = traceback.extract_tb(error.__traceback__)[-1]
         is_absent = isinstance(error, (NameError, AttributeError)) and innermost.filename == "<string>"
-        # A reference that cannot make an input has not rejected the call.
+        # When the reference cannot make an input, the call is unsupported: the op itself has not rejected it.
         if is_absent or not self.role["under_test"]:
             return Unsupported(message, lacks="argument")
         # Limitations search the whole text. The site is the same for all ops, and so joins them into one cause.
@@ -319,7 +316,7 @@ class RequestHandler:
             for name, tensor in [*zip(input_names(), inputs), *outputs]:
                 owner = owners.setdefault(("object", id(tensor)), name)
                 address = owner == name and 0 not in tensor.shape and self._storage(tensor)
-                # Outputs that are parts of one new tensor share nothing that a write could show, unless they start alike.
+                # Outputs that are slices of one new tensor count as sharing memory only if they start at the same offset.
                 if address:
                     is_whole = address in owners or name.startswith("x")
                     owner = owners.setdefault(

@@ -5,7 +5,7 @@ import pytest
 from difftest._data.options import Options
 from difftest._models.faults import Fault
 from difftest._models.reasons import differing_defaults, differing_settings, known_causes
-from difftest._models.worker.records import Module, Visit
+from difftest._models.worker.records import Module, ModuleCall
 from difftest._run.scope import rules_for
 
 
@@ -14,7 +14,7 @@ def fault_calling(*ops, kind="precision"):
         "block",
         "forward",
         None,
-        Visit("block#1", "block", None, "", (), {}, {}, ops=ops),
+        ModuleCall("block#1", "block", None, "", (), {}, {}, ops=ops),
         "differ",
         kind,
         "off",

@@ -26,14 +26,14 @@ from difftest._triage.known import Known
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """A case, or a call file."""
+class NamedPlan:
+    """The plan of one case, or of one call file."""
 
     name: str
     plan: Plan
 
 
-class Bench:
+class PluginSession:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.session = Session(options)
@@ -41,7 +41,7 @@ class Bench:
         if self._baseline and self._baseline.damage:
             raise UsageError(f"the baseline's {self._baseline.damage}")
         self.collected: list[Case] = []
-        self._subject: Subject | None = None
+        self._current: NamedPlan | None = None
         self._units: dict[str, Unit] = {}
         self._comparers: dict[tuple[str, str, Device], Comparer] = {}
         self._results: dict[tuple[str, Mode], list[Result]] = {}
@@ -50,15 +50,17 @@ class Bench:
     def _described(self) -> dict[str, BackendInfo]:
         return self.session.start()
 
-    def results(self, subject: Subject, backend: str, mode: Mode, checks: Sequence[Check]) -> list[Result]:
-        """What is known of a subject is kept until another is asked for."""
+    def results(
+        self, named_plan: NamedPlan, backend: str, mode: Mode, checks: Sequence[Check]
+    ) -> list[Result]:
+        """The results of one plan are kept until another plan is asked for."""
         absent: list[str] = []
         devices = chosen_devices(self.options, self._described, absent)
         if absent or not {backend, self.options.reference} <= devices.keys():
             raise IncompleteError("; ".join([*self.session.problems, *absent]))
-        if subject is not self._subject:
-            self._units = {unit.id: unit for unit in subject.plan.units(self.session.borrow)}
-            self._subject, self._results = subject, {}
+        if named_plan is not self._current:
+            self._units = {unit.id: unit for unit in named_plan.plan.units(self.session.borrow)}
+            self._current, self._results = named_plan, {}
             references = {name: self.session.reference(unit) for name, unit in self._units.items()}
             self._comparers = {
                 (unit.id, name, device): self.session.comparer(unit, name, device, references[unit.id])
@@ -87,16 +89,16 @@ class Bench:
         return rule_warnings(self._rules, Catalogue(self.collected))
 
     def lost(self, backend: str, mode: Mode, check: Check) -> list[str]:
-        """What the baseline compared of the current subject, and this test no longer does."""
+        """What the baseline compared of the current plan, and this test no longer does."""
         if self._baseline is None:
             return []
-        results = [each for each in self._results[backend, mode] if each.check == check.name]
+        results = [result for result in self._results[backend, mode] if result.check == check.name]
         targets = [
             str(Target(backend, device, mode)) for _, name, device in self._comparers if name == backend
         ]
         options = replace(self.options, checks=(check.name,))
         info = RunInfo(options=options, targets=targets, reference=str(Target(options.reference)))
-        calls = {each.identity for unit in self._units.values() for each in unit.calls}
+        calls = {planned.identity for unit in self._units.values() for planned in unit.calls}
         return self._baseline.lost(lambda: results, info, calls)
 
     def investigated(self, results: list[Result]) -> list[TriageReport]:
@@ -106,6 +108,6 @@ class Bench:
                 grouping.add(result)
         found = grouping.findings()
         return [
-            self.session.triaged(TriageRequest(self._units[result.unit], each, "shrink"))
-            for each, result in found
+            self.session.triaged(TriageRequest(self._units[result.unit], finding, "shrink"))
+            for finding, result in found
         ]
