@@ -78,9 +78,7 @@ def show(run: StoredRun) -> None:
 def summary(run: StoredRun) -> list[str]:
     """Plain lines; none unless the run had a traced call file."""
     backends: dict[str, dict[str, _Phase]] = defaultdict(lambda: {name: _Phase(name) for name in _PHASES})
-    failing_backward: dict[str, dict[str, None]] = defaultdict(
-        dict
-    )  # the ops that fail the check `backward` alone
+    failing_backward: dict[str, dict[str, None]] = defaultdict(dict)  # ops that fail only that check
     for result in run.results():
         # The reference has results of its own in its other modes, which do not matter to a port.
         if not is_traced(result.meta) or (
