@@ -14,7 +14,8 @@ from difftest._data.findings import Finding
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Probe, Target
 from difftest._data.results import Result
-from difftest._data.tasks import Step, Unit
+from difftest._data.steps import Step
+from difftest._data.tasks import Unit
 from difftest._execute.caching import BackendCache, CachedTogether
 from difftest._execute.runner import Runner, Shared
 from difftest._execute.stack import runners_for

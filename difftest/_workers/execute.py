@@ -22,7 +22,7 @@ from difftest._data.arrays import DTYPES, Array, DType, array
 from difftest._data.encoding import MAX_DEPTH
 from difftest._data.errors import Unsupported
 from difftest._data.outcomes import Outcome, Placement, Unreadable
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._data.trees import leaves, subscript
 from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines

@@ -32,7 +32,7 @@ def test_a_rerun_whose_backend_does_not_start_keeps_the_findings(with_a_run, out
     assert with_a_run.planted("run", "--failed", *out).returncode == 1
 
 
-def test_findings_stay_owed_until_a_rerun_has_compared_them_all(with_a_run):
+def test_findings_stay_pending_until_a_rerun_has_compared_them_all(with_a_run):
     assert with_a_run.planted(*FAILED, "--dtypes", "int8").returncode == 3
     assert with_a_run.planted(*FAILED).returncode == 1
     assert with_a_run.planted(*FAILED, PLANTED_MENDED="1").returncode == 0

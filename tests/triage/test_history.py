@@ -14,7 +14,7 @@ def history_of(*states):
 
 
 @pytest.mark.parametrize(
-    ("states", "course", "first_bad", "is_regression"),
+    ("states", "trend", "first_bad", "is_regression"),
     [
         ("unsupported agree", "never", None, False),
         ("unsupported value", "always", None, False),
@@ -28,9 +28,9 @@ def history_of(*states):
         ("raises skipped", "always", None, False),
     ],
 )
-def test_only_what_was_compared_or_has_vanished_counts(states, trained, first_bad, is_regression):
+def test_only_what_was_compared_or_has_vanished_counts(states, trend, first_bad, is_regression):
     found = history_of(*states.split())
-    assert (found.history, found.first_bad, found.is_regression) == (trained, first_bad, is_regression)
+    assert (found.history, found.first_bad, found.is_regression) == (trend, first_bad, is_regression)
 
 
 def test_what_no_release_compared_is_not_called_right():
