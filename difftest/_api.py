@@ -20,6 +20,7 @@ from difftest._models.report import ModelReport, read_report
 from difftest._plan.catalogue import check_cases
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
+from difftest._report.terminal import incomplete
 from difftest._run.options import resolve
 from difftest._run.pipeline import execute
 
@@ -46,9 +47,7 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     named = [item for item in selection if not isinstance(item, Case)]
     with tempfile.TemporaryDirectory() as scratch:
         resolved = resolve({**options, "selection": named, "out": options.get("out") or scratch})
-        return _run_of(
-            execute(resolved, Progress(), executor_for, cases=cases), is_kept=bool(options.get("out"))
-        )
+        return _run_of(execute(resolved, Progress(), executor_for, cases=cases), options)
 
 
 def model(
@@ -64,7 +63,7 @@ def model(
     with tempfile.TemporaryDirectory() as scratch:
         given = {**options, "out": options.get("out") or scratch}
         ending = model_run.execute(model_options(file, port, map, packages, steps, given), Progress())
-        return _run_of(ending, is_kept=bool(options.get("out")))
+        return _run_of(ending, options)
 
 
 def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
@@ -74,28 +73,16 @@ def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
     if ended.exit_code:
         report = ModelReport.from_json(ended.model or {})
         lines = [*model_lines.answer(report), *model_lines.evidence(report, ended.folder)]
-        raise AssertionError(
-            "\n".join(
-                [*(line.plain for line in lines), *(f"Incomplete: {problem}" for problem in ended.problems)]
-            )
-        )
+        raise AssertionError("\n".join(line.plain for line in [*lines, *incomplete(ended.problems)]))
     return ended
 
 
-def _run_of(ending: Ending, is_kept: bool) -> Run:
+def _run_of(ending: Ending, options: Mapping[str, Any]) -> Run:
     if ending.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
     stored, report = ending.run, read_report(ending.run)
     results = sorted(stored.results(), key=lambda result: ending.planned.get((result.unit, result.part), 0))
-    folder = stored.folder if is_kept else None
+    folder = stored.folder if options.get("out") else None
     answer = report.to_json() if report else None
-    return Run(
-        results,
-        ending.findings,
-        ending.exit_code,
-        stored.info.problems,
-        folder,
-        ending.causes,
-        answer,
-        stored.info.unmet,
-    )
+    problems, unmet = stored.info.problems, stored.info.unmet
+    return Run(results, ending.findings, ending.exit_code, problems, folder, ending.causes, answer, unmet)

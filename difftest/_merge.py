@@ -76,10 +76,8 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
 
     def identity(run: StoredRun) -> dict[str, Any]:
         # On several machines the same files lie at other paths, so their digest is compared in their place.
-        options, inputs = (
-            run.info.options.lacking(Trait.FREE | Trait.PER_SHARD),
-            (run.info.kind, run.info.digest),
-        )
+        options = run.info.options.lacking(Trait.FREE | Trait.PER_SHARD)
+        inputs = run.info.kind, run.info.digest
         versions = {name: backend.versions for name, backend in run.info.backends.items()}
         count = run.info.options.shard_numbers[1]
         return {**options, "inputs": inputs, "versions": versions, "number of shards": count}
@@ -101,9 +99,8 @@ def _check(runs: Sequence[StoredRun]) -> list[str]:
         seen[index] = run.folder
     count = identity(runs[0])["number of shards"]
     missing = [f"shard {index}/{count} is missing" for index in range(1, count + 1) if index not in seen]
-    return missing + [
-        f"the shard in {run.folder} did not finish" for run in runs if run.info.state != "finished"
-    ]
+    unfinished = (run.folder for run in runs if run.info.state != "finished")
+    return missing + [f"the shard in {folder} did not finish" for folder in unfinished]
 
 
 def _found_in(run: StoredRun) -> list[Call]:

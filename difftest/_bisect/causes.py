@@ -28,9 +28,8 @@ def with_histories(causes: Sequence[Cause], histories: Sequence[History]) -> lis
         own = [history for id in cause.findings for history in by_finding[id]]
         # A gradient that fails only with its output would repeat, or blur, what the output's history says.
         relevant = [history for history in own if history.is_regression or history.check == own[0].check]
-        counts = Counter(
-            history.summary for history in sorted(relevant, key=lambda history: not history.is_regression)
-        )
+        relevant.sort(key=lambda history: not history.is_regression)
+        counts = Counter(history.summary for history in relevant)
         parts = (f"{summary} ({count} of {len(relevant)} results)" for summary, count in counts.items())
         text = next(iter(counts)) if len(counts) == 1 else ". ".join(parts)
         return replace(cause, history=text, regressed=any(history.is_regression for history in own))

@@ -67,9 +67,8 @@ class Journal:
         elif "finished" in entry:
             self.finished[entry["finished"]] = entry["beside"]
         elif "part" in entry:
-            self.states[entry["release"]].update(
-                {HistoryKey(*key): ReleaseResult(*seen) for key, seen in entry["states"]}
-            )
+            states = {HistoryKey(*key): ReleaseResult(*seen) for key, seen in entry["states"]}
+            self.states[entry["release"]].update(states)
             self.parts.add((entry["part"][0], entry["part"][1]))
         else:
             for key, others in entry["repeated"]:

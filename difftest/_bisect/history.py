@@ -78,9 +78,8 @@ def histories(
     for key in dict.fromkeys(key for states in judged.values() for key in states):
         seen = {release: judged[release][key] for release in releases if key in judged.get(release, ())}
         if steps := list(_steps(seen)):
-            found.append(
-                _history(backend, key, seen, steps, _summary(steps, releases, beside), unstable.get(key))
-            )
+            summary = _summary(steps, releases, beside)
+            found.append(_history(backend, key, seen, steps, summary, unstable.get(key)))
     return sorted(found, key=_rank)
 
 
@@ -148,10 +147,8 @@ def _summary(
         before = earlier[-1]
         if last.is_bad:
             then = f"fails in another way ({before.seen.state})" if before.is_bad else "is right"
-            parts = [
-                f"{'gone ' * (last.seen.state == _LACKING)}since {first.release}",
-                f"{before.release} {then}",
-            ]
+            since = "gone since" if last.seen.state == _LACKING else "since"
+            parts = [f"{since} {first.release}", f"{before.release} {then}"]
         else:
             parts = [f"fixed in {first.release}", f"{before.release} fails"]
         if between := releases[releases.index(before.release) + 1 : releases.index(first.release)]:

@@ -57,10 +57,6 @@ class History:
     @property
     def is_regression(self) -> bool:
         """Whether an earlier release was right and the newest is not, whatever came before."""
-        return self.history == "regressed" or (
-            self.history == "mixed" and bool(self.first_bad) and self._ends_bad
-        )
-
-    @property
-    def _ends_bad(self) -> bool:
-        return self.run.index(self.first_bad or "") > self.run.index(self.first_good or "")
+        if self.history == "mixed" and self.first_bad and self.first_good:
+            return self.run.index(self.first_bad) > self.run.index(self.first_good)
+        return self.history == "regressed"

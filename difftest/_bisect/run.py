@@ -49,9 +49,8 @@ def unfinished_request(folder: Path | None) -> Request:
     if not (stored := Journal(folder).request):
         raise UsageError(f"there is no unfinished bisection in {shown_path(folder)}")
     with refusing_damage(folder):
-        return Request(
-            **{**stored, "options": replace(Options.from_json(stored["options"]), out=str(folder))}
-        )
+        options = replace(Options.from_json(stored["options"]), out=str(folder))
+        return Request(**{**stored, "options": options})
 
 
 def bisect(request: Request, progress: Progress, say: Callable[[str], None], remove: bool) -> Bisected:
@@ -69,15 +68,8 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
             if not (started := session.start()):
                 raise IncompleteError("; ".join(session.problems))
             versions = started[options.reference].versions
-            identity = [
-                options.lacking(Trait.FREE),
-                request.backend,
-                request.releases,
-                plan.digest,
-                inputs,
-                versions,
-            ]
-            digest = short_digest(identity)
+            asked = [options.lacking(Trait.FREE), request.backend, request.releases]
+            digest = short_digest([*asked, plan.digest, inputs, versions])
             is_resumed = digest == journal.digest
             if is_resumed:
                 say(f"Going on with the bisection in {shown_path(folder)}.")
@@ -101,14 +93,13 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
 
 def _clean_up(journal: Journal, say: Callable[[str], None], remove: bool) -> None:
     """Removes the environments that the bisection built, or says how to."""
-    if names := sorted(journal.built & environments.built().keys()):
-        for name in names if remove else ():
+    names = sorted(journal.built & environments.built().keys())
+    if names and remove:
+        for name in names:
             environments.remove(name)
-        say(
-            f"Removed {', '.join(names)}."
-            if remove
-            else f"`difftest env remove {' '.join(names)}` removes what it built."
-        )
+        say(f"Removed {', '.join(names)}.")
+    elif names:
+        say(f"`difftest env remove {' '.join(names)}` removes what it built.")
 
 
 def _run_newest(search: ReleaseSearch, folder: Path, is_resumed: bool) -> StoredRun:
@@ -154,9 +145,8 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
         for key, seen in states.items()
         if (seen.finding, key.sample) in flaky
     }
-    found = histories(
-        request.backend, request.releases, judged, unstable | search.journal.unstable, search.journal.finished
-    )
+    unstable |= search.journal.unstable
+    found = histories(request.backend, request.releases, judged, unstable, search.journal.finished)
     notes = [f"Run on {', '.join(judged)}, against {request.options.reference}.", *_left_out(search)]
     notes += [f"Note: {note}." for note in request.notes]
     if uncompared := len({key for states in judged.values() for key in states}) - len(found):

@@ -42,20 +42,15 @@ class ReleaseSearch:
 
     @property
     def judged(self) -> dict[str, dict[HistoryKey, ReleaseResult]]:
-        return {
-            release: self.journal.states[release]
-            for release in self.usable
-            if release in self.journal.finished
-        }
+        return {name: self.journal.states[name] for name in self.usable if name in self.journal.finished}
 
     def disk_warning(self) -> str:
         backends = (self.session.find(self.request.name_of(release)) for release in self.request.releases)
-        absent = [
-            backend.adapter.environment(backend.version) for backend in backends if not backend.interpreter()
-        ]
-        sizes = [
-            environment.gigabytes for environment in absent if environment and self.request.options.install
-        ]
+        absent = (
+            backend for backend in backends if self.request.options.install and not backend.interpreter()
+        )
+        needed = (backend.adapter.environment(backend.version) for backend in absent)
+        sizes = [environment.gigabytes for environment in needed if environment]
         if not sizes:
             return "It builds no environment, so it takes no more disk than its results do."
         cache = environments.cache_folder()
@@ -167,9 +162,8 @@ class ReleaseSearch:
             others: dict[HistoryKey, set[str]] = {key: set() for key in own}
             for work in [*self._works(few, release)] * REPEATS:
                 work = replace(work, modes=tuple(filter(modes.__contains__, work.modes)))
-                again = self._states(
-                    release, (result for _, part in self.session.results(work) for result in part)
-                )
+                results = (result for _, part in self.session.results(work) for result in part)
+                again = self._states(release, results)
                 for key in again.keys() & others.keys():
                     others[key] |= {again[key].state} - {states[key].state}
             return others

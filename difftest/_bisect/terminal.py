@@ -11,8 +11,8 @@ from difftest._bisect.records import History
 from difftest._bisect.run import Bisected
 from difftest._data.causes import Cause
 from difftest._report.cause_lines import command_for
-from difftest._report.terminal import console
-from difftest._report.text import blanked, counted, one_line, shown_path, some
+from difftest._report.terminal import console, incomplete, line
+from difftest._report.text import counted, one_line, shown_path, some
 from difftest._store.ownership import HISTORIES
 from difftest._store.run_reader import StoredRun
 
@@ -54,9 +54,8 @@ def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, 
     groups: dict[str, dict[tuple[str, ...], HistoryGroup]] = {}
     for history in histories:
         if (heading := heading_of(history)) != _RIGHT:
-            group = groups.setdefault(heading, {}).setdefault(
-                (history.op, history.summary, history.kind), HistoryGroup(history)
-            )
+            key = history.op, history.summary, history.kind
+            group = groups.setdefault(heading, {}).setdefault(key, HistoryGroup(history))
             group.count += 1
             group.checks[history.check] = group.modes[history.mode] = None
             group.cause = group.cause or by_finding.get(history.finding)
@@ -64,12 +63,8 @@ def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, 
 
 
 def show(bisected: Bisected) -> None:
-    console().print(
-        *(Text(blanked(note)) for note in bisected.notes),
-        *_lines(bisected.run, bisected.histories, bisected.causes),
-        *(Text(blanked(f"Incomplete: {problem}"), "bold magenta") for problem in bisected.problems),
-        sep="\n",
-    )
+    lines = _lines(bisected.run, bisected.histories, bisected.causes)
+    console().print(*map(line, bisected.notes), *lines, *incomplete(bisected.problems), sep="\n")
 
 
 def _lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]) -> Iterator[Text]:
@@ -80,17 +75,16 @@ def _lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]
         title = f"\n{heading}: {counted(counts[heading], 'result')} of {counted(len(ops), 'op')}"
         yield Text(title, "bold red" if heading == REGRESSED else "bold")
         for group in groups[:most]:
-            yield from (Text(blanked(line)) for line in _of_group(group, run))
+            yield from map(line, _of_group(group, run))
         if len(groups) > most:
             others = dict.fromkeys(group.first.op for group in groups[most:])
-            yield Text(blanked(f"  and more, of {some(others, 8)}"))
+            yield line(f"  and more, of {some(others, 8)}")
     parts = ", ".join(f"{count:,} {heading.lower()}" for heading, count in counts.items())
-    yield Text(
-        f"\nOf {counted(len(histories), 'result')}: {parts}." if parts else "\nNothing was compared.", "bold"
-    )
+    total = counted(len(histories), "result")
+    yield Text(f"\nOf {total}: {parts}." if parts else "\nNothing was compared.", "bold")
     page = f"`difftest report {shlex.quote(shown_path(run.folder))}` writes a page"
     cause = f", and `{command_for(run, 'show ID')}` prints a cause" * bool(causes)
-    yield Text(blanked(f"Each is in {shown_path(run.folder / HISTORIES)}. {page}{cause}."))
+    yield line(f"Each is in {shown_path(run.folder / HISTORIES)}. {page}{cause}.")
 
 
 def _of_group(group: HistoryGroup, run: StoredRun) -> Iterator[str]:

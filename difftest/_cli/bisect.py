@@ -5,39 +5,28 @@ from typing import Annotated
 
 import typer
 
-from difftest._cli import flags
+from difftest._cli.flags import Given, Names, argument, option, switch, taking
 
+_RELEASES = "Such as 2.7.0,2.8.0. Default: the stable ones on the index."
+_RUN = "The run that has the causes. Default: the latest."
 _WHAT = "What `run` takes, or a run's folder, or the ids of its causes."
 
 
-@flags.taking(
+@taking(
     "all devices modes checks dtypes seed thorough depth cases shard known known_files out jobs workers_per_card "
     "timeout python install inductor tuned batch cache verbose triage shrink_seconds",
     reference="Default: torch.",
 )
 def bisect(
-    given: flags.Given,
-    selection: Annotated[
-        flags.Names,
-        typer.Argument(metavar="[OP | GLOB | FILE | RUN | CAUSE]...", help=_WHAT, show_default=False),
-    ] = None,
+    given: Given,
+    selection: Annotated[Names, argument("[OP | GLOB | FILE | RUN | CAUSE]...", _WHAT)] = None,
     backend: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: that of the stored findings, or else ms.")
+        str | None, option("NAME", "Default: that of the stored findings, or else ms.")
     ] = None,
-    releases: Annotated[
-        flags.Names,
-        typer.Option(metavar="LIST", help="Such as 2.7.0,2.8.0. Default: the stable ones on the index."),
-    ] = None,
-    folder: Annotated[
-        Path | None,
-        typer.Option("--run", metavar="DIR", help="The run that has the causes. Default: the latest."),
-    ] = None,
-    remove: Annotated[
-        bool, typer.Option("--remove", help="At the end, remove the environments it built.")
-    ] = False,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Continue the bisection in --out, or the latest.")
-    ] = False,
+    releases: Annotated[Names, option("LIST", _RELEASES)] = None,
+    folder: Annotated[Path | None, option("DIR", _RUN, "--run")] = None,
+    remove: Annotated[bool, switch("--remove", "At the end, remove the environments it built.")] = False,
+    resume: Annotated[bool, switch("--resume", "Continue the bisection in --out, or the latest.")] = False,
 ) -> None:
     """Say which release of a backend broke a call, or fixed it.
 

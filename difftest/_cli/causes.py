@@ -5,21 +5,16 @@ from typing import Annotated
 
 import typer
 
+from difftest._cli.flags import Names, argument, option
 from difftest._data.errors import UsageError, read_text
 
 _IDS = "A cause's id or its start, its number in the list, or the id of one of its findings."
-Folder = Annotated[
-    Path | None,
-    typer.Option(
-        "--run", metavar="DIR", help="The run's folder. Default: the latest here that has the cause."
-    ),
-]
+_RUN = "The run's folder. Default: the latest here that has the cause."
+_OUT = "Add the rules to this file. Default: print them."
+Folder = Annotated[Path | None, option("DIR", _RUN, "--run")]
 
 
-def show(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=_IDS, show_default=False)] = None,
-    folder: Folder = None,
-) -> None:
+def show(ids: Annotated[Names, argument("[ID]...", _IDS)] = None, folder: Folder = None) -> None:
     """Print a cause in full, or with no ID list them all."""
     from difftest._bisect.causes import causes_with_histories
     from difftest._report.cause_lines import CauseLines, command_for
@@ -40,12 +35,9 @@ def show(
 
 
 def known(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help=_IDS)],
+    ids: Annotated[list[str], argument("ID...", _IDS)],
     folder: Folder = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.toml", help="Add the rules to this file. Default: print them."),
-    ] = None,
+    out: Annotated[Path | None, option("FILE.toml", _OUT)] = None,
 ) -> None:
     """Write rules that make these causes known, for you to edit."""
     from difftest._bisect.causes import causes_with_histories

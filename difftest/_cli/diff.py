@@ -5,15 +5,14 @@ from typing import Annotated
 
 import typer
 
+from difftest._cli.flags import argument, option
 from difftest._data.errors import IncompleteError
 
 
 def diff(
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="The earlier run's folder.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The later run's folder.")],
-    limit: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Entries under each heading; 0 lists all.")
-    ] = 50,
+    old: Annotated[Path, argument("OLD", "The earlier run's folder.")],
+    new: Annotated[Path, argument("NEW", "The later run's folder.")],
+    limit: Annotated[int, option("N", "Entries under each heading; 0 lists all.", min=0)] = 50,
 ) -> None:
     """List what broke, what was fixed and what is no longer compared.
 

@@ -8,20 +8,16 @@ from typing import Annotated
 
 import typer
 
+from difftest._cli.flags import Packages, option, switch
 from difftest._data.errors import IncompleteError, UsageError
 
 
 def exec(
     backend: Annotated[str, typer.Argument(help="Such as mindtorch or ms@2.7.0.")],
     command: Annotated[list[str], typer.Argument(help="After --, such as: -- pytest tests/")],
-    packages: Annotated[
-        list[str] | None,
-        typer.Option("--with", metavar="PACKAGE", help="Also provide this package. Repeat it for more."),
-    ] = None,
-    python: Annotated[
-        str | None, typer.Option("--python", metavar="[BACKEND=]PATH", help="The backend's interpreter.")
-    ] = None,
-    no_install: Annotated[bool, typer.Option("--no-install", help="Download nothing.")] = False,
+    packages: Packages = None,
+    python: Annotated[str | None, option("[BACKEND=]PATH", "The backend's interpreter.", "--python")] = None,
+    no_install: Annotated[bool, switch("--no-install", "Download nothing.")] = False,
 ) -> None:
     """Run a command, such as your own tests, in a backend's environment."""
     from difftest._run.options import resolve

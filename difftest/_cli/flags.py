@@ -1,4 +1,4 @@
-"""The flags that set a run's options, which several commands share."""
+"""Ways to declare a command's parameters, and the flags for a run's options, which several commands share."""
 
 import functools
 import inspect
@@ -15,11 +15,21 @@ _WHAT, _HOW, _KNOWN, EARLIER = "What to compare", "How to run", "What counts as 
 _BACKENDS = (
     "Of ms, mindtorch, torch, mint, mindnlp, numpy, or a version such as ms@2.7.0. Default: the first three."
 )
-_OPS, _QUICK_TIER = "[OP | GLOB | FILE.py | FILE.jsonl]...", "Default: the quick tier of the catalogue."
 Names = list[str] | None
-Selection = Annotated[Names, Argument(metavar=_OPS, help=_QUICK_TIER, show_default=False)]
 Given = dict[str, Any]  # the options that the user gave, by their names in `Options`
 _Function = Callable[..., None]
+
+
+def argument(metavar: str, help: str = "") -> Any:
+    return Argument(metavar=metavar, help=help, show_default=False)
+
+
+def option(metavar: str, help: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, metavar=metavar or None, help=help, **settings)
+
+
+def switch(name: str, help: str, **settings: Any) -> Any:
+    return option("", help, name, **settings)
 
 
 class _Flag(NamedTuple):
@@ -64,6 +74,9 @@ _FLAGS = {
     "baseline": _Flag(EARLIER, "Fail only on what this run did not have.", "DIR", Path),
     "against": _Flag(EARLIER, "Replay and judge this recording.", "DIR", Path),
 }
+_OPS = "[OP | GLOB | FILE.py | FILE.jsonl]..."
+Selection = Annotated[Names, argument(_OPS, "Default: the quick tier of the catalogue.")]
+Packages = Annotated[Names, option("PACKAGE", "Also provide this package. Repeat it for more.", "--with")]
 EVERY = " ".join(_FLAGS)
 
 
@@ -72,9 +85,7 @@ def taking(names: str, **helps: str) -> Callable[[_Function], _Function]:
 
     The command's first parameter then receives the options that the user gave, with those among its own parameters.
     """
-    shared = [
-        _parameter(name, helps.get(name)) for name in sorted([*names.split(), *helps], key=list(_FLAGS).index)
-    ]
+    shared = [_parameter(name, helps.get(name)) for name in _FLAGS if name in (*names.split(), *helps)]
 
     def decorate(command: _Function) -> _Function:
         _, *own = inspect.signature(command).parameters.values()
@@ -98,12 +109,6 @@ def taking(names: str, **helps: str) -> Callable[[_Function], _Function]:
 def _parameter(name: str, help: str | None) -> inspect.Parameter:
     flag = _FLAGS[name]
     names = flag.names or [f"--{OFF_FLAGS.get(name, name).replace('_', '-')}"]
-    option = Option(
-        *names,
-        help=help or flag.help,
-        metavar=flag.metavar or None,
-        rich_help_panel=flag.panel,
-        show_default=False,
-    )
-    annotation = Annotated[flag.type | None, option]  # type: ignore[name-defined]
+    declared = option(flag.metavar, help or flag.help, *names, rich_help_panel=flag.panel, show_default=False)
+    annotation = Annotated[flag.type | None, declared]  # type: ignore[name-defined]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

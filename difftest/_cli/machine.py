@@ -6,21 +6,16 @@ from typing import Annotated
 
 import typer
 
-from difftest._cli import flags
+from difftest._cli.flags import Given, Names, argument, switch, taking
 from difftest._cli.help_pages import Command, CommandGroup
 
-_Selftest = Annotated[
-    bool,
-    typer.Option("--selftest", help="Also check placement, crash recovery and a planted bug on each device."),
-]
+_SELFTEST = "Also check placement, crash recovery and a planted bug on each device."
 env = typer.Typer(cls=CommandGroup, help="List, build and remove the environments that difftest manages.")
 
 
 def list_cases(
-    selection: Annotated[
-        flags.Names, typer.Argument(metavar="[OP | GLOB | FILE.py]...", show_default=False)
-    ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Only the quick tier.")] = False,
+    selection: Annotated[Names, argument("[OP | GLOB | FILE.py]...")] = None,
+    quick: Annotated[bool, switch("--quick", "Only the quick tier.")] = False,
 ) -> None:
     """Show the catalogue."""
     from difftest._run import options, scope
@@ -36,8 +31,8 @@ def list_cases(
         print(f"{label:{width}}  {family:16}{compare:13}{tier}".rstrip())
 
 
-@flags.taking("backends python")
-def doctor(given: flags.Given, selftest: _Selftest = False) -> None:
+@taking("backends python")
+def doctor(given: Given, selftest: Annotated[bool, switch("--selftest", _SELFTEST)] = False) -> None:
     """Show each backend's interpreter, versions, devices and modes, and how to mend what is missing."""
     from difftest import _selftest
     from difftest._data.outcomes import DEVICES
@@ -92,11 +87,7 @@ def list_environments() -> None:
 
 
 @env.command(cls=Command)
-def build(
-    backends: Annotated[
-        list[str], typer.Argument(metavar="BACKEND...", help="Such as mindtorch or ms@2.7.0.")
-    ],
-) -> None:
+def build(backends: Annotated[list[str], argument("BACKEND...", "Such as mindtorch or ms@2.7.0.")]) -> None:
     """Build the environments of these backends."""
     from difftest._data.errors import UsageError
     from difftest._workers import environments
@@ -110,9 +101,7 @@ def build(
 
 
 @env.command(cls=Command)
-def remove(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="An environment, or its backend.")],
-) -> None:
+def remove(names: Annotated[list[str], argument("NAME...", "An environment, or its backend.")]) -> None:
     """Remove environments."""
     from difftest._data.errors import choose
     from difftest._workers import environments

@@ -5,15 +5,14 @@ from typing import Annotated
 
 import typer
 
-from difftest._cli import flags
+from difftest._cli.flags import Given, Names, Packages, argument, option, taking
 
 _FILE = "Plain PyTorch, with make_model() and make_inputs(), and perhaps loss(output) and make_optimizer(parameters)."
 _PORT = "Your hand port for a backend that cannot run PyTorch's code, such as ms=port.py."
-_WITH = "Also provide this package. Repeat it for more."
 _MAP = "The port's path for a module or weight of PyTorch's, such as blocks.*.mlp=layers.*.ffn. Repeat it for more."
 
 
-@flags.taking(
+@taking(
     "devices self_check known known_files out python install inductor tuned verbose",
     backends="Default: those with a port, mindtorch and torch.",
     modes="Default: eager.",
@@ -21,16 +20,12 @@ _MAP = "The port's path for a module or weight of PyTorch's, such as blocks.*.ml
     timeout="For one pass through the model. Default: 600.",
 )
 def model(
-    given: flags.Given,
-    file: Annotated[Path, typer.Argument(metavar="FILE.py", help=_FILE)],
-    port: Annotated[flags.Names, typer.Option(metavar="BACKEND=FILE", help=_PORT, show_default=False)] = None,
-    renames: Annotated[
-        flags.Names, typer.Option("--map", metavar="PATH=PATH", help=_MAP, show_default=False)
-    ] = None,
-    steps: Annotated[int, typer.Option(metavar="N", help="Steps of training.")] = 3,
-    packages: Annotated[
-        flags.Names, typer.Option("--with", metavar="PACKAGE", help=_WITH, show_default=False)
-    ] = None,
+    given: Given,
+    file: Annotated[Path, argument("FILE.py", _FILE)],
+    port: Annotated[Names, option("BACKEND=FILE", _PORT)] = None,
+    renames: Annotated[Names, option("PATH=PATH", _MAP, "--map")] = None,
+    steps: Annotated[int, option("N", "Steps of training.")] = 3,
+    packages: Packages = None,
 ) -> None:
     """Compare a whole model, and name the first layer that goes wrong.
 

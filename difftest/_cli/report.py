@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from difftest._cli.flags import argument, option
 from difftest._data.errors import IncompleteError, UsageError
 
 # An existing file with such a suffix is not overwritten: it may be an input of a run whose stored paths are stale.
@@ -17,17 +18,11 @@ if TYPE_CHECKING:
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where the page goes.", show_default="DIR/report.html")
-    ] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a Markdown summary for CI.")
-    ] = None,
-    table: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a Markdown table of op by backend.")
-    ] = None,
+    folder: Annotated[Path, argument("DIR", "A run's folder.")],
+    out: Annotated[Path | None, option("FILE", "Where the page goes. Default: DIR/report.html.")] = None,
+    junit: Annotated[Path | None, option("FILE", "Also write JUnit XML.")] = None,
+    markdown: Annotated[Path | None, option("FILE", "Also write a Markdown summary for CI.")] = None,
+    table: Annotated[Path | None, option("FILE", "Also write a Markdown table of op by backend.")] = None,
 ) -> None:
     """Write a run's report as one HTML file that needs no network."""
     from difftest._bisect import page as bisection_page
@@ -47,9 +42,8 @@ def report(
     histories = read_histories(run)
     causes = with_histories(with_causes_stored(run), histories)
     summary = Summary.of(run, causes, bisection_page.headline(histories))
-    page = partial(
-        html.render, sections=[*model_page.sections(run), *bisection_page.sections(histories, causes)]
-    )
+    sections = [*model_page.sections(run), *bisection_page.sections(histories, causes)]
+    page = partial(html.render, sections=sections)
     renderers: list[Callable[[Summary], str]] = [page, junit_xml.render, render_summary, render_table]
     for path, render in zip(paths, renderers, strict=True):
         if path:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from difftest._cli import flags
+from difftest._cli.flags import EARLIER, EVERY, Given, Names, Selection, argument, option, switch, taking
 from difftest._data.errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,12 +16,12 @@ _FAILED = "Rerun the findings of the run in --out, or the latest."
 _RECORDING = Path("difftest-recording")
 
 
-@flags.taking(flags.EVERY)
+@taking(EVERY)
 def run(
-    given: flags.Given,
-    selection: flags.Selection = None,
-    resume: Annotated[bool, typer.Option("--resume", help=_RESUME, rich_help_panel=flags.EARLIER)] = False,
-    failed: Annotated[bool, typer.Option("--failed", help=_FAILED, rich_help_panel=flags.EARLIER)] = False,
+    given: Given,
+    selection: Selection = None,
+    resume: Annotated[bool, switch("--resume", _RESUME, rich_help_panel=EARLIER)] = False,
+    failed: Annotated[bool, switch("--failed", _FAILED, rich_help_panel=EARLIER)] = False,
 ) -> None:
     """Compare ops across backends.
 
@@ -47,19 +47,17 @@ def run(
     raise typer.Exit(ending.exit_code)
 
 
-@flags.taking(
+@taking(
     "backends devices dtypes reference self_check seed known known_files out jobs workers_per_card timeout python "
     "install inductor tuned verbose",
     modes="Default: eager, or all for programs.",
     checks="Default: output,grad, and again for programs.",
 )
 def fuzz(
-    given: flags.Given,
-    selection: Annotated[
-        flags.Names, typer.Argument(metavar="[OP]...", help="Ops, globs or case files.")
-    ] = None,
-    programs: Annotated[bool, typer.Option("--programs", help="Generate programs of several steps.")] = False,
-    minutes: Annotated[float, typer.Option(min=0, max=10_000, metavar="N", help="How long to search.")] = 1,
+    given: Given,
+    selection: Annotated[Names, argument("[OP]...", "Ops, globs or case files.")] = None,
+    programs: Annotated[bool, switch("--programs", "Generate programs of several steps.")] = False,
+    minutes: Annotated[float, option("N", "How long to search.", min=0, max=10_000)] = 1,
 ) -> None:
     """Search beyond the fixed samples, and save what is found as a call file."""
     from difftest._cluster import executor_for
@@ -88,15 +86,15 @@ def fuzz(
     raise typer.Exit(ending.exit_code)
 
 
-@flags.taking(
+@taking(
     "all devices modes checks dtypes seed thorough depth cases shard jobs workers_per_card timeout python install "
     "inductor tuned batch verbose",
     backends="Default: those that are installed.",
 )
 def record(
-    given: flags.Given,
-    selection: flags.Selection = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The recording's folder.")] = _RECORDING,
+    given: Given,
+    selection: Selection = None,
+    out: Annotated[Path, option("DIR", "The recording's folder.")] = _RECORDING,
 ) -> None:
     """Store calls and outcomes in a portable folder, for `difftest run --against DIR` elsewhere."""
     from difftest import _record
@@ -114,10 +112,9 @@ def record(
     raise typer.Exit(3 if info.problems else 0)
 
 
-@flags.taking("out")
+@taking("out")
 def merge(
-    given: flags.Given,
-    parts: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The folders of a run's shards.")],
+    given: Given, parts: Annotated[list[Path], argument("DIR...", "The folders of a run's shards.")]
 ) -> None:
     """Join the shards of a run."""
     from difftest._merge import merge_runs

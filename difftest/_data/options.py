@@ -24,9 +24,7 @@ class Trait(enum.Flag):
     PATH = enum.auto()  # It names files, which are stored as absolute paths.
     FILTER = enum.auto()  # It lists what to compare, and an empty list means all that apply.
     REPEATED = enum.auto()  # The command that reruns one finding repeats it.
-    SEALED = (
-        enum.auto()
-    )  # A manifest's checksum covers it. Adding or moving one would break stored checksums.
+    SEALED = enum.auto()  # A manifest's seal covers it. Adding or moving one would break stored seals.
 
 
 def _option(default: T, traits: Trait, off: str = "") -> T:

@@ -68,11 +68,8 @@ def model_options(
 
 def _running_pytorchs_code() -> list[str]:
     adapters = {name: backends.adapter_class(name) for name in backends.entry_points()}
-    return [
-        name
-        for name, adapter in adapters.items()
-        if adapter.default and adapter.models and not adapter.models.ported
-    ]
+    kits = {name: adapter.models for name, adapter in adapters.items() if adapter.default}
+    return [name for name, kit in kits.items() if kit and not kit.ported]
 
 
 def _ports(files: Mapping[str, str], run: Options) -> dict[str, str]:

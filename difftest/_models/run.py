@@ -42,19 +42,16 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     run = ActiveRun(info, out, rules)
     with closing(Session(options)) as session, tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
         info.backends, info.notes, info.problems = session.start(), session.notes, session.problems
-        would_lose_earlier_run = (
-            info.problems and len(info.backends) == 1 and out and (out / "run.json").exists()
-        )
-        if options.reference not in info.backends or would_lose_earlier_run:
+        # An earlier run is not replaced by one in which only the reference has started.
+        replaces = out and (out / "run.json").exists()
+        if options.reference not in info.backends or (replaces and info.problems and len(info.backends) == 1):
             raise IncompleteError("; ".join(info.problems))
         progress.stage("Loading the model", 1)
-        setup = ModelSetup(
-            asked, {name: session.manager.backends[name] for name in info.backends}, Path(scratch)
-        )
+        started = {name: session.manager.backends[name] for name in info.backends}
+        setup = ModelSetup(asked, started, Path(scratch))
         progress.stage(f"Training on {options.reference}", 1)
-        training = (
-            None if setup.prepared.random_in_eval_mode else training_for(setup.prepared.snapshot, asked.steps)
-        )
+        prepared = setup.prepared
+        training = None if prepared.random_in_eval_mode else training_for(prepared.snapshot, asked.steps)
         report = ModelReport(shown_path(asked.file), asked.steps, notes=list(setup.remarks()))
         report.losses = list(map(finite, training.losses if training else ()))
         report.backends = {name: BackendAnswer() for name in options.backends}
@@ -76,12 +73,8 @@ class _ModelRun:
     def examine_all(self, progress: Progress) -> None:
         info = self.run.info
         devices = chosen_devices(info.options, info.backends, info.problems)
-        places = [
-            Target(name, device)
-            for name in info.backends
-            if info.backends[name].modes
-            for device in devices[name]
-        ]
+        tested = [name for name, backend in info.backends.items() if backend.modes]
+        places = [Target(name, device) for name in tested for device in devices[name]]
         self.run.writer.start(info)
         with self.run.comparing():
             progress.stage("Comparing", len(places))
@@ -115,11 +108,8 @@ class _ModelRun:
         elif reply.outcome.status in ("error", "skipped", "unsupported"):
             self.run.info.problems.append(f"the model did not load on {target}: {reply.outcome.error}")
         elif not reply.outcome.ok:
-            self._store(
-                examination.construction_failure(
-                    ModelSide(client, setup.layout, Binding.none(), setup.scratch), setup.prepared, reply
-                )
-            )
+            side = ModelSide(client, setup.layout, Binding.none(), setup.scratch)
+            self._store(examination.construction_failure(side, setup.prepared, reply))
         elif (pairing := setup.pair(target.backend, reply.outcome.value[0])).errors:
             errors = "; ".join(pairing.errors[:MAX_ERRORS])
             self.run.info.problems.append(f"the weights do not fit the model on {target.backend}: {errors}")

@@ -50,11 +50,8 @@ class ModelSetup:
         )
 
     def remarks(self) -> Iterator[str]:
-        in_eval_mode = (
-            path
-            for path in self.prepared.snapshot.forced_to_eval
-            if not is_dropout(self.layout.modules[path].kind)
-        )
+        forced = self.prepared.snapshot.forced_to_eval
+        in_eval_mode = (path for path in forced if not is_dropout(self.layout.modules[path].kind))
         if names := some(sorted(map(shown_name, in_eval_mode)), 5):
             yield f"Run in eval mode, since their own code is random, so its rate was not compared: {names}."
         if names := some(sorted(name.removeprefix(f"{FILE}.") for name in self.prepared.random_tensors), 5):

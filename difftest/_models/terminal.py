@@ -8,8 +8,8 @@ from rich.text import Text
 
 from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, read_report, shown_name
 from difftest._report.tally import Ending
-from difftest._report.terminal import console
-from difftest._report.text import blanked, counted, shown_path, some
+from difftest._report.terminal import console, incomplete, line
+from difftest._report.text import counted, shown_path, some
 
 MAX_CULPRITS = 8  # shown in full for each target
 
@@ -21,7 +21,7 @@ def show(ending: Ending) -> None:
 
 
 def _line(text: str, style: str = "") -> Text:
-    return Text(blanked(text).replace("\n", " "), style)
+    return line(text.replace("\n", " "), style)
 
 
 def answer(report: ModelReport) -> Iterator[Text]:
@@ -34,22 +34,14 @@ def answer(report: ModelReport) -> Iterator[Text]:
             summary = "; ".join(filter(None, [standings, target.captured]))
             yield _line(f"{_place(name, target)}: {summary}", f"bold {colour}")
         if first := _first(backend):
-            yield _line(
-                f"  First guilty module: {_named(first)}{f', at {first.line}: {first.code}' if first.line else ''}"
-            )
+            source = f", at {first.line}: {first.code}" if first.line else ""
+            yield _line(f"  First guilty module: {_named(first)}{source}")
             yield _line(f"  {first.why or first.message}")
 
 
 def _first(backend: BackendAnswer) -> Culprit | None:
-    return next(
-        (
-            culprit
-            for target in backend.targets
-            for culprit in target.culprits
-            if culprit.module == backend.first
-        ),
-        None,
-    )
+    culprits = (culprit for target in backend.targets for culprit in target.culprits)
+    return next((culprit for culprit in culprits if culprit.module == backend.first), None)
 
 
 def _place(name: str, target: TargetAnswer) -> str:
@@ -65,14 +57,11 @@ def evidence(report: ModelReport, folder: Path | None) -> Iterator[Text]:
         for target in backend.targets:
             if target.culprits:
                 yield _line("")
-                yield _line(
-                    f"{counted(len(target.culprits), 'guilty module')} on {_place(name, target)}, as they ran:",
-                    "bold",
-                )
+                count = counted(len(target.culprits), "guilty module")
+                yield _line(f"{count} on {_place(name, target)}, as they ran:", "bold")
             for number, culprit in enumerate(target.culprits[:MAX_CULPRITS], 1):
-                yield _line(
-                    f"{number}. {_named(culprit)}, {culprit.phase}{' (known)' * culprit.known}: {culprit.message}"
-                )
+                known = " (known)" * culprit.known
+                yield _line(f"{number}. {_named(culprit)}, {culprit.phase}{known}: {culprit.message}")
                 rows = {
                     "why": culprit.why,
                     "line": culprit.line and f"{culprit.line}: {culprit.code}",
@@ -105,9 +94,8 @@ def _first_and_last(losses: list[float | None]) -> str:
 def _closing(ending: Ending) -> Iterator[Text]:
     info, folder = ending.run.info, shown_path(ending.run.folder)
     yield _line("")
-    yield from (_line(f"Incomplete: {problem}", "bold magenta") for problem in info.problems)
+    yield from incomplete(info.problems)
     new = sum(not cause.known for cause in ending.causes)
     outcome = counted(new, "cause") if new else "The run is incomplete" if ending.exit_code else "Nothing new"
-    yield _line(
-        f"{outcome}; {info.seconds} s; saved in {folder}. `difftest report {shlex.quote(folder)}` writes a page with plots."
-    )
+    page = f"`difftest report {shlex.quote(folder)}` writes a page with plots."
+    yield _line(f"{outcome}; {info.seconds} s; saved in {folder}. {page}")

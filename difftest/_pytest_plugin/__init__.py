@@ -38,11 +38,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("difftest")
     for name, help in {**_VALUED, **_SWITCHES}.items():
         action = "append" if name in _VALUED else "store_true"
-        group.addoption(
-            f"--difftest-{name}",
-            action=action,
-            help=f"{help} In a project that uses difftest, also --{name}.",
-        )
+        help += f" In a project that uses difftest, also --{name}."
+        group.addoption(f"--difftest-{name}", action=action, help=help)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,9 +49,8 @@ def pytest_load_initial_conftests(
     """Rewrites --NAME as --difftest-NAME. Short names are not registered, since a later conftest.py may add the same."""
     loaded = yield
     options = (option for group in (parser._anonymous, *parser._groups) for option in group.options)
-    free = {f"--{name}" for name in (*_VALUED, *_SWITCHES)} - {
-        name for option in options for name in option.names()
-    }
+    taken = {name for option in options for name in option.names()}
+    free = {f"--{name}" for name in (*_VALUED, *_SWITCHES)} - taken
     end = args.index("--") if "--" in args else len(args)
     short = [place for place in range(end) if args[place].partition("=")[0] in free]
     if short and recognition.project_uses_difftest(early_config.rootpath, args):

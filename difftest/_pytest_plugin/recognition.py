@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-RULES_PROPERTY = (
-    "difftest_rules"  # marks the entry of a test's report that lists the rules which it tested and used
-)
+RULES_PROPERTY = "difftest_rules"  # in a test's report, the rules that it tested and used
 _CASE_FOLDERS = ("cases", "difftest_cases")
 _READ = 2**20  # bytes of a call file that are looked at
 _OURS = re.compile(r"difftest(_cases|_backends)?(\.|$)")

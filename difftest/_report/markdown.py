@@ -48,10 +48,7 @@ def _listed(title: str, lines: Sequence[object]) -> list[str]:
 
 def _backends(summary: Summary) -> list[str]:
     totals = summary.totals
-    states = [
-        state for state in ("agree", "differ", *STATES) if totals[state] or state in ("agree", "differ")
-    ]
-    states = list(dict.fromkeys(states))
+    states = list(dict.fromkeys(["agree", "differ", *filter(totals.get, STATES)]))
     labels = [STATES[state].label.capitalize() for state in states]
     lines = _head("Backend", "Distinct ops compared", *labels, numbers=len(states) + 1)
     for backend, counts in summary.backends.items():
@@ -104,12 +101,8 @@ def render_summary(summary: Summary) -> str:
 
 
 def _cause_row(cause: Cause, best: Finding) -> str:
-    named = [
-        code(cause.title, 300),
-        code(cause.id),
-        _name(cause.class_name),
-        ", ".join(map(_name, cause.backends)),
-    ]
+    backends = ", ".join(map(_name, cause.backends))
+    named = [code(cause.title, 300), code(cause.id), _name(cause.class_name), backends]
     return _row([*named, code(best.detail.get("call") or best.sample), code(best.message), code(cause.repro)])
 
 

@@ -39,12 +39,9 @@ class _LiveProgress(Progress):
             self.results += 1
             self.new += result.new
         self.done += 1
-        counts = f"{counted(self.results, 'result')}, {counted(self.new, 'new difference')}; " * bool(
-            self.results
-        )
-        self.bar.update(
-            self.task, completed=self.done, total=max(self.total, self.done), now=counts + blanked(what)
-        )
+        counts = f"{counted(self.results, 'result')}, {counted(self.new, 'new difference')}; "
+        now = counts * bool(self.results) + blanked(what)
+        self.bar.update(self.task, completed=self.done, total=max(self.total, self.done), now=now)
 
 
 @contextlib.contextmanager

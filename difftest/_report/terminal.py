@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console
@@ -39,19 +39,25 @@ def console() -> Console:
     return made
 
 
+def line(text: str, style: str = "") -> Text:
+    """Text from a file or a framework, made safe to print."""
+    return Text(blanked(text), style)
+
+
+def incomplete(problems: Iterable[str]) -> list[Text]:
+    return [line(f"Incomplete: {problem}", "bold magenta") for problem in problems]
+
+
 def show(ending: Ending) -> None:
     out, info, tally = console(), ending.run.info, ending.tally
 
-    def say(text: str = "", style: str = "") -> None:
-        out.print(Text(blanked(text), style))
-
     for name, backend in info.backends.items():
         role = " (the reference)" if name == info.options.reference else " (recorded)" * backend.recorded
-        say(f"{name}{role}: {backend.version_text}", "dim")
+        out.print(line(f"{name}{role}: {backend.version_text}", "dim"))
     if tally.totals:
         out.print(_table(tally, info.targets), soft_wrap=False)
     for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
-        say(text, style)
+        out.print(line(text, style))
     new = [cause for cause in ending.causes if not cause.known]
     lines = CauseLines(ending.run, {finding.id: finding for finding in ending.findings})
     for number, cause in enumerate(new[:MAX_DETAILED], 1):
@@ -62,25 +68,21 @@ def show(ending: Ending) -> None:
 def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -> list[Text]:
     """What is wrong with the run, its counts, as many causes as fit the screen, and how to see the rest."""
     info, folder = ending.run.info, shlex.quote(shown_path(ending.run.folder))
-    uncompared = [line for line in info.uncompared if line not in info.problems]
-    gaps = [*uncompared, *(f"Incomplete: {problem}" for problem in info.problems)]
-    answer = [*(Text(blanked(line), "bold magenta") for line in gaps), _counts(ending, len(new))]
+    uncompared = (line(text, "bold magenta") for text in info.uncompared if text not in info.problems)
+    answer = [*uncompared, *incomplete(info.problems), _counts(ending, len(new))]
     if not new:
         return answer
 
     def closing(left: int) -> list[Text]:
         one, every = (command_for(ending.run, words) for words in ("show ID", "show"))
         rest = f"And {counted(left, 'more cause')}: `{every}` lists them all."
-        texts = [
-            *[rest] * bool(left),
-            f"`{one}` prints one in full. `difftest report {folder}` writes a page.",
-        ]
-        return [Text(blanked(text)) for text in texts]
+        commands = f"`{one}` prints one in full. `difftest report {folder}` writes a page."
+        return [line(rest), line(commands)] if left else [line(commands)]
 
     shown = 0
     for cause in new:
         longer = [*answer, *lines.brief(shown + 1, cause)]
-        rows = sum(-(-line.cell_len // out.width) for line in longer + closing(len(new) - shown - 1))
+        rows = sum(-(-text.cell_len // out.width) for text in longer + closing(len(new) - shown - 1))
         # Two rows are left for the blank line above and the prompt below.
         if rows > out.height - 2 and shown >= MIN_BRIEF:
             break
@@ -117,10 +119,8 @@ def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
     if by_reason:
         yield "Known differences (--no-known shows them in full):", "yellow"
     for reason, group in list(by_reason.items())[:MAX_KNOWN]:
-        ops, backends = (
-            list({finding.op: None for finding in group}),
-            {finding.backend: None for finding in group},
-        )
+        ops = dict.fromkeys(finding.op for finding in group)
+        backends = dict.fromkeys(finding.backend for finding in group)
         results = counted(sum(finding.count for finding in group), "result")
         yield f"  {some(ops, 4)} on {', '.join(backends)}, {results}: {reason}", ""
     if len(by_reason) > MAX_KNOWN:
@@ -133,8 +133,7 @@ def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
         yield "Graph capture in mode pijit, as graphs/breaks/compiles:", "bold"
     for op, by_backend in sorted(captures.items())[:MAX_KNOWN]:
         stats = (
-            f"{backend} {capture['graphs']}/{capture['breaks']}/{capture['compiles']}"
-            for backend, capture in sorted(by_backend.items())
+            "{} {graphs}/{breaks}/{compiles}".format(name, **by_backend[name]) for name in sorted(by_backend)
         )
         yield f"  {op}: {' | '.join(stats)}", ""
     if len(captures) > MAX_KNOWN:
@@ -159,8 +158,8 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
         last_line = result.message.strip().rpartition("\n")[2]
         yield f"Error, of difftest's or the case's own, in {where}: {last_line}", "magenta"
     for heading, lines in (("Compared in the baseline, and no longer", info.lost), (UNMET, info.unmet)):
-        for line in lines[:MAX_KNOWN]:
-            yield f"{heading}: {line}", "bold red"
+        for text in lines[:MAX_KNOWN]:
+            yield f"{heading}: {text}", "bold red"
         if len(lines) > MAX_KNOWN:
             yield f"  and {len(lines) - MAX_KNOWN} more, which run.json lists", "bold red"
     if info.unmet and not info.is_rerun:

@@ -18,16 +18,7 @@ TENSORS = "tensors in the call files"
 def input_digests(options: Options, plan: Plan, rules: Sequence[Rule]) -> dict[str, str]:
     """The keys are what an error message calls each input. A rule's line and reason change no verdict, so are left out."""
     found = {
-        "known-difference rules": _digest(
-            (
-                [(name, regex.pattern) for name, regex in rule.scope.items()],
-                {name: str(specifier) for name, specifier in rule.versions.items()},
-                rule.bounds,
-                rule.max_share,
-                rule.input_range,
-            )
-            for rule in rules
-        ),
+        "known-difference rules": _digest(map(_what_decides, rules)),
         "case files": _digest(seal_of_file(Path(file)) for file in options.cases),
     }
     if isinstance(plan, Selection):
@@ -45,6 +36,12 @@ def check_unchanged(resumed: StoredRun, now: RunInfo) -> None:
         raise UsageError(
             f"the {changed[0]} of the run in {resumed.folder} have changed, so it cannot be resumed"
         )
+
+
+def _what_decides(rule: Rule) -> tuple[object, ...]:
+    scope = [(name, regex.pattern) for name, regex in rule.scope.items()]
+    versions = {name: str(specifier) for name, specifier in rule.versions.items()}
+    return scope, versions, rule.bounds, rule.max_share, rule.input_range
 
 
 def _digest(parts: Iterable[object]) -> str:

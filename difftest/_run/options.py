@@ -115,11 +115,9 @@ def _listed(name: str, value: Any, folder: Path) -> tuple[str, ...]:
     names = [part.strip() for text in texts for part in text.split(",") if part.strip()]
     if texts and not names:
         raise UsageError(f"the list of {name} is empty")
-    return tuple(
-        dict.fromkeys(
-            choose(name[:-1], entry, _CHOICES[name]) if name in _CHOICES else entry for entry in names
-        )
-    )
+    if name in _CHOICES:
+        names = [choose(name[:-1], entry, _CHOICES[name]) for entry in names]
+    return tuple(dict.fromkeys(names))
 
 
 def _path(text: str, folder: Path) -> str:

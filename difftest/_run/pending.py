@@ -26,16 +26,10 @@ def pending_findings(run: StoredRun) -> list[PendingFinding]:
 
 
 def _pending(finding: Finding) -> PendingFinding:
-    return PendingFinding(
-        finding.op,
-        finding.found_as or finding.sample,
-        *finding.place,
-        finding.check,
-        finding.failed_check,
-        finding.dtype,
-        # That both sides now reject the call settles only a finding about accepting it, its message, a crash or a hang.
-        may_be_rejected=finding.kind in ("accepts", "message", None),
-    )
+    # That both sides now reject the call settles only a finding about accepting it, its message, a crash or a hang.
+    may_be_rejected = finding.kind in ("accepts", "message", None)
+    call, checks = finding.found_as or finding.sample, (finding.check, finding.failed_check)
+    return PendingFinding(finding.op, call, *finding.place, *checks, finding.dtype, may_be_rejected)
 
 
 def covers(later: Options, earlier: Options) -> bool:
@@ -68,12 +62,8 @@ def _results_for(finding: PendingFinding, results: Sequence[Result], reference: 
         result for result in results if result.sample.startswith(f"{finding.call}/")
     ]
     # The reference has results of its own only while it fails, so for its findings any target's result counts.
-    return [
-        result
-        for result in of_call
-        if result.check in (finding.check, finding.failed_check)
-        and _target(finding) in (result.part, reference)
-    ]
+    checks, target = (finding.check, finding.failed_check), _target(finding)
+    return [result for result in of_call if result.check in checks and target in (result.part, reference)]
 
 
 def _settles(result: Result, finding: PendingFinding) -> bool:

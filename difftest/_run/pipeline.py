@@ -235,17 +235,13 @@ class _OpRun:
                 self.progress.advance(triaged.finding.op)
 
         examine("Looking for causes", dict.fromkeys(conclusion.findings, "evidence"))
-        unconfirmed = {
-            id for id, finding in conclusion.findings.items() if not finding.known and self.options.triage
-        }
-        unshrunk = set(unconfirmed)
+        new = {id for id, finding in conclusion.findings.items() if not finding.known}
+        unconfirmed = unshrunk = new if self.options.triage else set()
         # Shrinking may split a cause or give it another best finding, which is then shrunk in turn.
         while unshrunk and (leaders := [id for id in conclusion.leaders() if id in unshrunk]):
             # The plan yields its calls in its own order, so the gravest causes go first as a round of their own.
-            rounds: list[Mapping[str, TriageDepth]] = [
-                dict.fromkeys(ids, "shrink") for ids in (leaders[:_GRAVEST], leaders[_GRAVEST:])
-            ]
-            examine(
-                "Confirming and shrinking", *rounds, dict.fromkeys(unconfirmed.difference(leaders), "confirm")
-            )
+            gravest: dict[str, TriageDepth] = dict.fromkeys(leaders[:_GRAVEST], "shrink")
+            rest: dict[str, TriageDepth] = dict.fromkeys(leaders[_GRAVEST:], "shrink")
+            others: dict[str, TriageDepth] = dict.fromkeys(unconfirmed.difference(leaders), "confirm")
+            examine("Confirming and shrinking", gravest, rest, others)
             unconfirmed, unshrunk = set(), unshrunk.difference(leaders)

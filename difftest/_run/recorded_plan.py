@@ -10,7 +10,7 @@ from difftest._data.case import Borrow
 from difftest._data.errors import choose
 from difftest._data.options import Options
 from difftest._data.outcomes import MODES, BackendInfo, Device
-from difftest._data.tasks import Unit, group_of
+from difftest._data.tasks import PlannedCall, Unit, group_of
 from difftest._execute.runner import Replayer
 from difftest._plan.selection import Selection
 from difftest._store.recordings import RecordingReader, checksum_of
@@ -38,24 +38,21 @@ class RecordedPlan:
             self.backends[name] = replace(info, recorded=True, modes=modes)
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
-        catalogue, sampling = self.catalogue, self._selection.sampling
-        shard, shards = sampling.shard
+        shard, shards = self._selection.sampling.shard
         for number, unit in list(enumerate(self.info.units))[shard::shards]:
             if only is None or group_of(unit) in only:
-                calls = self._reader.calls(number, catalogue.resolve, catalogue.case_of)
-                selected = (
-                    planned
-                    for planned in calls
-                    if self._selected is None or planned.case.name in self._selected
-                )
-                if taken := tuple(planned for planned in selected if sampling.takes(planned.call)):
+                calls = self._reader.calls(number, self.catalogue.resolve, self.catalogue.case_of)
+                if taken := tuple(filter(self._is_selected, calls)):
                     yield Unit(unit, taken)
+
+    def _is_selected(self, planned: PlannedCall) -> bool:
+        is_named = self._selected is None or planned.case.name in self._selected
+        return is_named and self._selection.sampling.takes(planned.call)
 
     def side(self, unit: Unit, name: str, device: Device) -> Side:
         tape = self._reader.tape(self.info.units.index(unit.id), self._recorded_names[name], device)
         runners = {mode: Replayer(mode, tape) for mode in MODES}
         info, recorded = self.backends[name], self.info.options
-        adapter = backends.find(
-            info.kind, settings={"versions": info.versions, "inductor": recorded.inductor}
-        ).adapter
+        settings = {"versions": info.versions, "inductor": recorded.inductor}
+        adapter = backends.find(info.kind, settings=settings).adapter
         return Side(name, info, adapter, device, runners, recorded.seed)

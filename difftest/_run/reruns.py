@@ -58,10 +58,8 @@ def rerun_findings(
     rerun = Rerun(_found_calls(run), run.info.pending_options or before, pending_findings(run))
     if not rerun.calls.strip():
         if run.info.exit:
-            cause = (
-                "; ".join(run.info.problems or run.info.lost or run.info.unmet)
-                or "not all of it was compared"
-            )
+            reasons = run.info.problems or run.info.lost or run.info.unmet or ["not all of it was compared"]
+            cause = "; ".join(reasons)
             raise IncompleteError(
                 f"the run in {run.folder} has no finding to rerun, but did not pass: {cause}"
             )

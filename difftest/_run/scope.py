@@ -47,12 +47,8 @@ def _shipped_rules(folder: Literal["known", "deliberate"]) -> list[Rule]:
 
 def rule_warnings(rules: Iterable[Rule], catalogue: Catalogue) -> list[str]:
     known_ops = set(catalogue.names())
-    return [
-        warning
-        for rule in rules
-        if not known_ops.issuperset(rule.ops)
-        for warning in rule.misspellings(known_ops)
-    ]
+    suspects = (rule for rule in rules if not known_ops.issuperset(rule.ops))
+    return [warning for rule in suspects for warning in rule.misspellings(known_ops)]
 
 
 def baseline_for(options: Options) -> Baseline | None:

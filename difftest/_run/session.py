@@ -50,14 +50,8 @@ class Session:
 
     def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
         self.options, self.recording = options, recording
-        self.manager = BackendManager(
-            options.backends,
-            self.find,
-            options.timeout,
-            options.tuned,
-            options.verbose,
-            options.workers_per_card,
-        )
+        settings = options.timeout, options.tuned, options.verbose, options.workers_per_card
+        self.manager = BackendManager(options.backends, self.find, *settings)
         self.fleet = self.manager
         databases = Databases(self.manager)
         self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
@@ -108,9 +102,8 @@ class Session:
     ) -> Side:
         # An op may corrupt its process, so each unit gets a new eager worker. On an accelerator that would cost seconds.
         fresh: list[Mode] = ["eager"] if device == "cpu" else []
-        return self.side(
-            self.manager.backends[name], device, fresh, self.options.batch, eager, under_test=under_test
-        )
+        backend = self.manager.backends[name]
+        return self.side(backend, device, fresh, self.options.batch, eager, under_test=under_test)
 
     def reference(self, unit: Unit, fresh: Container[Mode] = (), cached: bool = True) -> Reference:
         """The run's reference, unless the unit's case names its own, as one for a NumPy-style function does."""
@@ -199,11 +192,8 @@ class Session:
             # If the reference is at fault, each attempt to reproduce must run it anew, and not reuse its outcomes.
             is_reference = finding.place == Target(self.options.reference)
             blames_reference = is_reference or "witness" in finding.detail
-            reference = (
-                self.reference(unit, [mode] if fresh and is_reference else [], False)
-                if blames_reference
-                else shared
-            )
+            fresh_modes = [mode] if fresh and is_reference else []
+            reference = self.reference(unit, fresh_modes, cached=False) if blames_reference else shared
             if backend is None:
                 return self.comparer(unit, name, device, reference)
             under_test = (name, device) != (reference.side.name, "cpu")

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from difftest._data.causes import Cause
@@ -26,11 +25,9 @@ def causes_of(run: StoredRun) -> list[Cause]:
 def store_causes(run: StoredRun, findings: Sequence[Finding], causes: list[Cause]) -> list[Cause]:
     """Writes causes.json, and a bug report beside the best script of each cause."""
     by_id = {finding.id: finding for finding in findings}
-    for number, cause in enumerate(causes):
+    for cause in causes:
         if script := run.text_of(cause.repro):
-            causes[number] = cause = replace(
-                cause, report=str(PurePosixPath(cause.repro).with_name("cause.md"))
-            )
+            cause.report = str(PurePosixPath(cause.repro).with_name("cause.md"))
             if run.holds(cause.report):
                 text = bug_report.of_cause(cause, by_id, script, run.info)
                 replace_file(run.folder / cause.report, [printable(text)])
@@ -59,7 +56,5 @@ def make_causes(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
 def _stored(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
     # A release without causes may have rewritten the run, and left a causes.json that no longer fits its findings.
     causes = run.causes()
-    fits = sorted(id for cause in causes for id in cause.findings) == sorted(
-        finding.id for finding in findings
-    )
-    return causes if fits else []
+    joined_ids = sorted(id for cause in causes for id in cause.findings)
+    return causes if joined_ids == sorted(finding.id for finding in findings) else []

@@ -44,12 +44,8 @@ class _Phase:
         ]
         words = ("differing", "missing", "not compared", "agreeing")
         shown = ", ".join(f"{count:,} {word}" for count, word in zip(counts, words, strict=True) if count)
-        heading = (
-            "differs",
-            "lacks ops",
-            "is not compared in full" if counts[-1] else "was not compared",
-            "agrees",
-        )[self.gravity]
+        partly = "is not compared in full" if counts[-1] else "was not compared"
+        heading = ("differs", "lacks ops", partly, "agrees")[self.gravity]
         return f"{self.name} {heading} (calls: {shown})"
 
     def problems(self) -> list[list[Result]]:
@@ -60,12 +56,8 @@ class _Phase:
                 groups[_status(result), result.op].append(result)
 
         def rank(group: list[Result]) -> tuple[object, ...]:
-            return (
-                _gravity(group[0])[0],
-                group[0].op != PLAIN_BACKWARD,
-                -sum(result.meta["count"] for result in group),
-                group[0].op,
-            )
+            calls = sum(result.meta["count"] for result in group)
+            return _gravity(group[0])[0], group[0].op != PLAIN_BACKWARD, -calls, group[0].op
 
         return sorted(groups.values(), key=rank)
 
@@ -186,14 +178,11 @@ def _what_is_wrong(result: Result, run: StoredRun) -> str:
         kit = adapter_class(kind).models if kind in entry_points() else None
         if kit and kit.backward_advice:
             return f"As the script is written, {kit.backward_advice}."
-    message = first_sentences(
-        next((line.strip() for line in result.message.splitlines() if line.strip("- ")), ""), 110
-    )
+    first_line = next((line.strip() for line in result.message.splitlines() if line.strip("- ")), "")
+    message = first_sentences(first_line, 110)
     what = "both sides rejected the call" if result.rejected else message or result.kind or result.verdict
     spelling = "" if result.spelling == "function" else result.spelling.partition("(")[0]
     named = f"{result.op}, as {spelling}," if spelling else result.op
     named = spelling if spelling.endswith(result.op) else named
-    tags = "".join(
-        f" [{tag}]" for tag in (result.mode * (result.mode != "eager"), "known" * result.known) if tag
-    )
+    tags = f" [{result.mode}]" * (result.mode != "eager") + " [known]" * result.known
     return f"{named} {_status(result)}: {what}{tags}"

@@ -237,10 +237,8 @@ class RequestHandler:
             else:
                 value = result[index] if len(steps) > 1 else result
             output = result[index] if step.with_output else None
-            own, memory = (
-                list(itertools.islice(remaining_tensors, len(step.call.arrays))),
-                tuple[Placement, ...](),
-            )
+            own = list(itertools.islice(remaining_tensors, len(step.call.arrays)))
+            memory: tuple[Placement, ...] = ()
             if watched and step.call.is_plain:
                 returned = scope["result"][index] if len(steps) > 1 or step.with_output else scope["result"]
                 memory = self._placements(own, returned)
@@ -319,9 +317,8 @@ class RequestHandler:
                 # Outputs that are slices of one new tensor count as sharing memory only if they start at the same offset.
                 if address:
                     is_whole = address in owners or name.startswith("x")
-                    owner = owners.setdefault(
-                        address if is_whole else (address, tensor.storage_offset()), name
-                    )
+                    start = address if is_whole else (address, tensor.storage_offset())
+                    owner = owners.setdefault(start, name)
                 elif owner == name and 0 not in tensor.shape and not name.startswith("x"):
                     return ()  # A tensor that is not on the device yet has the null address, whatever it shares.
                 found.append(Placement("" if owner == name else owner, tuple(map(int, tensor.stride()))))
@@ -334,11 +331,9 @@ class RequestHandler:
             dtype, device = described
             if device != self.device:
                 raise Unsupported(f"it ran on {device}, not on {self.device}", lacks="kernel")
-            return (
-                array(self.namespace["to_numpy"](value), dtype)
-                if dtype in DTYPES
-                else Unreadable(f"{dtype} tensor")
-            )
+            if dtype not in DTYPES:
+                return Unreadable(f"{dtype} tensor")
+            return array(self.namespace["to_numpy"](value), dtype)
         if depth > MAX_DEPTH:
             return Unreadable(f"value nested more than {MAX_DEPTH} deep")
         if isinstance(value, (tuple, list)):
