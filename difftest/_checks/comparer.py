@@ -23,7 +23,7 @@ from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Runner
 from difftest.adapter import Adapter
 
-_NUMERIC_KINDS = ("value", "nonfinite", "precision", "subgradient")
+_NUMERIC_KINDS: tuple[Kind, ...] = ("value", "nonfinite", "precision", "subgradient")
 
 
 class Comparer:
@@ -52,18 +52,14 @@ class Comparer:
                 found = [self._result(unit, comparison), *self._results_of_reference(unit, comparison)]
             else:
                 continue
-            results += (
-                [replace(result, content=planned.call.content) for result in found]
-                if planned.from_file
-                else found
-            )
+            content = planned.call.content if planned.from_file else ""
+            results += [replace(result, content=content) for result in found] if content else found
         return results
 
     def compare_all(self, mode: Mode, tasks: dict[Check, list[Task]]) -> list[Comparison]:
         """Several checks at once, so that they may share compilations."""
-        _announce_gradients(
-            self.side.runners[mode], tasks, self.reference.side if self._is_reference else self.side
-        )
+        eager_side = self.reference.side if self._is_reference else self.side
+        _announce_gradients(self.side.runners[mode], tasks, eager_side)
         return [comparison for check, own in tasks.items() for comparison in self.compare(check, mode, own)]
 
     def compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> list[Comparison]:
@@ -74,17 +70,11 @@ class Comparer:
         references = check.expected(self.reference, [task.planned for task in tasks])
         if self._is_reference and mode == check.reference_mode:
             for task, answer in zip(tasks, references, strict=True):
-                yield Comparison(
-                    check,
-                    task,
-                    answer,
-                    answer,
-                    check.judge_alone(answer) or audit(self.reference, check, answer),
-                )
+                judgement = check.judge_alone(answer) or audit(self.reference, check, answer)
+                yield Comparison(check, task, answer, answer, judgement)
             return
-        for task, target, expected in zip(
-            tasks, check.answers(self.side, mode, tasks), references, strict=True
-        ):
+        targets = check.answers(self.side, mode, tasks)
+        for task, target, expected in zip(tasks, targets, references, strict=True):
             yield Comparison(check, task, target, expected, judge(self.reference, check, target, expected))
 
     def _reduced(self, comparison: Comparison) -> Comparison:
@@ -117,9 +107,8 @@ class Comparer:
             [earlier] = self.compare(check, mode, [comparison.task])
             kinds = {*earlier.judgement.kinds} if earlier.judgement else set()
             # A derivative of a wrong value may be wrong in any degree.
-            if {*comparison.judgement.kinds} <= kinds.union(
-                _NUMERIC_KINDS if kinds & {"value", "nonfinite"} else ()
-            ):
+            kinds.update(_NUMERIC_KINDS if kinds & {"value", "nonfinite"} else ())
+            if {*comparison.judgement.kinds} <= kinds:
                 return earlier
         return None
 
@@ -138,11 +127,8 @@ class Comparer:
     def _blaming_defaults(self, comparison: Comparison) -> Comparison:
         """Marks the mismatches that vanish when the call spells out PyTorch's defaults."""
         check, task, first = comparison.check, comparison.task, comparison.judgement
-        if (
-            not _differs_from_reference(comparison)
-            or comparison.batch
-            or not (twin := _task_with_defaults(self.side, task))
-        ):
+        twin = _differs_from_reference(comparison) and _task_with_defaults(self.side, task)
+        if not twin or comparison.batch:
             return comparison
         second = next(self._compare(check, comparison.target.mode, [twin])).judgement
         assert first and second

@@ -30,6 +30,7 @@ class Comparison:
     judgement: Judgement | None  # None where the target is the reference, and nothing is wrong with it
     batch: Batch | None = None  # set where the target fails only when it is compiled with other calls
     reduction: Sequence[Sequence[str]] = ()  # the changes that made `task` of the program that was planned
+    earlier: Sequence[Answer] = ()  # in triage, what ran before it in the same worker
 
     @property
     def of_reference(self) -> "Comparison | None":
@@ -80,7 +81,9 @@ class Comparison:
         required = is_required(self.check.name, self.target, self.expected, side)
         if required and self.target.forward and not self.target.forward.ok:
             detail["stage"] = "output"
-        keeps_whole_message = judgement.failing or judgement.verdict == "error"
+        message = judgement.message
+        if not judgement.failing and judgement.verdict != "error":
+            message = first_sentences(message, _REASON_LENGTH)
         return Result(
             op=task.case.label,
             sample=task.call.id,
@@ -96,9 +99,7 @@ class Comparison:
             or (edge_of(task.call) if task.planned.from_file and judgement.failing else ""),
             unit=unit,
             kinds=judgement.kinds,
-            message=judgement.message
-            if keeps_whole_message
-            else first_sentences(judgement.message, _REASON_LENGTH),
+            message=message,
             rejected=judgement.rejected,
             note=judgement.note,
             reason=judgement.limitation.reason if judgement.limitation else "",

@@ -31,10 +31,8 @@ class Directional(grad.Grad):
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
         useful = super().worthwhile(reference, tasks)
-        outputs = (
-            arrays_in(outcome.value) for outcome in reference.outputs([task.planned for task in useful])
-        )
-        return [task for task, own in zip(useful, outputs, strict=True) if _are_real(own)]
+        forwards = zip(useful, reference.outputs([task.planned for task in useful]), strict=True)
+        return [task for task, forward in forwards if _are_real(arrays_in(forward.value))]
 
     def prepared(self, task: Task, seed: int) -> Task:
         return replace(task, tangents=tangents(task.call, seed))

@@ -17,9 +17,7 @@ class Judgement:
     rejected: bool = False
     note: str = ""
     limitation: Limitation | None = None  # set where the verdict is unsupported
-    against_reference: list[Mismatch] = field(
-        default_factory=list
-    )  # what the referee blames on the reference
+    against_reference: list[Mismatch] = field(default_factory=list)  # those that are the reference's fault
     resolution: float | None = None  # set where floats were compared and did not differ
 
     @property

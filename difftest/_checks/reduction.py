@@ -17,6 +17,7 @@ _MOST_TRIES = 60
 # a copy, or keeps a write to an input to itself, still has to honour both inside the function.
 _CALLER_KINDS = {"aliasing", "strides", "mutation"}
 Compare = Callable[[Task], Comparison]
+Reduced = tuple[Comparison, list[Change]]
 
 
 class Reducer:
@@ -31,7 +32,7 @@ class Reducer:
         # A hang would cost its whole time limit again on every try.
         if failed.target.outcome.status == "timeout":
             return failed
-        best, made = self._by_earlier_changes(failed, compare) or self._smallest(failed, compare)
+        best, made = self._by_known_changes(failed, compare) or self._smallest(failed, compare)
         self._worked[failed.task.call.digest].append(made)
         for index in range(len(best.task.call.steps)):
             alone: Change = ("alone", f"v{index}")
@@ -48,15 +49,13 @@ class Reducer:
                 )
         return replace(best, reduction=made)
 
-    def _by_earlier_changes(
-        self, failed: Comparison, compare: Compare
-    ) -> tuple[Comparison, list[Change]] | None:
+    def _by_known_changes(self, failed: Comparison, compare: Compare) -> Reduced | None:
         for made in self._worked[failed.task.call.digest]:
             if (task := self._after(failed.task, made)) and _still_fails(trial := compare(task), failed):
                 return trial, made
         return None
 
-    def _smallest(self, failed: Comparison, compare: Compare) -> tuple[Comparison, list[Change]]:
+    def _smallest(self, failed: Comparison, compare: Compare) -> Reduced:
         best, made, tried = failed, list[Change](), {failed.task.call.digest}
         pending = changes(best.task.call)
         while (change := next(pending, None)) and len(tried) <= _MOST_TRIES:

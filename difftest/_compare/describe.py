@@ -52,10 +52,7 @@ def differing_elements(actual: Values, expected: Values, wrong: Values, first: A
     """The index and both values of a few elements where `wrong` is set, beginning with the index `first`."""
     places = [tuple(position) for position in np.argwhere(wrong)[:_ELEMENTS]]
     chosen = list(dict.fromkeys(places if first is None else [tuple(first), *places]))[:_ELEMENTS]
-    return [
-        [[int(coordinate) for coordinate in place], str(actual[place]), str(expected[place])]
-        for place in chosen
-    ]
+    return [[list(map(int, place)), str(actual[place]), str(expected[place])] for place in chosen]
 
 
 def _clipped(text: str) -> str:

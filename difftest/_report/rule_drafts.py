@@ -135,7 +135,5 @@ def _versions(backend: BackendInfo) -> list[str]:
 
 def _string(text: str) -> str:
     # TOML reads JSON's strings. A character that neither can hold is matched by a wildcard.
-    return json.dumps(
-        "".join(character if printable(character) == character else "*" for character in text),
-        ensure_ascii=False,
-    )
+    characters = (character if printable(character) == character else "*" for character in text)
+    return json.dumps("".join(characters), ensure_ascii=False)

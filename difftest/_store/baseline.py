@@ -60,9 +60,7 @@ class Pair(NamedTuple):
     old: BriefResult | None
     new: Result | None
     selected: bool = True  # whether the later run's options take the old result's call, target and check
-    corrected: bool = (
-        False  # the old failure came from a wrong spelling in the catalogue, or is now a limitation
-    )
+    corrected: bool = False  # the old failure came from a wrong spelling, or is now known as a limitation
 
     @property
     def sample(self) -> str:
@@ -154,11 +152,8 @@ class Baseline:
             of_stage = self._places.get(self._place_of(new, new.failed_check), ())
             old = next((earlier for earlier in of_stage if earlier.failing), None)
         # A fault of the reference was once shown under the name of the target that disagreed with it.
-        if (
-            self._outdated
-            and new.detail.get("wrong") == "reference"
-            and (new.op, pair.place.call, new.check) in self._reference_wrong
-        ):
+        is_of_reference = self._outdated and new.detail.get("wrong") == "reference"
+        if is_of_reference and (new.op, pair.place.call, new.check) in self._reference_wrong:
             return True
         if old is None or old.verdict != new.verdict:
             return False

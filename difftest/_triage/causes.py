@@ -45,26 +45,22 @@ def joined(
     deliberate: Sequence[Rule],
 ) -> list[Cause]:
     """New causes first, and the gravest of them first."""
-    deliberate_because = {finding.id: _why_deliberate(finding, backends, deliberate) for finding in findings}
-    failing, by_id = (
-        [result for result in results if result.failing],
-        {finding.id: finding for finding in findings},
-    )
+    failing = [result for result in results if result.failing]
+    by_id = {finding.id: finding for finding in findings}
+    excuses = {finding.id: _why_deliberate(finding, backends, deliberate) for finding in findings}
     # Shrinking may leave a gross error only its last digit, so its size is taken from the call as it was planned.
-    sizes = {
-        result.finding: result.detail["errors"]
-        for result in failing
-        if "errors" in result.detail and result.finding in by_id and stands_for(result, by_id[result.finding])
-    }
-    symptoms = {
-        id: symptom_of(
-            replace(finding, detail=finding.detail | {"errors": sizes[id]}) if id in sizes else finding
-        )
-        for id, finding in by_id.items()
-    }
-    symptoms |= {
-        id: replace(symptoms[id], harm="porting hazard") for id, why in deliberate_because.items() if why
-    }
+    as_planned = dict(by_id)
+    for result in failing:
+        if (
+            (finding := by_id.get(result.finding))
+            and "errors" in result.detail
+            and stands_for(result, finding)
+        ):
+            as_planned[finding.id] = replace(
+                finding, detail=finding.detail | {"errors": result.detail["errors"]}
+            )
+    symptoms = {id: symptom_of(finding) for id, finding in as_planned.items()}
+    symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in excuses.items() if why}
     keys = Joiner(findings, symptoms, backends).keys(failing)
     groups: dict[CauseKey, list[Finding]] = defaultdict(list)
     for finding in sorted(
@@ -72,13 +68,10 @@ def joined(
     ):
         groups[keys[finding.id]].append(finding)
     # Aliases share a topic, which has the plainest of their names.
-    topics = {
-        family(finding.op): plain_name(finding.op)
-        for finding in sorted(findings, key=_name_order, reverse=True)
-    }
+    ops = sorted({finding.op for finding in findings}, key=_name_order, reverse=True)
+    topics = {family(op): plain_name(op) for op in ops}
     causes = [
-        _cause(key, own, symptoms[own[0].id], deliberate_because[own[0].id], topics)
-        for key, own in groups.items()
+        _cause(key, own, symptoms[own[0].id], excuses[own[0].id], topics) for key, own in groups.items()
     ]
     doubtful = {finding.id for finding in findings if finding.label or symptoms[finding.id].minor}
     return sorted(causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], doubtful))
@@ -97,15 +90,15 @@ def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules
     return _DEFAULTS if finding.kind == "default" else ""
 
 
-def _name_order(finding: Finding) -> tuple[object, ...]:
-    name = plain_name(finding.op)
+def _name_order(op: str) -> tuple[object, ...]:
+    name = plain_name(op)
     return not name.islower(), len(name), name
 
 
 def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple[object, ...]:
     """The least of a cause's findings by this key shows it best."""
     proves = (finding.known, not finding.repro, bool(finding.label))
-    gravity = _GRAVITY.index((symptom.harm, not symptom.edge and finding.failed_check not in _SELDOM_USED))
+    gravity = _gravity(symptom.harm, not symptom.edge, finding)
     directness = (
         "stage" in finding.detail,
         finding.failed_check != "output",
@@ -113,15 +106,8 @@ def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple
         "at_fault" in finding.detail,
         backends.index(finding.backend),
     )
-    return (
-        *proves,
-        gravity,
-        *directness,
-        rarity(finding.op),
-        finding.dtype != "float32",
-        len(finding.op),
-        finding.id,
-    )
+    commonness = rarity(finding.op), finding.dtype != "float32", len(finding.op)
+    return (*proves, gravity, *directness, *commonness, finding.id)
 
 
 def _cause(
@@ -148,13 +134,9 @@ def _cause(
 
 def _rank(cause: Cause, best: Finding, doubtful: set[str]) -> tuple[object, ...]:
     """Among those of its harm, a cause comes late if its script does not fail by itself, or its symptom is minor."""
-    gravity = _GRAVITY.index((cause.harm, cause.ordinary and best.failed_check not in _SELDOM_USED))
-    return (
-        cause.known,
-        gravity,
-        best.id in doubtful,
-        min(map(rarity, cause.ops)),
-        -len(cause.ops),
-        -cause.count,
-        cause.id,
-    )
+    reach = min(map(rarity, cause.ops)), -len(cause.ops), -cause.count
+    return cause.known, _gravity(cause.harm, cause.ordinary, best), best.id in doubtful, *reach, cause.id
+
+
+def _gravity(harm: Harm, is_ordinary: bool, finding: Finding) -> int:
+    return _GRAVITY.index((harm, is_ordinary and finding.failed_check not in _SELDOM_USED))

@@ -19,10 +19,9 @@ def warning_of(finding: Finding, call: Call, documentation: str) -> str:
         return ""
     sentences = list(_sentences(documentation))
     for pattern in _warnings_that_fit(finding, call):
-        if found := next(
-            (sentence for sentence in sentences if re.search(pattern, sentence, re.IGNORECASE)), ""
-        ):
-            return found
+        for sentence in sentences:
+            if re.search(pattern, sentence, re.IGNORECASE):
+                return sentence
     return ""
 
 

@@ -1,6 +1,7 @@
 """Groups the results of one op, backend and check that fail alike into a finding."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -44,9 +45,7 @@ class Grouping:
     def id_of(self, result: Result) -> str:
         """The id of the result's finding. It is valid only once every result has been added."""
         key = self._merged_key(_key(result))
-        slug = "".join(
-            character if character.isalnum() else "_" for character in result.op.rpartition(".")[2]
-        ).strip("_")
+        slug = re.sub(r"\W", "_", result.op.rpartition(".")[2]).strip("_")
         return f"{slug}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
 
     def findings(self) -> list[tuple[Finding, Result]]:

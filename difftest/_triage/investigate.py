@@ -64,11 +64,6 @@ class TriageReport:
     calls: list[Call]  # as the run made them: those that the finding needs, then its own
 
 
-@dataclass(frozen=True)
-class _Trial(Comparison):
-    earlier: Sequence[Answer] = ()  # what ran before it in the same worker
-
-
 class TriageRequest(NamedTuple):
     """Every depth gathers evidence. "confirm" also writes a script, and "shrink" first makes its call smaller."""
 
@@ -83,11 +78,8 @@ def examine(request: TriageRequest, tools: TriageTools) -> TriageReport:
     if depth in ("confirm", "shrink"):
         return investigation.run()
     task = investigation.task
-    return TriageReport(
-        investigation.with_evidence(finding, task),
-        {},
-        [] if finding.known else [investigation.for_call_file(task)],
-    )
+    calls = [] if finding.known else [investigation.for_call_file(task)]
+    return TriageReport(investigation.with_evidence(finding, task), {}, calls)
 
 
 def _only(detail: Detail, names: Container[str]) -> Detail:
@@ -105,9 +97,7 @@ class _Investigation:
         self.witnessed = "witness" in finding.detail
         comparer = tools.comparer(False, False)
         self.side, self.reference = comparer.side, comparer.reference
-        position = next(
-            index for index, planned in enumerate(unit.calls) if planned.call.id == finding.sample
-        )
+        position = [planned.call.id for planned in unit.calls].index(finding.sample)
         spellings = self.side.tasks_of(unit.calls[position])
         self.task = next((task for task in spellings if task.spelling == finding.spelling), spellings[0])
         before, later = (
@@ -147,17 +137,14 @@ class _Investigation:
             if not self.side.info.recorded and finding.verdict != "timeout" and not shown.batch:
                 finding = replace(self._blamed(finding, shown), plot=self._plot(shown))
         files = self._reproducer(shown, judgement, finding) if judgement else {}
-        shrunk = [
-            replace(self.for_call_file(shown.task), edge=finding.edge)
-            if task is self.task
-            else self.for_call_file(task)
-            for task in tasks
-        ]
+        calls = [self.for_call_file(task) for task in tasks]
+        smallest = replace(self.for_call_file(shown.task), edge=finding.edge)
+        shrunk = [smallest if task is self.task else call for task, call in zip(tasks, calls, strict=True)]
         files["call.jsonl"] = "".join(json.dumps(encode_call(call)) + "\n" for call in shrunk).encode()
         finding = self.with_evidence(finding, shown.task)
-        return TriageReport(finding, files, [self.for_call_file(task) for task in tasks])
+        return TriageReport(finding, files, calls)
 
-    def _plot(self, shown: _Trial) -> list[list[float]]:
+    def _plot(self, shown: Comparison) -> list[list[float]]:
         """The plot is centred on the one element that shrinking leaves."""
         if not self.shrinks:
             return []
@@ -188,7 +175,7 @@ class _Investigation:
         judgement = self._trial(task.with_call(cast)).judgement
         return Detail(in_float32=bool(judgement and self.finding.kind in judgement.kinds))
 
-    def _confirmed_together(self) -> tuple[_Trial, str, list[Task]]:
+    def _confirmed_together(self) -> tuple[Comparison, str, list[Task]]:
         """For a fault that shows only in one compilation with other calls: the fewest of those that it needs."""
         together = self.finding.detail["together"]
         named = {
@@ -203,20 +190,12 @@ class _Investigation:
         def with_its_own(others: Sequence[Task]) -> list[Task]:
             return [member for member in members if member is self.task or member in others]
 
-        def trial(others: Sequence[Task]) -> _Trial:
+        def trial(others: Sequence[Task]) -> Comparison:
             with closing(self.tools.comparer(True, True)) as comparer:
                 found = comparer.compare_all(
                     self.mode, {checks()[name]: with_its_own(others) for name in together["checks"]}
                 )
-            return _Trial(
-                **vars(
-                    next(
-                        comparison
-                        for comparison in found
-                        if comparison.task is self.task and comparison.check is self.check
-                    )
-                )
-            )
+            return next(own for own in found if own.task is self.task and own.check is self.check)
 
         others = [member for member in members if member is not self.task]
         if not self._reproduces(shown := trial(others)):
@@ -226,7 +205,7 @@ class _Investigation:
             return smaller, DEPENDENT, with_its_own(few)
         return shown, DEPENDENT, members
 
-    def _confirmed(self) -> tuple[_Trial, str, list[Task]]:
+    def _confirmed(self) -> tuple[Comparison, str, list[Task]]:
         """The trial to show, the finding's label, and the earlier calls that it needs."""
         # A crash ends its worker, so a second try would be in a fresh one, as the tries below are.
         tries = 1 if self.finding.verdict == "crash" else _REPEATS if self.mode == "eager" else 0
@@ -253,7 +232,7 @@ class _Investigation:
     def _fails_on(self, call: Call) -> bool:
         return self._reproduces(self._trial(self.task.with_call(call)))
 
-    def _trial(self, task: Task, *, fresh: bool = False, history: Sequence[Task] = ()) -> _Trial:
+    def _trial(self, task: Task, *, fresh: bool = False, history: Sequence[Task] = ()) -> Comparison:
         with closing(self.tools.comparer(fresh, False)) as comparer:
             earlier: list[Answer] = []
             for check in self.earlier_checks:
@@ -261,10 +240,10 @@ class _Investigation:
                 earlier += check.answers(comparer.side, self.mode, taken)
             [found] = comparer.compare(self.check, self.mode, [task])
         if self.witnessed:
-            found = found.of_reference or Comparison(self.check, task, found.expected, found.expected, None)
-        return _Trial(**vars(found), earlier=earlier)
+            return found.of_reference or Comparison(self.check, task, found.expected, found.expected, None)
+        return replace(found, earlier=earlier)
 
-    def _as_reported(self) -> _Trial:
+    def _as_reported(self) -> Comparison:
         """The hang or crash as the run saw it. A hang needs no confirming, since the run tried it twice."""
         status: Literal["crash", "timeout"] = "crash" if self.finding.verdict == "crash" else "timeout"
         with closing(self.side):
@@ -273,13 +252,13 @@ class _Investigation:
             spelling, expression = self.side.runners[self.mode].spell(task)
         outcome = Outcome(status, message=self.finding.message, spelling=spelling, expression=expression)
         answer = self.side.answer(self.mode, task, outcome)
-        return _Trial(self.check, self.task, answer, self._expected, Judgement(status, outcome.message))
+        return Comparison(self.check, self.task, answer, self._expected, Judgement(status, outcome.message))
 
     @cached_property
     def _expected(self) -> Answer:
         return self.check.expected(self.reference, [self.task.planned])[0]
 
-    def _reproduces(self, trial: _Trial) -> bool:
+    def _reproduces(self, trial: Comparison) -> bool:
         """Whether the trial failed as the finding did."""
         judgement, finding = trial.judgement, self.finding
         if judgement is None or not judgement.failure.is_like(finding.failure):
@@ -319,23 +298,20 @@ class _Investigation:
             task.call if task.spelling == first.spelling else replace(task.call, spelling=task.spelling or "")
         )
 
-    def _blamed(self, finding: Finding, shown: _Trial) -> Finding:
+    def _blamed(self, finding: Finding, shown: Comparison) -> Finding:
         native = self.tools.native() if self.check.asks_native and not self.witnessed else None
         if native is None:
             return finding
         at_fault, why = blame(finding, shown, native)
         return replace(finding, blame=f"{at_fault}: {why}", detail=finding.detail | {"at_fault": at_fault})
 
-    def _reproducer(self, shown: _Trial, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
+    def _reproducer(self, shown: Comparison, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
         if not shown.target.outcome.expression:
             return {}
         side = self.reference.side if self.witnessed else self.side
-        earlier = [answer for answer in shown.earlier if answer.outcome.expression and not self.witnessed]
         what = f"{finding.verdict} ({finding.kind})" if finding.kind else finding.verdict
         place = (
             f"{finding.op} on {Target(finding.backend, finding.device, finding.mode)}, check {finding.check}"
         )
         headline = f"{place}: {what}. {first_sentences(finding.message, 200)}"
-        return reproducer.write(
-            side, shown, earlier, judgement, headline, finding.label, self.tools.hang_seconds
-        )
+        return reproducer.write(side, shown, judgement, headline, finding.label, self.tools.hang_seconds)

@@ -18,9 +18,7 @@ from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
 from difftest._triage.symptoms import Symptom
 
-_SHARED_CODE_COUNT = (
-    3  # two ops that run this many primitives, all the same and in one order, share their code
-)
+_SHARED_CODE_COUNT = 3  # ops that run the same sequence of this many primitives share their code
 _DISTINCTIVE_COUNT = 6  # an op that runs all of so many primitives of another's is built on it
 
 
@@ -39,11 +37,8 @@ class Joiner:
         symptoms: Mapping[str, Symptom],
         backends: Mapping[str, BackendInfo],
     ) -> None:
-        self.findings, self.symptoms, self.backends = (
-            {finding.id: finding for finding in findings},
-            symptoms,
-            backends,
-        )
+        self.findings = {finding.id: finding for finding in findings}
+        self.symptoms, self.backends = symptoms, backends
         # A primitive is at fault if its own op, which runs nothing else, shows the symptom.
         self._culprits = {
             self._fault_key(finding, _primitives(finding)[0], finding.failed_check)
@@ -113,13 +108,7 @@ class Joiner:
 
     def _appearance(self, finding: Finding) -> tuple[object, ...]:
         symptom = self.symptoms[finding.id]
-        return (
-            symptom.signature,
-            symptom.harm,
-            finding.failed_check,
-            finding.device,
-            finding.in_eager_mode,
-        )
+        return symptom.signature, symptom.harm, finding.failed_check, finding.device, finding.in_eager_mode
 
     def _may_cause(self, earlier: str, later: str) -> bool:
         first, second = self.symptoms[earlier], self.symptoms[later]
@@ -168,92 +157,66 @@ class Joiner:
             return [f"{primitives[0]} under {check}" if is_its_gradient else stopped]
         # A gradient need not use the output, so the forward primitives count only through `_leaders`.
         suspects = finding.detail.get("gradient_primitives", primitives)
-        by_value = [
-            primitive
-            for primitive in suspects
-            if self._fault_key(finding, primitive, "output") in self._culprits
-        ]
-        return by_value or [
-            f"{primitive} under {check}"
-            for primitive in primitives
-            if self._fault_key(finding, primitive, check) in self._culprits
+
+        def culprits(names: list[str], in_check: str) -> list[str]:
+            return [name for name in names if self._fault_key(finding, name, in_check) in self._culprits]
+
+        return culprits(suspects, "output") or [
+            f"{name} under {check}" for name in culprits(primitives, check)
         ]
 
     def _key(self, finding: Finding) -> CauseKey:
-        symptom, (own, under) = self.symptoms[finding.id], self._packages(finding)
-        where = (
-            finding.device,
-            *(() if finding.in_eager_mode else finding.all_modes),
-            *(["meant"] if symptom.harm == "porting hazard" else []),
-        )
+        symptom, (own, under), detail = self.symptoms[finding.id], self._packages(finding), finding.detail
+        modes = () if finding.in_eager_mode else finding.all_modes
+        where = (finding.device, *modes, *(["meant"] if symptom.harm == "porting hazard" else []))
+
+        def key(name: str, owner: str, why: str, *shared: str) -> CauseKey:
+            return CauseKey(name, owner, symptom.signature, (*where, *shared), why)
+
         if layer := finding.detail.get("layer"):
             line = finding.meta.get("source", finding.op) if isinstance(finding.meta, dict) else finding.op
-            has_reason = "why" in finding.detail
-            return CauseKey(
-                layer,
-                finding.backend,
-                symptom.signature,
-                (*where, "" if has_reason else line),
-                f"their class, and {'the reason' if has_reason else 'the line'}",
-            )
-        if "steps" in finding.detail:
+            if "why" in detail:
+                return key(layer, finding.backend, "their class, and the reason", "")
+            return key(layer, finding.backend, "their class, and the line", line)
+        if "steps" in detail:
             why = "their error" if finding.kind == "raises" else "what their steps do, once they are cut down"
-            return CauseKey(finding.op, under, symptom.signature, where, why)
+            return key(finding.op, under, why)
         if symptom.systemic:
-            return CauseKey(
-                symptom.systemic,
-                own,
-                symptom.signature,
-                where,
-                "one symptom, in code that all these ops go through",
-            )
+            return key(symptom.systemic, own, "one symptom, in code that all these ops go through")
+        check, primitives, at_fault = finding.failed_check, _primitives(finding), _at_fault(finding)
         if finding.kind == "raises":
-            return self._key_of_error(finding, where)
-        check, primitives = finding.failed_check, _primitives(finding)
+            stopped = detail.get("stopped_in", "")
+            if _raised_by(stopped, finding) and (symptom.edge or primitives == [stopped]):
+                return key(stopped, under, f"one error from the primitive {stopped}")
+            if site := detail.get("site", ""):
+                return key(site.partition(" ")[0], under, f"one error from {site}", site)
+            owner = under if at_fault == "kernel" or (stopped and at_fault != "adapter") else own
+            return key(family(finding.op), owner, "one error of one op")
         if finding.kind == "structure":
             # The op's own Python code packs the results, whatever computes them.
-            return CauseKey(plain_name(finding.op), own, symptom.signature, where, "one symptom of one op")
+            return key(plain_name(finding.op), own, "one symptom of one op")
         if self._crosses_ops(finding) and (guilty := self._guilty_primitives(finding)):
-            why = f"the primitive {' and '.join(guilty)}"
-            return CauseKey("-".join(guilty[:2]), under, symptom.signature, (*where, *guilty), why)
+            return key("-".join(guilty[:2]), under, f"the primitive {' and '.join(guilty)}", *guilty)
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
-        is_shared = _at_fault(finding) == "kernel" or (primitives and not _at_fault(finding))
-        owner, listed = under if is_shared else own, ", ".join(primitives)
+        owner = under if at_fault == "kernel" or (primitives and not at_fault) else own
+        listed = ", ".join(primitives)
         if len(primitives) >= _SHARED_CODE_COUNT or (primitives and finding.op not in op_names()):
-            return CauseKey(
-                "-".join(primitives[:2]),
-                owner,
-                symptom.signature,
-                (*where, check, *primitives),
-                f"one symptom, from the same primitives: {listed}",
+            name, why = "-".join(primitives[:2]), f"one symptom, from the same primitives: {listed}"
+        elif primitives:
+            name, why = (
+                re.sub(r"\dd$", "", _function_of(finding)),
+                f"one symptom of one op, which runs {listed}",
             )
-        name = re.sub(r"\dd$", "", _function_of(finding)) if primitives else family(finding.op)
-        return CauseKey(
-            name,
-            owner,
-            symptom.signature,
-            (*where, check, *primitives),
-            "one symptom of one op" + f", which runs {listed}" * bool(listed),
-        )
+        else:
+            name, why = family(finding.op), "one symptom of one op"
+        return key(name, owner, why, check, *primitives)
 
-    def _key_of_error(self, finding: Finding, where: tuple[str, ...]) -> CauseKey:
-        symptom, (own, under), detail = self.symptoms[finding.id], self._packages(finding), finding.detail
-        stopped, primitives = detail.get("stopped_in", ""), _primitives(finding)
-        # Python code may raise after a primitive has run well. A primitive names itself, or raises a RuntimeError.
-        error = error_line(detail)
-        is_its_own = stopped.lower() in error.lower() or "RuntimeError: " in error
-        computes = stopped in (*primitives, *detail.get("gradient_primitives", ()))
-        if computes and is_its_own and (symptom.edge or primitives == [stopped]):
-            return CauseKey(
-                stopped, under, symptom.signature, where, f"one error from the primitive {stopped}"
-            )
-        if site := detail.get("site", ""):
-            return CauseKey(
-                site.partition(" ")[0], under, symptom.signature, (*where, site), f"one error from {site}"
-            )
-        at_fault = _at_fault(finding)
-        owner = under if at_fault == "kernel" or (stopped and at_fault != "adapter") else own
-        return CauseKey(family(finding.op), owner, symptom.signature, where, "one error of one op")
+
+def _raised_by(primitive: str, finding: Finding) -> bool:
+    """Python code may raise after a primitive has run well. A primitive names itself, or raises a RuntimeError."""
+    error = error_line(finding.detail)
+    computes = primitive in (*_primitives(finding), *finding.detail.get("gradient_primitives", ()))
+    return computes and (primitive.lower() in error.lower() or "RuntimeError: " in error)
 
 
 def stands_for(result: Result, finding: Finding) -> bool:

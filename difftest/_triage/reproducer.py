@@ -11,7 +11,7 @@ from difftest._checks.assertions import Script
 from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
-from difftest._checks.sides import Answer, Side
+from difftest._checks.sides import Side
 from difftest._data.outcomes import Target
 from difftest._data.results import ERROR_KINDS
 from difftest._data.tasks import Batch, Form, Step
@@ -29,16 +29,11 @@ _READ = (
 
 
 def write(
-    side: Side,
-    shown: Comparison,
-    earlier: Sequence[Answer],
-    judgement: Judgement,
-    headline: str,
-    label: str,
-    timeout: float,
+    side: Side, shown: Comparison, judgement: Judgement, headline: str, label: str, timeout: float
 ) -> dict[str, bytes]:
-    """The files, by name. `shown` has the difference, and needs the `earlier` answers to have run before it."""
+    """The files, by name. `shown` has the difference."""
     adapter, mode, script = side.adapter, shown.target.mode, Script(side.adapter, shown.target.task)
+    earlier = [answer for answer in shown.earlier if answer.outcome.expression]
     target = Target(side.name, side.device, mode)
     lines = opening(adapter, side.info, target, shown.check.name, headline, label)
 
@@ -104,11 +99,7 @@ def _checked(source: str, check: Check, judgement: Judgement, script: Script, ti
     form = script.task.form
     shown = f"print(read({_variable(form)}))"
     if judgement.verdict == "timeout":
-        return [
-            f"faulthandler.dump_traceback_later({timeout:g}, exit=True)",
-            source,
-            shown,
-        ]
+        return [f"faulthandler.dump_traceback_later({timeout:g}, exit=True)", source, shown]
     if judgement.verdict == "crash":
         return _guarded(source, form, "except Exception as error: print('no crash, only', repr(error))")
     mismatch = judgement.mismatches[0]

@@ -26,17 +26,19 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
                 return candidate
         return None
 
+    def contiguous(call: Call) -> Iterator[Call]:
+        yield call.with_arrays(replace(given, layout="") for given in call.arrays)
+
     # A program's values were chosen to keep clear of ties and kinks, and its steps have been cut down already.
     if call.steps:
-        plain = call.with_arrays(replace(given, layout="") for given in call.arrays)
-        return first_failing(iter([plain])) or call
+        return first_failing(contiguous(call)) or call
     if not is_layer(call.op):  # a layer's shapes are fixed by how it was made
         call = first_failing(_one_element(call, worst)) or call
         while smaller := first_failing(_halved(call)):
             call = smaller
-    call = first_failing(iter([call.with_arrays(replace(given, layout="") for given in call.arrays)])) or call
-    call = first_failing(_without_specials(call)) or call
-    return first_failing(_rounded(call)) or call
+    for simplified in (contiguous, _without_specials, _rounded):
+        call = first_failing(simplified(call)) or call
+    return call
 
 
 def _without_specials(call: Call) -> Iterator[Call]:
@@ -96,15 +98,13 @@ def _cut(given: Array, axes: list[int], part: slice) -> Array:
 
 def _rounded(call: Call) -> Iterator[Call]:
     for digits in (1, 2, 3):
-        yield call.with_arrays(
-            given.holding(_significant(given, digits))
-            if is_inexact(given.dtype) and given.size <= 4096
-            else given
-            for given in call.arrays
-        )
+        yield call.with_arrays(_significant(given, digits) for given in call.arrays)
 
 
-def _significant(given: Array, digits: int) -> object:
+def _significant(given: Array, digits: int) -> Array:
+    if not is_inexact(given.dtype) or given.size > 4096:
+        return given
+
     def plain(value: float) -> float:
         return float(f"{value:.{digits}g}")
 
@@ -113,4 +113,4 @@ def _significant(given: Array, digits: int) -> object:
         complex(plain(value.real), plain(value.imag)) if isinstance(value, complex) else plain(value)
         for value in flat
     ]
-    return np.reshape(rounded, given.shape)
+    return given.holding(np.reshape(rounded, given.shape))

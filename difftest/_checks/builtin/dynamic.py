@@ -26,11 +26,8 @@ class DynamicShapes(Output):
     reference_mode = None
 
     def samples(self, case: Case, calls: Sequence[Call], context: Context) -> Iterator[Call]:
-        if (
-            not case.dynamic
-            or any(sample.dynamic for sample in calls)
-            or not (call := ordinary_sample(calls))
-        ):
+        call = ordinary_sample(calls)
+        if not case.dynamic or not call or any(sample.dynamic for sample in calls):
             return
         then = tuple(tuple(_grown(given, more) for given in call.arrays) for more in (1, 3))
         dimensions = tuple((None,) * len(given.shape) for given in call.arrays)

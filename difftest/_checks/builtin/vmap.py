@@ -43,9 +43,7 @@ class Vectorised(Output):
         axes = call.vmap.out_axes
         try:
             pairs = zip(columns, [axes] * len(columns) if isinstance(axes, int) else axes, strict=True)
-            stacked = [
-                own[0].holding(np.stack([member.values for member in own], axis)) for own, axis in pairs
-            ]
+            stacked = [own[0].holding(np.stack([part.values for part in own], axis)) for own, axis in pairs]
         except (AttributeError, ValueError) as error:
             message = f"its outputs do not stack along out_axes: {error}"
             return Outcome("raised", message=message, error_type="ValueError")
