@@ -19,7 +19,8 @@ from difftest._data.case import Case, Context, Raises, declared_error, matches_e
 from difftest._data.limitations import Limitation
 from difftest._data.outcomes import MODES, OUT_OF_MEMORY, Mode, Outcome
 from difftest._data.results import Detail
-from difftest._data.tasks import Form, PlannedCall, Task
+from difftest._data.steps import Form
+from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import arrays_in, map_arrays
 from difftest.adapter import Adapter
 

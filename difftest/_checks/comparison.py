@@ -10,10 +10,10 @@ from difftest._checks.own_code import is_required, runs_own_code
 from difftest._checks.sides import Answer, Side
 from difftest._compare.describe import describe_call
 from difftest._data.arrays import dtype_class
-from difftest._data.outcomes import Outcome
+from difftest._data.outcomes import Batch, Outcome
 from difftest._data.results import ERROR_KINDS, Detail, Result
 from difftest._data.sentences import first_sentences
-from difftest._data.tasks import Batch, Task
+from difftest._data.tasks import Task
 from difftest._plan.edges import edge_at, edge_of
 from difftest._plan.programs.roles import COMPUTATION, roles
 

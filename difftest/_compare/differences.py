@@ -12,7 +12,7 @@ from difftest._compare.variations import in_double
 from difftest._data.arrays import COMPLEXES, Array, Values, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case
-from difftest._data.tasks import Cotangents
+from difftest._data.steps import Cotangents
 from difftest._data.trees import arrays_in, leaves
 
 _STEP = 1e-5

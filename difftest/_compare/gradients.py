@@ -23,7 +23,7 @@ from difftest._data.arrays import COMPLEXES, Array, Values, array, is_inexact
 from difftest._data.calls import Call, statistics
 from difftest._data.case import Case
 from difftest._data.results import Detail
-from difftest._data.tasks import Cotangents, Form
+from difftest._data.steps import Cotangents, Form
 from difftest._data.trees import arrays_in, leaves, map_arrays
 
 _LEAST_JUMP = 1e-4  # relative to the gradients on either side

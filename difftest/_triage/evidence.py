@@ -10,7 +10,8 @@ from difftest._checks.sides import Side
 from difftest._data.findings import Finding
 from difftest._data.outcomes import Probe
 from difftest._data.results import Detail
-from difftest._data.tasks import Step, Task
+from difftest._data.steps import Step
+from difftest._data.tasks import Task
 from difftest._triage.documented import warning_of
 
 # Given a step, and whether it is known to hang, this probes it.

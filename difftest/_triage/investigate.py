@@ -42,7 +42,6 @@ _EVIDENCE = ("primitives", "gradient_primitives", "stopped_in", "site", "documen
 # Repeating the call does not give these details again.
 _OF_THE_RUN = ("stage", "reduction", "witness", "own_code")
 TriageDepth = Literal["evidence", "confirm", "shrink"]
-Effort = Literal["glance", "evidence", "confirm", "shrink"]
 
 
 @dataclass(frozen=True)
@@ -69,13 +68,13 @@ class TriageRequest(NamedTuple):
 
     unit: Unit
     finding: Finding
-    depth: TriageDepth | Effort
+    depth: TriageDepth
 
 
 def examine(request: TriageRequest, tools: TriageTools) -> TriageReport:
     unit, finding, depth = request
     investigation = _Investigation(unit, finding, tools, shrinks=depth == "shrink")
-    if depth in ("confirm", "shrink"):
+    if depth != "evidence":
         return investigation.run()
     task = investigation.task
     calls = [] if finding.known else [investigation.for_call_file(task)]

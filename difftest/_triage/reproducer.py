@@ -12,9 +12,9 @@ from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Side
-from difftest._data.outcomes import Target
+from difftest._data.outcomes import Batch, Target
 from difftest._data.results import ERROR_KINDS
-from difftest._data.tasks import Batch, Form, Step
+from difftest._data.steps import Form, Step
 from difftest._source.literals import tensor_lines
 from difftest._source.program import build
 from difftest._source.scripts import DATA_FILE, opening

@@ -28,7 +28,8 @@ from difftest._compare.referee import Referee
 from difftest._data.arrays import Array, Values, is_inexact
 from difftest._data.calls import Call
 from difftest._data.outcomes import Mode, Outcome
-from difftest._data.tasks import Form, PlannedCall, Task
+from difftest._data.steps import Form
+from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import leaves
 
 
