@@ -115,13 +115,8 @@ class Referee:
             decided = np.isfinite(opinion.truth) | bool(opinion.source)
             return opinion._replace(source=opinion.source or self.judge.name), decided
         inputs = [given.values for given in self.task.call.arrays]
-        # A case need not say that it works by element. It shows in an infinity that stays in its place.
-        in_place = np.any(
-            [~np.isfinite(values) for values in inputs if values.shape == doubted.shape], axis=0
-        )
-        has_limit = any(np.isinf(values).any() for values in inputs) and (
-            by_element or (in_place | ~doubted).all()
-        )
+        is_local = by_element or _stays_in_place(inputs, doubted)
+        has_limit = is_local and any(np.isinf(values).any() for values in inputs)
         truth = self._limits[index] if has_limit else np.full(doubted.shape, np.nan)
         return Opinion(truth, "the limit in float64"), ~np.isnan(truth)
 
@@ -193,3 +188,9 @@ class Referee:
                 least = [np.fmin(low, values.real) for low, values in zip(least, row, strict=True)]
                 greatest = [np.fmax(high, values.real) for high, values in zip(greatest, row, strict=True)]
         return list(zip(least, greatest, strict=True))
+
+
+def _stays_in_place(inputs: list[Values], nonfinite: Values) -> bool:
+    """A case need not say that it works by element. That shows where an infinity leaves the elements beside it finite."""
+    given = np.any([~np.isfinite(values) for values in inputs if values.shape == nonfinite.shape], axis=0)
+    return bool((given | ~nonfinite).all() and (nonfinite.size == 1 or not given.all()))

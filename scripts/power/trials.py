@@ -50,7 +50,7 @@ def trials(ops, seed, shard=0, shards=1):
         session.start()
         summing = twins.summing_backends()
         for backend in summing:
-            session.fleet.add(backend)
+            session.manager.add(backend)
         # A case with a reference of its own has no outcomes of PyTorch's.
         for case in [case for case in selection.cases if not case.reference][shard::shards]:
             rng = np.random.default_rng([seed, zlib.crc32(case.name.encode())])

@@ -255,6 +255,7 @@ def test_how_far_an_infinity_spreads_is_a_convention():
         return np.exp(log_softmax(x))
 
     assert kinds(softmax, lambda _: [0, 1, 0], [2, np.inf, 3]) == [("nonfinite", "")]
+    assert kinds(softmax, lambda _: [0, 1], [-np.inf, np.inf]) == [("nonfinite", "")]
 
 
 @pytest.mark.parametrize(
