@@ -52,7 +52,6 @@ class Session:
         self.options, self.recording = options, recording
         settings = options.timeout, options.tuned, options.verbose, options.workers_per_card
         self.manager = BackendManager(options.backends, self.find, *settings)
-        self.fleet = self.manager
         databases = Databases(self.manager)
         self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()
