@@ -21,17 +21,17 @@ Alike = Callable[[Task, Any, Any], bool]
 
 
 class Batching(Runner):
-    """Keeps an outcome from a batch only if it is like eager mode's. Every other task runs alone, on `inner`.
+    """Keeps an outcome from a batch only if it matches eager mode's. Every other task runs alone, on `inner`.
 
-    If a task then does otherwise than it did in its batch, its outcome carries the batch for a check to judge.
+    If a task alone behaves differently than in its batch, its outcome carries the batch for a check to judge.
     """
 
     def __init__(self, inner: Runner, workers: OnWorkers, eager: Runner, alike: Alike) -> None:
         super().__init__(Remembering(inner))
         self._workers, self._eager, self._alike = workers, eager, alike
         self._kept: dict[object, Outcome] = {}
-        self._odd: dict[object, Batch] = {}
-        self._left_out: set[object] = set()  # the calls that a batch did not serve, which join no other batch
+        self._mismatched: dict[object, Batch] = {}  # the batches in which a task differed from eager mode
+        self._left_out: set[object] = set()  # calls that run alone from now on
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         self._run_batches(self._eligible(task for task in tasks if task.digest not in self._kept), False)
@@ -39,26 +39,26 @@ class Batching(Runner):
         return [self._with_its_batch(task, self._kept.get(task.digest) or next(alone)) for task in tasks]
 
     def _with_its_batch(self, task: Task, outcome: Outcome) -> Outcome:
-        batch = self._odd.get(task.digest)
+        batch = self._mismatched.get(task.digest)
         if batch is None or not outcome.ok:
             return outcome
-        there = batch.outcome
-        same = there.ok and not there.changed and self._alike(task, there.value, outcome.value)
+        in_batch = batch.outcome
+        same = in_batch.ok and not in_batch.changed and self._alike(task, in_batch.value, outcome.value)
         return outcome if same else replace(outcome, batch=batch)
 
     def expect(self, tasks: Iterable[Task]) -> None:
-        """One compilation serves a call's gradient and its output, where that is a single floating tensor."""
+        """Batches gradient tasks together with their outputs, where the output is one floating tensor."""
         eligible = self._eligible(task for task in tasks if not task.case.through)
         outputs = (outcome.value for outcome in self._eager.run([task.forward for task in eligible]))
         single = [isinstance(output, Array) and is_inexact(output.dtype) for output in outputs]
         self._run_batches([task for task, fits in zip(eligible, single, strict=True) if fits], True)
 
     def _eligible(self, tasks: Iterable[Task]) -> list[Task]:
-        """The tasks that work in eager mode, and that could not pass on their neighbours' compilation."""
+        """The tasks that work in eager mode and compute something. One that does not would pass on its neighbours' graph."""
         plain = [
             task
             for task in tasks
-            if task.batchable and shares_a_program(task) and task.forward.digest not in self._left_out
+            if task.batchable and can_share_a_program(task) and task.forward.digest not in self._left_out
         ]
         forwards = self._eager.run([task.forward for task in plain])
         chosen = [
@@ -68,16 +68,16 @@ class Batching(Runner):
 
     def _computes(self, task: Task, forward: Outcome) -> bool:
         inputs, outputs = task.call.arrays, arrays_in(forward.value)
-        # Alone, a call that returns its input may compile nothing. PI-JIT also sees through a copy.
+        # Alone, a call that returns its input may compile nothing. Under PI-JIT, neither does one that copies it.
         copies = self._workers.mode == "pijit" and any(out.data == x.data for out in outputs for x in inputs)
         return bool(forward.ok and inputs and outputs) and not (
             forward.changed or forward.returns_input or copies or self._is_an_identity(task, forward)
         )
 
     def _is_an_identity(self, task: Task, forward: Outcome) -> bool:
-        """Alone, a compiler may reduce such a call to nothing, and hand back the very tensor that it was given.
+        """Whether an output is always a copy of an input. Alone, a compiler may hand back the input itself for it.
 
-        The call is tried on other numbers too, since `abs` of positive ones only happens to give its input.
+        The call is tried on negated inputs too, since `abs` of positive numbers only happens to equal its input.
         """
         if not (copied := _copies(task, forward)):
             return False
@@ -93,10 +93,10 @@ class Batching(Runner):
             self._run_batch(batch, with_output)
 
     def _run_batch(self, tasks: list[Task], with_output: bool) -> bool:
-        """Returns whether it found a task, or a group of them, that fails."""
+        """Halves a batch until it works. Returns whether a task, or a group of them, was found to fail."""
         if len(tasks) == 1:
             self._left_out.add(tasks[0].forward.digest)
-            return not all(self.inner.run([form])[0].ok for form in (tasks[0].forward, tasks[0]))
+            return not all(self.inner.run([task])[0].ok for task in (tasks[0].forward, tasks[0]))
         steps = _steps(tasks, with_output)
         outcomes = self._workers.lease.together(steps)
         first = outcomes[0]
@@ -108,7 +108,7 @@ class Batching(Runner):
         if first.ok:
             expressions = tuple(outcome.expression for outcome in outcomes)
             for index, task in enumerate(tasks):
-                self._sort(task, Batch(steps, expressions, index, outcomes[index]), whole)
+                self._keep_if_matching(task, Batch(steps, expressions, index, outcomes[index]), whole)
         if whole:
             return False
         middle = len(tasks) // 2
@@ -118,7 +118,7 @@ class Batching(Runner):
         return self._is_a_fault(first, tasks) and self._isolate(tasks, with_output, first)
 
     def _is_a_fault(self, failure: Outcome, tasks: list[Task]) -> bool:
-        """To find the calls that a failure needs takes dozens of compilations. A limitation would then go unreported."""
+        """Whether the failure is worth isolating, which takes dozens of compilations. A known limitation is not."""
         if failure.status != "raised":
             return failure.status == "crash"
         adapter, mode = self._workers.backend.adapter, self._workers.mode
@@ -126,8 +126,8 @@ class Batching(Runner):
             adapter.limitation(task.refusal(failure, mode)) for task in tasks
         )
 
-    def _sort(self, task: Task, batch: Batch, whole: bool) -> None:
-        """Keeps the task's outcomes if they are like eager mode's, and else remembers them as odd."""
+    def _keep_if_matching(self, task: Task, batch: Batch, whole: bool) -> None:
+        """Keeps the task's outcomes if they match eager mode's, and otherwise remembers the batch in which they differed."""
         outcome = replace(batch.outcome, output=None)
         parts = [(task, outcome)]
         if batch.steps[0].with_output:
@@ -135,19 +135,21 @@ class Batching(Runner):
                 (task, replace(outcome, changed=())),
                 (task.forward, replace(outcome, value=batch.outcome.output)),
             ]
-        # The batch numbered its inputs in one series. Eager mode's expression is the call on its own.
-        expression, plain = self._eager.run([task])[0].expression, True
-        for form, part in parts:
-            if part.changed or not self._alike(form, part.value, self._eager.run([form])[0].value):
-                self._odd[form.digest], plain = replace(batch, outcome=replace(part, memory=())), False
-            plain &= form.form != "output" or _lies_alike(part, self._eager.run([form])[0])
-        if whole and plain:
-            self._kept.update((form.digest, replace(part, expression=expression)) for form, part in parts)
+        # A batch numbers the inputs of all its calls in one series, so the call's own expression is eager mode's.
+        expression, matches = self._eager.run([task])[0].expression, True
+        for asked, part in parts:
+            [eager] = self._eager.run([asked])
+            if part.changed or not self._alike(asked, part.value, eager.value):
+                self._mismatched[asked.digest] = replace(batch, outcome=replace(part, memory=()))
+                matches = False
+            matches &= asked.form != "output" or _same_memory(part, eager)
+        if whole and matches:
+            self._kept.update((asked.digest, replace(part, expression=expression)) for asked, part in parts)
         elif whole:
             self._left_out.add(task.forward.digest)
 
     def _isolate(self, tasks: list[Task], with_output: bool, failure: Outcome) -> bool:
-        """The batch failed, though both its halves work. The last of the fewest tasks that fail so answers for it."""
+        """For a batch that fails though both halves work. It finds the fewest tasks that fail, and blames the last."""
 
         def fails(some: list[Task]) -> bool:
             steps = _steps(some, with_output)
@@ -160,7 +162,7 @@ class Batching(Runner):
         steps = _steps(tasks, with_output)
         spellings, expressions = zip(*self._workers.lease.spell(steps), strict=True)
         failure = replace(failure, spelling=spellings[-1], expression=expressions[-1])
-        self._odd[tasks[-1].digest] = Batch(steps, expressions, len(tasks) - 1, failure)
+        self._mismatched[tasks[-1].digest] = Batch(steps, expressions, len(tasks) - 1, failure)
         return True
 
 
@@ -170,16 +172,15 @@ def batches(tasks: Sequence[Task], workers: OnWorkers) -> list[list[Task]]:
     for task in tasks:
         groups = by_kind.setdefault(workers.lease.kind_of(task.step), [[]])
         inputs = sum(len(member.call.arrays) for member in (*groups[-1], task))
-        if len(groups[-1]) == _BATCH or inputs > workers.backend.adapter.batch_inputs(
-            task.check, workers.mode
-        ):
+        most_inputs = workers.backend.adapter.batch_inputs(task.check, workers.mode)
+        if len(groups[-1]) == _BATCH or inputs > most_inputs:
             groups.append([])
         groups[-1].append(task)
     return [group for groups in by_kind.values() for group in groups if len(group) > 1]
 
 
-def shares_a_program(task: Task) -> bool:
-    """Whether the call is one expression, which has no state and leaves nothing to chance."""
+def can_share_a_program(task: Task) -> bool:
+    """Whether the call can be batched: it is one expression, has no state and is not random."""
     case, call = task.case, task.call
     return not (
         case.compare == "random" or case.function or call.steps or is_layer(call.op) or is_in_place(call.op)
@@ -187,7 +188,7 @@ def shares_a_program(task: Task) -> bool:
 
 
 def _copies(task: Task, outcome: Outcome) -> set[tuple[int, int]]:
-    """The places of each output and input that are equal."""
+    """The positions (output, input) of each output that equals an input."""
     pairs = itertools.product(enumerate(arrays_in(outcome.value)), enumerate(task.call.arrays))
     return {
         (place, origin)
@@ -196,10 +197,10 @@ def _copies(task: Task, outcome: Outcome) -> set[tuple[int, int]]:
     }
 
 
-def _lies_alike(batched: Outcome, eager: Outcome) -> bool:
-    """Any other place of an output is judged on the call alone, since a batch's compiler may choose it otherwise.
+def _same_memory(batched: Outcome, eager: Outcome) -> bool:
+    """Whether the outputs have eager mode's layout and aliasing. If not, the call is judged alone.
 
-    Some compilers never tell where a new tensor lies, and the call alone would then show nothing more.
+    Some compilers never tell the layout of a new tensor, and running the call alone would then show nothing more.
     """
     return batched.memory == eager.memory or not (
         batched.memory or any(placement.shares for placement in eager.memory)

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from difftest._data.outcomes import OUT_OF_MEMORY, Mode, Outcome
 from difftest._data.tasks import Task, Unit
@@ -39,47 +40,38 @@ class BackendCache:
 class Cached(Runner):
     """Keeps each task's outcome by itself, under the digest of its call."""
 
-    def __init__(self, inner: Runner, backend_cache: BackendCache, mode: Mode) -> None:
+    def __init__(self, inner: Runner, cache: BackendCache, mode: Mode) -> None:
         super().__init__(inner)
-        self._cache, self._mode = backend_cache, mode
+        self._cache, self._mode = cache, mode
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         if any(task.transient for task in tasks):
             return self.inner.run(tasks)
-        backend_cache = self._cache
-        keys = [backend_cache.key_of(task, self._mode) for task in tasks]
-        found = [
-            key and backend_cache.disk.get(task.call.digest, key)
-            for task, key in zip(tasks, keys, strict=True)
-        ]
-        backend_cache.counts.update(map(bool, found))
+        keys, disk = [self._cache.key_of(task, self._mode) for task in tasks], self._cache.disk
+        found = [key and disk.get(task.call.digest, key) for task, key in zip(tasks, keys, strict=True)]
+        self._cache.counts.update(map(bool, found))
         missing = [place for place, cached in enumerate(found) if not cached]
         outcomes = dict(zip(missing, self.inner.run([tasks[place] for place in missing]), strict=True))
         for place, outcome in outcomes.items():
-            if (key := keys[place]) and backend_cache.keeps(outcome):
-                backend_cache.disk.put(tasks[place].call.digest, key, outcome)
+            if (key := keys[place]) and self._cache.keeps(outcome):
+                disk.put(tasks[place].call.digest, key, outcome)
         return [cached or outcomes[place] for place, cached in enumerate(found)]
 
 
 class CachedTogether(Runner):
     """Keeps a unit's outcomes in a compiled mode all together or not at all, since its calls share compilations."""
 
-    def __init__(
-        self, inner: Runner, backend_cache: BackendCache, mode: Mode, unit: Unit, settings: object
-    ) -> None:
+    def __init__(self, inner: Runner, cache: BackendCache, mode: Mode, unit: Unit, settings: object) -> None:
         """`settings` holds whatever else decides which calls are compiled together."""
         super().__init__(inner)
-        self._cache, self._mode = backend_cache, mode
+        self._cache, self._mode = cache, mode
         tasks = [(planned.call.digest, planned.compiled, planned.captured) for planned in unit.calls]
-        self._subject = _digest(backend_cache.fingerprint, mode, tasks, settings)
-        self._stored: dict[bytes | None, Outcome] | None = None
+        self._subject = _digest(cache.fingerprint, mode, tasks, settings)
         self._made: dict[bytes | None, Outcome] = {}
 
-    @property
+    @cached_property
     def stored(self) -> dict[bytes | None, Outcome]:
-        if self._stored is None:
-            self._stored = self._cache.disk.get(self._subject, b"") or {}
-        return self._stored
+        return self._cache.disk.get(self._subject, b"") or {}
 
     def expect(self, tasks: Iterable[Task]) -> None:
         if not self.stored:
@@ -94,7 +86,7 @@ class CachedTogether(Runner):
         return outcomes
 
     def settle(self, has_failed: bool) -> None:
-        """Call it once the whole unit has been judged in this mode."""
+        """Stores the unit's outcomes, or bans them. Call it once the whole unit has been judged in this mode."""
         if has_failed or None in self._made or not all(map(self._cache.keeps, self._made.values())):
             self._cache.disk.ban(self._subject)
         elif self._made.keys() - self.stored.keys():

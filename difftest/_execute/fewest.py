@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def fewest(items: list[T], fails: Callable[[list[T]], bool], seconds: float) -> list[T]:
-    """Drops ever smaller stretches of the items, while what is left still fails."""
+    """Delta debugging: drops ever smaller runs of the items, as long as what is left still fails."""
     deadline = time.monotonic() + seconds
     # The latest few are tried first: they are the likeliest cause, and a fault may need an exact number of calls.
     lengths = (length for length in (1, 2, 3, 4, 8, 16) if length < len(items))

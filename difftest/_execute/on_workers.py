@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from difftest._data.case import declared_error
 from difftest._data.outcomes import Outcome, Target
 from difftest._data.tasks import Task
 from difftest._execute.runner import Runner
@@ -28,14 +29,13 @@ class OnWorkers(Runner):
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         if cause := self.backend.missing_modes.get(self.mode):
             return [Outcome("unsupported", message=cause, lacks="mode")] * len(tasks)
-        # The referee asks for dozens of variations of a call, and would wait in vain for each.
+        # The referee asks for dozens of variations of a call, and each of a hanging one would cost a timeout.
         if tasks and all(task.transient and task.call.op in self.lease.hung for task in tasks):
             return [Outcome("skipped", message="the op has hung on inputs like these")] * len(tasks)
-        lacking = Outcome(
-            "unsupported", message=f"{self.backend.kind} has no counterpart of this op", lacks="op"
-        )
+        message = f"{self.backend.kind} has no counterpart of this op"
+        lacking = Outcome("unsupported", message=message, lacks="op")
         steps = [task.step for task in tasks if task.spelling is not None]
-        outcomes = iter(self.lease.each(steps) if steps else ())
+        outcomes = iter(self.lease.separately(steps) if steps else ())
         return [lacking if task.spelling is None else next(outcomes) for task in tasks]
 
     def expect(self, tasks: Iterable[Task]) -> None: ...
@@ -80,20 +80,17 @@ class Compiling(Runner):
 
         A gradient from the second try is dropped, because the reference was given other cotangents.
         """
-        wide = tuple(
-            (path, cotangent.holding(cotangent.values.real, "float64")) for path, cotangent in task.cotangents
-        )
+        wide = tuple((path, given.holding(given.values.real, "float64")) for path, given in task.cotangents)
         [outcome] = self._workers.run([replace(task, cotangents=wide)])
         if outcome.ok or outcome.matches(self._adapter.untyped_messages):
-            return replace(
-                refusal, status="unsupported", message=f"it takes no cotangent: {refusal.error}", lacks="mode"
-            )
+            message = f"it takes no cotangent: {refusal.error}"
+            return replace(refusal, status="unsupported", message=message, lacks="mode")
         return outcome
 
     def _needs_more_syntax(self, task: Task, outcome: Outcome, lenient: Runner) -> bool:
         if outcome.status != "raised" or self._adapter.limitation(task.refusal(outcome, self._workers.mode)):
             return False
-        if task.case.declared_error(self._workers.backend.kind, outcome.spelling, task.check, task.call):
+        if declared_error(task.case, self._workers.backend.kind, outcome.spelling, task.check, task.call):
             return False
         if outcome.matches(self._adapter.strict_messages):
             return True

@@ -1,4 +1,4 @@
-"""What a runner is, and the runners that wrap another without knowing of processes."""
+"""The base class of runners, and the runners that need no worker process of their own."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -46,7 +46,7 @@ class Remembering(Runner):
 
 
 class Shared(Runner):
-    """Serves several threads in turn, none of which owns it.
+    """Lets several threads use one runner, in turn.
 
     With `users`, it keeps its workers until that many have closed it. Without, it gives them back after each request.
     """
@@ -72,7 +72,7 @@ class Shared(Runner):
 
 
 class Recorder(Runner):
-    """Puts each outcome on a tape."""
+    """Stores each outcome in `tape`, for a recording."""
 
     def __init__(self, inner: Runner, mode: Mode, tape: Tape) -> None:
         super().__init__(inner)
@@ -80,25 +80,25 @@ class Recorder(Runner):
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         outcomes = self.inner.run(tasks)
-        self._tape.update(zip((_place(self._mode, task) for task in tasks), outcomes, strict=True))
+        self._tape.update(zip((_tape_key(self._mode, task) for task in tasks), outcomes, strict=True))
         return outcomes
 
 
 class Replayer(Runner):
-    """Answers from a tape. Its target is on another machine, so there is no runner for it to wrap."""
+    """Answers from a recording. Its target is on another machine, so there is no runner for it to wrap."""
 
     def __init__(self, mode: Mode, tape: Tape) -> None:
         self._mode, self._tape = mode, tape
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         absent = Outcome("skipped", message="it is not in the recording")
-        return [self._tape.get(_place(self._mode, task), absent) for task in tasks]
+        return [self._tape.get(_tape_key(self._mode, task), absent) for task in tasks]
 
     def expect(self, tasks: Iterable[Task]) -> None: ...
 
     def close(self) -> None: ...
 
 
-def _place(mode: Mode, task: Task) -> tuple[object, ...]:
+def _tape_key(mode: Mode, task: Task) -> tuple[object, ...]:
     # A recording holds its own calls and seed, so within one unit a sample's id stands for its content.
     return mode, task.check, task.call.id, task.spelling

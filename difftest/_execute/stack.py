@@ -41,12 +41,10 @@ def runners_for(
     started = pool.backends[backend]
     for mode in MODES:
         if mode != "eager" and mode not in started.missing_modes:
-            runner: Runner = Compiling(
-                workers[mode], eager, workers.get(started.adapter.lenient_modes.get(mode, ""))
-            )
+            lenient = workers.get(started.adapter.lenient_modes.get(mode, ""))
+            runner: Runner = Compiling(workers[mode], eager, lenient)
             if alike:
-                runner = Vectorising(
-                    Batching(runner, workers[mode], eager, alike), workers[mode], eager, alike
-                )
+                runner = Batching(runner, workers[mode], eager, alike)
+                runner = Vectorising(runner, workers[mode], eager, alike)
             runners[mode] = remembering(runner, mode)
     return runners

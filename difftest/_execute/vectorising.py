@@ -1,4 +1,4 @@
-"""Runs many `vmap` tasks under one `vmap`. MindSpore compiles each, in eager mode too."""
+"""Runs many `vmap` tasks under one `vmap`, since MindSpore compiles every `vmap`, in eager mode too."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from difftest._data.arrays import Array
 from difftest._data.outcomes import Outcome
 from difftest._data.tasks import Task
 from difftest._data.trees import arrays_in
-from difftest._execute.batching import Alike, batches, shares_a_program
+from difftest._execute.batching import Alike, batches, can_share_a_program
 from difftest._execute.on_workers import OnWorkers
 from difftest._execute.runner import Runner
 
@@ -25,14 +25,10 @@ class Vectorising(Runner):
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         groups: dict[tuple[int, object], list[Task]] = defaultdict(list)
         loops: dict[object, Outcome] = {}
-        for task in (
-            candidate
-            for candidate in tasks
-            if candidate.call.vmap and not candidate.call.dynamic and shares_a_program(candidate)
-        ):
-            if looped := self._looped(task):
+        for task in tasks:
+            if not task.call.dynamic and (looped := self._looped(task)):
                 loops[task.digest] = looped
-                # A spelling that has no rule for `vmap` fails its whole group, and so is kept from the others.
+                # A spelling without a rule for `vmap` fails its whole group, so each spelling has its own group.
                 groups[len(task.call.parts()), (task.call.op, task.spelling)].append(task)
         kept: dict[object, Outcome] = {}
         for group in groups.values():
@@ -43,15 +39,13 @@ class Vectorising(Runner):
 
     def _looped(self, task: Task) -> Outcome | None:
         """What the task should give, if the call computes one new tensor for each member."""
-        assert task.call.vmap
+        if not (task.call.vmap and can_share_a_program(task)):
+            return None
         parts = self._eager.run([task.forward.with_call(part) for part in task.call.parts()])
         values, axis = [part.value for part in parts], task.call.vmap.out_axes
-        are_alike = all(isinstance(value, Array) and value.shape == values[0].shape for value in values)
-        if (
-            not are_alike
-            or not isinstance(axis, int)
-            or not -len(values[0].shape) - 1 <= axis <= len(values[0].shape)
-        ):
+        if not all(isinstance(value, Array) and value.shape == values[0].shape for value in values):
+            return None
+        if not (isinstance(axis, int) and -len(values[0].shape) - 1 <= axis <= len(values[0].shape)):
             return None
         # Alone, a call that only hands on its input may compile nothing.
         if values[0].data in [given.data for given in arrays_in(task.call.parts()[0].args)]:

@@ -1,7 +1,7 @@
 """Examines a model on one target in eager mode: forward, backward and in training."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from difftest._data.outcomes import Capture
@@ -154,8 +154,8 @@ def in_eager_mode(side: ModelSide, prepared: PreparedModel, training: Training |
 
 def construction_failure(side: ModelSide, prepared: PreparedModel, reply: Reply) -> Examination:
     """The examination of a backend on which making the model fails, though it works on PyTorch."""
-    found, fault = Examination(side), failure("", "forward", prepared.snapshot, None, reply)
-    found.blame([replace(fault, message=fault.message.replace("it", "making the model", 1))])
+    found = Examination(side)
+    found.blame([failure("", "forward", prepared.snapshot, None, reply)])
     for phase in PHASES[1:]:
         found.standings[phase], found.gaps[phase] = "not compared", "the model cannot be made"
     return found

@@ -1,8 +1,10 @@
 """A fault: a module whose own code is wrong, with the evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
+from difftest._data.details import Detail
 from difftest._data.results import Kind, Verdict
 from difftest._models.errors import TensorError
 from difftest._models.report import Phase
@@ -10,6 +12,8 @@ from difftest._models.snapshots import Snapshot
 from difftest._models.worker.records import Line, ModuleCall, Reply
 
 _GROSS = 1e-3  # an error above this share of a tensor's largest element is a wrong value, not imprecision
+_Doing = Literal["making", "forward", "backward"]
+_SUBJECTS = {"making": "making the model", "forward": "it", "backward": "its gradient"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Fault:
     error: TensorError | None = None
     before: str = ""  # the path of the child to which the module passes a wrong input, if it does
     weight: str = ""  # for the optimizer, the weight with the largest error
+    facts: Detail = field(
+        default_factory=Detail
+    )  # for an exception, its type and text, and when it was raised
     drops: tuple[float, float] | None = None  # for dropout, PyTorch's share of dropped elements and its scale
 
 
@@ -45,13 +52,16 @@ def wrong_values(
 
 
 def failure(path: str, phase: Phase, snapshot: Snapshot, call: ModuleCall | None, reply: Reply) -> Fault:
-    outcome, subject = reply.outcome, "its gradient" if phase == "backward" else "it"
-    fault = partial(Fault, path, phase, snapshot, call)
+    """The fault of a module that raised, crashed or hung."""
+    # The model itself has no call while it is being made.
+    doing: _Doing = "making" if not (path or call) else "backward" if phase == "backward" else "forward"
+    outcome, subject, fault = reply.outcome, _SUBJECTS[doing], partial(Fault, path, phase, snapshot, call)
     if outcome.status == "crash":
         return fault("crash", None, f"{subject} kills the process: {outcome.message}")
     if outcome.status == "timeout":
         return fault("timeout", None, f"{subject} gives {outcome.message}")
-    return fault("differ", "raises", f"{subject} raises {outcome.error}", reply.line)
+    facts = outcome.error_fields | {"raised_in": doing}
+    return fault("differ", "raises", f"{subject} raises {outcome.error}", reply.line, facts=facts)
 
 
 def worst(errors: dict[str, TensorError]) -> tuple[str, TensorError] | None:

@@ -84,8 +84,10 @@ class Probes:
         if values.dtype != "float32" or not values.size or not 0 < values.std() < math.inf:
             return None
         probe = self._with_input(call, values * np.float32(math.sqrt(settings[name]) / values.std()))
-        fault = isolated_fault(self.side, self.snapshot, probe, "forward")
-        return fault and replace(fault, message=f"on a small input, {fault.message}")
+        if not (fault := isolated_fault(self.side, self.snapshot, probe, "forward")):
+            return None
+        facts = fault.facts | {"raised_in": "probe"} if fault.facts else fault.facts
+        return replace(fault, message=f"on a small input, {fault.message}", facts=facts)
 
 
 def _drops(values: Values) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from difftest._data.calls import is_layer
+from difftest._data.failures import error_line
 from difftest._data.op_families import family, plain_name
 from difftest._models.faults import Fault
 from difftest._models.worker.records import Module
@@ -50,7 +51,7 @@ def known_causes(fault: Fault, kind: str, rules: Iterable[Rule], mode: str) -> I
     ops = {family(op): op for op in (*(fault.call.ops if fault.call else ()), kind) if op}
     check = "grad" if fault.phase == "backward" else "output"
     place = {"edge": "", "mode": mode, "check": check, "dtype": "float32", "verdict": fault.verdict}
-    message = fault.message.partition("raises ")[2] or fault.message
+    message = error_line(fault.facts) or fault.message
     for rule in rules:
         fits = all(rule.allows(*pair) for pair in place.items()) and rule.describes("message", message)
         is_ordinary = any(rule.allows("sample", sample) for sample in _ORDINARY_SAMPLES)

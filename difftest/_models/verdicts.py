@@ -102,11 +102,8 @@ class Verdicts:
 
     def failing(self, fault: Fault) -> Result:
         culprit, error = self.culprit(fault), fault.error
-        detail = Detail(
-            layer=culprit.kind,
-            phase=fault.phase,
-            call=f"{shown_name(fault.path)} ({culprit.kind}), at {fault.snapshot.label}",
-        )
+        call = f"{shown_name(fault.path)} ({culprit.kind}), at {fault.snapshot.label}"
+        detail = Detail(layer=culprit.kind, phase=fault.phase, call=call) | fault.facts
         if culprit.why:
             detail["why"] = culprit.why
         if error and fault.kind and math.isfinite(error.size):

@@ -1,4 +1,4 @@
-"""The cases at hand: those of installed catalogues, and the user's."""
+"""The available cases: those of installed catalogues, and the user's."""
 
 import copy
 import fnmatch
@@ -39,13 +39,10 @@ def shipped_rule_files(folder: Literal["known", "deliberate"] = "known") -> list
 
 @cache
 def retired_spellings() -> dict[str, list[str]]:
-    files = (Path(package.__path__[0], "retired_spellings.toml") for package in packages())
-    return {
-        name: texts
-        for path in files
-        if path.exists()
-        for name, texts in tomllib.loads(read_text(path)).items()
-    }
+    files = filter(
+        Path.exists, (Path(package.__path__[0], "retired_spellings.toml") for package in packages())
+    )
+    return {name: texts for path in files for name, texts in tomllib.loads(read_text(path)).items()}
 
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
@@ -78,9 +75,8 @@ def load_case_file(path: Path, may_be_empty: bool = False) -> list[Case]:
     except SyntaxError as error:
         raise UsageError(f"{error.filename or path}:{error.lineno or 1}: {error.msg}") from None
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         raise UsageError(f"{path}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(str(path.parent))
@@ -121,12 +117,9 @@ class Catalogue:
 
     def select(self, pattern: str) -> list[Case]:
         if set("*?[") & set(pattern):
-            matching = [
-                self.cases[name] for name in fnmatch.filter(self.cases, pattern.removeprefix("torch."))
-            ]
-            if not matching:
+            if not (matching := fnmatch.filter(self.cases, pattern.removeprefix("torch."))):
                 raise UsageError(f"no op matches {pattern!r}; `difftest list` shows the catalogue")
-            return matching
+            return [self.cases[name] for name in matching]
         name = self._name(pattern)
         named = [case for case in self.cases.values() if name in (case.name, case.label)]
         return named or [self._fallback(name)]
@@ -139,11 +132,8 @@ class Catalogue:
             )
         if call.case:
             case = self.cases[choose("case", call.case, self.cases)]
-            if (named := self._name(call.op) if call.op != case.op else case.op) not in (
-                case.op,
-                case.name,
-                case.label,
-            ):
+            named = self._name(call.op) if call.op != case.op else case.op
+            if named not in (case.op, case.name, case.label):
                 own = [other.name for other in self.cases.values() if other.op == named]
                 others = f"its cases are {', '.join(own)}" if own else "leave the case out"
                 raise UsageError(f"the case {case.name} is for the op {case.op}, not {named}; {others}")
@@ -159,15 +149,14 @@ class Catalogue:
         return replace(call, spelling=self._spelling(call)) if call.spelling.strip() else call
 
     def _spelling(self, call: Call) -> str:
-        """One that a release wrote, and that has been corrected since, chooses the case's first."""
+        """Checks the call's spelling. A retired one, which an earlier release wrote, is accepted and means the case's first."""
         case = self.case_of(call)
         given = (spelling for listed in case.spellings.values() for spelling in listed)
-        own = [spelling if isinstance(spelling, str) else spelling.text for spelling in given] + [
-            "function"
-        ] * bool(case.function)
+        own = [spelling if isinstance(spelling, str) else spelling.text for spelling in given]
+        own += ["function"] if case.function else []
         if call.spelling in own or call.spelling in retired_spellings().get(case.name, ()):
             return call.spelling
-        # Results show the name under which a backend found an op that its case does not spell.
+        # Results name the function that a backend found by the op's name, so a call file may name that too.
         by_name = (name for kind in entry_points() for name in adapter_class(kind)().names(case.op))
         return choose(f"spelling of {case.name}", call.spelling, filter(None, [*own, *by_name]))
 
@@ -179,7 +168,7 @@ class Catalogue:
                 raise UsageError(
                     f"a step is a function, a method or an operator of PyTorch's, and {step.op} is not"
                 )
-            # Programs have no promises. An op that only leaves ties to choose from needs none on other values.
+            # A program has no `promise` to judge it by. An op whose promise only covers ties is allowed, as ties are rare.
             if case.compare == "random" or (case.promise and case.compare == "close"):
                 raise UsageError(
                     f"{step.op} has more than one right result, so no program can be judged on it"

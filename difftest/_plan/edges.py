@@ -21,7 +21,8 @@ def _is_subnormal(given: Array) -> object:
 
 
 _Test = Callable[[Array], Any]
-_GLARING: dict[str, _Test] = {
+# The edges that are obvious enough to label a call that no family has labelled.
+_OBVIOUS: dict[str, _Test] = {
     "empty": lambda given: not given.size,
     "nan": lambda given: np.isnan(given.values),
     "inf": lambda given: np.isinf(given.values),
@@ -29,14 +30,16 @@ _GLARING: dict[str, _Test] = {
     "large": lambda given: is_inexact(given.dtype) and _sizes(given) > 1e10,
     "limits": lambda given: dtype_class(given.dtype) == "integer" and _sizes(given) > 2**24,
 }
+# Whether an input still has the edge with which its family labelled the call.
 _SHOWN_BY: dict[str, _Test] = {
-    **_GLARING,
+    **_OBVIOUS,
     "large": lambda given: _sizes(given) > _LARGE,
     "limits": lambda given: _sizes(given) > _LARGE,
     "tiny": lambda given: (given.values != 0) & (_sizes(given) < _TINY),
     "zero": lambda given: given.values == 0,
     "noncontiguous": lambda given: bool(given.layout),
 }
+# The edges that single elements have.
 _OF_ELEMENTS: dict[str, _Test] = {
     **{edge: _SHOWN_BY[edge] for edge in ("nan", "inf", "subnormal", "tiny")},
     "large": lambda given: is_inexact(given.dtype) and _sizes(given) > _LARGE,
@@ -47,7 +50,7 @@ _OF_ELEMENTS: dict[str, _Test] = {
 
 def edge_of(call: Call) -> str:
     """The edge that the call's inputs plainly have, if they have one."""
-    return next((edge for edge, test in _GLARING.items() if _shows(call, test)), "")
+    return next((edge for edge, test in _OBVIOUS.items() if _shows(call, test)), "")
 
 
 def edge_at(call: Call, wrong: Values) -> str | None:
@@ -72,9 +75,9 @@ def edge_at(call: Call, wrong: Values) -> str | None:
 
 
 def edge_after_shrinking(edge: str, original: Call, shrunk: Call) -> str:
-    """The label stays unless shrinking has cut away the very elements that earned it.
+    """The label stays unless shrinking has removed the very elements that it stood for.
 
-    One that values alone do not tell, such as `invalid` or `domain`, always stays.
+    A label that values alone do not show, such as `invalid` or `domain`, always stays.
     """
     if edge == "ties":
         return edge if _has_ties(shrunk) or not _has_ties(original) else edge_of(shrunk)

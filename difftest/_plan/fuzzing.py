@@ -1,6 +1,7 @@
 """A plan that goes on until its time is up: the families under new seeds, with their calls mutated."""
 
 import itertools
+import math
 import time
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -53,16 +54,16 @@ class Fuzzing:
 
 
 def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
-    """Only an op that works element by element is defined on any values, so the others' inputs are only scaled."""
+    """Only an elementwise op is defined on any values and shapes, so the inputs of other ops are only scaled."""
     pointwise = case.compare in ("elementwise", "equal", "exact") and case.promise is None
     sizes = {size: int(rng.choice(_SIZES)) for given in call.arrays for size in given.shape if size > 1}
-    resized = [
-        given.holding(np.resize(given.values, [sizes.get(size, size) for size in given.shape]))
-        for given in call.arrays
-    ]
-    # An index or a matrix with a structure would not survive resizing.
-    small = all(given.size <= _MOST_ELEMENTS for given in resized)
-    if pointwise and small and len({given.dtype for given in resized}) == 1:
+    shapes = [[sizes.get(size, size) for size in given.shape] for given in call.arrays]
+    # The size is checked before any array is made, since a sample of rank 8 could grow to terabytes.
+    small = all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes)
+    # Among inputs of different dtypes may be an index, which would not survive resizing.
+    if pointwise and small and len({given.dtype for given in call.arrays}) == 1:
+        pairs = zip(call.arrays, shapes, strict=True)
+        resized = (given.holding(np.resize(given.values, shape)) for given, shape in pairs)
         return call.with_arrays(given.holding(_values(given, rng)) for given in resized)
     scale = 2.0 ** rng.integers(-6, 7)
     return call.with_arrays(
@@ -85,6 +86,5 @@ def _values(given: Array, rng: np.random.Generator) -> Values:
         rng.integers(-3, 4, given.shape)
         + rng.choice([-1, 1], given.shape) * 10 ** rng.uniform(-7, -1, given.shape),
     ][rng.integers(4)]
-    return np.where(
-        rng.random(given.shape) < rng.choice([0, 0, 0.2]), rng.choice(_SPECIAL, given.shape), values
-    )
+    is_special = rng.random(given.shape) < rng.choice([0, 0, 0.2])
+    return np.where(is_special, rng.choice(_SPECIAL, given.shape), values)

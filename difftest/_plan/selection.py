@@ -1,4 +1,4 @@
-"""The plan: the selected cases and call files, as units of calls. It is streamed, never held whole."""
+"""The plan: the selected cases and call files, as units of calls. It is streamed, never pending whole."""
 
 import hashlib
 import itertools
@@ -12,12 +12,12 @@ from typing import Protocol
 
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call, is_traced
-from difftest._data.case import Borrow, Case, Context
+from difftest._data.case import Borrow, Case, Context, with_defaults
 from difftest._data.errors import UsageError
 from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue, load_case_file
 from difftest._plan.depth import deep_samples
-from difftest._plan.portions import Effort, planned_calls
+from difftest._plan.subsets import planned_calls
 
 FILE_UNIT = 50
 CASE_UNIT = 250
@@ -105,21 +105,20 @@ class Selection:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         self.digest = digest.hexdigest()[:16]
-        self.file_contents = contents.hexdigest()[
-            :16
-        ]  # unlike `digest`, it covers the tensors beside the files
+        # Unlike `digest`, this covers the tensors that are stored beside the call files.
+        self.file_contents = contents.hexdigest()[:16]
 
     def own_samples(self) -> Iterator[str]:
         """The content of each sample of the user's cases, which may come from any file that their code reads."""
-        for case in (case for case in self.cases if not case.family):
-            context = Context(
-                case.name, case.op, self.sampling.seed, self.sampling.thorough, lambda *_: [], False
-            )
-            yield from (call.content for call in _samples(case, context, (), depth=False)[0])
+        seed, thorough = self.sampling.seed, self.sampling.thorough
+        for case in self.cases:
+            if not case.family:
+                context = Context(case.name, case.op, seed, thorough, lambda *_: [], False)
+                yield from (call.content for call in _samples(case, context, (), depth=False)[0])
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
         shard, shards = self.sampling.shard
-        # Whole cases keep their batches and findings together, but a few cases would leave shards empty.
+        # Sharding by case keeps a case's batches and findings together, but with few cases it would leave shards empty.
         by_case = len(self.cases) >= 4 * shards
         for number, case in enumerate(self.cases):
             if (only is None or case.name in only) and (not by_case or number % shards == shard):
@@ -130,32 +129,24 @@ class Selection:
             group = f"{number}/{path.name}"
             if only is None or group in only:
                 calls = itertools.islice(read_calls(path, self.catalogue.resolve), shard, None, shards)
-                taken = filter(self.sampling.takes, calls)
-                # A traced script takes no further derivatives, so they say nothing of whether it ports.
-                planned = (
-                    PlannedCall(
-                        self.catalogue.case_of(call),
-                        call,
-                        from_file=True,
-                        further=self.sampling.further and not is_traced(call.meta),
-                    )
-                    for call in taken
-                )
-                yield from chunks(group, planned, FILE_UNIT)
+                yield from chunks(group, map(self._from_file, filter(self.sampling.takes, calls)), FILE_UNIT)
+
+    def _from_file(self, call: Call) -> PlannedCall:
+        # A traced script takes no further derivatives, so those say nothing about whether it can be ported.
+        further = self.sampling.further and not is_traced(call.meta)
+        return PlannedCall(self.catalogue.case_of(call), call, from_file=True, further=further)
 
     def calls_of(self, case: Case, borrow: Borrow, seed: int) -> list[PlannedCall]:
-        thorough, depth = self.sampling.thorough, self.sampling.depth
+        thorough, depth, further = self.sampling.thorough, self.sampling.depth, self.sampling.further
         is_full = depth and (thorough or case.name not in self._quick)
         context = Context(case.name, case.op, seed, thorough, borrow, is_full)
-        own, deep = (
-            list(filter(self.sampling.takes, samples))
-            for samples in _samples(case, context, self.sampling.derived, depth)
-        )
-        return planned_calls(case, own, deep, Effort(is_full, thorough, self.sampling.further))
+        made = _samples(case, context, self.sampling.derived, depth)
+        own, deep = (list(filter(self.sampling.takes, calls)) for calls in made)
+        return planned_calls(case, own, deep, is_full=is_full, thorough=thorough, takes_further=further)
 
 
 class Narrowed:
-    """A plan, less the calls that `wanted` does not name by their op and their id."""
+    """The calls of a plan that `wanted` names by op and id."""
 
     def __init__(self, plan: Plan, wanted: Iterable[Sequence[str]]) -> None:
         self._plan, self._wanted = plan, {(op, sample) for op, sample in wanted}
@@ -170,20 +161,20 @@ class Narrowed:
 
 def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit]:
     numbers = itertools.count()
-    held: list[PlannedCall] = []
+    pending: list[PlannedCall] = []
     elements = 0
     for planned in calls:
         # A unit has one reference.
-        if held and held[0].case.reference != planned.case.reference:
-            yield Unit(f"{group}#{next(numbers)}", tuple(held))
-            held, elements = [], 0
-        held.append(planned)
+        if pending and pending[0].case.reference != planned.case.reference:
+            yield Unit(f"{group}#{next(numbers)}", tuple(pending))
+            pending, elements = [], 0
+        pending.append(planned)
         elements += planned.call.size
-        if len(held) == most or elements > UNIT_ELEMENTS:
-            yield Unit(f"{group}#{next(numbers)}", tuple(held))
-            held, elements = [], 0
-    if held:
-        yield Unit(f"{group}#{next(numbers)}", tuple(held))
+        if len(pending) == most or elements > UNIT_ELEMENTS:
+            yield Unit(f"{group}#{next(numbers)}", tuple(pending))
+            pending, elements = [], 0
+    if pending:
+        yield Unit(f"{group}#{next(numbers)}", tuple(pending))
 
 
 def _samples(
@@ -199,11 +190,13 @@ def _samples(
         raise UsageError(f"{case.origin}: the samples of {case.name} could not be made: {cause}") from None
     ordinary = [call for call in calls if call.is_plain and not call.edge]
     calls += [
-        replace(twin, id=f"{call.id}-spelled-out") for call in ordinary if (twin := case.with_defaults(call))
+        replace(explicit, id=f"{call.id}-spelled-out")
+        for call in ordinary
+        if (explicit := with_defaults(case, call))
     ]
     calls += [call for derive in derived for call in derive(case, calls, context)]
-    # A default that differs has been shown by now, and would hide whatever else a deep sample finds.
-    deep = [case.with_defaults(call) or call for call in deep]
+    # The case's own samples show a default that differs. In a deep sample it would only hide other differences.
+    deep = [with_defaults(case, call) or call for call in deep]
     variant = case.name.partition(":")[2]
     seen: Counter[str] = Counter()
     named = []

@@ -1,4 +1,4 @@
-"""Values as Python source. Text goes through repr, so it stays text."""
+"""Values as Python source. A string goes through repr, so it cannot become code."""
 
 from __future__ import annotations
 

@@ -13,15 +13,15 @@ from difftest._data.tasks import Step
 from difftest.adapter import Adapter
 
 
-def knowing(adapter: Adapter, modules: Iterable[str]) -> Adapter:
-    """The adapter, told which modules of the user's the program calls. A compiler may have to be let into them."""
+def with_own_modules(adapter: Adapter, modules: Iterable[str]) -> Adapter:
+    """A copy of the adapter that knows which of the user's modules the program calls, so its compiler can inline them."""
     informed = copy.copy(adapter)
     informed.settings = {**adapter.settings, "own_modules": list(dict.fromkeys(modules))}
     return informed
 
 
 def own_names(step: Step, adapter: Adapter) -> list[tuple[str, ...]]:
-    """The dotted names in the spelling that start with no name of the preamble's, and with no argument."""
+    """The dotted names in the spelling that start with neither a name that the preamble binds nor an argument."""
     if not step.folder:
         return []
     # Which names a preamble binds depends on neither the device, the mode nor the check.
@@ -30,7 +30,7 @@ def own_names(step: Step, adapter: Adapter) -> list[tuple[str, ...]]:
 
 
 def import_lines(step: Step, adapter: Adapter) -> str:
-    """The module is looked for among the backend's packages, and then beside the case's file."""
+    """Source that imports the step's own modules, from the backend's packages or else from beside the case's file."""
     paths = own_names(step, adapter)
     if not paths:
         return ""
@@ -52,11 +52,8 @@ def _dotted_names(spelling: str) -> list[tuple[str, ...]]:
     local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     texts = (ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute) and id(node) not in inner)
     paths = (tuple(text.split(".")) for text in texts)
-    return [
-        path
-        for path in paths
-        if all(map(str.isidentifier, path)) and path[0] not in {*local, "np", *vars(builtins)}
-    ]
+    known = {*local, "np", *vars(builtins)}
+    return [path for path in paths if all(map(str.isidentifier, path)) and path[0] not in known]
 
 
 @cache

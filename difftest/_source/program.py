@@ -16,7 +16,7 @@ from difftest._data.errors import Unsupported
 from difftest._data.tasks import Step
 from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import literal, tuple_of
-from difftest._source.own_modules import import_lines, knowing, own_names
+from difftest._source.own_modules import import_lines, own_names, with_own_modules
 from difftest._source.spelling import NUMBER, input_names, statements
 from difftest.adapter import Adapter, Gradient
 
@@ -30,15 +30,13 @@ class Program:
 def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
     """Several steps share one function, whose result then has an entry for each."""
     first, spelled = steps[0], [*steps, *steps[0].inner]
-    adapter = knowing(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
+    adapter = with_own_modules(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
     inputs = dict(zip(input_names(), (given for step in steps for given in step.call.arrays)))
     # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
     lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
     lines += dict.fromkeys(import_lines(step, adapter) for step in spelled)
     if is_optimizer(first.call.op):
-        return Program(
-            "\n".join(filter(None, [*lines, *_training(first, expressions[0], adapter)])) + "\n", inputs
-        )
+        return _joined([*lines, *_training(first, expressions[0], adapter)], inputs)
     lines += [adapter.seed()] if first.seeded else []
     state: dict[str, str] = {}
     if is_layer(first.call.op):
@@ -85,30 +83,25 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
             rounds.append(list(islice(input_names(len(inputs)), len(params))))
             inputs.update(zip(rounds[-1], first.call.arrays))
         numbers = [first.call.again.value, *first.call.again.then]
-        invocations = [
-            ", ".join([*names, literal(number, iter(()), str)]) for names, number in zip(rounds, numbers)
-        ]
-        lines += [
-            adapter.again(mode),
-            f"result = {tuple_of([f'run({arguments})' for arguments in invocations])}",
-        ]
+        runs = [f"run({', '.join([*names, literal(k, iter(()), str)])})" for names, k in zip(rounds, numbers)]
+        lines += [adapter.again(mode), f"result = {tuple_of(runs)}"]
     else:
         function = "f"
         if first.call.vmap:
             function = "mapped"
             axes = [step.call.vmap for step in steps if step.call.vmap]
             out_axes = tuple(vmap.out_axes for vmap in axes) if len(axes) > 1 else axes[0].out_axes
-            lines.append(
-                adapter.vmap(params, tuple(axis for vmap in axes for axis in vmap.in_axes), out_axes)
-            )
+            in_axes = tuple(axis for vmap in axes for axis in vmap.in_axes)
+            lines.append(adapter.vmap(params, in_axes, out_axes))
         lines += [adapter.compile(function, mode), f"result = run({', '.join(params)})"]
-        if buffers := [
-            attribute
-            for attribute, key in zip(state, first.call.kwargs.get("state", ()))
-            if key in statistics(first.call)
-        ]:
+        attributes = zip(state, first.call.kwargs.get("state", ()))
+        if buffers := [attribute for attribute, key in attributes if key in statistics(first.call)]:
             lines.append(f"result = (result, {', '.join(buffers)})")
-    return Program("\n".join(line for line in lines if line) + "\n", inputs)
+    return _joined(lines, inputs)
+
+
+def _joined(lines: list[str], inputs: dict[str, Array]) -> Program:
+    return Program("\n".join(filter(None, lines)) + "\n", inputs)
 
 
 def _training(step: Step, constructor: str, adapter: Adapter) -> list[str]:
@@ -139,7 +132,7 @@ def _layer_state(step: Step, adapter: Adapter, constructor: str, inputs: dict[st
 
 
 def _in_given_shapes(names: list[str], dtype: str) -> str:
-    """A backend may keep a weight, and so its gradient, in a shape of its own."""
+    """Source that gives each gradient its input's shape, since a backend may keep a weight in a shape of its own."""
     # The gradient is reshaped in NumPy, because on MindSpore 2.5 a view of a graph's output can be misread.
     kept = "'bfloat16'" if dtype == "bfloat16" else "to_numpy(g).dtype.name"
     gradient = f"g if g is None or g.shape == x.shape else tensor(to_numpy(g).reshape(x.shape), {kept})"
@@ -151,7 +144,7 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
     body, returned = [], []
     for index, (step, expression) in enumerate(zip(steps, expressions)):
         *before, value = statements(expression)
-        # Autograd refuses to change a leaf. Calls that write are never batched, so their inputs start at x0.
+        # Autograd refuses a write to a leaf, so it is copied. Calls that write are not batched, so inputs start at x0.
         body += [f"x{place} = x{place} * 1" for place in _written_inputs(step.call) if differentiated]
         body += before
         paths = [path for path, _ in step.cotangents]

@@ -19,32 +19,19 @@ from difftest._data.calls import ALIAS
 from difftest._data.op_names import op_names
 from difftest._data.tasks import Step
 
-_LIBRARIES = ("torch", "Tensor", "np", "scipy", "special")
+_LIBRARIES = "torch Tensor np scipy special"
 _BUILTINS = (
-    *(
-        "abs",
-        "all",
-        "any",
-        "bool",
-        "complex",
-        "divmod",
-        "enumerate",
-        "float",
-        "int",
-        "isinstance",
-        "len",
-        "list",
-    ),
-    *("map", "max", "min", "pow", "range", "reversed", "round", "slice", "sorted", "sum", "tuple", "zip"),
+    "abs all any bool complex divmod enumerate float int isinstance len list map max min pow range reversed "
+    "round slice sorted sum tuple zip"
 )
 # `inf` is for the defaults in `params`.
-_GLOBALS = frozenset((*_LIBRARIES, *_BUILTINS, "inf"))
+_GLOBALS = frozenset(f"{_LIBRARIES} {_BUILTINS} inf".split())
 _STATEMENTS = (
     *(ast.FunctionDef, ast.Return, ast.Expr, ast.Assign, ast.AugAssign),
     *(ast.If, ast.For, ast.While, ast.Break, ast.Continue, ast.Pass),
 )
 # These ops draw from a generator, or give whatever was in memory.
-_BY_CHANCE = re.compile(
+_NONDETERMINISTIC = re.compile(
     r"^rand|empty|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal|poisson|uniform)_?$"
 )
 
@@ -90,6 +77,6 @@ def _globals_read(scope: symtable.SymbolTable) -> Iterator[str]:
 def _attributes() -> frozenset[str]:
     lines = Path(__file__).with_name("pure_attributes.txt").read_text(encoding="utf-8").splitlines()
     listed = (name for line in lines if not line.startswith("#") for name in line.split())
-    of_ops = (part for op in op_names() for part in op.split(".") if not _BY_CHANCE.search(part))
+    of_ops = (part for op in op_names() for part in op.split(".") if not _NONDETERMINISTIC.search(part))
     ufuncs = (name for name, value in vars(np).items() if isinstance(value, np.ufunc))
     return frozenset((*listed, *of_ops, *ufuncs, *DTYPES))

@@ -1,4 +1,4 @@
-"""How every script opens."""
+"""The opening lines of every script."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from difftest._data.outcomes import BackendInfo, Target
 from difftest.adapter import Adapter
 
 DATA_FILE = "arrays.npz"
-# With this line a script's output opens with the difference, be that an error or a crash.
+# With this line the first thing that a script prints is its error or crash, and not warnings or a traceback.
 _ERROR_FIRST = (
     'warnings.simplefilter("ignore"); faulthandler.enable(); sys.excepthook = lambda kind, error, trace: '
     'print(kind.__name__, ": ", str(error).strip("- \\n"), "\\n", *traceback.format_tb(trace), sep="", file=sys.stderr)'

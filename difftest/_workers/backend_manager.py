@@ -1,4 +1,4 @@
-"""A run's backends, started side by side and ended together."""
+"""Starts a run's backends side by side, and ends them together."""
 
 import contextlib
 import threading
@@ -24,7 +24,7 @@ class BackendManager:
         timeout: float,
         tuned: bool,
         verbose: bool,
-        workers_per_card: int = 0,
+        workers_per_card: int,
     ) -> None:
         self.backends = {name: find(name, None) for name in names}
         self.failures: dict[str, IncompleteError] = {}  # why each backend that did not start failed
@@ -36,7 +36,7 @@ class BackendManager:
         self.pool = Pool(self._launched, timeout, workers_per_card)
 
     def launch_installed(self) -> None:
-        """Lets the imports begin while the input is checked. A download, and any failure, wait for `start`."""
+        """Begins the frameworks' imports while the input is still checked. Downloads and failures wait for `start`."""
         for backend in self.backends.values():
             with contextlib.suppress(IncompleteError):
                 self._launch(backend, install=False)
@@ -59,20 +59,18 @@ class BackendManager:
                 raise
 
     def add(self, backend: Backend) -> None:
-        """Starts one more backend, whose environment is there, or raises why it does not start."""
+        """Starts one more backend, whose environment is already built. It raises if the backend does not start."""
         self._launch(backend, install=False)
         backend.await_ready()
         self.backends[backend.name] = backend
 
     def helper(self, kind: str, python: str | None = None) -> Backend | None:
-        """A backend of this kind. If the run has none, one is started on first use, where it is installed."""
+        """A backend of this kind, such as the referee. If the run has none, one is started on first use if it is installed."""
         with self._lock:
             if (kind, python) not in self._helpers:
-                started = (backend for name, backend in self.backends.items() if name not in self.failures)
+                started = (self.backends[name] for name in self.backends if name not in self.failures)
                 fitting = (
-                    backend
-                    for backend in started
-                    if backend.kind == kind and python in (None, backend.python)
+                    found for found in started if found.kind == kind and python in (None, found.python)
                 )
                 self._helpers[kind, python] = next(fitting, None) or self._start_helper(kind, python)
             return self._helpers[kind, python]

@@ -53,7 +53,7 @@ class Backend:
     is_users: bool = False  # the user has named the interpreter, so nothing has checked what it holds
 
     def interpreter(self) -> str | None:
-        """The user's, else the current one if it has the framework, else a managed one if that is built."""
+        """The interpreter that the user named, else this one if it has the framework, else a managed one if it is built."""
         if self.python:
             return self.python
         if self._installed_here():
@@ -63,6 +63,7 @@ class Backend:
         return str(python) if python else None
 
     def provide(self, install: bool) -> str:
+        """The interpreter. If there is none, this builds a managed environment, provided that `install` allows it."""
         self.python = self.interpreter()
         if self.python is None:
             environment = self.adapter.environment(self.version)
@@ -84,24 +85,18 @@ class Backend:
     def await_ready(self) -> None:
         assert self.parent
         greeting = self.parent.greeting()
-        faults = [
-            *(self._wrong_versions(greeting["versions"]) if self.is_users else ()),
-            greeting.get("failure"),
-        ]
+        versions = greeting["versions"]
+        faults = [*(self._wrong_versions(versions) if self.is_users else ()), greeting.get("failure")]
         if any(faults):
             raise IncompleteError("; ".join(filter(None, faults)))
         self.missing_modes = greeting["missing"]
-        self.adapter.settings = {**self.adapter.settings, "versions": greeting["versions"]}
-        worker = self.parent.fork()
+        self.adapter.settings = {**self.adapter.settings, "versions": versions}
         try:
-            devices = worker.ask("devices", limit=_DETECTION_LIMIT)
+            with contextlib.closing(self.parent.fork()) as worker:
+                devices = worker.ask("devices", limit=_DETECTION_LIMIT)
         except WorkerLost as lost:
             raise IncompleteError(f"while looking for devices: {lost.message}") from None
-        finally:
-            worker.close()
-        self.info = BackendInfo(
-            self.kind, self.python, greeting["versions"], greeting["processor"], visible(devices)
-        )
+        self.info = BackendInfo(self.kind, self.python, versions, greeting["processor"], visible(devices))
 
     def close(self) -> None:
         if self.parent:

@@ -10,7 +10,7 @@ import psutil
 
 # An import reads far more than this between two readings of the clock, and a loop that polls a file far less.
 _LOADING_BYTES = 2**16
-# A call that reads files for ever must still end.
+# Only this much loading is left out, so that a call which reads files for ever still times out.
 _MOST_LOADING_SECONDS = 120
 
 
@@ -31,9 +31,9 @@ class CallClock:
         threads, bytes_read = _thread_times(self._pid), _bytes_read(self._pid)
         pairs = [(now, self._threads.get(thread, _ThreadTimes())) for thread, now in threads.items()]
         self._running += sum(now.running - before.running for now, before in pairs)
-        # Any thread may be the one that the call waits for. One that sleeps, as in a deadlock, waits for no core.
+        # The call may depend on any thread, so the longest wait counts. A sleeping thread, as in a deadlock, adds none.
         self._waiting += max((now.waiting - before.waiting for now, before in pairs), default=0)
-        # A worker's threads also keep each other waiting, and that is no fault of the machine's.
+        # A worker's threads also keep each other waiting, so its running time per core is a lower bound.
         used = max(time.monotonic() - self._start - self._waiting, self._running / _core_count(self._pid))
         if bytes_read - self._bytes_read >= _LOADING_BYTES:
             self._loading = min(used, _MOST_LOADING_SECONDS)

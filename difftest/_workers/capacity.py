@@ -13,18 +13,16 @@ MEMORY_PER_JOB = 2 * 2**30
 def jobs_at_hand(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """A container sees its host's cores and memory; its own limits are in its cgroup, of version 2 or 1."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    memory = [
-        psutil.virtual_memory().available,
-        *_numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes"),
-    ]
+    limits = _numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes")
+    memory = min([psutil.virtual_memory().available, *limits])
     match _numbers(cgroup, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
         case [quota, period]:
             cores = min(cores, math.ceil(quota / period))
-    return max(1, min(cores, min(memory) // MEMORY_PER_JOB))
+    return max(1, min(cores, memory // MEMORY_PER_JOB))
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """Those in the files that exist. Where there is no limit, "max" or -1 stands in place of its number."""
+    """The numbers in those of the files that exist. A file without a limit holds "max" or -1, which are left out."""
     words: list[str] = []
     for name in names:
         with contextlib.suppress(OSError):

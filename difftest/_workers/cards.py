@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,21 +15,20 @@ from difftest._data.outcomes import Device
 from difftest._workers.client import Worker
 
 _VISIBILITY = {"gpu": "CUDA_VISIBLE_DEVICES", "ascend": "ASCEND_RT_VISIBLE_DEVICES"}
+_CARD_NAME = re.compile(r"\d+|(GPU|MIG)-.*")
 # A MindSpore process reserves nearly all the memory of an Ascend card. On a GPU it takes what it needs.
 WORKERS_PER_CARD = {"gpu": 2, "ascend": 1}
 Card = tuple[Device, int]
 
 
 def visible(counts: Mapping[Device, int]) -> dict[Device, int]:
-    """A framework may count the machine's cards, where only those that a variable lists can be used."""
+    """The counts, less the cards that the drivers' variables hide. A framework may count all of the machine's."""
     found = {}
     for device, count in counts.items():
         if (listed := os.environ.get(_VISIBILITY.get(device, ""))) is not None:
             # The drivers stop at the first entry that names no card, such as -1.
             entries = (entry.strip() for entry in listed.split(","))
-            valid = itertools.takewhile(
-                lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries
-            )
+            valid = itertools.takewhile(_CARD_NAME.fullmatch, entries)
             count = min(count, len(set(valid)))
         if count > 0:
             found[device] = count
@@ -36,41 +36,41 @@ def visible(counts: Mapping[Device, int]) -> dict[Device, int]:
 
 
 @dataclass(eq=False)
-class _Seat:
+class _Slot:
     worker: Worker
     is_busy: bool = True
 
 
 class Cards:
-    """A worker holds memory on its card even while it waits, so the one that has waited longest is ended for a new one."""
+    """Limits the workers on each card. An idle one holds memory too, so the longest idle is ended to make room."""
 
-    def __init__(self, most: int = 0) -> None:
+    def __init__(self, most: int) -> None:
         self._most = most
-        self._seats: dict[Card, list[_Seat]] = defaultdict(list)
+        self._slots: dict[Card, list[_Slot]] = defaultdict(list)
         self._changed = threading.Condition()
 
     @contextlib.contextmanager
-    def seated(self, card: Card, held: Worker | None, fork: Callable[[], Worker]) -> Iterator[Worker]:
+    def reserve(self, card: Card, held: Worker | None, fork: Callable[[], Worker]) -> Iterator[Worker]:
         """The worker `held` if it still lives, or else a new one. No other thread ends it meanwhile."""
         if card[0] not in WORKERS_PER_CARD:
             yield held if held and held.alive else fork()
             return
         with self._changed:
-            seat = self._seat(card, held, fork)
+            slot = self._take_slot(card, held, fork)
         try:
-            yield seat.worker
+            yield slot.worker
         finally:
             with self._changed:
-                seat.is_busy = False
+                slot.is_busy = False
                 self._changed.notify_all()
 
-    def _seat(self, card: Card, held: Worker | None, fork: Callable[[], Worker]) -> _Seat:
-        seats, most = self._seats[card], self._most or WORKERS_PER_CARD[card[0]]
-        self._changed.wait_for(lambda: sum(seat.is_busy for seat in seats) < most)
-        seats[:] = [seat for seat in seats if seat.is_busy or (seat.worker.alive and seat.worker is not held)]
-        if len(seats) >= most:
-            longest = next(seat for seat in seats if not seat.is_busy)
-            seats.remove(longest)
+    def _take_slot(self, card: Card, held: Worker | None, fork: Callable[[], Worker]) -> _Slot:
+        slots, most = self._slots[card], self._most or WORKERS_PER_CARD[card[0]]
+        self._changed.wait_for(lambda: sum(slot.is_busy for slot in slots) < most)
+        slots[:] = [slot for slot in slots if slot.is_busy or (slot.worker.alive and slot.worker is not held)]
+        if len(slots) >= most:
+            longest = next(slot for slot in slots if not slot.is_busy)
+            slots.remove(longest)
             longest.worker.close()
-        seats.append(seat := _Seat(held if held and held.alive else fork()))
-        return seat
+        slots.append(slot := _Slot(held if held and held.alive else fork()))
+        return slot

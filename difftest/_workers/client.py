@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import sendfds
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,8 +35,8 @@ IMPORT_LIMIT = 600
 _DYING_SECONDS = 5
 _CLOCK_SECONDS = 0.25  # between two readings of a call's clock
 
-# A backend under test has tuned workers, and threaded ones. As a reference it keeps the steps that are pure away from
-# the others, which may change the process, so that what it gives for them can be cached.
+# A backend under test has tuned workers, with one thread, and threaded ones. A reference has workers for pure steps
+# and others for impure ones, which may change their process, so that the pure steps' outcomes can be cached.
 Kind = Literal["tuned", "threaded", "pure", "impure"]
 
 
@@ -75,22 +75,23 @@ class Parent:
         self._lock = threading.Lock()
         self._serial = itertools.count()
         host_end, child_end = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
+        # The watchdog process reads this pipe, and ends the backend when our end of it closes.
+        watchdog_pipe, self._watchdog_pipe = os.pipe()
         setup = {
             "adapter": f"{type(adapter).__module__}:{type(adapter).__qualname__}",
             "packages": package_folders(adapter),
             "settings": dict(adapter.settings),
             "control": child_end.fileno(),
-            "lifeline": lifeline,
+            "watchdog_pipe": watchdog_pipe,
             "scratch": str(self.scratch),
             "last_on_path": users_path(python),
         }
-        # Our own interpreter keeps its path, on which a build from source may lie. Another must find its own
+        # Our own interpreter keeps its path, which may hold a build from source. Another must find its own
         # framework first, and gets the user's folders after its own.
         isolation = "-P" if python == sys.executable else "-I"
         environment = {**os.environ, "TMPDIR": str(self.scratch)}
         if tuned:
-            environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's, whose threads are no framework's own
+            environment["OPENBLAS_NUM_THREADS"] = "1"  # this is NumPy's BLAS, not a framework's
         with child_end, (self.scratch / "parent.log").open("wb") as log:
             self.process = subprocess.Popen(
                 [python, isolation, str(Path(__file__).with_name("bootstrap.py")), json.dumps(setup)],
@@ -99,10 +100,10 @@ class Parent:
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else log,
                 stderr=subprocess.STDOUT,
-                pass_fds=(child_end.fileno(), lifeline),
+                pass_fds=(child_end.fileno(), watchdog_pipe),
                 start_new_session=True,
             )
-        os.close(lifeline)
+        os.close(watchdog_pipe)
         self._control = Connection(host_end.detach())
 
     def greeting(self) -> dict[str, Any]:
@@ -127,21 +128,20 @@ class Parent:
         role = {"device": device, "mode": mode, "check": check, "index": index}
         role |= {"tuned": self.tuned and kind != "threaded", "under_test": kind in ("tuned", "threaded")}
         host_end, child_end = socket.socketpair()
-        with host_end, child_end, self._talking():
+        with host_end, child_end, self._control_channel():
             send(self._control, ("fork", {**role, "log": log and str(log)}))
-            with socket.socket(fileno=os.dup(self._control.fileno())) as carrier:
-                sendfds(carrier, [child_end.fileno()])
+            send_handle(self._control, child_end.fileno(), self.process.pid)
             return Worker(self, receive(self._control), Connection(host_end.detach()), log, index)
 
     def reap(self, pid: int) -> int:
-        with self._talking():
+        with self._control_channel():
             # The worker has not been waited for, so its id cannot have passed to another process.
             os.kill(pid, signal.SIGKILL)
             send(self._control, ("wait", pid))
             return int(receive(self._control))
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _control_channel(self) -> Iterator[None]:
         with self._lock:
             try:
                 yield
@@ -149,15 +149,15 @@ class Parent:
                 raise IncompleteError("a backend's parent process has ended") from None
 
     def close(self) -> None:
-        if self._lifeline < 0:
+        if self._watchdog_pipe < 0:
             return
         if self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
-        os.close(self._lifeline)
-        self._lifeline = -1
-        # The process that watches the lifeline does this too, but may not have started yet.
+        os.close(self._watchdog_pipe)
+        self._watchdog_pipe = -1
+        # The watchdog process removes the folder too, but it may not have started yet.
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
@@ -191,12 +191,11 @@ class Worker:
             if self._answers_within(limit):
                 return receive(self._connection)
         except (EOFError, OSError):
-            last_words = _tail(self._log) if self._log else ""
+            last_line = _tail(self._log) if self._log else ""
             self._await_end()
             code = self.close()
-            raise WorkerLost(
-                "crash", f"{_ending(code)}. {last_words}".strip(), code == -signal.SIGKILL
-            ) from None
+            message = f"{_ending(code)}. {last_line}".strip()
+            raise WorkerLost("crash", message, killed=code == -signal.SIGKILL) from None
         self.close()
         raise WorkerLost("timeout", f"no answer in {limit:g} s")
 

@@ -22,14 +22,14 @@ def own_core(pid: int) -> Iterator[None]:
         yield
         return
     allowed = os.sched_getaffinity(0)
-    # The caller is about to wait, so its core is free even of other programs, which `_taken` cannot know.
+    # This thread is about to wait, so its core will be free. Any other may be busy with another program.
     here = psutil.Process(threading.get_native_id()).cpu_num()
     with _lock:
         free = allowed - _taken
         chosen = free & {here} or set(sorted(free)[:1])
         _taken.update(chosen)
     try:
-        with contextlib.suppress(OSError):  # it has died, which its caller will learn
+        with contextlib.suppress(OSError):  # the worker has died, which the caller will notice
             for thread in os.listdir(f"/proc/{pid}/task"):
                 os.sched_setaffinity(int(thread), chosen or allowed)
         yield

@@ -17,7 +17,7 @@ from difftest._data.errors import IncompleteError
 from difftest._workers import pip_settings
 from difftest.adapter import Environment
 
-# It is written last, so a folder without it is an interrupted build and is never used.
+# This file is written last, so a folder without it is an interrupted build and is never used.
 _MARKER = "difftest-environment.json"
 
 
@@ -35,39 +35,33 @@ def built() -> dict[str, dict[str, Any]]:
 
 
 def python_of(environment: Environment) -> Path | None:
-    """Its interpreter, if it is built, whole and as the adapter now wants it."""
+    """The environment's interpreter, if it is completely built with the packages that the adapter now asks for."""
     python = folder_of(environment.name) / "bin" / "python"
     requirements = built().get(environment.name, {}).get("requirements")
     return python if requirements == environment.packages and python.exists() else None
 
 
 def build(environment: Environment, keep_downloads: bool = True) -> Path:
-    """While uv keeps its downloads, to remove an environment frees little, since its files are links to those."""
+    """Returns the interpreter. Its files are links into uv's cache, so with `keep_downloads` removing it frees little."""
     folder = folder_of(environment.name)
-    with lock(environment.name) as held:
+    with lock(environment.name) as lock_fd:
         if python := python_of(environment):
             return python
         packages = ", ".join(environment.packages)
         say(f"Building the {environment.name} environment, once, in {folder}")
         _delete(folder)
-        version = _create(folder, environment.pythons, held)
+        version = _create(folder, environment.pythons, lock_fd)
         python = folder / "bin" / "python"
         say(f"Installing {packages} and what they need: {environment.size}.")
-        install = [
-            "pip",
-            "install",
-            "--python",
-            str(python),
-            "--compile-bytecode",
-            *["--no-cache"] * (not keep_downloads),
-        ]
+        install = ["pip", "install", "--python", str(python), "--compile-bytecode"]
+        install += [] if keep_downloads else ["--no-cache"]
         bare = environment.without_dependencies
-        if uv([*install, *environment.requirements], held) or (
-            bare and uv([*install, "--no-deps", *bare], held)
+        if uv([*install, *environment.requirements], lock_fd) or (
+            bare and uv([*install, "--no-deps", *bare], lock_fd)
         ):
             _delete(folder)
-            ways_on = environment.unavailable and f". {environment.unavailable}"
-            raise IncompleteError(f"could not install {packages}; uv says why above{ways_on}")
+            advice = environment.unavailable and f". {environment.unavailable}"
+            raise IncompleteError(f"could not install {packages}; uv says why above{advice}")
         partial = folder / f"{_MARKER}.partial"
         partial.write_text(json.dumps({"requirements": environment.packages, "python": version}))
         partial.rename(folder / _MARKER)
@@ -100,28 +94,26 @@ def lock(name: str) -> Iterator[int]:
         yield file.fileno()
 
 
-def _create(folder: Path, pythons: tuple[str, ...], held: int) -> str:
+def _create(folder: Path, pythons: tuple[str, ...], lock_fd: int) -> str:
     for version in pythons:
         # pyenv's shims answer only for an active version.
-        if not uv(["venv", "--no-project", "--python", version, str(folder)], held, PYENV_VERSION=version):
+        if not uv(["venv", "--no-project", "--python", version, str(folder)], lock_fd, PYENV_VERSION=version):
             return version
         say(f"Python {version} is not to be had here.")
     raise IncompleteError(f"it needs Python {' or '.join(pythons)}; install one")
 
 
-def uv(arguments: list[str], held: int, **variables: str) -> int:
-    return run_uv(arguments, variables, stdout=2, pass_fds=[held]).returncode
+def uv(arguments: list[str], lock_fd: int, **variables: str) -> int:
+    return run_uv(arguments, variables, stdout=2, pass_fds=[lock_fd]).returncode
 
 
 def run_uv(arguments: list[str], variables: dict[str, str], **how: Any) -> "subprocess.CompletedProcess[str]":
     from uv import find_uv_bin
 
-    # It runs in the cache, so that the settings of the user's project do not apply. Quiet, it still shows errors.
+    # uv runs in the cache folder, so that the settings of the user's project do not apply. `--quiet` still shows errors.
     index, flags = pip_settings.for_uv() if arguments[0] == "pip" else ({}, [])
-    command, environment = (
-        [find_uv_bin(), "--quiet", *arguments, *flags],
-        {**os.environ, **index, **variables},
-    )
+    command = [find_uv_bin(), "--quiet", *arguments, *flags]
+    environment = {**os.environ, **index, **variables}
     return subprocess.run(command, cwd=cache_folder(), env=environment, text=True, **how)
 
 

@@ -11,7 +11,7 @@ from difftest._workers.backends import Backend
 from difftest._workers.client import WorkerLost, package_folders
 
 _ASKING_SECONDS = 60
-# These set up the interpreter and its libraries, choose among their kernels, or set their threads.
+# These variables set up the interpreter and its libraries, choose among their kernels, or set their threads.
 _VARIABLES = re.compile(
     r"_?(PYTHON|TORCH|PYTORCH|FUNCTORCH)"
     r"|(AOT|AT|ATEN|BLIS|C10|CAFFE2|DNNL|DYLD|FBGEMM|GLIBC|GOMP|GOTO|KMP|LD|LRU|MALLOC|MKL|MKLDNN|MPMATH|NPY|NUMPY"
@@ -21,7 +21,7 @@ _PROCESSOR_LINES = re.compile(r"^(?:model name|flags|Features|CPU part)\b.*", re
 
 
 def fingerprint(backend: Backend) -> str:
-    """It is empty for a backend whose outcomes must not be kept."""
+    """A digest for the cache's keys. It is empty for a backend whose outcomes must not be cached."""
     assert backend.parent
     build, packages = "", package_folders(backend.adapter)
     # What Inductor gives depends on the machine's C++ compiler too.

@@ -12,9 +12,9 @@ from pathlib import Path
 
 
 def import_state(own_packages: Collection[str]) -> list[object] | None:
-    """What changes when an import may give something else. None if code that is not installed may take part.
+    """A value that changes whenever an import could give something else. None if uninstalled code could take part.
 
-    `own_packages` are difftest's and the adapter's, whose files are accounted for wherever they lie.
+    `own_packages` are difftest's and the adapter's, which the caller accounts for wherever they are.
     """
     sites = {os.path.realpath(folder) for folder in (*site.getsitepackages(), site.getusersitepackages())}
     standard = os.path.realpath(os.path.dirname(os.__file__))
@@ -32,7 +32,7 @@ def import_state(own_packages: Collection[str]) -> list[object] | None:
         return None
     for name in ("sitecustomize", "usercustomize"):
         if name in sys.modules:
-            # Debian's interpreter comes with one.
+            # Debian's interpreter has a sitecustomize in its standard library. Any other is the user's.
             path = Path(getattr(sys.modules[name], "__file__", None) or "")
             if os.path.realpath(path.parent) != standard:
                 return None
@@ -51,6 +51,6 @@ def _runs_code(path: Path) -> bool:
 
 
 def _came_with_an_installer(path: Path) -> bool:
-    """uv and virtualenv write a file of their own. Any other must be in the record of a distribution."""
+    """Whether a .pth file is the one that uv and virtualenv write, or is listed in a distribution's RECORD."""
     records = (found.read_text("RECORD") or "" for found in metadata.distributions(path=[str(path.parent)]))
     return path.name == "_virtualenv.pth" or any(f"\n{path.name}," in f"\n{record}" for record in records)

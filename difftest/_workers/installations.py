@@ -24,7 +24,7 @@ def installed_build(packages: Sequence[str]) -> str:
                 os.path.join(root, row[0])
                 for row in csv.reader((distribution.read_text("RECORD") or "").splitlines())
             ]
-            # A source tree on the path may stand before the installed package.
+            # A source tree on the path may shadow the installed package.
             if not spec or spec.origin not in paths or (origin and not origin["url"].endswith(".whl")):
                 return ""
             states = (os.stat(path) for path in paths if path.endswith((".py", "RECORD")) or ".so" in path)

@@ -24,7 +24,7 @@ def loaded_runtimes() -> list[ctypes.CDLL]:
 
 
 def use_one_thread(runtimes: list[ctypes.CDLL]) -> None:
-    """The variables reach the runtimes that are loaded later."""
+    """Sets the runtimes that are loaded. The variables are for those that are loaded later."""
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     for runtime in runtimes:
         runtime.omp_set_num_threads(1)

@@ -1,4 +1,4 @@
-"""What `difftest exec` lays over an environment. It lives in the cache; the environment stays as built."""
+"""The packages and start-up hook that `difftest exec` adds to an environment. They live in the cache folder."""
 
 import hashlib
 import json
@@ -45,7 +45,7 @@ class _Interpreter:
 
 
 def requirement(text: str) -> str:
-    """A package as uv takes it from another folder."""
+    """A `--with` value as a requirement or an absolute path, since uv runs in another folder."""
     if (os.sep in text or text.startswith(".") or text.endswith(".whl")) and os.path.exists(text):
         return os.path.abspath(text)
     try:
@@ -59,7 +59,7 @@ def requirement(text: str) -> str:
 def variables(adapter: Adapter, python: str, packages: Sequence[str], *, install: bool) -> dict[str, str]:
     """The environment variables under which a command runs in `python`, with `packages` and pytest."""
     interpreter = _inspect(python)
-    additions = _additions(interpreter, packages, install, unasked=["pytest"])
+    additions = _additions(interpreter, packages, install, optional=["pytest"])
     overlay = _overlay(adapter, interpreter, additions)
 
     own, launchers = Path(python).parent, overlay / "bin"
@@ -95,18 +95,18 @@ def _inspect(python: str) -> _Interpreter:
 
 
 def _additions(
-    interpreter: _Interpreter, packages: Sequence[str], install: bool, unasked: Sequence[str] = ()
+    interpreter: _Interpreter, packages: Sequence[str], install: bool, optional: Sequence[str] = ()
 ) -> Path | None:
-    """The folder of the packages that the interpreter lacks. It can do without the `unasked` ones."""
+    """The folder of the packages that the interpreter lacks. Failing to install only `optional` ones is no error."""
     asked = [package for package in packages if not interpreter.has(package)]
-    missing = sorted({*asked, *(package for package in unasked if not interpreter.has(package))})
+    missing = sorted({*asked, *(package for package in optional if not interpreter.has(package))})
     if not missing:
         return None
 
-    def fill(folder: Path, held: int) -> None:
+    def fill(folder: Path, lock_fd: int) -> None:
         if not install:
             raise IncompleteError(f"{', '.join(missing)} must be installed, which --no-install forbids")
-        _install(interpreter, missing, folder, held)
+        _install(interpreter, missing, folder, lock_fd)
 
     local = install and any(map(os.path.isabs, missing))  # its files may have changed
     try:
@@ -114,11 +114,11 @@ def _additions(
     except IncompleteError as error:
         if asked:
             raise
-        environments.say(f"Going on without {', '.join(unasked)}: {error}")
+        environments.say(f"Going on without {', '.join(optional)}: {error}")
         return None
 
 
-def _install(interpreter: _Interpreter, packages: list[str], folder: Path, held: int) -> None:
+def _install(interpreter: _Interpreter, packages: list[str], folder: Path, lock_fd: int) -> None:
     environments.say(f"Installing {', '.join(packages)}, once, in {folder}")
     requested, pins, resolved = folder / "requested.txt", folder / "pins.txt", folder / "resolved.txt"
     requested.write_text(
@@ -131,19 +131,19 @@ def _install(interpreter: _Interpreter, packages: list[str], folder: Path, held:
     python = f"--python={interpreter.path}"
     resolve = ["pip", "compile", python, str(requested), "-c", str(pins), "-o", str(resolved), *omitted]
     fetch = ["pip", "install", python, "--no-deps", f"--target={folder / 'packages'}", "-r", str(resolved)]
-    if environments.uv(resolve, held) or environments.uv(fetch, held):
+    if environments.uv(resolve, lock_fd) or environments.uv(fetch, lock_fd):
         raise IncompleteError(
             f"could not install {', '.join(packages)} beside the environment; uv says why above"
         )
 
 
 def _overlay(adapter: Adapter, interpreter: _Interpreter, additions: Path | None) -> Path:
-    """`site`, with links to our packages and a start-up hook, and `bin`, with launchers."""
+    """A folder with `site`, which has links to our packages and a start-up hook, and `bin`, which has launchers."""
     prelude, packages = adapter.prelude(), package_folders(adapter)
     framework = next(iter(adapter.requires), "").replace("-", "_") if prelude else ""
     arguments = (interpreter.prefix, str(additions or ""), framework)
 
-    def fill(folder: Path, held: int) -> None:
+    def fill(folder: Path, lock_fd: int) -> None:
         modules, programs = folder / "site", folder / "bin"
         modules.mkdir()
         programs.mkdir()
@@ -167,12 +167,12 @@ def _cached(kind: str, key: object, fill: Callable[[Path, int], None], refill: b
     """The folder for `key`, filled once. One whose filling was interrupted is filled afresh."""
     name = f"{kind}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
     folder = environments.cache_folder() / "exec" / name
-    with environments.lock(name) as held:
+    with environments.lock(name) as lock_fd:
         if refill or not (folder / _COMPLETE).exists():
             shutil.rmtree(folder, ignore_errors=True)
             try:
                 folder.mkdir(parents=True)
-                fill(folder, held)
+                fill(folder, lock_fd)
                 (folder / _COMPLETE).touch()
             except OSError as error:
                 raise IncompleteError(f"cannot write {folder}: {error.strerror}") from None

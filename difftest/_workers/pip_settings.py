@@ -20,9 +20,9 @@ _UV_INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE")
 
 
 def for_uv() -> tuple[dict[str, str], list[str]]:
-    """Variables, which keep a password out of the list of processes, and the flags that have no variable.
+    """pip's settings as variables and flags for uv, unless the user has configured an index for uv itself.
 
-    Someone who has told uv itself where to look gets that.
+    Variables are used where uv has them, since a password in a flag would show in the list of processes.
     """
     configured = (
         path.is_file() and b"index" in path.read_bytes() for path in _in_config_folders("uv", "uv.toml")
@@ -32,11 +32,8 @@ def for_uv() -> tuple[dict[str, str], list[str]]:
     settings = _pip_settings()
     # pip passes over a folder that is missing, and uv would fail on it. uv also runs in another folder.
     links = map(os.path.expanduser, settings.get("find-links", "").split())
-    settings["find-links"] = " ".join(
-        link if "://" in link else os.path.abspath(link)
-        for link in links
-        if "://" in link or os.path.exists(link)
-    )
+    usable = (link for link in links if "://" in link or os.path.exists(link))
+    settings["find-links"] = " ".join(link if "://" in link else os.path.abspath(link) for link in usable)
     variables = {
         variable: separator.join(settings[name].split())
         for name, (variable, separator) in _VARIABLES.items()
@@ -50,9 +47,8 @@ def for_uv() -> tuple[dict[str, str], list[str]]:
     if settings.get("proxy"):
         variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), settings["proxy"])
     is_offline = configparser.ConfigParser.BOOLEAN_STATES.get(settings.get("no-index", "").lower(), False)
-    return {name: value for name, value in variables.items() if name not in os.environ}, [
-        "--no-index"
-    ] * is_offline
+    flags = ["--no-index"] if is_offline else []
+    return {name: value for name, value in variables.items() if name not in os.environ}, flags
 
 
 def _pip_settings() -> dict[str, str]:
@@ -66,12 +62,8 @@ def _pip_settings() -> dict[str, str]:
             raise IncompleteError(
                 f"pip's configuration names the package index, and cannot be read: {error}"
             ) from None
-    settings = {
-        name: value
-        for section in ("global", "install")
-        if section in parser
-        for name, value in parser[section].items()
-    }
+    sections = (parser[name] for name in ("global", "install") if name in parser)
+    settings = {name: value for section in sections for name, value in section.items()}
     given = {
         name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_"
     }
@@ -88,6 +80,6 @@ def _pip_files() -> list[Path]:
 
 
 def _in_config_folders(tool: str, name: str) -> list[Path]:
-    """The system's, and last the user's."""
+    """The file's places in the system's configuration folders, and last in the user's."""
     system = [*site_config_dir(tool, multipath=True).split(os.pathsep), *["/etc/uv"] * (tool == "uv")]
     return [*(Path(folder, name) for folder in system), user_config_path(tool) / name]

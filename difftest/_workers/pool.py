@@ -1,4 +1,4 @@
-"""Runs steps on targets, and outlives their crashes and hangs."""
+"""Runs steps on workers, and replaces the workers that crash or hang."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Role = tuple[Target, Literal["output", "backward", "jvp", "probe"], Kind]
 
 
 class Pool:
-    """Idle workers wait here for any thread. A worker serves one target, so modes never meet in a process."""
+    """Keeps idle workers for any thread to use. A worker serves one target, so no process runs two modes."""
 
     def __init__(self, backends: Mapping[str, Backend], timeout: float, workers_per_card: int = 0) -> None:
         self.backends, self.timeout, self._cards = backends, timeout, Cards(workers_per_card)
@@ -55,7 +55,7 @@ class Pool:
                 self._in_use[target.device, index] -= 1
 
     def idle(self, role: Role, index: int) -> Worker | None:
-        """A worker that waits, which is then the caller's to give back."""
+        """Takes an idle worker, if there is one. The caller gives it back."""
         with self._lock:
             self._idle[role] = [worker for worker in self._idle[role] if worker.alive]
             if worker := next((worker for worker in self._idle[role] if worker.index == index), None):
@@ -70,7 +70,7 @@ class Pool:
         fork = partial(
             parent.fork, target.device, target.mode, "output" if purpose == "probe" else purpose, index, kind
         )
-        return self._cards.seated((target.device, index), held, fork)
+        return self._cards.reserve((target.device, index), held, fork)
 
     def give_back(self, role: Role, worker: Worker) -> None:
         most = MAX_STEPS["eager" if role[0].mode == "eager" else "compiled"]
@@ -89,7 +89,7 @@ class Lease:
         self._adapter, self._under_test = pool.backends[target.backend].adapter, under_test
         self.hung: set[str] = set()  # ops that have hung even under the longer limit
         self._workers: dict[Role, Worker] = {}
-        self._spoilt = self._is_threaded = False
+        self._must_discard = self._is_threaded = False
 
     def kind_of(self, step: Step) -> Kind:
         """The kind of worker that runs the step."""
@@ -98,23 +98,21 @@ class Lease:
         return "threaded" if self._is_threaded else "tuned"
 
     def _take_threads_for(self, steps: Sequence[Step]) -> None:
-        """The steps beside one that needs threads, and all later ones, get them too.
+        """Switches to a threaded worker if any of the steps needs threads, and stays with it for later steps.
 
         MindSpore chooses how to split a kernel from its earlier calls, so a unit's calls stay in one worker.
         """
         if self._under_test and self._adapter.settings.get("tuned") and not self._is_threaded:
             self._is_threaded = any(needs_threads(step, self._adapter, self.target.device) for step in steps)
 
-    def each(self, steps: Sequence[Step]) -> list[Outcome]:
+    def separately(self, steps: Sequence[Step]) -> list[Outcome]:
         """Runs the steps, all of one form, one by one. A crash or a hang costs only its own step."""
         self._take_threads_for(steps)
         kinds = [self.kind_of(step) for step in steps]
-        outcomes = {
-            kind: iter(
-                self._one_by_one([step for step, own in zip(steps, kinds, strict=True) if own == kind])
-            )
-            for kind in dict.fromkeys(kinds)
-        }
+        outcomes = {}
+        for kind in dict.fromkeys(kinds):
+            own = [step for step, of_step in zip(steps, kinds, strict=True) if of_step == kind]
+            outcomes[kind] = iter(self._one_by_one(own))
         return [next(outcomes[kind]) for kind in kinds]
 
     def _one_by_one(self, steps: Sequence[Step]) -> list[Outcome]:
@@ -134,18 +132,18 @@ class Lease:
                 worker.request("each", steps)
                 for step in steps:
                     limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
-                    yield self._screened(worker, worker.reply(limit))
+                    yield self._after_step(worker, worker.reply(limit))
                     if not worker.alive:
                         break
                 worker.pause()
 
     def together(self, steps: Sequence[Step]) -> list[Outcome]:
-        """Runs the steps, all for one kind of worker, as one program, and they all share its fate."""
+        """Runs the steps, all for one kind of worker, as one program. An error, a crash or a hang is every step's."""
         self._take_threads_for(steps)
         try:
             with self._worker(steps[0]) as worker:
                 outcomes = worker.ask("together", steps, limit=self.pool.timeout * (1 + len(steps) / 25))
-                return [self._screened(worker, outcome) for outcome in outcomes]
+                return [self._after_step(worker, outcome) for outcome in outcomes]
         except WorkerLost as lost:
             return [outcome_of_loss(lost)] * len(steps)
 
@@ -159,7 +157,7 @@ class Lease:
 
     def release(self) -> None:
         for role, worker in self._workers.items():
-            if self.fresh or self._spoilt:
+            if self.fresh or self._must_discard:
                 worker.close()
             elif worker.alive:
                 self.pool.give_back(role, worker)
@@ -176,11 +174,11 @@ class Lease:
             self._workers[role] = worker
             yield worker
 
-    def _screened(self, worker: Worker, outcome: Outcome) -> Outcome:
+    def _after_step(self, worker: Worker, outcome: Outcome) -> Outcome:
         worker.steps_done += 1
         if self.target.mode == "pijit" and outcome.status in ("ok", "raised"):
-            # Past a break or an error, PI-JIT compiles the library's own functions, and later ops get that code.
-            self._spoilt |= outcome.capture is None or not outcome.capture.whole
+            # After a graph break or an error, PI-JIT compiles the library's own functions, and later ops get that code.
+            self._must_discard |= outcome.capture is None or not outcome.capture.whole
         if outcome.matches(self._adapter.fatal_messages):
             worker.close()
         return outcome
@@ -192,7 +190,7 @@ class Lease:
             try:
                 with self._worker(step, fresh=True) as worker:
                     limit = self.pool.timeout * (1 if step.call.op in self.hung else LONGER_LIMIT)
-                    return self._screened(worker, worker.ask("each", [step], limit=limit))
+                    return self._after_step(worker, worker.ask("each", [step], limit=limit))
             except WorkerLost as second_loss:
                 lost = second_loss
         if lost.status == "timeout":

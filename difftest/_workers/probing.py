@@ -11,7 +11,7 @@ _MAX_LOG = 2**24  # bytes; a small call logs some 10,000
 
 
 def probe(pool: Pool, backend: str, device: Device, step: Step, limit: float) -> Probe:
-    """It runs in eager mode, in a worker that serves only probes, so no verdict depends on the log."""
+    """Runs the step in eager mode, in a worker that serves only probes, so that no verdict depends on the log."""
     role: Role = (Target(backend, device), "probe", "tuned")
     with pool.using(role, 0, pool.idle(role, 0)) as worker:
         found = _probe(pool, role, worker, step, limit)

@@ -1,20 +1,19 @@
-"""The parent of a backend's workers. It only imports the framework, and forks."""
+"""The parent process of a backend's workers. It only imports the framework, and forks."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import pickle
+import pkgutil
 import platform
 import shutil
 import signal
-import socket
 import sys
 import traceback
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recvfds
+from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
 from difftest._workers import openmp
@@ -31,13 +30,12 @@ def receive(connection: Connection) -> Any:
 
 def serve(setup: dict[str, Any]) -> None:
     control = Connection(setup["control"])
-    _die_with_host(setup["lifeline"], setup["scratch"])
+    _start_watchdog(setup["watchdog_pipe"], setup["scratch"])
     # Collecting garbage is a third of the cost of importing and compiling. A worker that grows is replaced.
     gc.disable()
     adapter: Adapter | None = None
     try:
-        module, _, name = setup["adapter"].partition(":")
-        adapter = getattr(importlib.import_module(module), name)(setup["settings"])
+        adapter = pkgutil.resolve_name(setup["adapter"])(setup["settings"])
         assert adapter
         versions = {**adapter.load(), "python": platform.python_version()}
         adapter.settings = {**adapter.settings, "versions": versions}
@@ -53,8 +51,7 @@ def serve(setup: dict[str, Any]) -> None:
         if request == "wait":
             send(control, os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
             continue
-        with socket.socket(fileno=os.dup(control.fileno())) as carrier:
-            [channel] = recvfds(carrier, 1)
+        channel = recv_handle(control)
         adapter.preload(argument["mode"])
         gc.freeze()
         pid = os.fork()
@@ -77,23 +74,23 @@ def _installed(adapter: Adapter | None) -> dict[str, str]:
     return {name: distribution.version for name, distributions in found for distribution in distributions}
 
 
-def _die_with_host(lifeline: int, scratch: str) -> None:
-    """A process waits for the host's end of a pipe to close, however the host ends, then ends the group."""
+def _start_watchdog(pipe: int, scratch: str) -> None:
+    """Forks a process that kills this process group once the host's end of the pipe closes, however the host ends."""
     group = os.getpgrp()
     if os.fork():
-        os.close(lifeline)
+        os.close(pipe)
         return
     os.setpgid(0, 0)
-    os.closerange(0, lifeline)
-    os.closerange(lifeline + 1, os.sysconf("SC_OPEN_MAX"))
-    os.read(lifeline, 1)
+    os.closerange(0, pipe)
+    os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
+    os.read(pipe, 1)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(group, signal.SIGKILL)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
-def _become_worker(executor: Any, connection: Connection, log: str | None) -> NoReturn:
+def _become_worker(handler: Any, connection: Connection, log: str | None) -> NoReturn:
     try:
         if log:
             descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -101,7 +98,7 @@ def _become_worker(executor: Any, connection: Connection, log: str | None) -> No
             os.dup2(descriptor, 2)
         while True:
             method, arguments = receive(connection)
-            for reply in getattr(executor, method)(*arguments):
+            for reply in getattr(handler, method)(*arguments):
                 send(connection, reply)
     except (EOFError, BrokenPipeError):
         pass

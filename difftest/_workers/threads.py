@@ -17,19 +17,17 @@ LARGEST_UNSPLIT = 128
 
 
 def needs_threads(step: Step, adapter: Adapter, device: str) -> bool:
-    """It depends on the step alone, so triage and a rerun give it threads too. A script always has them."""
+    """The answer depends on the step alone, so triage and a rerun choose alike. A script always has threads."""
     if device != "cpu":
         return False
     call = step.call
-    arrays = [
-        *call.arrays,
-        *(given for later in (call.dynamic.then if call.dynamic else ()) for given in later),
-    ]
+    later_rounds = call.dynamic.then if call.dynamic else ()
+    arrays = [*call.arrays, *(given for inputs in later_rounds for given in inputs)]
     sizes = [given.size for given in arrays]
     with contextlib.suppress(ValueError, RuntimeError):
         sizes.append(math.prod(np.broadcast_shapes(*(given.shape for given in call.arrays))))
     sizes += _stated_sizes([(part.args, part.kwargs) for part in (call, *call.steps)])
-    # Nothing tells from what size a user's kernel splits its work, and `omp parallel for` does so at any.
+    # The size from which a user's kernel splits its work is unknown, and `omp parallel for` does so at any size.
     is_users = any(own_names(part, adapter) for part in (step, *step.inner))
     return max(sizes, default=0) > (1 if is_users else LARGEST_UNSPLIT) or any(map(_has_subnormal, arrays))
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from difftest import Case, array
-from difftest._plan.portions import QUICK_DEEP
 from difftest._plan.selection import Sampling, Selection
+from difftest._plan.subsets import QUICK_DEEP
 from difftest.families import covering, sample, unary
 
 

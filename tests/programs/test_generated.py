@@ -6,8 +6,8 @@ import pytest
 
 from difftest._data.callfile import write_calls
 from difftest._data.calls import is_in_place
-from difftest._plan.programs.draft import TO_AN_INPUT, signature
-from difftest._plan.programs.motifs import MOST_STEPS, generated
+from difftest._plan.programs.builder import TO_AN_INPUT, signature
+from difftest._plan.programs.patterns import MOST_STEPS, generated
 
 
 def programs(seed, count, avoided=()):

@@ -46,7 +46,7 @@ def statuses(numpy, tmp_path):
         call = Call("a", "abs", (array([1]),))
         steps = [Step(call, spelling=f"slow.{name}", folder=str(tmp_path)) for name in functions]
         with pool.Pool({"numpy": numpy}, TIMEOUT).lease(Target("numpy"), fresh=True) as lease:
-            return [outcome.status for outcome in lease.each(steps)]
+            return [outcome.status for outcome in lease.separately(steps)]
 
     return run
 

@@ -12,7 +12,7 @@ HOARDING = f"setattr(np, 'hoard', x.repeat(2**25)) or {PID}"  # 128 MB
 
 def served_by(workers, spelling):
     with workers.lease(Target("numpy")) as lease:
-        [outcome] = lease.each([Step(Call("a", "abs", (array([1]),)), spelling=spelling, params="x")])
+        [outcome] = lease.separately([Step(Call("a", "abs", (array([1]),)), spelling=spelling, params="x")])
     assert outcome.ok, outcome
     return outcome.value
 

@@ -9,7 +9,7 @@ from difftest._data.model_kit import ModelKit
 from difftest._data.trees import leaves, map_leaves
 from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, ModuleCall, Opaque
 from difftest._source.literals import literal, tuple_of
-from difftest._source.own_modules import knowing
+from difftest._source.own_modules import with_own_modules
 from difftest.adapter import Adapter, Gradient
 
 _LOAD = """\
@@ -80,7 +80,7 @@ def isolated(
     call: ModuleCall, binding: Binding, adapter: Adapter, mode: str, outputs: Mapping[str, Leaf] | None = None
 ) -> ModuleProgram:
     """If `outputs` says where this backend's result has each output, the program differentiates them."""
-    adapter = knowing(adapter, ["user_model"])
+    adapter = with_own_modules(adapter, ["user_model"])
     names = {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(call.inputs.values()))}
     # A compiler needs at least one tensor among the arguments.
     inputs = {str(name): leaf for leaf, name in names.items()} or {"x0": Leaf("", (), "float32")}

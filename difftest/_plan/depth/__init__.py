@@ -10,7 +10,7 @@ from dataclasses import replace
 from difftest._data.calls import DEEP, Call, is_optimizer
 from difftest._data.case import Case, Context
 from difftest._plan.depth import arguments, magnitudes, pairs, ranks, sharing, sizes
-from difftest._plan.depth.survey import Survey
+from difftest._plan.depth.profile import CaseProfile
 
 _KINDS = (
     pairs.of_features,
@@ -30,10 +30,10 @@ _KINDS = (
 
 def deep_samples(case: Case, own: Sequence[Call], context: Context) -> Iterator[Call]:
     calls = [call for family in case.deep for call in family(context)]
-    survey = Survey.of(case, own, context)
-    # A case of a few calls that its author has written out is taken as it is.
-    if case.is_deepened and survey.ordinary and (case.family or survey.edges) and not is_optimizer(case.op):
-        calls += [call for kind in _KINDS for call in kind(survey)]
+    profile = CaseProfile.of(case, own, context)
+    # A user's case that has no edge samples is a few calls written by hand, and gets no derived ones.
+    if case.is_deepened and profile.ordinary and (case.family or profile.edges) and not is_optimizer(case.op):
+        calls += [call for kind in _KINDS for call in kind(profile)]
     seen = {_content(call) for call in own}
     for call in calls:
         if _content(call) not in seen:

@@ -8,7 +8,7 @@ from typing import Any
 
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_layer
-from difftest._plan.depth.survey import Slot, Survey, changing, name_of, settings, with_setting
+from difftest._plan.depth.profile import CaseProfile, Slot, changing, name_of, settings, with_setting
 from difftest.families._covering import covering
 
 _MOST_OPTIONS = 6
@@ -17,16 +17,16 @@ _MOST_SIZES = 5
 _ABSENT = object()
 
 
-def option_triples(survey: Survey) -> Iterator[Call]:
+def option_triples(profile: CaseProfile) -> Iterator[Call]:
     """Every three keywords together, each in two of the values that the case's samples give it."""
-    if is_layer(survey.case.op) or not survey.bases:
+    if is_layer(profile.case.op) or not profile.bases:
         return
-    base = max(survey.bases, key=lambda call: len(call.kwargs))
+    base = max(profile.bases, key=lambda call: len(call.kwargs))
     # A value may hold an entry for each axis, so it is borrowed only from a call of the same ranks.
     ranks = [len(given.shape) for given in base.arrays]
     alike = [
         call
-        for call in survey.bases
+        for call in profile.bases
         if len(call.args) == len(base.args) and [len(given.shape) for given in call.arrays] == ranks
     ]
     values: dict[str, dict[str, Any]] = {}
@@ -45,9 +45,9 @@ def option_triples(survey: Survey) -> Iterator[Call]:
         yield replace(base, id=f"options-{code}", kwargs=kwargs)
 
 
-def odd_numbers(survey: Survey) -> Iterator[Call]:
-    scalars = [call for call in survey.calls if call.edge == "scalar" and call.dtype == survey.main]
-    for slot, call, value in _slots([*survey.ordinary, *scalars], float)[:_MOST_FLOATS]:
+def odd_numbers(profile: CaseProfile) -> Iterator[Call]:
+    scalars = [call for call in profile.calls if call.edge == "scalar" and call.dtype == profile.main]
+    for slot, call, value in _slots([*profile.ordinary, *scalars], float)[:_MOST_FLOATS]:
         whole = round(value) or 1 if math.isfinite(value) else 1
         odd = {
             "nan": math.nan,
@@ -62,14 +62,14 @@ def odd_numbers(survey: Survey) -> Iterator[Call]:
             yield replace(with_setting(call, slot, number), id=f"{name_of(slot)}-{label}", edge=edge)
 
 
-def odd_geometry(survey: Survey) -> Iterator[Call]:
+def odd_geometry(profile: CaseProfile) -> Iterator[Call]:
     """For layers and their functions: each size or count at 0, below it and past the input, and too small an input."""
-    if not survey.case.op.startswith("nn.") or not survey.bases:
+    if not profile.case.op.startswith("nn.") or not profile.bases:
         return
     # The weights that are copied into a layer fit only the sizes that it is first made with.
     slots = [
         found
-        for found in _slots(survey.bases, int)
+        for found in _slots(profile.bases, int)
         if isinstance(found[0], str) or not found[1].kwargs.get("state")
     ]
     for slot, call, value in slots[:_MOST_SIZES]:
@@ -77,9 +77,9 @@ def odd_geometry(survey: Survey) -> Iterator[Call]:
         for label, size in {"zero": 0, "negative": -1, "as-wide": widest, "too-wide": widest + 2}.items():
             odd = type(value)([size] * len(value)) if isinstance(value, (tuple, list)) else size
             yield replace(with_setting(call, slot, odd), id=f"{name_of(slot)}-{label}", edge="geometry")
-    base = survey.bases[0]
+    base = profile.bases[0]
     # The last axis of a CTC loss holds its classes. PyTorch does not check the targets, and would read past them.
-    if len(shape := base.arrays[0].shape) > 2 and "ctc" not in survey.case.op.lower():
+    if len(shape := base.arrays[0].shape) > 2 and "ctc" not in profile.case.op.lower():
         for label, size in (("narrow", 1), ("no-width", 0)):
             alike = [place for place, given in enumerate(base.arrays) if given.shape == shape]
             yield replace(

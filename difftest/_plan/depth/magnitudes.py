@@ -8,7 +8,7 @@ import numpy as np
 
 from difftest._data.arrays import FLOATS, Values, carrier, epsilon
 from difftest._data.calls import Call
-from difftest._plan.depth.survey import Survey, changing
+from difftest._plan.depth.profile import CaseProfile, changing
 from difftest.families._values import planted, recast
 
 _MOST_OPERANDS = 2
@@ -22,27 +22,26 @@ _MIXED = (
 )
 
 
-def whole_range(survey: Survey) -> Iterator[Call]:
+def whole_range(profile: CaseProfile) -> Iterator[Call]:
     """For an elementwise op, each operand from the least normal number to the greatest, as far as its domain goes."""
-    base = survey.pointwise
-    if base is None or survey.main != "float32":
+    base = profile.pointwise
+    if base is None or profile.main != "float32":
         return
-    for place in survey.operands(base)[:_MOST_OPERANDS]:
+    for place in profile.operands(base)[:_MOST_OPERANDS]:
         for edge in ("large", "tiny"):
-            # The case's own samples of this edge keep to the domain, and so show on which sides it is open.
+            # The case's own samples of this edge stay in the op's domain, so they show which signs the domain has there.
             shown = [
                 call.arrays[place].values
-                for call in survey.calls
+                for call in profile.calls
                 if call.edge == edge and place < len(call.arrays)
             ]
             values = np.concatenate([[], *(sample.ravel() for sample in shown)])
             far = values[np.abs(values) > 1e9] if edge == "large" else values[np.abs(values) < 1e-9]
             signs = np.unique(np.sign(far))
-            for dtype in (
-                dtype
-                for dtype in FLOATS
-                if dtype in survey.dtypes and signs.size and (not place or dtype == "float32")
-            ):
+            dtypes = [
+                dtype for dtype in FLOATS if dtype in profile.dtypes and (not place or dtype == "float32")
+            ]
+            for dtype in dtypes if signs.size else ():
                 points = np.outer(signs, _magnitudes(dtype, edge)).ravel()
                 arrays = [
                     given.holding(
@@ -65,28 +64,26 @@ def _magnitudes(dtype: str, edge: str) -> Values:
     return np.concatenate([turns, most ** (np.arange(1, 17) / 16) * 0.9, [most**0.5 * 1.1, most * 0.4]])
 
 
-def small_in_float16(survey: Survey) -> Iterator[Call]:
-    """A value whose square is no normal number in float16 any more, among ordinary ones."""
-    if survey.bases and "float16" in survey.dtypes and survey.edges & {"tiny", "large", "zero"}:
-        base = survey.bases[0]
-        call = changing(base, survey.operands(base)[:1], partial(planted, values=[_SMALL]))
+def small_in_float16(profile: CaseProfile) -> Iterator[Call]:
+    """Ordinary values, and one whose square is subnormal in float16."""
+    if profile.bases and "float16" in profile.dtypes and profile.edges & {"tiny", "large", "zero"}:
+        base = profile.bases[0]
+        call = changing(base, profile.operands(base)[:1], partial(planted, values=[_SMALL]))
         halves = (recast(given, "float16") if given.dtype == "float32" else given for given in call.arrays)
         yield replace(call.with_arrays(halves), id="small", edge="tiny")
 
 
-def mixed_dtypes(survey: Survey) -> Iterator[Call]:
+def mixed_dtypes(profile: CaseProfile) -> Iterator[Call]:
     """The first operand in one dtype, and the others in another."""
-    base = next((call for call in survey.bases if len(survey.operands(call)) > 1), None)
-    if base is None or survey.main != "float32":
+    base = next((call for call in profile.bases if len(profile.operands(call)) > 1), None)
+    if base is None or profile.main != "float32":
         return
-    first, *others = survey.operands(base)
+    first, *others = profile.operands(base)
     for dtype, other in _MIXED:
-        if {dtype, other} <= {*survey.dtypes}:
+        if {dtype, other} <= {*profile.dtypes}:
             # An op may cast the others to the first one's dtype, and a negative float has no value as an unsigned one.
-            signed = changing(
-                base, others * dtype.startswith("u"), lambda given: given.holding(np.abs(given.values))
-            )
-            call = changing(
-                changing(signed, [first], partial(recast, dtype=dtype)), others, partial(recast, dtype=other)
-            )
+            unsigned = others if dtype.startswith("u") else []
+            call = changing(base, unsigned, lambda given: given.holding(np.abs(given.values)))
+            call = changing(call, [first], partial(recast, dtype=dtype))
+            call = changing(call, others, partial(recast, dtype=other))
             yield replace(call, id=f"mixed-{other}-with", edge="mixed")

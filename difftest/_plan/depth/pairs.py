@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest._data.arrays import FLOATS, Array
 from difftest._data.calls import Call
-from difftest._plan.depth.survey import Survey, changing, interchangeable, settings
+from difftest._plan.depth.profile import CaseProfile, changing, interchangeable, settings
 from difftest.families._covering import covering
 from difftest.families._values import planted, recast
 
@@ -26,22 +26,21 @@ _GROUPS = (
 _MOST_FORMS = {False: 6, True: 16}
 
 
-def of_features(survey: Survey) -> Iterator[Call]:
-    thorough, forms = survey.context.thorough, _forms(survey)
-    groups = ([dtype for dtype in group if dtype in survey.dtypes][:1] for group in _GROUPS)
-    dtypes = (
-        list(survey.dtypes) if thorough else [dtype for group in groups for dtype in group] or [survey.main]
-    )
-    edges = ["", *(edge for edge in _PLANTED if edge in survey.edges and survey.main in FLOATS)]
-    offered = (*_LAYOUTS, *["strided"] * thorough) if "noncontiguous" in survey.edges else ()
-    layouts = ["", *(layout for layout in offered if any(_laid_out(survey, form, layout) for form in forms))]
+def of_features(profile: CaseProfile) -> Iterator[Call]:
+    thorough, forms = profile.context.thorough, _forms(profile)
+    groups = ([dtype for dtype in group if dtype in profile.dtypes][:1] for group in _GROUPS)
+    typical = [dtype for group in groups for dtype in group] or [profile.main]
+    dtypes = list(profile.dtypes) if thorough else typical
+    edges = ["", *(edge for edge in _PLANTED if edge in profile.edges and profile.main in FLOATS)]
+    offered = (*_LAYOUTS, *["strided"] * thorough) if "noncontiguous" in profile.edges else ()
+    layouts = ["", *(layout for layout in offered if any(_laid_out(profile, form, layout) for form in forms))]
     if not forms or sum(len(levels) > 1 for levels in (forms, dtypes, edges, layouts)) < 2:
         return
     apart = [
         (("form", i), ("layout", j))
         for i, form in enumerate(forms)
         for j, layout in enumerate(layouts)
-        if not _laid_out(survey, form, layout)
+        if not _laid_out(profile, form, layout)
     ]
     apart += [
         (("dtype", i), ("edge", j))
@@ -50,34 +49,34 @@ def of_features(survey: Survey) -> Iterator[Call]:
         if dtype not in FLOATS
     ]
     for row in covering({"form": forms, "dtype": dtypes, "layout": layouts, "edge": edges}, apart=apart):
-        yield _sample(survey, **row)
+        yield _sample(profile, **row)
 
 
-def _sample(survey: Survey, form: Call, dtype: str, layout: str, edge: str) -> Call:
-    operands = survey.operands(form)
+def _sample(profile: CaseProfile, form: Call, dtype: str, layout: str, edge: str) -> Call:
+    operands = profile.operands(form)
     call = changing(form, operands[:1], lambda given: planted(given, _PLANTED[edge])) if edge else form
-    call = _laid_out(survey, call, layout) or call
-    if dtype != survey.main:
+    call = _laid_out(profile, call, layout) or call
+    if dtype != profile.main:
         call = call.with_arrays(
-            recast(given, dtype) if given.dtype == survey.main else given for given in call.arrays
+            recast(given, dtype) if given.dtype == profile.main else given for given in call.arrays
         )
     label = "-".join(filter(None, (form.id, layout, edge)))
     return replace(call, id=label, edge=edge or "noncontiguous" * bool(layout))
 
 
-def _forms(survey: Survey) -> list[Call]:
-    """A few samples that between them have each rank, and each option away from what the first one has."""
-    forms, most = survey.bases[:1], _MOST_FORMS[survey.context.thorough]
-    if base := survey.pointwise:
+def _forms(profile: CaseProfile) -> list[Call]:
+    """A few samples that together have each rank, and each option with another value than in the first sample."""
+    forms, most = profile.bases[:1], _MOST_FORMS[profile.context.thorough]
+    if base := profile.pointwise:
         forms += [
             replace(
                 base.with_arrays(given.holding(np.resize(given.values, shape)) for given in base.arrays),
                 id=f"rank{rank}",
             )
             for rank, shape in _SHAPES.items()
-            if survey.context.thorough or rank == 4
+            if profile.context.thorough or rank == 4
         ]
-    features = [(call, _features(call)) for call in survey.bases]
+    features = [(call, _features(call)) for call in profile.bases]
     seen = {feature for form in forms for feature in _features(form)}
     while features and len(forms) < most:
         # A slot that no form has set yet counts for more than another value in one that is set.
@@ -102,37 +101,31 @@ def _features(call: Call) -> set[tuple[object, str]]:
     }
 
 
-def _laid_out(survey: Survey, call: Call, layout: str) -> Call | None:
-    """None if no operand can have the layout."""
-    operands, arrays = survey.operands(call), call.arrays
+def _laid_out(profile: CaseProfile, call: Call, layout: str) -> Call | None:
+    """The call with the layout on some of its operands. None if no operand can have it."""
+    operands, arrays = profile.operands(call), call.arrays
     read = [place for place in operands if place != call.written and arrays[place].shape[:1] > (1,)]
     # Equal or shifted rows would spoil an input that must keep a structure, such as an invertible matrix.
-    read = [place for place in read if "nan" in survey.edges or len(arrays[place].shape) > 2]
+    read = [place for place in read if "nan" in profile.edges or len(arrays[place].shape) > 2]
     if layout == "expanded":
         return changing(call, read[-1:], _expanded) if read else None
     if layout == "overlapping":
         later = [
             place for place in read if place - 1 in read and arrays[place - 1].shape == arrays[place].shape
         ]
-        # The second operand takes on the first one's values, which a case with two domains does not allow.
+        # The second operand gets the first one's values, so both must have the same domain.
         if not later or not interchangeable(arrays[later[0] - 1], arrays[later[0]]):
             return None
-        rows = arrays[later[0] - 1].values[1:]
-        return changing(
-            call,
-            later[:1],
-            lambda given: replace(given.holding(np.concatenate([rows, given.values[-1:]])), layout=layout),
-        )
+        first, second = arrays[later[0] - 1], arrays[later[0]]
+        shifted = second.holding(np.concatenate([first.values[1:], second.values[-1:]]))
+        return changing(call, later[:1], lambda _: replace(shifted, layout=layout))
     least = {"channels-last": 4, "transposed": 2}.get(layout, 1)
     # The first operand alone is transposed, since operands that differ in layout are what kernels get wrong.
-    fitting = [place for place in operands if len(arrays[place].shape) >= least][
-        : 1 if layout == "transposed" else None
-    ]
-    return (
-        changing(call, fitting, lambda given: replace(given, layout=layout))
-        if fitting or not layout
-        else None
-    )
+    fitting = [place for place in operands if len(arrays[place].shape) >= least]
+    fitting = fitting[:1] if layout == "transposed" else fitting
+    if layout and not fitting:
+        return None
+    return changing(call, fitting, lambda given: replace(given, layout=layout))
 
 
 def _expanded(given: Array) -> Array:

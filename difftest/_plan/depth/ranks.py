@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from difftest._data.calls import DEEP, Call
-from difftest._plan.depth.survey import Survey
+from difftest._plan.depth.profile import CaseProfile
 
 _SHAPES = {5: (2, 3, 2, 2, 2), 6: (2, 2, 3, 1, 2, 2), 7: (2, 1, 2, 3, 2, 1, 2), 8: (2, 2, 1, 2, 3, 1, 2, 2)}
 # Some of MindSpore's kernels refuse rank 8, which would hide what else they do in a dtype.
 _RANK_OF_EVERY_DTYPE = 7
 
 
-def high_ranks(survey: Survey) -> Iterator[Call]:
-    if not (base := survey.pointwise):
+def high_ranks(profile: CaseProfile) -> Iterator[Call]:
+    if not (base := profile.pointwise):
         return
     count = len(base.arrays)
-    broadcasts = any(len({given.shape for given in call.arrays}) > 1 for call in survey.bases)
+    broadcasts = any(len({given.shape for given in call.arrays}) > 1 for call in profile.bases)
     for rank, shape in _SHAPES.items():
-        is_for_all = rank == _RANK_OF_EVERY_DTYPE or survey.context.thorough
-        for dtype in survey.dtypes if is_for_all else [survey.main]:
-            yield replace(survey.in_shape(shape, dtype), id=f"rank-{rank}")
+        is_for_all = rank == _RANK_OF_EVERY_DTYPE or profile.context.thorough
+        for dtype in profile.dtypes if is_for_all else [profile.main]:
+            yield replace(profile.in_shape(shape, dtype), id=f"rank-{rank}")
         if count > 1 and broadcasts:
-            whole = survey.in_shape(shape, survey.main)
+            whole = profile.in_shape(shape, profile.main)
             # Neighbouring axes are broadcast in different operands, so a kernel can merge none of them.
             cut = (
                 given.holding(given.values[_first_of_alternate_axes(rank, place)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_layer
-from difftest._plan.depth.survey import Survey
+from difftest._plan.depth.profile import CaseProfile
 from difftest.families._values import draw, recast
 
 LONG = 2**16 + 4465  # a prime, so that no split of it is even
@@ -19,41 +19,42 @@ _SPLIT = (2**15 + 3, 2**15 + 2**12)
 _BLOCK = 1024
 
 
-def larger(survey: Survey) -> Iterator[Call]:
-    if base := survey.pointwise:
-        for dtype, size in {survey.main: LONG, **_WIDE}.items():
-            if dtype in survey.dtypes:
-                # The same elements of each operand go together as before, in an order without a period.
-                picks = survey.context.rng("deep", size).integers(base.arrays[0].size, size=size)
+def larger(profile: CaseProfile) -> Iterator[Call]:
+    if base := profile.pointwise:
+        for dtype, size in {profile.main: LONG, **_WIDE}.items():
+            if dtype in profile.dtypes:
+                # All operands use the same random picks, which keeps their elements paired and repeats no pattern.
+                picks = profile.context.rng("deep", size).integers(base.arrays[0].size, size=size)
                 longer = (given.holding(given.values.ravel()[picks]) for given in base.arrays)
                 call = base.with_arrays(
-                    recast(given, dtype) if given.dtype == survey.main != dtype else given for given in longer
+                    recast(given, dtype) if given.dtype == profile.main != dtype else given
+                    for given in longer
                 )
                 yield replace(call, id=f"width-{size}", edge="long" if size == LONG else "")
-    # Another op may give an output that grows as a power of its input's size, so it only gets a wider axis.
-    elif "nan" in survey.edges and not is_layer(survey.case.op):
-        for base in [call for call in survey.bases if len(survey.operands(call)) == len(call.arrays)][:1]:
+    # The output of any other op may grow as a power of its input's size, so it only gets one wider axis.
+    elif "nan" in profile.edges and not is_layer(profile.case.op):
+        for base in [call for call in profile.bases if len(profile.operands(call)) == len(call.arrays)][:1]:
             if (shape := base.arrays[0].shape) and shape[-1] > 1:
                 wider = base.with_arrays(
-                    _widened(survey, place, given, shape[-1]) for place, given in enumerate(base.arrays)
+                    _widened(profile, place, given, shape[-1]) for place, given in enumerate(base.arrays)
                 )
                 yield replace(wider, id=f"width-{_WIDE_AXIS}")
 
 
-def split_in_every_dtype(survey: Survey) -> Iterator[Call]:
-    """Each dtype has a kernel of its own, which may lose a tail, or a last block where there is no tail."""
-    if survey.pointwise:
+def split_in_every_dtype(profile: CaseProfile) -> Iterator[Call]:
+    """Sizes that threads split. Each dtype has its own kernel, which may skip a remainder, or the last full block."""
+    if profile.pointwise:
         odd, aligned = _SPLIT
-        for dtype in survey.dtypes:
-            has_odd = dtype == survey.main and dtype not in _WIDE  # from `larger`
-            for size in (*[_BLOCK] * (dtype == survey.main), *[odd] * (not has_odd), aligned):
-                yield replace(survey.in_shape((size,), dtype), id=f"width-{size}", edge="long")
+        for dtype in profile.dtypes:
+            has_odd = dtype == profile.main and dtype not in _WIDE  # `larger` makes that sample
+            for size in (*[_BLOCK] * (dtype == profile.main), *[odd] * (not has_odd), aligned):
+                yield replace(profile.in_shape((size,), dtype), id=f"width-{size}", edge="long")
 
 
-def _widened(survey: Survey, place: int, given: Array, size: int) -> Array:
+def _widened(profile: CaseProfile, place: int, given: Array, size: int) -> Array:
     """Axes of one size usually belong together, so all of them grow."""
     shape = tuple(_WIDE_AXIS if length == size else length for length in given.shape)
     low, high = float(given.values.min()), float(given.values.max())
     if len(np.unique(given.values)) < 3:
         return given.holding(np.resize(given.values, shape))
-    return draw(survey.context.rng("deep", place), shape, given.dtype, (low, high), reach=(high - low) / 2)
+    return draw(profile.context.rng("deep", place), shape, given.dtype, (low, high), reach=(high - low) / 2)

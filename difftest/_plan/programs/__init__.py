@@ -1,1 +1,1 @@
-"""Programs of several steps: their cases, how they are cut down, and how they are generated."""
+"""Programs of several steps: how they are generated, cut down and classified."""

@@ -1,4 +1,4 @@
-"""The changes by which a program is cut down. None lets tensors share memory that did not, so it stays defined."""
+"""The changes by which a program is cut down. None adds aliasing, so the program's behaviour stays defined."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ Evaluate = Callable[[Call], Any]
 
 
 def changes(program: Call) -> Iterator[Change]:
-    """Those that take away most come first."""
+    """The changes to try. Those that remove most come first."""
     steps = [f"v{index}" for index in range(len(program.steps))]
     if len(program.returns) > 1:
         yield from (("return", ref.name) for ref in program.returns)
@@ -74,7 +74,7 @@ def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
     # A step on plain numbers, such as `k * 2`, is no call of a tensor op.
     if not refs:
         return None
-    # The last value is a spare, which makes the result a tuple however few the others are.
+    # The extra `x0` makes the result a tuple even if the step uses one value only.
     before = replace(program, steps=program.steps[: index or 1], returns=(*refs, Ref("x0")), again=None)
     values = [program.args[ref.number] for ref in refs] if index == 0 else evaluate(before)
     if step.op == ALIAS or values is None:

@@ -11,10 +11,10 @@ from difftest._data.case import Borrow
 from difftest._data.results import Result
 from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue
-from difftest._plan.programs.draft import TO_AN_INPUT, Signature, signature
-from difftest._plan.programs.motifs import generated
+from difftest._plan.programs.builder import TO_AN_INPUT, Signature, signature
+from difftest._plan.programs.patterns import generated
 
-# Units are short, since the time limit is looked at between them. Inductor takes seconds for each program.
+# Units are short, since the time limit is checked between them. Inductor, which fuses, takes seconds a program.
 _PROGRAMS_IN_A_UNIT = {False: 5, True: 2}
 _SCREENED_PROGRAMS = 400
 _CALLS_OF_A_SIGNATURE = 3
@@ -50,10 +50,10 @@ class ProgramFuzzing:
 
     def avoid(self, results: Iterable[Result]) -> list[str]:
         """Leaves out the steps that the screening found wrong alone, and returns their ops."""
-        for result in (result for result in results if result.failing):
-            op, *sorts = self._screened[result.sample]
+        for result in filter(lambda result: result.failing, results):
+            op, *types = self._screened[result.sample]
             is_hidden = result.mode != "eager" and result.kind in ("mutation", "aliasing")
-            self._avoided.add((op, TO_AN_INPUT) if is_hidden else (op, *sorts))
+            self._avoided.add((op, TO_AN_INPUT) if is_hidden else (op, *types))
         return sorted({op for op, *_ in self._avoided})
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
@@ -64,10 +64,8 @@ class ProgramFuzzing:
             self._units = max(self._units, number + 1)
             if only is None or f"programs/{number}" in only:
                 calls = (call for index in range(count) for call in self._calls(number * count + index))
-                yield Unit(
-                    f"programs/{number}#0",
-                    tuple(PlannedCall(self.catalogue.case_of(call), call) for call in calls),
-                )
+                planned = tuple(PlannedCall(self.catalogue.case_of(call), call) for call in calls)
+                yield Unit(f"programs/{number}#0", planned)
 
     def _calls(self, number: int) -> Iterator[Call]:
         program = generated(self._seed, number, self._fusing, self._avoided)[0]

@@ -1,10 +1,9 @@
 """Which of a case's samples go to the modes and checks that cost too much to take them all."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from difftest._data.calls import Call
-from difftest._data.case import Case
+from difftest._data.case import Case, is_random
 from difftest._data.tasks import PlannedCall
 from difftest._plan.depth.ranks import is_of_high_rank
 
@@ -16,28 +15,21 @@ _COMPILED_DEEP = 12
 _DIFFERENTIATED_FORMS = 2
 
 
-class Effort(NamedTuple):
-    is_full: bool  # the case runs at full depth, and not as in the quick tier
-    thorough: bool
-    further: bool  # whether the run takes further derivatives at all
-
-
-def planned_calls(case: Case, own: list[Call], deep: list[Call], effort: Effort) -> list[PlannedCall]:
+def planned_calls(
+    case: Case, own: list[Call], deep: list[Call], *, is_full: bool, thorough: bool, takes_further: bool
+) -> list[PlannedCall]:
+    """`is_full` is false in the quick tier. `takes_further` says whether the run checks further derivatives at all."""
     plain = [call for call in own if call.is_plain]
-    if effort.thorough:
+    if thorough:
         usual = captured = plain
         compiled = further = [*plain, *deep]
-    elif effort.is_full:
-        usual = _usual(case, plain)
-        captured, compiled, further = (
-            usual[:1],
-            usual + _for_compilers(plain, deep),
-            _for_derivatives([*plain, *deep]),
-        )
     else:
-        deep = _some_deep(deep, QUICK_DEEP)
         usual = compiled = _usual(case, plain)
-        captured, further = usual[:1], _for_derivatives(plain)[:1]
+        captured = usual[:1]
+        if is_full:
+            compiled, further = usual + _for_compilers(plain, deep), _for_derivatives([*plain, *deep])
+        else:
+            deep, further = _some_deep(deep, QUICK_DEEP), _for_derivatives(plain)[:1]
 
     def among(chosen: list[Call], call: Call) -> bool:
         return any(other is call for other in chosen)
@@ -49,16 +41,16 @@ def planned_calls(case: Case, own: list[Call], deep: list[Call], effort: Effort)
             compiled=among(compiled, call) or not call.is_plain,
             captured=among(captured, call),
             by_backward=among(usual, call),
-            further=effort.further and among(further, call),
+            further=takes_further and among(further, call),
         )
         for call in (*own, *deep)
     ]
 
 
 def _usual(case: Case, calls: list[Call]) -> list[Call]:
-    """What compiled modes and `backward` always take."""
-    # A random op has a sample of many draws, which must not take the place of another.
-    most = COMPILED_ORDINARY + any(case.for_call(call).compare == "random" for call in calls)
+    """The samples that compiled modes and `backward` always take."""
+    # A random op has an extra sample with many draws, which must not crowd out another.
+    most = COMPILED_ORDINARY + any(is_random(case, call) for call in calls)
     ordinary = sorted((call for call in calls if not call.edge), key=lambda call: call.dtype != "float32")
     picks = ordinary[:most]
     for dtype in _COMPILED_DTYPES:
@@ -69,7 +61,7 @@ def _usual(case: Case, calls: list[Call]) -> list[Call]:
 
 
 def _for_compilers(own: Sequence[Call], deep: Sequence[Call]) -> list[Call]:
-    """What compiled modes take besides, at full depth: each dtype, each layout, and some of the deep samples."""
+    """The samples that compiled modes also take at full depth: one for each dtype and layout, and some deep ones."""
     firsts: dict[object, Call] = {}
     for call in (*own, *deep):
         layouts = tuple(given.layout for given in call.arrays)
@@ -79,12 +71,12 @@ def _for_compilers(own: Sequence[Call], deep: Sequence[Call]) -> list[Call]:
 
 
 def _some_deep(deep: Sequence[Call], most: int) -> list[Call]:
-    """Long samples and high ranks test kernels, which eager mode at full depth does."""
+    """Long samples and high ranks are left out: they test kernels, which eager mode at full depth covers."""
     return _spread([call for call in deep if call.edge != "long" and not is_of_high_rank(call)], most)
 
 
 def _for_derivatives(calls: Sequence[Call]) -> list[Call]:
-    """What `gradgrad` and `jvp` take: ordinary samples in different forms, and the small value in float16."""
+    """The samples for `gradgrad` and `jvp`: ordinary ones with different arguments, and one with a small float16 value."""
     forms: dict[str, Call] = {}
     for call in calls:
         if not call.edge and any(given.dtype == "float32" and given.size > 1 for given in call.arrays):

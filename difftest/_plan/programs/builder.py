@@ -1,7 +1,7 @@
-"""A program while it is being generated. Each step is computed in NumPy too, whose views behave like PyTorch's.
+"""Builds a random program. Each step is computed in NumPy too, whose views behave like PyTorch's.
 
-So the shapes, the values and who shares memory with whom are known, and a step that would be invalid, undefined
-or at the mercy of rounding is refused before it is added.
+So the shapes, the values and the aliasing are known, and a step that would be invalid, undefined or sensitive to
+rounding is refused before it is added.
 """
 
 from collections.abc import Container
@@ -18,11 +18,10 @@ from difftest.families import REALS, draw
 _LARGEST = 1e3
 _MOST_ELEMENTS = 512
 _MARGIN = 0.01  # how far a value keeps from a point where an op jumps or bends
-# An op with the sorts of its arguments. One that is wrong alone is avoided in that form only.
+# An op with the dtypes or types of its arguments. An op that is wrong alone is avoided with those only.
 Signature = tuple[str, ...]
-TO_AN_INPUT = (
-    "to an input"  # in place of the sorts, for a write that a compiled function keeps from its caller
-)
+# This stands in place of the types, for a write to an input that a compiled function hides from its caller.
+TO_AN_INPUT = "to an input"
 
 
 class Refused(Exception):
@@ -45,11 +44,15 @@ class Value:
 
 
 def signature(call: Call) -> Signature:
-    sorts = (getattr(leaf, "dtype", type(leaf).__name__) for _, leaf in leaves((call.args, call.kwargs)))
-    return (call.op, *dict.fromkeys(sorts))
+    types = (getattr(leaf, "dtype", type(leaf).__name__) for _, leaf in leaves((call.args, call.kwargs)))
+    return (call.op, *dict.fromkeys(types))
 
 
-class Draft:
+def _shares_memory(target: Values, others: list[Values]) -> bool:
+    return any(np.shares_memory(target, other) for other in others)
+
+
+class ProgramBuilder:
     def __init__(self, rng: np.random.Generator, avoided: Container[Signature]) -> None:
         self.rng, self._avoided = rng, avoided
         self.inputs: list[Array] = []
@@ -57,9 +60,8 @@ class Draft:
         self.steps: list[Call] = []
         self.alone: list[Call] = []  # each step as a plain call, on the values that it gets here
         self.floats: list[Value] = []
-        self.number: float | None = (
-            None  # one that `again` will change, so that the values here are not the only ones
-        )
+        # The number that `again` will change. Once there is one, the values here hold for the first round only.
+        self.number: float | None = None
 
     def pick(self, *choices: Any) -> Any:
         return choices[self.rng.integers(len(choices))]
@@ -102,14 +104,9 @@ class Draft:
         """Adds a step that leaves `after` in the target."""
         read = [leaf.data for _, leaf in leaves(args) if isinstance(leaf, Value)]
         # PyTorch leaves a write undefined if its elements overlap each other, or what it reads.
-        overlaps = not target.data.flags.writeable or any(
-            np.shares_memory(target.data, operand) for operand in read
-        )
-        if overlaps or not (np.abs(after) <= _LARGEST).all():
-            raise Refused
-        if (op, TO_AN_INPUT) in self._avoided and any(
-            np.shares_memory(target.data, given) for given in self._given
-        ):
+        overlaps = not target.data.flags.writeable or _shares_memory(target.data, read)
+        is_avoided = (op, TO_AN_INPUT) in self._avoided and _shares_memory(target.data, self._given)
+        if overlaps or is_avoided or not (np.abs(after) <= _LARGEST).all():
             raise Refused
         self._record(op, (target, *args), {})
         target.data[...] = after
@@ -121,11 +118,9 @@ class Draft:
 
     def _record(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ref:
         def filled(leaf: Any) -> Any:
-            return (
-                array(leaf.data, leaf.data.dtype.name.replace("float64", "float32"))
-                if isinstance(leaf, Value)
-                else leaf
-            )
+            if not isinstance(leaf, Value):
+                return leaf
+            return array(leaf.data, leaf.data.dtype.name.replace("float64", "float32"))
 
         alone = Call("", op, *map_leaves(filled, (args, kwargs)))
         if signature(alone) in self._avoided:

@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest._data.arrays import Array, Values, is_inexact
 from difftest._data.calls import Call, is_layer
-from difftest._data.case import Case, Context
+from difftest._data.case import Case, Context, is_random
 from difftest._data.trees import arrays_in
 from difftest.families._values import recast
 
@@ -19,24 +19,24 @@ Slot = int | str
 
 
 @dataclass(frozen=True)
-class Survey:
+class CaseProfile:
     case: Case
     context: Context
-    calls: Sequence[Call]  # the plain samples that leave nothing to chance
+    calls: Sequence[Call]  # the plain samples that are not random
     edges: frozenset[str]
     dtypes: tuple[str, ...]  # of the operands of the ordinary samples
     main: str  # the dtype that the others are derived from
 
     @classmethod
-    def of(cls, case: Case, own: Sequence[Call], context: Context) -> "Survey":
-        calls = [call for call in own if call.is_plain and case.for_call(call).compare != "random"]
+    def of(cls, case: Case, own: Sequence[Call], context: Context) -> "CaseProfile":
+        calls = [call for call in own if call.is_plain and not is_random(case, call)]
         dtypes = tuple(dict.fromkeys(_dtype(call) for call in calls if not call.edge and call.arrays))
         main = "float32" if "float32" in dtypes or not dtypes else dtypes[0]
         return cls(case, context, calls, frozenset(call.edge for call in calls) - {""}, dtypes, main)
 
     @cached_property
     def ordinary(self) -> list[Call]:
-        """The ordinary samples in the main dtype. Those with room for an edge value beside others come first."""
+        """The ordinary samples in the main dtype. Those with an operand of at least four elements come first."""
         usable = (
             call
             for call in self.calls
@@ -53,7 +53,7 @@ class Survey:
 
     @cached_property
     def pointwise(self) -> Call | None:
-        """The plainest sample of the family `elementwise`, if the case has that family. It takes any shape."""
+        """The plainest sample of the family `elementwise`, if the case has that family. Its op takes any shape."""
         for call in self.bases:
             has_axis = (
                 any(type(argument) is int for argument in call.args) and self.case.compare != "elementwise"
@@ -67,7 +67,7 @@ class Survey:
         return None
 
     def in_shape(self, shape: tuple[int, ...], dtype: str) -> Call:
-        """The elements of the pointwise sample in another shape, in an order without a period."""
+        """The pointwise sample in another shape. Its elements are drawn at random, so that no pattern repeats."""
         base = self.pointwise
         assert base
         # The case's own sample in this dtype keeps to the op's domain, which a cast may leave.
@@ -77,12 +77,12 @@ class Survey:
         )
         first = source.arrays[0].values.ravel()
         picks = self.context.rng("deep", shape).integers(first.size, size=shape)
-        # A lost last element is often left at zero, which is also what `relu` and its like give for a small one.
+        # The last element is the largest: one that a kernel skips often stays 0, which `relu` also gives for a small one.
         picks.flat[-1] = first.real.argmax()
         return source.with_arrays(given.holding(given.values.ravel()[picks]) for given in source.arrays)
 
     def operands(self, call: Call) -> list[int]:
-        """The places of the arrays that hold data, and are no index, mask or statistic. A layer's weights are none."""
+        """The positions of the arrays that hold data, as opposed to an index, a mask, a statistic or a layer's weight."""
         arrays = arrays_in(call.args) if is_layer(call.op) else call.arrays
         return [
             place
@@ -130,7 +130,7 @@ def _constructor(call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 def interchangeable(first: Array, second: Array) -> bool:
-    """Whether two operands seem to have one domain. A loss's target may have to be a class, or a chance."""
+    """Whether two operands seem to have one domain. A loss's target may have to be a class or a probability."""
 
     def domain(values: Values) -> tuple[bool, ...]:
         are_whole = np.isfinite(values).all() and (values % 1 == 0).all()
