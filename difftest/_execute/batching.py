@@ -7,8 +7,9 @@ from typing import Any
 
 from difftest._data.arrays import Array, is_inexact
 from difftest._data.calls import is_in_place, is_layer
-from difftest._data.outcomes import Outcome
-from difftest._data.tasks import Batch, Step, Task
+from difftest._data.outcomes import Batch, Outcome
+from difftest._data.steps import Step
+from difftest._data.tasks import Task
 from difftest._data.trees import arrays_in
 from difftest._execute.fewest import fewest
 from difftest._execute.on_workers import OnWorkers

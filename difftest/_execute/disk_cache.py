@@ -20,7 +20,6 @@ class DiskCache:
     """Each value is filed under a subject and a key. Past the size limit, those that were written first are dropped."""
 
     def __init__(self, folder: Path, most_bytes: int) -> None:
-        folder = folder.parent if folder.suffix == ".sqlite" else folder  # TEMPORARY
         self._folder, self._most_bytes, self._created = folder, most_bytes, time.time()
         self._lock = threading.Lock()
         self._cache: diskcache.Cache | None = (

@@ -35,8 +35,6 @@ class Examination:
     capture: Capture | None = None
     probes: Probes | None = None  # kept, since the scripts of its faults read its bundles
 
-    pinned = property(lambda self: self.overridden)  # TEMPORARY
-
     def blame(self, faults: Iterable[Fault]) -> None:
         for fault in faults:
             self.faults.setdefault(fault.path, fault)
@@ -159,6 +157,3 @@ def construction_failure(side: ModelSide, prepared: PreparedModel, reply: Reply)
     for phase in PHASES[1:]:
         found.standings[phase], found.gaps[phase] = "not compared", "the model cannot be made"
     return found
-
-
-unmade = construction_failure  # TEMPORARY

@@ -37,10 +37,6 @@ class PreparedModel:
     # These modules cannot be overridden, since their callers rely on what they do in place.
     not_overridable: frozenset[str]
     random_in_eval_mode: frozenset[str]  # any such module makes the model incomparable
-    scene = property(lambda self: self.snapshot)  # TEMPORARY
-    drawn = property(lambda self: self.random_tensors)  # TEMPORARY
-    changing = property(lambda self: self.updated_buffers)  # TEMPORARY
-    still_random = property(lambda self: self.random_in_eval_mode)  # TEMPORARY
 
 
 def load_or_refuse(client: ModelClient) -> tuple[Layout, ModuleCall]:

@@ -56,8 +56,6 @@ class Snapshot:
     label: str = "step-1"
     _expectations: dict[ModelPass, Expectation] = field(default_factory=dict, init=False)
 
-    in_eval_mode = property(lambda self: self.forced_to_eval)  # TEMPORARY
-
     def state(self, side: ModelSide, perturbation: float = 0.0) -> ModelState:
         modes = training_modes(self.training, self.forced_to_eval, side.binding)
         return ModelState(tuple(bundle.path for bundle in self.weights), modes, perturbation, self.seed)

@@ -31,6 +31,17 @@ def packages() -> list[ModuleType]:
     return [point.load() for point in metadata.entry_points(group="difftest.cases")]
 
 
+def _hooks(name: str) -> list[Any]:
+    return [getattr(package, name) for package in packages() if hasattr(package, name)]
+
+
+def _with_sharing(case: Case) -> Case:
+    """Gives a case that declares no `sharing` the one that a catalogue has for its op."""
+    for hook in _hooks("sharing"):
+        case.sharing = case._deterministic.sharing = case.sharing or hook(case.op)
+    return case
+
+
 def shipped_rule_files(folder: Literal["known", "deliberate"] = "known") -> list[Path]:
     return [
         path for package in packages() for path in sorted(Path(package.__path__[0], folder).glob("*.toml"))
@@ -59,7 +70,7 @@ def shipped_cases() -> dict[str, Case]:
             if not module.name.startswith("_"):
                 for case in cases_in(vars(importlib.import_module(f"{package.__name__}.{module.name}"))):
                     case.family = case.family or module.name
-                    cases.setdefault(case.name, case)
+                    cases.setdefault(case.name, _with_sharing(case))
         for case in cases.values() if hasattr(package, "deep_samples") else ():
             case.deep += tuple(package.deep_samples(case.name))
     return cases
@@ -108,7 +119,7 @@ class Catalogue:
     """A user's case replaces a shipped one of the same name."""
 
     def __init__(self, own: Iterable[Case] = ()) -> None:
-        self._own = {case.name: case for case in own}
+        self._own = {case.name: _with_sharing(case) for case in own}
         self._made: dict[str, Case] = {}
 
     @cached_property
@@ -204,6 +215,6 @@ class Catalogue:
 
     def _fallback(self, op: str) -> Case:
         if op not in self._made:
-            makers = [package.fallback for package in packages() if hasattr(package, "fallback")]
-            self._made[op] = makers[0](op) if makers else Case(op)
+            makers = _hooks("fallback")
+            self._made[op] = _with_sharing(makers[0](op) if makers else Case(op))
         return self._made[op]

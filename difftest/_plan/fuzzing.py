@@ -22,7 +22,7 @@ _MOST_ELEMENTS = 20_000
 
 
 class Fuzzing:
-    digest = "fuzz"
+    digest = ""  # a search has no fixed inputs
     thinned = False
 
     def __init__(self, selection: Selection, seconds: float) -> None:

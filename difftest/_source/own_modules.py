@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from difftest._data.case import signature
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest.adapter import Adapter
 
 

@@ -13,7 +13,7 @@ from itertools import islice
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_in_place, is_layer, is_optimizer, statistics
 from difftest._data.errors import Unsupported
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._data.trees import arrays_in, subscript
 from difftest._source.literals import literal, tuple_of
 from difftest._source.own_modules import import_lines, own_names, with_own_modules

@@ -17,7 +17,7 @@ import numpy as np
 from difftest._data.arrays import DTYPES
 from difftest._data.calls import ALIAS
 from difftest._data.op_names import op_names
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 
 _LIBRARIES = "torch Tensor np scipy special"
 _BUILTINS = (

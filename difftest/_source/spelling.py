@@ -13,7 +13,7 @@ from difftest._data.arrays import Array
 from difftest._data.calls import ALIAS, PROGRAM, Call, Ref, is_layer, is_optimizer
 from difftest._data.case import bind, signature
 from difftest._data.errors import Unsupported
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._source.literals import literal, tuple_of
 from difftest.adapter import Adapter
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from difftest._data.callfile import decode_call, encode_call
 from difftest._data.encoding import decode, encode
-from difftest._data.outcomes import Capture, Outcome, Placement, Unreadable
-from difftest._data.tasks import Batch, Step
+from difftest._data.outcomes import Batch, Capture, Outcome, Placement, Unreadable
+from difftest._data.steps import Step
 from difftest._data.trees import map_leaves
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Literal
 
 from difftest._data.outcomes import Outcome, Target
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._source.purity import is_pure
 from difftest._workers.backends import Backend
 from difftest._workers.cards import Cards

@@ -3,7 +3,7 @@
 import re
 
 from difftest._data.outcomes import Device, Probe, Target
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.pool import Pool, Role
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from difftest._data.arrays import Array, is_inexact, smallest_normal
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._source.own_modules import own_names
 from difftest.adapter import Adapter
 

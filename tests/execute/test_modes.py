@@ -73,7 +73,7 @@ def test_a_call_that_compiles_nothing_does_not_ride_on_its_batch():
     # Both spellings give back the input's values, but only the first computes them.
     case = Case("abs", samples, params="x", torch=["torch.abs", "(x)"])
     run = difftest.run(case, backends="torch", modes="graph", checks="grad", known=False)
-    assert {(each.spelling, each.verdict) for each in run.results} == {
+    assert {(result.spelling, result.verdict) for result in run.results} == {
         ("torch.abs", "agree"),
         ("(x)", "unsupported"),
     }
@@ -83,7 +83,11 @@ def test_a_call_that_the_compiler_reduces_to_its_input_does_not_pass_in_a_batch(
     samples = sample(array([1, 2]), ()) + sample(array([3, 4]), ()) + sample(array([1, 2]), (2,))
     options = {"modes": "graph", "checks": "output,grad", "self_check": False, "triage": False}
     run = difftest.run(Case("tile", samples), backends="ms,torch", known=False, **options)
-    assert [each.kind for each in run.results if each.check == "output"] == ["aliasing", "aliasing", None]
+    assert [result.kind for result in run.results if result.check == "output"] == [
+        "aliasing",
+        "aliasing",
+        None,
+    ]
 
 
 def test_a_call_that_pijit_leaves_to_python_does_not_ride_on_its_batch(cli):
@@ -99,7 +103,7 @@ def test_code_that_pijit_compiled_past_a_break_does_not_reach_the_next_op():
     cases = [Case(op, sample(array([first, 2]))) for op, first in (("resolve_conj", 1), ("resolve_neg", 5))]
     options = {"modes": "pijit", "checks": "output", "jobs": 1, "self_check": False, "triage": False}
     run = difftest.run(*cases, backends="mindtorch,torch", known=False, **options)
-    assert [each.verdict for each in run.results] == ["unsupported", "unsupported"]
+    assert [result.verdict for result in run.results] == ["unsupported", "unsupported"]
 
 
 def test_tuning_does_not_crash_pijit():
@@ -132,7 +136,11 @@ def on_mindtorch():
     run = difftest.run(
         eigvalsh, lerp, squares, backends="mindtorch,torch", known=False, triage=False, checks=checks
     )
-    return {(each.op, each.mode, each.check): each for each in run.results if each.backend == "mindtorch"}
+    return {
+        (result.op, result.mode, result.check): result
+        for result in run.results
+        if result.backend == "mindtorch"
+    }
 
 
 def test_every_mode_and_check_of_lerp_agrees(on_mindtorch):

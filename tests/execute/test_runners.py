@@ -27,7 +27,7 @@ class Counting(Runner):
 
     def run(self, tasks):
         self.runs += len(tasks)
-        return [Outcome("ok", each.call.args) for each in tasks]
+        return [Outcome("ok", task.call.args) for task in tasks]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_an_outcome_is_remembered_by_its_tasks_content_and_not_by_its_name(first
     runner = Remembering(inner)
     runner.run([task(first), task(first)])
     outcomes = runner.run([task(second), task(first)])
-    assert repr([each.value for each in outcomes]) == repr([(second,), (first,)])
+    assert repr([outcome.value for outcome in outcomes]) == repr([(second,), (first,)])
     assert inner.runs == 2
 
 
@@ -56,7 +56,7 @@ def test_a_tape_replays_what_was_recorded_and_nothing_else():
     recorded = Recorder(Counting(), "graph", tape).run([task(1)])
     assert Replayer("graph", tape).run([task(1)]) == recorded
     absent = Replayer("eager", tape).run([task(1)]) + Replayer("graph", tape).run([task(1, id="b")])
-    assert [each.status for each in absent] == ["skipped", "skipped"]
+    assert [outcome.status for outcome in absent] == ["skipped", "skipped"]
 
 
 def test_the_reference_runs_each_call_once_in_eager_mode_though_its_compiled_modes_need_it_too(monkeypatch):
@@ -134,10 +134,10 @@ def test_a_units_modes_share_one_eager_worker_which_ends_with_the_last_of_them(m
         monkeypatch.setattr(Parent, "fork", noted)
         first, *later = session.stages(Work(unit, "ms", "cpu", ("eager", "graph", "lax")))
         parts = list(first())
-        assert [each.alive for each in workers] == [True]
+        assert [worker.alive for worker in workers] == [True]
         with ThreadPoolExecutor(2) as threads:
             parts += [part for [part] in threads.map(lambda stage: list(stage()), later)]
-        assert [each.alive for each in workers] == [False]
-    assert [(target.mode, [each.verdict for each in results]) for target, results in parts] == [
+        assert [worker.alive for worker in workers] == [False]
+    assert [(target.mode, [result.verdict for result in results]) for target, results in parts] == [
         (mode, ["agree"] * 4) for mode in ("eager", "graph", "lax")
     ]

@@ -14,11 +14,11 @@ from difftest.families import covering, sample, unary
 
 def planned(*named, **sampling):
     units = Selection(named, Sampling(**sampling), (), False).units(lambda *_: [])
-    return [each for unit in units for each in unit.calls]
+    return [item for unit in units for item in unit.calls]
 
 
 def deep(*named, **sampling):
-    return [each.call for each in planned(*named, **sampling) if "deep-" in each.call.id]
+    return [item.call for item in planned(*named, **sampling) if "deep-" in item.call.id]
 
 
 def edge_value(call):
@@ -28,24 +28,24 @@ def edge_value(call):
 
 @pytest.mark.parametrize("op", ["atan2", "sum", "nn.Conv2d", "optim.SGD"])
 def test_the_samples_that_were_there_keep_their_ids_and_values(op):
-    before = [each.call for each in planned(op, depth=False)]
-    assert [each.call for each in planned(op)][: len(before)] == before
+    before = [item.call for item in planned(op, depth=False)]
+    assert [item.call for item in planned(op)][: len(before)] == before
     assert deep(op) and not deep(op, depth=False)
 
 
 def test_every_two_features_meet():
-    calls = [each.call for each in planned("atan2")]
-    seen = {(call.dtype, max(each.layout for each in call.arrays), edge_value(call)) for call in calls}
+    calls = [item.call for item in planned("atan2")]
+    seen = {(call.dtype, max(given.layout for given in call.arrays), edge_value(call)) for call in calls}
     layouts = ("transposed", "sliced", "expanded", "channels-last", "overlapping")
     floats = ("float32", "float16", "bfloat16", "float64")
-    assert {each[:2] for each in seen} >= set(itertools.product((*floats, "int64", "uint8"), layouts))
-    assert {each[::2] for each in seen} >= set(itertools.product(floats, ("nan", "inf")))
-    assert {each[1:] for each in seen} >= set(itertools.product(layouts, ("nan", "inf")))
+    assert {row[:2] for row in seen} >= set(itertools.product((*floats, "int64", "uint8"), layouts))
+    assert {row[::2] for row in seen} >= set(itertools.product(floats, ("nan", "inf")))
+    assert {row[1:] for row in seen} >= set(itertools.product(layouts, ("nan", "inf")))
 
 
 def test_every_three_options_meet():
     options = [call.kwargs["options"] for call in deep("nn.MaxPool2d") if "options" in call.id]
-    seen = {(each["dilation"], each["padding"], each["ceil_mode"]) for each in options}
+    seen = {(option["dilation"], option["padding"], option["ceil_mode"]) for option in options}
     assert seen == set(itertools.product((1, 2), (0, 1), (False, True)))
 
 
@@ -60,11 +60,11 @@ def test_a_number_argument_takes_odd_values():
 
 
 def test_the_range_reaches_where_the_result_overflows_and_keeps_to_the_domain():
-    [call] = [each for each in deep("sinh") if each.id == "deep-range-large-0-float32"]
+    [call] = [call for call in deep("sinh") if call.id == "deep-range-large-0-float32"]
     values = call.arrays[0].values
     # Here exp overflows in float32, and sinh does not yet.
     assert ((values > math.log(np.finfo("float32").max)) & (values < 89.4)).any()
-    assert all((each.arrays[0].values > 0).all() for each in deep("log") if "range" in each.id)
+    assert all((call.arrays[0].values > 0).all() for call in deep("log") if "range" in call.id)
 
 
 def test_sizes_sharing_and_out():
@@ -89,21 +89,21 @@ def test_a_case_of_given_calls_or_one_that_declines_gets_none():
 
 
 def test_compiled_modes_get_every_dtype_and_layout_of_a_named_op():
-    compiled = [each.call for each in planned("copysign") if each.compiled]
-    assert {call.dtype for call in compiled} == {each.call.dtype for each in planned("copysign")}
+    compiled = [item.call for item in planned("copysign") if item.compiled]
+    assert {call.dtype for call in compiled} == {item.call.dtype for item in planned("copysign")}
     assert {call.arrays[0].layout for call in compiled} >= {
         "transposed",
         "strided",
         "sliced",
         "channels-last",
     }
-    assert "uint8" in {each.call.dtype for each in planned("any") if each.compiled}
+    assert "uint8" in {item.call.dtype for item in planned("any") if item.compiled}
 
 
 def test_the_quick_tier_takes_a_part_in_eager_mode():
-    of_lerp = [each for each in planned() if each.case.name == "lerp" and "deep-" in each.call.id]
+    of_lerp = [item for item in planned() if item.case.name == "lerp" and "deep-" in item.call.id]
     assert len(of_lerp) == QUICK_DEEP < len(deep("lerp"))
-    assert not any(each.compiled for each in of_lerp)
+    assert not any(item.compiled for item in of_lerp)
 
 
 @pytest.mark.parametrize("op", ["square", "add", "bitwise_and", "where"])

@@ -2,7 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from difftest._data.calls import Call
+from difftest._data.case import Case, case_for
 from difftest._data.options import Options
+from difftest._plan.catalogue import Catalogue
 from difftest._run.scope import selection_for
 
 
@@ -40,3 +43,11 @@ def test_only_a_cases_samples_are_thinned_and_not_when_thorough(tmp_path):
     from_file = items(str(tmp_path / "calls.jsonl"))
     assert [item.call.digest for item in from_file] == [call.digest for call in calls("lerp")]
     assert all(item.compiled and item.captured for item in from_file)
+
+
+def test_a_case_that_declares_no_sharing_gets_that_of_its_op():
+    never_random = Case("nn.functional.dropout:mine", random=lambda *_: False)
+    catalogue = Catalogue([never_random, Case("flatten:mine", sharing="optional")])
+    assert case_for(never_random, Call("a", never_random.op)).sharing == "optional"
+    found = [catalogue.case_of(Call("a", op)).sharing for op in ("reshape", "flatten:mine", "add")]
+    assert found == ["unspecified", "optional", ""]

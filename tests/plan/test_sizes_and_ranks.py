@@ -1,5 +1,10 @@
 """Kernels that are wrong only at some sizes or ranks are found by default."""
 
+import tracemalloc
+
+from difftest._plan.fuzzing import Fuzzing
+from difftest._plan.selection import Sampling, Selection
+
 FAULTS = {
     "half_tail": "x.dtype == 'float16' and x.size > 1024 and x.size % 8",
     "double_tail": "x.dtype == 'float64' and x.size > 2**15 and x.size % 2",
@@ -33,3 +38,16 @@ def test_a_lost_last_element_is_found(cli):
     cli.write({"difftest.toml": "depth = true\n"})
     cli.planted("run", "cases.py", "--backends", "plain,rough", "--no-triage", "--out", "run")
     assert {row["sample"].partition("-")[0] for row in cli.rows() if row["verdict"] == "differ"} == {*FAULTS}
+
+
+def test_fuzzing_does_not_make_a_huge_input_of_a_high_rank(monkeypatch):
+    monkeypatch.setattr("difftest._plan.fuzzing._SIZES", (16,))
+    plan = Fuzzing(Selection(["sinh"], Sampling(), (), False), 0)
+    tracemalloc.start()
+    try:
+        calls = [planned.call for unit in plan.units(lambda *_: []) for planned in unit.calls]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert any(len(given.shape) == 8 for call in calls for given in call.arrays)
+    assert peak < 2**26

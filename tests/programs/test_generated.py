@@ -16,8 +16,8 @@ def programs(seed, count, avoided=()):
 
 def test_the_same_seed_gives_the_same_programs():
     assert programs(1, 30) == programs(1, 30)
-    assert not {each.args for each in programs(1, 30)} & {each.args for each in programs(2, 30)}
-    assert all(2 <= len(each.steps) <= MOST_STEPS for each in programs(3, 200))
+    assert not {program.args for program in programs(1, 30)} & {program.args for program in programs(2, 30)}
+    assert all(2 <= len(program.steps) <= MOST_STEPS for program in programs(3, 200))
 
 
 def test_what_is_wrong_alone_is_left_out():
@@ -28,14 +28,14 @@ def test_what_is_wrong_alone_is_left_out():
     assert "sin" not in {call.op for call in steps({sine})}
 
     def writes_to_inputs(avoided):
-        all_steps = (step for each in programs(1, 200, avoided) for step in each.steps)
+        all_steps = (step for program in programs(1, 200, avoided) for step in program.steps)
         return {step.op for step in all_steps if is_in_place(step.op) and step.args[0].is_input}
 
     assert "Tensor.copy_" in writes_to_inputs(()) - writes_to_inputs({("Tensor.copy_", TO_AN_INPUT)})
 
 
 def test_pytorch_runs_them_all_and_gives_the_same_in_a_second_process(cli):
-    write_calls(cli.folder / "calls.jsonl", [each.parts()[0] for each in programs(4, 300)])
+    write_calls(cli.folder / "calls.jsonl", [program.parts()[0] for program in programs(4, 300)])
     cli.planted(
         "run",
         "calls.jsonl",

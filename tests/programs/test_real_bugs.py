@@ -14,7 +14,7 @@ def step(name, op, *args):
     return {
         "name": name,
         "op": op,
-        "args": [{"ref": each} if isinstance(each, str) else each for each in args],
+        "args": [{"ref": argument} if isinstance(argument, str) else argument for argument in args],
     }
 
 
@@ -60,7 +60,7 @@ def test_a_failing_program_is_cut_down_and_its_script_and_command_show_it(run):
     finding = run.finding(sample="second-name", check="output")
     assert finding["detail"]["steps"] == ["second name", "indexed write", "computation"]
     shrunk = json.loads((run.folder / "run/findings" / finding["id"] / "call.jsonl").read_text())
-    assert [each["op"] for each in shrunk["steps"]] == ["=", "Tensor.__setitem__", "Tensor.__add__"]
+    assert [line["op"] for line in shrunk["steps"]] == ["=", "Tensor.__setitem__", "Tensor.__add__"]
     assert run.script(finding).stderr.startswith("AssertionError")
     assert (
         run(

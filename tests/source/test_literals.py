@@ -59,7 +59,11 @@ def test_elements_have_the_fewest_digits():
 
 
 def made(**inputs):
-    scope = {"np": np, "tensor": np.array, **{f"{name}_values": each.values for name, each in inputs.items()}}
+    scope = {
+        "np": np,
+        "tensor": np.array,
+        **{f"{name}_values": given.values for name, given in inputs.items()},
+    }
     exec("\n".join(tensor_lines(inputs, "{}_values".format, "np.broadcast_to")), scope)
     return [scope[name] for name in inputs]
 
@@ -84,7 +88,7 @@ def test_a_layout_changes_the_strides_and_not_the_values(layout, strides):
 def test_overlapping_tensors_share_memory_only_while_their_values_allow_it():
     second = replace(array([2, 3, 4]), layout="overlapping")
     tensors = made(x0=array([1, 2, 3]), x1=second)
-    assert [each.tolist() for each in tensors] == [[1, 2, 3], [2, 3, 4]]
+    assert [tensor.tolist() for tensor in tensors] == [[1, 2, 3], [2, 3, 4]]
     assert np.shares_memory(*tensors)
     tensors = made(x0=array([1, 2, 9]), x1=second)
-    assert [each.tolist() for each in tensors] == [[1, 2, 9], [2, 3, 4]]
+    assert [tensor.tolist() for tensor in tensors] == [[1, 2, 9], [2, 3, 4]]

@@ -8,7 +8,7 @@ import difftest
 import difftest_backends
 from difftest._data.arrays import array
 from difftest._data.calls import Call
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._source.program import build
 from difftest._workers.backends import adapter_class, entry_points
 from difftest.adapter import Adapter
@@ -82,5 +82,5 @@ def test_worker_side_modules_are_python_3_9():
             getattr(node, name, None) for node in ast.walk(tree) for name in ("annotation", "returns")
         ]
         # 3.9 cannot evaluate `int | None`.
-        if any("|" in ast.unparse(each) for each in annotations if each):
+        if any("|" in ast.unparse(annotation) for annotation in annotations if annotation):
             assert "from __future__ import annotations" in source, path

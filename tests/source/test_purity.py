@@ -3,7 +3,7 @@
 import pytest
 
 from difftest._data.calls import Call
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._plan.catalogue import Catalogue
 from difftest._source.purity import is_pure
 

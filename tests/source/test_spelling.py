@@ -5,7 +5,7 @@ from difftest._data.arrays import DType, array
 from difftest._data.calls import Call
 from difftest._data.errors import Unsupported
 from difftest._data.op_names import op_names
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._source.spelling import express
 from difftest.adapter import Adapter
 

@@ -153,7 +153,7 @@ def mirror(tmp_path, monkeypatch):
     name = wheel(project, "7").name
     (project / "index.html").write_text(f'<a href="{name}">{name}</a>')
     for variable in [
-        each for each in os.environ if each.startswith("PIP_") or ("UV_" in each and "INDEX" in each)
+        name for name in os.environ if name.startswith("PIP_") or ("UV_" in name and "INDEX" in name)
     ]:
         monkeypatch.delenv(variable)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))

@@ -10,7 +10,7 @@ import pytest
 from difftest import array
 from difftest._data.calls import Call
 from difftest._data.outcomes import Target
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._workers import pool
 
 TIMEOUT = 0.4

@@ -3,7 +3,7 @@ from dataclasses import replace
 from difftest import array
 from difftest._data.calls import Call
 from difftest._data.outcomes import Target
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._workers import pool
 
 PID = "x.size * __import__('os').getpid()"
@@ -20,7 +20,7 @@ def served_by(workers, spelling):
 def test_a_worker_is_kept_until_it_has_grown(numpy, monkeypatch):
     monkeypatch.setattr(pool, "MAX_GROWTH", 2**26)
     workers = pool.Pool({"numpy": numpy}, timeout=60)
-    first, second, third = (served_by(workers, each) for each in (PID, HOARDING, PID))
+    first, second, third = (served_by(workers, spelling) for spelling in (PID, HOARDING, PID))
     assert first == second != third
 
 

@@ -107,7 +107,7 @@ def eventful(tmp_path_factory):
         status=process.returncode,
         output=output,
         results=results,
-        of=lambda name: {each["backend"]: each for each in results if name in (each["sample"], each["op"])},
+        of=lambda name: {row["backend"]: row for row in results if name in (row["sample"], row["op"])},
     )
 
 
@@ -120,7 +120,7 @@ def test_a_crash_names_its_call_and_signal(eventful):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86 traps on this division")
 def test_a_crash_of_the_reference_is_its_own_result(eventful):
-    verdicts = {backend: each["verdict"] for backend, each in eventful.of("kills-torch").items()}
+    verdicts = {backend: row["verdict"] for backend, row in eventful.of("kills-torch").items()}
     assert verdicts == {"torch": "crash", "ms": "skipped"}
 
 
@@ -184,7 +184,7 @@ def test_a_failed_compile_reaches_neither_the_folder_nor_the_terminal(tmp_path):
     options = ["--backends", "ms,torch", "--modes", "graph", "--checks", "output"]
     process = start(tmp_path, tmp_path / "mine.py", *options, GLOG_v="1")
     output, _ = process.communicate(timeout=600)
-    assert [each["kind"] for each in results_in(tmp_path) if each["backend"] == "ms"] == ["raises"], output
+    assert [row["kind"] for row in results_in(tmp_path) if row["backend"] == "ms"] == ["raises"], output
     assert os.listdir(tmp_path / "work") == ["run"]
     assert not any(level in output for level in ("[INFO]", "[WARNING]", "[ERROR]", "[CRITICAL]"))
 
@@ -195,7 +195,7 @@ def test_an_absent_device_is_never_the_cpu_under_another_name(tmp_path):
     output, _ = process.communicate(timeout=600)
     assert process.returncode == 3
     assert "gpu" in output
-    assert not [each for each in results_in(tmp_path) if each["device"] == "gpu"]
+    assert not [row for row in results_in(tmp_path) if row["device"] == "gpu"]
 
 
 def test_an_asynchronous_error_does_not_reach_the_next_call(cli):

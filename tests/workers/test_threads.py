@@ -9,7 +9,7 @@ import pytest
 
 from difftest import array
 from difftest._data.calls import Call
-from difftest._data.tasks import Step
+from difftest._data.steps import Step
 from difftest._workers.threads import needs_threads
 from difftest_backends.formulas import Formulas
 

@@ -12,10 +12,10 @@ import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-import difftest
 from difftest._data.model_kit import ModelKit
 from difftest._models.worker.records import (
     FILE,
@@ -30,7 +30,7 @@ from difftest._models.worker.records import (
 )
 from difftest.adapter import Adapter
 
-_OURS = os.path.dirname(difftest.__file__)
+_OURS = str(Path(__file__).parents[2])  # the package difftest
 _NO_SETTINGS = ("training", "inplace")
 _MAX_ITEMS = 8  # of a tuple that counts as a setting, or that is searched for tensors
 

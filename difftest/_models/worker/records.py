@@ -187,6 +187,3 @@ class PassLog:
     counts: dict[str, int] = field(default_factory=dict)  # calls, by path
     raised: dict[str, Reply] = field(default_factory=dict)  # by key
     called_at: dict[str, Line] = field(default_factory=dict)  # by key
-
-
-Visit = ModuleCall  # TEMPORARY

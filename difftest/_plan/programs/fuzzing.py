@@ -21,7 +21,7 @@ _CALLS_OF_A_SIGNATURE = 3
 
 
 class ProgramFuzzing:
-    digest = "fuzz"
+    digest = ""  # a search has no fixed inputs
     thinned = False
     size = 1
 

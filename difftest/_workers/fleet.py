@@ -1,5 +1,0 @@
-"""TEMPORARY"""
-
-from difftest._workers.backend_manager import BackendManager
-
-Fleet = BackendManager
