@@ -82,7 +82,7 @@ class Parent:
             "packages": package_folders(adapter),
             "settings": dict(adapter.settings),
             "control": child_end.fileno(),
-            "watchdog_pipe": watchdog_pipe,
+            "lifeline": watchdog_pipe,
             "scratch": str(self.scratch),
             "last_on_path": users_path(python),
         }

@@ -30,7 +30,7 @@ def receive(connection: Connection) -> Any:
 
 def serve(setup: dict[str, Any]) -> None:
     control = Connection(setup["control"])
-    _start_watchdog(setup["watchdog_pipe"], setup["scratch"])
+    _start_watchdog(setup["lifeline"], setup["scratch"])
     # Collecting garbage is a third of the cost of importing and compiling. A worker that grows is replaced.
     gc.disable()
     adapter: Adapter | None = None
