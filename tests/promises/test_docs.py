@@ -163,7 +163,8 @@ def test_an_adapter_is_compared_under_the_entry_point_that_the_docs_give(project
     arguments = ("run", project.write_calls(calls), "--backends", f"{name},torch", "--modes", "eager")
     done = project(*arguments, "--out", name, env={**os.environ, "PYTHONPATH": path})
     assert done.returncode == 0, done.stdout + done.stderr
-    assert project.row(name, op="sin", backend=name)["verdict"] == "agree"
+    verdicts = {row["op"]: row["verdict"] for row in project.rows(name) if row["backend"] == name}
+    assert verdicts == {"sin": "agree", "floor": "unsupported"}
 
 
 def exported(module):
