@@ -40,7 +40,6 @@ KINDS = {
     "mindtorch test": r"^import mindtorch(?s:.*)^def test_",
     "test": r"^def test_",
     "adapter": r"^class \w+\((Adapter|TorchLike)\)",
-    "model": r"^def make_model",
     "script": r"difftest\.(run|model|assert_model_agrees)\(",
     "cases": r"^from difftest(\.families import| import .*\bCase\b)",
 }
@@ -65,10 +64,13 @@ def examples_in(page, text):
 
 
 EXAMPLES = list(dict.fromkeys(found for page, text in PAGES.items() for found in examples_in(page, text)))
+QUOTED = sorted({path for text in PAGES.values() for path in re.findall(r"```python\n *# From (.*)", text)})
+QUOTED_FILES = [Example(path, (ROOT / path).read_text(), "") for path in QUOTED]
 
 
 def of_kind(kind):
-    return [example for example in EXAMPLES if example.kind == kind]
+    """A quoted file of cases joins the run of the other cases."""
+    return [example for example in EXAMPLES + QUOTED_FILES * (kind == "cases") if example.kind == kind]
 
 
 def for_each(kind):
@@ -130,11 +132,6 @@ def test_each_case_is_compared(project, agreeing_ops, example):
 def test_the_tests_pass(project):
     done = python(project, "-m", "pytest", "-q", *(example.name for example in of_kind("test")))
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-@for_each("model")
-def test_a_model_is_run_by_another_example(example):
-    assert any(f'"{example.name}"' in other.source for other in (*of_kind("test"), *of_kind("script")))
 
 
 def test_the_tests_for_mindtorch_pass(project):

@@ -44,9 +44,7 @@ def findings(project, run):
 def test_call_files_configuration_and_defaults_mean_the_same(project, rerun):
     assert rerun.returncode == 1, rerun.stderr
     # Checks that came later add results of their own.
-    assert [each for each in project.verdicts("again") if each[6] not in LATER_CHECKS] == project.verdicts(
-        "run"
-    )
+    assert [row for row in project.verdicts("again") if row[6] not in LATER_CHECKS] == project.verdicts("run")
     assert findings(project, "again") == findings(project, "run")
     old, new = (project.json(f"{run}/run.json")["options"] for run in ("run", "again"))
     assert {name for name in old if old[name] != new[name]} <= {"out", "jobs"}
@@ -88,11 +86,19 @@ def test_a_runs_findings_are_rerun(project):
     assert failing == {"wrong-value", "wrong-gradient", "other-default", "crashes"}
 
 
+def without_added_facts(new, old):
+    """Reading an old record adds to its `detail` the facts that its release gave only as prose."""
+    kept = {key: value for key, value in new.get("detail", {}).items() if key in old.get("detail", {})}
+    return {name: value for name, value in {**new, "detail": kept}.items() if name != "detail" or name in old}
+
+
 def test_a_run_is_merged_without_loss(project):
     assert project("merge", "run", "--out", "merged").returncode == 1
-    assert project.rows("merged") == project.rows("run")
+    for old, new in zip(project.rows("run"), project.rows("merged"), strict=True):
+        assert without_added_facts(new, old) == old
     for old, new in zip(*(project.json(f"{run}/findings.json") for run in ("run", "merged")), strict=True):
-        assert new == {**old, "command": old["command"].replace("run/findings", "merged/findings")}
+        command = old["command"].replace("run/findings", "merged/findings")
+        assert without_added_facts(new, old) == {**old, "command": command}
     old, new = (project.json(f"{run}/run.json") for run in ("run", "merged"))
     new["options"] = {name: new["options"][name] for name in old["options"]}
     assert {name: new[name] for name in old} == {**old, "digest": "merged"}
@@ -127,7 +133,7 @@ def test_a_trace_runs_with_its_tensors_and_its_tally(project):
 def test_the_python_api_gives_plain_dicts(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     run = difftest.run("first.jsonl", modes="pijit", checks="output", triage=False)
-    result = next(each for each in run.results if each.sample == "wrong-value")
+    result = next(result for result in run.results if result.sample == "wrong-value")
     [stored] = [row for row in project.rows() if difftest.Result.from_json(row).key == result.key]
     assert (type(result.detail), type(result.capture), type(run.findings[0].detail)) == (dict, dict, dict)
     assert result.detail.keys() >= stored["detail"].keys()
