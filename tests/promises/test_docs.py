@@ -60,7 +60,9 @@ def examples_in(page, text):
     for number, (indent, source, error) in enumerate(BLOCK.findall(text), 1):
         source = re.sub(f"(?m)^{indent}", "", source)
         named = re.match(r"# (\w+\.py)\n", source)
-        yield Example(named[1] if named else f"{page.stem.replace('-', '_')}_{number}.py", source, error)
+        # pytest would take a file of another name for a file of cases.
+        stem = "test_" * ("def test_" in source) + page.stem.replace("-", "_")
+        yield Example(named[1] if named else f"{stem}_{number}.py", source, error)
 
 
 EXAMPLES = list(dict.fromkeys(found for page, text in PAGES.items() for found in examples_in(page, text)))
