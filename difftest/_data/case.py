@@ -65,9 +65,6 @@ class Raises:
     spelling: str | None = None
     when: Callable[..., object] | None = None
 
-    def describes(self, error_type: str, message: str) -> bool:
-        return matches_error(self, error_type, message)
-
 
 @dataclass(frozen=True)
 class Captures:
@@ -172,15 +169,6 @@ class Case:
     @property
     def must_be_exact(self) -> bool:
         return self.compare in ("equal", "exact")
-
-    def for_call(self, call: Call) -> Case:
-        return case_for(self, call)
-
-    def declared_error(self, backend: str, spelling: str, check: str, call: Call) -> Raises | None:
-        return declared_error(self, backend, spelling, check, call)
-
-    def with_defaults(self, call: Call) -> Call | None:
-        return with_defaults(self, call)
 
 
 # Users see the class `Case`, so what only difftest asks of a case is in the functions below.

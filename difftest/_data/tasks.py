@@ -10,11 +10,8 @@ from difftest._data.arrays import Array, DType, array
 from difftest._data.calls import Call, Ref
 from difftest._data.case import Case, case_for, spellings_of
 from difftest._data.limitations import Refusal
-from difftest._data.outcomes import Batch as Batch
 from difftest._data.outcomes import Mode, Outcome
-from difftest._data.steps import Cotangents as Cotangents
-from difftest._data.steps import Form as Form
-from difftest._data.steps import Step as Step
+from difftest._data.steps import Cotangents, Form, Step
 from difftest._data.trees import leaves
 
 # A recording's outcomes for one unit, backend and device, by mode, check, sample and spelling.

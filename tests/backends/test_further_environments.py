@@ -52,7 +52,7 @@ def test_the_release_that_broke_clamp_max_is_named_and_is_so_without_difftest(cl
 
 def test_mindnlp_computes_in_mindspore_even_with_a_real_torch_in_reach(cli):
     assert "No module named 'torch'" in python("mindnlp", "import torch").stderr
-    real = next(each for each in sys.path if Path(each, "torch").is_dir())
+    real = next(folder for folder in sys.path if Path(folder, "torch").is_dir())
     cli.write({"real/.keep": ""})
     (cli.folder / "real/torch").symlink_to(Path(real, "torch"))
     calls = cli.write_calls([{"op": op, "args": [tensor([1e-6, 0.5])]} for op in ("sin", "log1p")])
@@ -69,7 +69,7 @@ def test_mindnlp_computes_in_mindspore_even_with_a_real_torch_in_reach(cli):
 def test_mindnlp_takes_layers_with_the_gradients_of_their_weights(cli):
     cli("run", "nn.Linear", "nn.BatchNorm1d", *MINDNLP, "--no-triage", "--dtypes", "float32")
     verdicts = {(row["op"], row["check"], row["verdict"]) for row in cli.rows()}
-    assert {each[1:] for each in verdicts if each[0] == "nn.Linear"} == {
+    assert {verdict[1:] for verdict in verdicts if verdict[0] == "nn.Linear"} == {
         ("output", "agree"),
         ("grad", "agree"),
     }
@@ -81,7 +81,7 @@ def test_a_model_runs_unchanged_on_mindnlp(cli, layer, guilty):
     cli.write({"net.py": MLP.format(layer=layer)})
     done = cli("model", "net.py", "--backends", "mindnlp,torch", "--out", "run")
     assert done.returncode == len(guilty), done.stdout
-    assert sorted({each["op"] for each in cli.json("run/findings.json")}) == guilty
+    assert sorted({finding["op"] for finding in cli.json("run/findings.json")}) == guilty
 
 
 def test_a_refusal_inside_mindnlp_is_a_difference_and_one_at_its_door_is_a_limitation(cli):

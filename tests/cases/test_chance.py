@@ -95,4 +95,4 @@ def test_numpys_own_generators_keep_the_promises_at_any_size(size):
             *chance.coins(1.0 * (rng.random(size) < chances), chances),
             *chance.dropout((rng.random(size) > 0.3) / 0.7, np.ones(size), 0.3)[1:],
         ]
-        assert all(np.all(each) for each in kept)
+        assert all(np.all(part) for part in kept)

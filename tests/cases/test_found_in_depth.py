@@ -28,21 +28,27 @@ def results():
 
 @pytest.mark.parametrize(("op", "backend", "check", "sample", "kind"), BUGS)
 def test_the_bug_is_found(results, op, backend, check, sample, kind):
-    own = [each for each in results if (each.op, each.backend, each.check) == (op, backend, check)]
-    assert kind in {found for each in own if sample in each.sample for found in each.kinds}
+    own = [result for result in results if (result.op, result.backend, result.check) == (op, backend, check)]
+    assert kind in {found for result in own if sample in result.sample for found in result.kinds}
 
 
 def test_a_function_of_mindspore_numpy_is_compared_with_numpy_and_on_ms_alone(results):
-    own = [each for each in results if each.op == "numpy.flip"]
-    assert {(each.backend, each.spelling, each.verdict) for each in own} == {("ms", "ms.numpy.flip", "agree")}
+    own = [result for result in results if result.op == "numpy.flip"]
+    assert {(result.backend, result.spelling, result.verdict) for result in own} == {
+        ("ms", "ms.numpy.flip", "agree")
+    }
 
 
 def test_numpy_is_given_its_own_keywords(results):
-    assert [each.sample for each in results if each.op == "numpy.amax" and "'dim'" in each.message] == []
+    assert [
+        result.sample for result in results if result.op == "numpy.amax" and "'dim'" in result.message
+    ] == []
 
 
 def test_no_deep_sample_is_at_fault(results):
-    assert [(each.op, each.sample, each.message) for each in results if each.verdict == "error"] == []
+    assert [
+        (result.op, result.sample, result.message) for result in results if result.verdict == "error"
+    ] == []
 
 
 def test_these_raise_no_false_alarm(cli):
@@ -64,5 +70,5 @@ def test_these_raise_no_false_alarm(cli):
     )
     cli("run", cli.write_calls(calls), *options, "--out", "run")
     wrong = {(row["sample"], row["backend"], row["kind"]) for row in cli.rows() if row["verdict"] == "differ"}
-    assert not {each for each in wrong if each[1] == "torch" or each[2] in ("aliasing", "subnormal")}
+    assert not {result for result in wrong if result[1] == "torch" or result[2] in ("aliasing", "subnormal")}
     assert cli.row(sample="tangents-dtype", check="jvp")["verdict"] == "agree"

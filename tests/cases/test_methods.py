@@ -44,7 +44,7 @@ def results(tmp_path_factory):
     ],
 )
 def test_verdicts_on_mindspore(results, op, sample, expected):
-    [result] = [each for each in results if (each.op, each.sample) == (op, f"{sample}-float32")]
+    [result] = [result for result in results if (result.op, result.sample) == (op, f"{sample}-float32")]
     assert (result.kind or result.verdict) == expected
 
 
@@ -52,5 +52,7 @@ def test_the_reference_takes_every_ordinary_call(results):
     ordinary = [result for result in results if not result.edge]
     assert {result.op for result in ordinary} == set(OPS)
     assert not [
-        each for each in ordinary if each.rejected or each.kind == "accepts" or each.verdict == "error"
+        result
+        for result in ordinary
+        if result.rejected or result.kind == "accepts" or result.verdict == "error"
     ]

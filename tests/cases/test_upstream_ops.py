@@ -75,22 +75,24 @@ def results():
 
 @pytest.mark.parametrize("op", ["lerp", "linalg.det", "linalg.slogdet", "truncate_div"])
 def test_the_primitives_give_the_expected_values(results, op):
-    compared = [each for each in results if each.op == op and not each.sample.startswith("bool-")]
-    assert {(each.mode, each.verdict, each.rejected) for each in compared} == {
+    compared = [result for result in results if result.op == op and not result.sample.startswith("bool-")]
+    assert {(result.mode, result.verdict, result.rejected) for result in compared} == {
         ("eager", "agree", False),
         ("graph", "agree", False),
     }
 
 
 def test_the_primitive_refuses_two_booleans_and_the_function_does_not(results):
-    both = [each for each in results if each.sample == "bool-by-bool-bool" and each.mode == "eager"]
-    refusals = {each.spelling: each.rejected and each.message.startswith("TypeError") for each in both}
+    both = [result for result in results if result.sample == "bool-by-bool-bool" and result.mode == "eager"]
+    refusals = {
+        result.spelling: result.rejected and result.message.startswith("TypeError") for result in both
+    }
     assert refusals == {"ops.TruncateDiv()(input, other)": True, "ops.div": False}
 
 
 def test_a_division_that_does_not_truncate_floats_is_caught(results):
-    old = [each for each in results if each.op == "old_truncate_div"]
-    assert {(each.mode, each.verdict, each.kind) for each in old} == {
+    old = [result for result in results if result.op == "old_truncate_div"]
+    assert {(result.mode, result.verdict, result.kind) for result in old} == {
         ("eager", "differ", "value"),
         ("graph", "differ", "value"),
     }

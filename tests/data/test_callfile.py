@@ -222,7 +222,9 @@ def test_no_text_runs_as_code_in_a_worker_or_a_reproducer(cli, tmp_path):
     assert done.returncode == 1, done.stderr
     results = cli.rows()
     assert len({result["sample"] for result in results}) == len(lines)
-    [repro] = [each["repro"] for each in results if each["op"] == "nn.functional.relu" and each.get("repro")]
+    [repro] = [
+        result["repro"] for result in results if result["op"] == "nn.functional.relu" and result.get("repro")
+    ]
     assert (tmp_path / "run" / repro).resolve().is_relative_to((tmp_path / "run").resolve())
     shown = subprocess.run([sys.executable, tmp_path / "run" / repro], cwd=tmp_path, capture_output=True)
     assert shown.returncode == 1

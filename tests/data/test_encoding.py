@@ -51,7 +51,7 @@ values = st.recursive(
 
 def exactly(value):
     """Tells -0.0 from 0.0, 1 from 1.0 and True, and a list from a tuple; every NaN is alike."""
-    return repr(map_arrays(lambda each: (replace(each, data=b""), each.values.tolist()), value))
+    return repr(map_arrays(lambda tensor: (replace(tensor, data=b""), tensor.values.tolist()), value))
 
 
 def through_json(value):

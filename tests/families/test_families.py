@@ -75,7 +75,7 @@ def test_every_dtype_has_an_ordinary_sample_and_ids_are_distinct(family):
 def test_fewer_dtypes_leave_the_other_samples_as_they_were():
     everything = calls(broadcasting(2))
     few = calls(broadcasting(2, dtypes=["float32", "int64"]))
-    assert {each.dtype for call in few for each in call.arrays} == {"float32", "int64"}
+    assert {operand.dtype for call in few for operand in call.arrays} == {"float32", "int64"}
     assert all(call in everything for call in few)
 
 
@@ -86,7 +86,7 @@ def test_a_binary_op_gets_every_kind_of_edge():
 @pytest.mark.parametrize("operand", range(3))
 def test_each_operand_holds_each_special_value_at_both_ends(operand):
     [nans] = [call for call in calls(broadcasting(3)) if call.id == f"nan-{operand}"]
-    assert [np.isnan(each.values).any() for each in nans.arrays] == [n == operand for n in range(3)]
+    assert [np.isnan(given.values).any() for given in nans.arrays] == [n == operand for n in range(3)]
     assert np.isnan(nans.arrays[operand].values[[0, -1]]).all()
     assert {inf, -inf} <= set(numbers(with_edge(broadcasting(3), "inf"), operand))
     zeros = numbers(with_edge(broadcasting(3), "zero"), operand)

@@ -20,7 +20,7 @@ def _scaled_at(values, index, factor):
 
 
 def _tensors(*values):
-    return all(isinstance(each, torch.Tensor) for each in values)
+    return all(isinstance(value, torch.Tensor) for value in values)
 
 
 # Values

@@ -24,7 +24,7 @@ def backend_for(mode):
             torch.tan: mode == "graph" and _doubled,
             torch.atan: mode == "pijit" and _doubled,
             torch.asin: _with_gradient_negated,
-            torch.log2: any(isinstance(each, torch.SymInt) for each in inputs) and _doubled,
+            torch.log2: any(isinstance(value, torch.SymInt) for value in inputs) and _doubled,
             # The rest need two ops in one graph.
             torch.sinh: torch.cosh in ops and _doubled,
             torch.expm1: torch.log1p in ops and _with_gradient_negated,

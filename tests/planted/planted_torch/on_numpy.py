@@ -55,7 +55,7 @@ class Carded(Plain):
         self.device = device
         if device == "gpu" and (folder := os.environ.get("PLANTED_CARDS")):
             Path(folder, f"{index}-{os.getpid()}.pid").touch()
-            pids = (int(each.stem.partition("-")[2]) for each in Path(folder).glob(f"{index}-*.pid"))
+            pids = (int(file.stem.partition("-")[2]) for file in Path(folder).glob(f"{index}-*.pid"))
             with Path(folder, "seen").open("a") as file:
                 file.write(f"{index} {sum(map(psutil.pid_exists, pids))}\n")
 
