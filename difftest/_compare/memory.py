@@ -5,36 +5,28 @@ from collections.abc import Iterator
 from difftest._compare.outputs import Mismatch, contrast
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_traced
-from difftest._data.op_families import plain_name
+from difftest._data.case import Case
 from difftest._data.outcomes import Outcome, Placement
 from difftest._data.results import Detail
 from difftest._data.trees import Path, arrays_in, leaves, subscript
 
-# PyTorch documents that these may return a view or a copy, and that code must not depend on which.
-_VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel")
 
-
-def unread_memory(call: Call, actual: Outcome, expected: Outcome) -> str:
+def unread_memory(case: Case, call: Call, actual: Outcome, expected: Outcome) -> str:
     """Says so if a side cannot tell where its outputs lie, so that sharing was not compared."""
     has_memory = call.arrays and any(output.size for output in arrays_in(expected.value))
-    if not has_memory or _may_be_view_or_copy(call) or (actual.memory and expected.memory):
+    if not has_memory or case.sharing == "unspecified" or (actual.memory and expected.memory):
         return ""
     side = "the reference" if actual.memory else "the backend"
     return f"shared memory was not compared, since {side} does not tell where its results lie"
 
 
-def _may_be_view_or_copy(call: Call) -> bool:
-    return plain_name(call.op) in _VIEW_OR_COPY
-
-
-def compare_sharing(call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
+def compare_sharing(case: Case, call: Call, actual: Outcome, expected: Outcome) -> list[Mismatch]:
     """A mismatch for each output through which a write would reach other tensors than on the reference."""
     # An in-place op that had nothing to change has only shown that it is not in place, which `mutation` reports.
-    if _may_be_view_or_copy(call) or (call.written is not None and not expected.changed):
+    if case.sharing == "unspecified" or (call.written is not None and not expected.changed):
         return []
-    # A copy does harm only where something writes to it. Nothing promises that dropout hands back its input, and
-    # a trace is asked whether its script ports, not whether some other script would.
-    may_copy = "dropout" in call.op.lower() or (is_traced(call.meta) and call.written is None)
+    # A copy does harm only where something writes to it, and a trace shows whether its script does.
+    may_copy = case.sharing == "optional" or (is_traced(call.meta) and call.written is None)
     found = []
     for path, _, given, right in _paired(actual, expected):
         if given.shares != right.shares and (given.shares or not may_copy):

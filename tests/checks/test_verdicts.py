@@ -8,7 +8,7 @@ from difftest._checks import checks
 from difftest._checks.sides import Side
 from difftest._compare.gradients import cotangents
 from difftest._data.calls import Call
-from difftest._data.outcomes import BackendInfo, Capture, Outcome
+from difftest._data.outcomes import BackendInfo, Capture, Outcome, Placement
 from difftest._data.tasks import PlannedCall, Task
 from difftest.adapter import Adapter, Limitation
 
@@ -143,3 +143,13 @@ def test_an_index_out_of_range_counts_against_the_side_that_gave_it(values, actu
     sides = (Outcome("ok", array([index], "int64")) for index in (actual, expected))
     call = Call("a", "argmax", (array(values),))
     assert judge(Case("argmax", promise=promise), call, "output", *sides).verdict == right
+
+
+@pytest.mark.parametrize(
+    ("sharing", "copy_for_view", "view_for_copy"),
+    [("same", "differ", "differ"), ("optional", "agree", "differ"), ("unspecified", "agree", "agree")],
+)
+def test_a_case_declares_how_its_output_may_share_memory(sharing, copy_for_view, view_for_copy):
+    view, copy = (replace(OK, memory=(Placement(shares, (1,)),)) for shares in ("x0", ""))
+    case = Case("abs", sharing=sharing)
+    assert (verdict(copy, view, case)[0], verdict(view, copy, case)[0]) == (copy_for_view, view_for_copy)

@@ -64,11 +64,11 @@ class Output(Check):
         if found or not call.is_plain:
             # Memory is compared only for outputs that are otherwise right.
             return judged_by(rule, *found)
-        found = compare_sharing(call, target.outcome, expected.outcome)
+        found = compare_sharing(case, call, target.outcome, expected.outcome)
         judgement = judged_by(
             rule, *(found or (compare_strides(target.outcome, target.eager) if target.eager else []))
         )
-        unread = judgement.verdict == "agree" and unread_memory(call, target.outcome, expected.outcome)
+        unread = judgement.verdict == "agree" and unread_memory(case, call, target.outcome, expected.outcome)
         return replace(judgement, note=unread) if unread else judgement
 
     def audit(self, reference: Reference, answer: Answer) -> Judgement | None:
