@@ -62,9 +62,8 @@ class Batching(Runner):
             if task.batchable and can_share_a_program(task) and task.forward.digest not in self._left_out
         ]
         forwards = self._eager.run([task.forward for task in plain])
-        chosen = [
-            task for task, forward in zip(plain, forwards, strict=True) if self._computes(task, forward)
-        ]
+        pairs = zip(plain, forwards, strict=True)
+        chosen = [task for task, forward in pairs if self._computes(task, forward)]
         return [task for task, outcome in zip(chosen, self._eager.run(chosen), strict=True) if outcome.ok]
 
     def _computes(self, task: Task, forward: Outcome) -> bool:
@@ -203,9 +202,8 @@ def _same_memory(batched: Outcome, eager: Outcome) -> bool:
 
     Some compilers never tell the layout of a new tensor, and running the call alone would then show nothing more.
     """
-    return batched.memory == eager.memory or not (
-        batched.memory or any(placement.shares for placement in eager.memory)
-    )
+    is_aliased = any(placement.shares for placement in eager.memory)
+    return batched.memory == eager.memory or not (batched.memory or is_aliased)
 
 
 def _steps(tasks: list[Task], with_output: bool) -> tuple[Step, ...]:

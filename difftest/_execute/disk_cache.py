@@ -22,9 +22,8 @@ class DiskCache:
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self._folder, self._most_bytes, self._created = folder, most_bytes, time.time()
         self._lock = threading.Lock()
-        self._cache: diskcache.Cache | None = (
-            None  # opened on first use, so a run without a cache makes no folder
-        )
+        # It is opened on first use, so that a run with --no-cache makes no folder.
+        self._cache: diskcache.Cache | None = None
         self._is_usable = True
         self._banned: set[bytes] = set()
 
@@ -36,13 +35,11 @@ class DiskCache:
         return None
 
     def put(self, subject: bytes, key: bytes, value: Any) -> None:
-        content = pickle.dumps(value)
-        entry = time.time(), zlib.crc32(subject + key + content), content
+        name, content = subject + key, pickle.dumps(value)
+        entry = time.time(), zlib.crc32(name + content), content
         if len(content) <= self._most_bytes // 8:
             # The ban is looked up under the lock, since another thread may be evicting the subject.
-            self._attempt(
-                lambda cache: subject in self._banned or cache.set(subject + key, entry, tag=subject)
-            )
+            self._attempt(lambda cache: subject in self._banned or cache.set(name, entry, tag=subject))
 
     def ban(self, subject: bytes) -> None:
         """Drops the subject's values, and takes no more of them while this object lasts."""

@@ -50,10 +50,9 @@ def shipped_rule_files(folder: Literal["known", "deliberate"] = "known") -> list
 
 @cache
 def retired_spellings() -> dict[str, list[str]]:
-    files = filter(
-        Path.exists, (Path(package.__path__[0], "retired_spellings.toml") for package in packages())
-    )
-    return {name: texts for path in files for name, texts in tomllib.loads(read_text(path)).items()}
+    files = (Path(package.__path__[0], "retired_spellings.toml") for package in packages())
+    found = filter(Path.exists, files)
+    return {name: texts for path in found for name, texts in tomllib.loads(read_text(path)).items()}
 
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
@@ -179,7 +178,7 @@ class Catalogue:
                 raise UsageError(
                     f"a step is a function, a method or an operator of PyTorch's, and {step.op} is not"
                 )
-            # A program has no `promise` to judge it by. An op whose promise only covers ties is allowed, as ties are rare.
+            # No `promise` is checked inside a program. An op whose promise only settles ties needs none on other values.
             if case.compare == "random" or (case.promise and case.compare == "close"):
                 raise UsageError(
                     f"{step.op} has more than one right result, so no program can be judged on it"

@@ -69,9 +69,8 @@ class BackendManager:
         with self._lock:
             if (kind, python) not in self._helpers:
                 started = (self.backends[name] for name in self.backends if name not in self.failures)
-                fitting = (
-                    found for found in started if found.kind == kind and python in (None, found.python)
-                )
+                of_kind = (backend for backend in started if backend.kind == kind)
+                fitting = (backend for backend in of_kind if python in (None, backend.python))
                 self._helpers[kind, python] = next(fitting, None) or self._start_helper(kind, python)
             return self._helpers[kind, python]
 

@@ -15,7 +15,7 @@ def same_tensor_twice(profile: CaseProfile) -> Iterator[Call]:
     """One tensor as two operands: both uses add to its gradient, and a kernel that writes must read the old values."""
     if not profile.edges & {"ties", "nan"} or is_layer(profile.case.op):
         return
-    # An op whose gradient is a convention, such as `maximum`, may split it in any way between equal operands.
+    # An op whose gradient is a convention may split it in any way between equal operands.
     if profile.case.conventional_grad:
         return
     fitting = (

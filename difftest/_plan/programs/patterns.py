@@ -40,9 +40,8 @@ def _write_between_reads(builder: ProgramBuilder, x: Value) -> list[Value]:
 
 
 def _view_of_an_intermediate(builder: ProgramBuilder, x: Value) -> list[Value]:
-    seen = steps.view(
-        builder, builder.pick(steps.compute, steps.compute, steps.product, steps.scan)(builder, x)
-    )
+    made = builder.pick(steps.compute, steps.compute, steps.product, steps.scan)(builder, x)
+    seen = steps.view(builder, made)
     seen = steps.view(builder, seen) if builder.chance(0.3) else seen
     return [builder.pick(steps.compute, steps.compute, steps.reduce, steps.product)(builder, seen)]
 

@@ -33,9 +33,8 @@ def data(operand: Any) -> Any:
 
 def partner(builder: ProgramBuilder, x: Value) -> Any:
     """A second operand: a number, an earlier value that fits, or a new input."""
-    fitting = [
-        value for value in builder.floats if value.shape in (x.shape, x.shape[-1:], (*x.shape[:-1], 1), ())
-    ]
+    shapes = (x.shape, x.shape[-1:], (*x.shape[:-1], 1), ())
+    fitting = [value for value in builder.floats if value.shape in shapes]
     if builder.chance(0.4):
         return builder.pick(*_CONSTANTS)
     if fitting and builder.chance(0.6):
@@ -116,11 +115,8 @@ def put(builder: ProgramBuilder, x: Value, by_tensor: bool = False) -> None:
         index = _basic_index(builder, x, may_drop_axis=kind == "element")
     after = x.data.copy()
     shape = np.shape(after[data(index)])
-    source = (
-        builder.pick(9.0, -4.0)
-        if kind == "mask" or not shape or builder.chance(0.5)
-        else builder.fresh(shape)
-    )
+    is_number = kind == "mask" or not shape or builder.chance(0.5)
+    source = builder.pick(9.0, -4.0) if is_number else builder.fresh(shape)
     if isinstance(source, Value) and shape == x.shape and builder.chance(0.5):
         source = compute(builder, x)
     after[data(index)] = data(source)
@@ -152,9 +148,8 @@ def rearrange(builder: ProgramBuilder, x: Value) -> Value:
 def reduce(builder: ProgramBuilder, x: Value, keep: bool = False) -> Value:
     name, axis = builder.pick("sum", "sum", "mean", "amax"), axis_of(builder, x)
     if name == "amax":
-        builder.keep_clear(
-            np.diff(np.sort(x.data, axis), axis=axis).take(range(x.shape[axis] - 1)[-1:], axis)
-        )
+        gaps = np.diff(np.sort(x.data, axis), axis=axis)
+        builder.keep_clear(gaps.take(range(x.shape[axis] - 1)[-1:], axis))
     return builder.add(name, getattr(np, name)(x.data, axis, keepdims=keep), x, axis, keep)
 
 
