@@ -31,7 +31,7 @@ class _SelfCheck(NamedTuple):
 
 
 def passes(options: Options, started: Mapping[str, BackendInfo]) -> bool:
-    """Prints how each check went."""
+    """Whether every check passes. It prints how each went."""
     print("\nSelf-test", flush=True)
     checks = list(_self_checks(options, started))
     if not checks:

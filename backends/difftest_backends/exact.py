@@ -215,7 +215,10 @@ def _points(inputs: list[Any]) -> Iterator[tuple[int, list[Any]]]:
 
 
 def _is_plain(number: complex) -> bool:
-    """mpmath has no negative zero, and the branch cuts lie on the axes of the complex plane."""
+    """Whether the number is finite, not -0.0 and, if complex, off both axes.
+
+    mpmath has no negative zero, and the branch cuts lie on the axes of the complex plane.
+    """
     if isinstance(number, complex):
         return all(math.isfinite(part) and part != 0 for part in (number.real, number.imag))
     return math.isfinite(number) and (number != 0 or math.copysign(1, number) > 0)

@@ -19,7 +19,7 @@ _SPARSE = array([[0, 1.5, 0], [2, -1, 0]])
 
 
 def _scatters_once(call: Call) -> bool:
-    """Of several writes to one element, any may win."""
+    """False if the call writes to an element twice without `reduce`. Of several writes to one element, any may win."""
     if call.edge == "invalid" or "reduce" in call.kwargs or not call.args[2].shape:
         return True
     return bool(np.diff(np.sort(call.args[2].values, call.args[1]), axis=call.args[1]).all())

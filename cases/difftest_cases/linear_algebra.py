@@ -47,7 +47,10 @@ def _is_entrywise(input: Any, p: Any = "fro", *_: Any, **__: Any) -> bool:
 
 
 def _has_full_rank(call: Call) -> bool:
-    """For a matrix of deficient rank, rounding decides both its factors and the rank that is found."""
+    """Whether every matrix is well conditioned.
+
+    For a matrix of deficient rank, rounding decides both its factors and the rank that is found.
+    """
     values = call.args[0].values
     if call.edge == "invalid" or not values.size:
         return True

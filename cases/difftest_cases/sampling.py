@@ -24,7 +24,10 @@ def _random(name: str, promise: Any, own: Sequence[Samples], more: Sequence[Samp
 
 
 def _omits_low(*args: Any, **_: Any) -> bool:
-    """MindSpore always takes both bounds, so a call with only the upper one needs a template."""
+    """Whether the call gives no lower bound.
+
+    MindSpore always takes both bounds, so a call with only the upper one needs a template.
+    """
     return len(args) == 2
 
 

@@ -55,7 +55,10 @@ class Directional(grad.Grad):
         return self.audit_in_double(reference, answer)
 
     def loses_digits(self, call: Call) -> bool:
-        """These formulas square and divide again, so 16 bits may overflow or vanish in a call of any size."""
+        """Whether the call is in 16 bits.
+
+        These formulas square and divide again, so 16 bits may overflow or vanish in a call of any size.
+        """
         return call.dtype in ("float16", "bfloat16")
 
 

@@ -35,7 +35,7 @@ _MOST_EXACT = 64  # elements at which arbitrary precision measures the noise of 
 
 
 class Allowance(NamedTuple):
-    """What has been measured of each element's noise, as the error that each part excuses."""
+    """Each element's tolerance from each measured source of noise."""
 
     sensitivity: Values | float = 0.0
     summation: Values | float = 0.0
@@ -74,7 +74,7 @@ class FloatRule:
     def compare(
         self, actual: Values, expected: Values, dtype: str, index: int, where: Values | bool = True
     ) -> list[Discrepancy]:
-        """`index` is the array's place among the referee's. `where` masks the elements that count."""
+        """`index` is the array's position in the referee's list of arrays. `where` masks the elements that count."""
         if actual.size:
             self.note(relative_rounding(dtype, self.only_moves), dtype)
         actual, expected = widen(actual), widen(expected)
@@ -160,18 +160,18 @@ class FloatRule:
         )
         reference_error = np.where(np.isfinite(expected), np.abs(expected - truth), 0)
         reference = np.where(suspect & bool(opinion.source), reference_error / reference_allowed, 0)
-        # The reference's error is a measure of rounding, unless it is gross. Then it excuses nothing.
+        # The reference's error is a measure of rounding, unless it is gross. A gross one does not widen the tolerance.
         rounded_alike = np.where(
             reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
         )
         inherent = np.maximum(allowance.sensitivity, allowance.summation)
-        # The input is exact and nothing cancels, so a steep slope excuses no more than reducing the argument does.
-        # That asks too much of a function that the reference cannot compute so well either, such as Bessel's.
+        # The input is exact and nothing cancels, so the measured noise is capped at plain rounding.
+        # There is no cap where the reference misses plain rounding too, as for Bessel functions.
         if self.of_one_number and (reference_error <= plain).all():
             inherent = np.minimum(inherent, (4 if is_half(dtype) else 1) * plain)
         allowed = _largest(plain, inherent, opinion.error)
         error = np.where(suspect, np.abs(actual - truth), 0)
-        # A target that is nearer to the truth than the reference is not held to the reference's resolution.
+        # The reference's own error widens the tolerance only if some element would otherwise fail.
         if (error > allowed).any():
             allowed = np.maximum(allowed, rounded_alike)
         return _Ruling(opinion, allowed, np.where(suspect, error / allowed, 0), reference, reference_allowed)

@@ -39,7 +39,7 @@ def differentiated(case: Case, call: Call, output: Any, read: Callable[[Array], 
 
 
 def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
-    """One for each floating output. They depend only on its place and shape, so every backend gets the same."""
+    """A cotangent for each floating output. It depends only on the position and shape, so every backend gets the same."""
     if case.through:
         try:
             shapes = differentiated(
@@ -63,7 +63,7 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
 
 
 def tangents(call: Call, seed: int) -> tuple[Array, ...]:
-    """One for each differentiable input. They are drawn like cotangents, but are not the same."""
+    """A tangent for each differentiable input. They are drawn like cotangents, but are not the same."""
     inputs = (given for given in call.arrays if given.differentiable)
     return tuple(_cotangent(seed + 1, index, given.shape, given.dtype) for index, given in enumerate(inputs))
 
@@ -94,20 +94,20 @@ def rule_for_gradients(case: Case, call: Call, referee: Referee | None) -> Float
 
 def compare_gradients(
     case: Case,
-    subjects: Sequence[tuple[str, Array]],
+    derivative_labels: Sequence[tuple[str, Array]],
     gradients: Any,
     references: Any,
     rule: FloatRule,
     form: Form,
     defined: Values | None,
 ) -> list[Mismatch]:
-    """`subjects` names each gradient, beside an array of its shape and dtype.
+    """`derivative_labels` names each gradient, beside an array of its shape and dtype.
 
     `defined` masks the elements of an elementwise op at which there is a gradient to speak of.
     """
     found = []
     for place, ((where, given), actual, expected) in enumerate(
-        zip(subjects, gradients, references, strict=True)
+        zip(derivative_labels, gradients, references, strict=True)
     ):
         path = (place,)
         if not isinstance(actual, Array) and form == "backward" and expected is not None:

@@ -49,7 +49,9 @@ def compare_inputs(
 
 
 def _within_noise(left: Array, right: Array, rule: FloatRule, index: int) -> bool:
-    """What a call leaves in an input, such as a running statistic, is refereed like an output.
+    """Whether both sides left the same in an input, as far as rounding allows.
+
+    What a call leaves in an input, such as a running statistic, is refereed like an output.
 
     The inputs are the last of the referee's arrays, so `index` counts from the end.
     """
@@ -59,7 +61,10 @@ def _within_noise(left: Array, right: Array, rule: FloatRule, index: int) -> boo
 
 
 def _only_rounded(before: Array, after: Array) -> bool:
-    """In eval mode PyTorch may write a running statistic back as the mean of its own copies, which rounds it."""
+    """Whether `after` differs from `before` by rounding at most.
+
+    In eval mode PyTorch may write a running statistic back as the mean of its own copies, which rounds it.
+    """
     if (before.shape, before.dtype) != (after.shape, after.dtype) or not is_inexact(before.dtype):
         return False
     return np.allclose(before.values, after.values, 2 * epsilon(before.dtype), 0, equal_nan=True)

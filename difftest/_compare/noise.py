@@ -107,7 +107,7 @@ class Noise:
         samples = []
         for index, centre in enumerate(centres):
             full, quarter = (np.stack([row[index] for row in shifts[start::2]]) for start in (0, 1))
-            sensitivity, off_line = _smooth_shift(full, quarter), _rounding_between(full, quarter)
+            sensitivity, off_line = _shift_without_jumps(full, quarter), _rounding_between(full, quarter)
             if by_element:
                 # Such an op has no sum that cancels to nothing. Where it bends or races within a step, as the
                 # tangent of a huge number does, what was measured is the function and not its rounding.
@@ -201,7 +201,10 @@ def nearby_error(values: Values, truth: Values, centre: Values, dtype: str) -> V
 
 
 def upper_quartile(errors: list[Values]) -> Values:
-    """Unlike the largest, it leaves out the rare draw in which rounding takes a value across a jump."""
+    """The elementwise upper quartile of the errors.
+
+    Unlike the largest, it leaves out the rare draw in which rounding takes a value across a jump.
+    """
     return np.asarray(np.sort(_finite(np.stack(errors)), axis=0)[3 * len(errors) // 4] if errors else 0.0)
 
 
@@ -248,19 +251,28 @@ def _sparsely_shrunk(task: Task, level: int) -> Task:
 
 
 def _holds_labels(given: Array) -> bool:
-    """A loss may test its target for being 1 or -1. An array of ones alone is more likely data."""
+    """Whether the array holds only -1, 0 and 1, and not only ones.
+
+    A loss may test its target for being 1 or -1. An array of ones alone is more likely data.
+    """
     values = given.values
     return bool(((values == 0) | (np.abs(values) == 1)).all() and (values != 1).any())
 
 
-def _smooth_shift(full: Values, quarter: Values) -> Values:
-    """A slope's shift shrinks with the step. A jump's does not, and a jump excuses nothing."""
+def _shift_without_jumps(full: Values, quarter: Values) -> Values:
+    """The output's change over a full step of the inputs, or 0 at a jump.
+
+    A slope changes the output in proportion to the step. A jump changes it as much over a quarter of the step.
+    """
     full, quarter = np.abs(full), np.abs(quarter)
     return np.asarray(np.where(quarter <= 0.6 * full, np.minimum(full, 4 * quarter), 0))
 
 
 def _rounding_between(full: Values, quarter: Values) -> Values:
-    """Where nothing is more precise than the reference, its error is how far three of its answers are off a line."""
+    """An estimate of the reference's rounding error, or 0 at a jump.
+
+    Where nothing is more precise than the reference, its error is how far three of its answers are off a line.
+    """
     is_jump = np.abs(full - quarter) < 0.01 * np.abs(full)
     # The three errors enter with the weights 1, 4 and 3, whose root sum of squares is about 5.
     return np.asarray(np.where(is_jump, 0, np.abs(full - 4 * quarter) / 5))

@@ -14,7 +14,7 @@ class Discrepancy:
     kind: Kind
     wrong: Values  # a mask of the elements
     expected: Values  # what a right answer is near to
-    allowed: Values | float  # and how near
+    allowed: Values | float  # the largest allowed distance from `expected`
     side: Wrong | Literal[""] = ""  # who is wrong, if a referee has ruled
     ulps: float | None = None
     referee: str = ""

@@ -189,7 +189,7 @@ def _unreadable_alike(actual: Any, expected: Any) -> Any:
 
 
 def alike(case: Case | None, call: Call, actual: Any, expected: Any) -> bool:
-    """The same but for a few roundings, by the case's rule if there is one, and with no referee."""
+    """Whether the outputs are the same but for a few roundings. It uses the case's rule if there is one, and no referee."""
     case = case or _PLAIN
     with np.errstate(all="ignore"):
         return not compare_outputs(case, call, actual, expected, rule_for_outputs(case, call, None))

@@ -140,7 +140,7 @@ class Referee:
         return self.differences(index, doubted, estimate) if self.differences else None
 
     def one_sided(self, index: int, draws: int) -> tuple[Values, Values]:
-        """The least and the greatest that a real array is just beside the inputs, in so many pairs of opposite moves."""
+        """The elementwise minimum and maximum of a real array, over `draws` pairs of small, opposite moves of the inputs."""
         if draws not in self._one_sided:
             self._one_sided[draws] = self._beside(draws)
         return self._one_sided[draws][index]
@@ -191,6 +191,9 @@ class Referee:
 
 
 def _stays_in_place(inputs: list[Values], nonfinite: Values) -> bool:
-    """A case need not say that it works by element. That shows where an infinity leaves the elements beside it finite."""
+    """Whether outputs are not finite only where an input is not, and finite ones lie beside them.
+
+    That shows an op to work by element, though its case may not say so.
+    """
     given = np.any([~np.isfinite(values) for values in inputs if values.shape == nonfinite.shape], axis=0)
     return bool((given | ~nonfinite).all() and (nonfinite.size == 1 or not given.all()))

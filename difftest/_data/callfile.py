@@ -17,7 +17,7 @@ from difftest._data.trees import arrays_in, leaves
 
 MAX_LINE = 2**27
 _TEXT_FIELDS = ("edge", "case", "spelling")
-_FIELDS = (
+_CALL_FIELDS = (
     "id",
     "op",
     "args",
@@ -117,8 +117,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     if not isinstance(line, dict):
         raise UsageError("a call is a JSON object with id, op and args")
-    for name in line.keys() - _FIELDS:
-        raise unknown("field", name, _FIELDS)
+    for name in line.keys() - _CALL_FIELDS:
+        raise unknown("field", name, _CALL_FIELDS)
     if "steps" in line:
         for name in line.keys() & {"op", "kwargs", "case", "spelling"}:
             raise UsageError(f"a program has steps, so {name} belongs to one of those")

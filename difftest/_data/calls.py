@@ -204,12 +204,15 @@ def is_traced(meta: Any) -> bool:
 
 
 def is_layer(op: str) -> bool:
-    """A layer's call passes `init`, `options`, `state` and `training` as its keywords."""
+    """Whether the op is a layer. A layer's call passes `init`, `options`, `state` and `training` as its keywords."""
     return op.startswith("nn.") and op[3:4].isupper()
 
 
 def is_optimizer(op: str) -> bool:
-    """An optimizer's call passes a list of parameters, and a list of their gradients for each step."""
+    """Whether the op is an optimizer.
+
+    An optimizer's call passes a list of parameters, and a list of their gradients for each step.
+    """
     return op.startswith("optim.")
 
 

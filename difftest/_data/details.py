@@ -23,7 +23,9 @@ class Detail(TypedDict, total=False):
     error_type: str  # the exception: the reference's for the kind `accepts`, and otherwise the target's
     error_text: str
     promised_device: bool  # it lacks a kernel for a device that the op's docstring lists
-    defaults: str  # the arguments that mend it once they are spelled out, such as "correction=1"
+    defaults: (
+        str  # the arguments that remove the difference once they are spelled out, such as "correction=1"
+    )
     flushes_inputs: bool  # the reference gives the same once its subnormal inputs are set to zero
     differing: int
     total: int
@@ -39,7 +41,7 @@ class Detail(TypedDict, total=False):
     stage: str  # the check that failed, where it is one that the result's own check builds on
     together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
     reduction: list[list[Any]]  # for a program, the changes that leave the least of it that fails
-    steps: list[str]  # and what each step of that does: compute, view, write and so on
+    steps: list[str]  # what each step of the reduced program does: compute, view, write and so on
     witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
     wrong: Wrong  # this and the next three are the referee's ruling
     referee: str

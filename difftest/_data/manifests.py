@@ -34,7 +34,7 @@ class PendingFinding:
     """Where a finding showed, so that `--failed` can tell whether it has been compared again."""
 
     op: str
-    call: str  # its id in found.jsonl
+    call: str  # the call's id in found.jsonl
     backend: str
     device: Device
     mode: Mode

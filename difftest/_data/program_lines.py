@@ -12,7 +12,7 @@ from difftest._data.encoding import decode, encode, require_names
 from difftest._data.errors import UsageError, unknown
 
 MAX_STEPS = 256
-_FIELDS = ("name", "op", "args", "kwargs", "case")
+_STEP_FIELDS = ("name", "op", "args", "kwargs", "case")
 
 
 def encode_program(call: Call) -> dict[str, Any]:
@@ -64,8 +64,8 @@ def decode_program(inputs: Call, steps: Any, returns: Any, folder: Path) -> Call
 def _decode_step(fields: Any, index: int, folder: Path) -> Call:
     if not isinstance(fields, dict):
         raise UsageError("a step is an object with op and args")
-    for name in fields.keys() - _FIELDS:
-        raise unknown("field", name, _FIELDS)
+    for name in fields.keys() - _STEP_FIELDS:
+        raise unknown("field", name, _STEP_FIELDS)
     if not isinstance(fields.get("op"), str) or not isinstance(fields.get("args"), list):
         raise UsageError("a step needs op, as a string, and args, as a list")
     name, case, kwargs = fields.get("name", f"v{index}"), fields.get("case", ""), fields.get("kwargs") or {}

@@ -29,7 +29,7 @@ def shown_name(path: str) -> str:
 @dataclass
 class Culprit:
     module: str
-    kind: str  # its class
+    kind: str  # the module's class name
     phase: Phase
     message: str
     why: str = ""
@@ -45,7 +45,7 @@ class TargetAnswer:
     mode: Mode
     standings: dict[Phase, Standing]
     gaps: dict[Phase, str] = field(default_factory=dict)  # why a phase was not compared, in whole or in part
-    captured: str = ""  # how a compiler took the model
+    captured: str = ""  # for display: "captured whole", "captured in part (...)" or "not captured"
     culprits: list[Culprit] = field(default_factory=list)  # a compiled mode omits those of eager mode
     # For each module as it ran: its path, its own error and its allowance, as shares of its largest element.
     # An error is None where the shape differs or a value is not finite.

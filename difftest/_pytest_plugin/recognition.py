@@ -39,7 +39,10 @@ def is_ours(path: Path) -> bool:
 
 
 def may_be_calls(path: Path) -> bool:
-    """Enough for a file that the user has named, and that no other plugin takes."""
+    """Whether the file starts like a call file.
+
+    That is enough for a file that the user has named, and that no other plugin takes.
+    """
     return path.suffix == ".jsonl" and bool(_CALL.search(_start_of(path)))
 
 
@@ -64,7 +67,10 @@ def _files_under(top: Path) -> Iterator[Path]:
 
 
 def _imports_difftest(path: Path, seen: set[Path]) -> bool:
-    """Directly, or through a module beside it. The file is parsed and never run, since it may not be ours."""
+    """Whether the file imports difftest, directly or through a module beside it.
+
+    The file is parsed and never run, since it may not be ours.
+    """
     seen.add(path)
     source = _start_of(path, -1)
     if b"difftest" not in source:

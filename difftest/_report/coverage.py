@@ -15,10 +15,10 @@ def note_uncompared(info: RunInfo, tally: Tally, ops: set[str] | None) -> None:
     `ops` are those of the calls that were planned, where that is known.
     """
     others = [name for name in info.backends if name != info.options.reference]
-    subjects = others or list(info.backends)
-    idle = [name for name in subjects if tally.compared_nothing(name)]
+    tested_backends = others or list(info.backends)
+    idle = [name for name in tested_backends if tally.compared_nothing(name)]
     info.uncompared = [f"{name} compared nothing: {_why_uncompared(name, info, tally, ops)}" for name in idle]
-    if idle == subjects and not tally.new and not info.unmet:
+    if idle == tested_backends and not tally.new and not info.unmet:
         info.problems += info.uncompared
 
 

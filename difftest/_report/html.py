@@ -25,8 +25,10 @@ _PAGE = resources.files("difftest._report") / "page"
 # The scripts of the features' sections go between these two lists, and may use what the first defines.
 _DRAWING_SCRIPTS = ("elements.js", "plot.js", "findings.js", "causes.js")
 _STARTING_SCRIPTS = ("filters.js", "matrix.js", "address.js")
-_PLACE_FIELDS = ("id", "op", "backend", "device", "check", "sample")
-_FAILURE_FIELDS = ("verdict", "kind", "edge", "known", "label", "count")
+_COPIED_FINDING_FIELDS = (
+    *("id", "op", "backend", "device", "check", "sample"),
+    *("verdict", "kind", "edge", "known", "label", "count"),
+)
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
 
 
@@ -135,7 +137,7 @@ def _matrix(summary: Summary) -> dict[str, Any]:
 def _heading(finding: Finding, summary: Summary) -> dict[str, Any]:
     """What a list of findings shows, and what they are filtered and searched by."""
     return {
-        **{name: getattr(finding, name) for name in (*_PLACE_FIELDS, *_FAILURE_FIELDS)},
+        **{name: getattr(finding, name) for name in _COPIED_FINDING_FIELDS},
         "modes": finding.all_modes,
         "spellings": list(filter(None, finding.spellings or [finding.spelling])),
         "message": clipped(finding.message, _MAX_VALUE),

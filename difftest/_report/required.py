@@ -24,7 +24,10 @@ class Required:
             self._reasons[key][not result.edge][reason] += 1
 
     def unmet(self, is_whole: bool = True) -> list[str]:
-        """A line for each. Edge samples alone are judged only in a whole run: another shard may have the ordinary ones."""
+        """A line for each required comparison that was not made.
+
+        One that has only edge samples is reported only if `is_whole`, since another shard may have its ordinary samples.
+        """
         lines = []
         for (op, spelling, target, check, dtype), by_sample in sorted(self._reasons.items()):
             # A kernel that handles only an empty tensor, say, has not been compared in that dtype.

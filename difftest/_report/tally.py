@@ -57,7 +57,10 @@ class Tally:
             self.notes[result.backend, result.check, result.note][result.op] = None
 
     def compared_nothing(self, backend: str) -> bool:
-        """Calls that both sides reject count only where they are all that a backend was given."""
+        """Whether no value was compared on the backend.
+
+        Calls that both sides reject count only where they are all that a backend was given.
+        """
         states = self.by_backend[backend]
         return not states["compared"] and (not states["rejected"] or bool(states["other"]))
 

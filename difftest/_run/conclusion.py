@@ -48,7 +48,7 @@ class Conclusion:
     def requests(
         self, plan: Plan, borrow: Borrow, depths: Mapping[str, TriageDepth]
     ) -> Iterator[TriageRequest]:
-        """One for each finding in `depths`. Each starts from the run's own call, with the evidence gathered so far."""
+        """A request for each finding in `depths`. It starts from the run's own call, with the evidence so far."""
         groups = {group_of(self._standing[id][0]) for id in depths}
         for unit in plan.units(borrow, only=groups) if groups else ():
             own = (id for id in self._by_unit.get(unit.id, ()) if id in depths)

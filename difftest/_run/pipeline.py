@@ -215,7 +215,10 @@ class _OpRun:
             )
 
     def _is_repeat(self, result: Result) -> bool:
-        """A fault of the reference shows against every target that is right, and only the first such result is kept."""
+        """Whether this fault of the reference was seen before. It is noted as seen.
+
+        A fault of the reference shows against every target that is right, and only the first such result is kept.
+        """
         if "witness" not in result.detail:
             return False
         with _REPEATS_LOCK:

@@ -144,7 +144,10 @@ def look_up(spelling: str, namespace: dict[str, Any]) -> Any:
 
 @cache
 def _is_callable_name(spelling: str, params: str) -> bool:
-    """`ops.lerp` and `ops.Lerp()` take the call's arguments as they come; anything else is a template."""
+    """Whether the spelling is a plain callable, and not a template.
+
+    `ops.lerp` and `ops.Lerp()` take the call's arguments as they come.
+    """
     parts = spelling.removesuffix("()").split(".")
     # A method of one of the call's arguments, such as `input.clone()`, only looks like a name.
     return all(map(str.isidentifier, parts)) and parts[0] not in signature(params).parameters

@@ -142,7 +142,7 @@ def with_data_files(paths: Iterable[str]) -> Iterator[Path]:
 
 
 def is_among(path: Path, others: Iterable[Path]) -> bool:
-    """A link, symbolic or hard, is the same file."""
+    """Whether `path` is the same file as one of `others`. A link, symbolic or hard, is the same file."""
     # Unlike `Path.is_file`, `os.path.isfile` takes any text, as a script's argument may be.
     return os.path.isfile(path) and any(os.path.isfile(other) and path.samefile(other) for other in others)
 

@@ -26,7 +26,17 @@ _CHOICES = {
 # These fields say where a rule applies. The others say what the difference looks like.
 _PLACE = ("op", "backend", "spelling", "device", "mode", "processor", "dtype", "check", "sample", "edge")
 _BOUNDS = ("max_error", "max_relative_error", "max_share")
-_FIELDS = ("reason", "versions", "kind", "verdict", "message", "symptom", "input_range", *_BOUNDS, *_PLACE)
+_RULE_FIELDS = (
+    "reason",
+    "versions",
+    "kind",
+    "verdict",
+    "message",
+    "symptom",
+    "input_range",
+    *_BOUNDS,
+    *_PLACE,
+)
 
 
 @dataclass(frozen=True)
@@ -141,8 +151,8 @@ def _read(path: Path, choices: Mapping[str, Sequence[str]], shipped: bool) -> li
 
 
 def _field(name: str, value: Any, choices: Sequence[str]) -> Any:
-    if name not in _FIELDS:
-        raise unknown("field", name, _FIELDS)
+    if name not in _RULE_FIELDS:
+        raise unknown("field", name, _RULE_FIELDS)
     if name == "reason":
         if not isinstance(value, str) or not value.strip():
             raise UsageError("reason says why the difference is there, as text")

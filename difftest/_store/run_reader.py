@@ -75,7 +75,7 @@ class StoredRun:
 
     @classmethod
     def open_unchecked(cls, folder: Path) -> StoredRun:
-        """Only run.json is read, and held to its own seal."""
+        """Only run.json is read, and checked against its own checksum."""
         path = folder / "run.json"
         stored = read_manifest(path, "run", RUN_FORMAT)
         with refusing_damage(path):

@@ -19,7 +19,9 @@ from difftest._data.results import Result
 from difftest._triage.symptoms import Symptom
 
 _SHARED_CODE_COUNT = 3  # ops that run the same sequence of this many primitives share their code
-_DISTINCTIVE_COUNT = 6  # an op that runs all of so many primitives of another's is built on it
+_DISTINCTIVE_COUNT = (
+    6  # an op is built on another if it runs all of its primitives, and they are this many or more
+)
 
 
 class CauseKey(NamedTuple):
@@ -213,7 +215,10 @@ class Joiner:
 
 
 def _raised_by(primitive: str, finding: Finding) -> bool:
-    """Python code may raise after a primitive has run well. A primitive names itself, or raises a RuntimeError."""
+    """Whether the finding's error came from this primitive.
+
+    Python code may raise after a primitive has run well. A primitive names itself, or raises a RuntimeError.
+    """
     error = error_line(finding.detail)
     computes = primitive in (*_primitives(finding), *finding.detail.get("gradient_primitives", ()))
     return computes and (primitive.lower() in error.lower() or "RuntimeError: " in error)
@@ -224,7 +229,10 @@ def stands_for(result: Result, finding: Finding) -> bool:
 
 
 def _may_lead(earlier: Result, later: Result) -> bool:
-    """A result that only repeats another check's follows that one. No check is built on `backward()`."""
+    """Whether `later` may be a consequence of `earlier`.
+
+    A result that only repeats another check's follows that one. No check is built on `backward()`.
+    """
     if "stage" in later.detail:
         return earlier.check == later.failed_check
     return earlier.check not in (later.check, "backward")

@@ -53,7 +53,7 @@ class Symptom:
 
 
 def symptom_of(finding: Finding) -> Symptom:
-    # An elementwise op's elements say more than its sample's label does.
+    # `trigger`, the edge of the inputs at the wrong elements, says more than the edge of the whole sample.
     edge = finding.detail.get("trigger", finding.edge) or ("complex" if finding.dtype in COMPLEXES else "")
     if finding.kind == "nonfinite" and "nan" in finding.worst_element[1]:
         edge = edge or "domain"  # Inputs at which PyTorch itself gives NaN are not ordinary.

@@ -17,7 +17,10 @@ LARGEST_UNSPLIT = 128
 
 
 def needs_threads(step: Step, adapter: Adapter, device: str) -> bool:
-    """The answer depends on the step alone, so triage and a rerun choose alike. A script always has threads."""
+    """Whether the step runs with the framework's own threads.
+
+    The answer depends on the step alone, so triage and a rerun choose alike. A script always has threads.
+    """
     if device != "cpu":
         return False
     call = step.call

@@ -20,7 +20,10 @@ _REFUSED = re.compile(
 
 
 def _has_rare_dtype(refusal: Refusal) -> bool:
-    """Every kernel for floats takes float32, with int64 indices and a mask."""
+    """Whether the call has a dtype that a kernel may lack.
+
+    Every kernel for floats takes float32, with int64 indices and a mask.
+    """
     return refusal.dtypes[:1] != ("float32",) or bool(set(refusal.dtypes) - {"float32", "int64", "bool"})
 
 
@@ -38,7 +41,10 @@ def _refuses_a_given_dtype(refusal: Refusal) -> bool:
 
 
 def _ascend_refuses_a_given_dtype(refusal: Refusal) -> bool:
-    """CANN names the refused dtype, in names of its own, and then lists those that it takes."""
+    """Whether Ascend refused one of the call's own dtypes.
+
+    CANN names the refused dtype, in names of its own, and then lists those that it takes.
+    """
     named = re.findall(r"DT_(\w+)", refusal.text.partition("should be in dtype support list")[0])
     refused = [_CANN_DTYPES.get(cann_name, cann_name.lower()) for cann_name in named[-1:]]
     return _refuses_a_given_dtype(replace(refusal, text=f"but got {' '.join(refused)}"))
@@ -58,7 +64,10 @@ def _is_called(name: str, refusal: Refusal) -> bool:
 
 
 def _does_not_fit_the_signature(refusal: Refusal) -> bool:
-    """A TypeError from any other function than the one called, or on a keyword that it was not given, is a bug."""
+    """Whether the called function itself refused the call's arguments.
+
+    A TypeError from any other function than the one called, or on a keyword that it was not given, is a bug.
+    """
     function = re.search(r"(\w+)\(\)", refusal.text)
     keyword = re.search(r"keyword argument '(\w+)'", refusal.text)
     given = keyword is None or f"{keyword[1]}=" in refusal.expression

@@ -79,7 +79,7 @@ class Grad(Check):
         """The task with what it needs besides its cotangents."""
         return task
 
-    def subjects(self, task: Task) -> list[tuple[str, Array]]:
+    def derivative_labels(self, task: Task) -> list[tuple[str, Array]]:
         """The name of each array that the task gives, beside an array of its shape and dtype."""
         inputs = enumerate(task.call.arrays)
         return [
@@ -157,7 +157,7 @@ class Grad(Check):
         )
         found = compare_gradients(
             case,
-            self.subjects(target.task),
+            self.derivative_labels(target.task),
             target.outcome.value,
             expected.outcome.value,
             rule,

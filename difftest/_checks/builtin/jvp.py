@@ -18,7 +18,7 @@ class ForwardMode(Directional):
     order = 8
     form = "jvp"
 
-    def subjects(self, task: Task) -> list[tuple[str, Array]]:
+    def derivative_labels(self, task: Task) -> list[tuple[str, Array]]:
         return [(f"the derivative of output{subscript(path)}", weight) for path, weight in task.cotangents]
 
     def underlying(
