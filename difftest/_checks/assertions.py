@@ -73,6 +73,9 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
         return lines if expected is None else [*lines, *_equal(f"np.shape({actual})", expected, "the shape")]
     if found is None and isinstance(expected, DType):
         return _equal(f"str({actual}).rpartition('.')[2].lower()", expected.name, "the dtype")
+    if found is None and isinstance(expected, (Array, np.ndarray, np.generic)):
+        values = script.array(expected.values if isinstance(expected, Array) else np.asarray(expected))
+        return [f"np.testing.assert_allclose(to_numpy({actual}), {values}, rtol=1e-5)"]
     if found is None:
         return _equal(actual, expected, "the value")
     if mismatch.subject != "promised":

@@ -27,8 +27,9 @@ def list_cases(
             family = case.family or Path(case.origin.rpartition(":")[0]).stem
             rows[case.label] = family, case.compare, "quick" if case.quick else ""
     width = max(map(len, ["op", *rows]))
+    family_width = max(map(len, ["family", *(row[0] for row in rows.values())]))
     for label, (family, compare, tier) in [("op", ("family", "compared as", "tier")), *sorted(rows.items())]:
-        print(f"{label:{width}}  {family:16}{compare:13}{tier}".rstrip())
+        print(f"{label:{width}}  {family:{family_width}}  {compare:13}{tier}".rstrip())
 
 
 @taking("backends python")

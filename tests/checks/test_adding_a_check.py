@@ -4,14 +4,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import difftest
 
 VALUES = {"dtype": "float32", "shape": [8], "data": [0.11, 0.22, 0.33, 0.44, 0.55, 0.66, 0.77, 0.88]}
 
 
-def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli):
+@pytest.mark.parametrize(
+    ("method", "failure"),
+    [("assertion", "it is not odd"), ("unused", "\nNot equal to tolerance")],
+    ids=["own", "default"],
+)
+def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli, method, failure):
     copy = shutil.copytree(Path(difftest.__file__).parent, cli.folder / "copy/difftest")
-    shutil.copy(Path(__file__).with_name("toy_check.py"), copy / "_checks/builtin/odd.py")
+    source = Path(__file__).with_name("toy_check.py").read_text()
+    (copy / "_checks/builtin/odd.py").write_text(source.replace("def assertion", f"def {method}"))
     calls = cli.write_calls({"id": op, "op": op, "args": [VALUES]} for op in ("sin", "cos"))
     environment = os.environ | {"PYTHONPATH": str(copy.parent), "COLUMNS": "200"}
 
@@ -28,5 +36,5 @@ def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli
     script = subprocess.run(
         [sys.executable, cli.folder / "run" / finding["repro"]], capture_output=True, text=True
     )
-    assert "AssertionError: it is not odd" in script.stderr
+    assert f"AssertionError: {failure}" in script.stderr
     assert cli(*finding["command"].split()[1:], env=environment).returncode == 1
