@@ -13,7 +13,7 @@ VALUES = {"dtype": "float32", "shape": [8], "data": [0.11, 0.22, 0.33, 0.44, 0.5
 
 @pytest.mark.parametrize(
     ("method", "failure"),
-    [("assertion", "it is not odd"), ("unused", "\nNot equal to tolerance")],
+    [("assertion", "it is not odd"), ("unused", "Not equal to tolerance")],
     ids=["own", "default"],
 )
 def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli, method, failure):
