@@ -117,6 +117,11 @@ class Noise:
             # may cancel in an op that combines elements, but they leave most of the result's digits.
             most = _MOST_ROUNDINGS * epsilon(precision) * self._largest_number
             off_line *= off_line <= (most if by_element else np.fmax(most, _PROBE_STEP * np.abs(centre)))
+            # Around a true zero that is a minimum, as in the variance of equal numbers, the shift grows with the
+            # square of the step. Twice the step stands for the whole last bit, by which a rounded mean may be off.
+            if not by_element and step == epsilon(dtype):
+                is_minimum = (centre == 0) & (np.abs(full - 16 * quarter) < np.abs(full) / 4)
+                sensitivity = np.where(is_minimum, 4 * np.abs(full), sensitivity)
             error = upper_quartile([row[index] for row in errors])
             if epsilon(precision) >= epsilon(dtype):
                 error = np.maximum(error, _finite(off_line).max(axis=0) / 2)

@@ -96,8 +96,8 @@ class Referee:
                 if source == DIFFERENCES:
                     error = np.where(answered & (found != estimate), DIFFERENCES_ERROR * np.abs(found), error)
                 elif source == EXACT and (sized := answered & (found != 0) & np.isfinite(found)).any():
-                    # Where mpmath has no answer, the judge is taken to be as far off as it is where mpmath has one.
-                    share = np.median(np.abs(estimate / found - 1)[sized])
+                    # Where mpmath has no answer, the judge is taken to be as far off as it is at worst where mpmath has one.
+                    share = np.abs(estimate / found - 1)[sized].max()
                     error = np.nan_to_num(np.where(answered, 0, 2 * share * np.abs(estimate)), posinf=0)
                 truth, doubted = np.where(answered, found, truth), doubted & ~answered
                 sources += [source] * bool(answered.any())

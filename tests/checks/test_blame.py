@@ -145,3 +145,9 @@ def test_a_derivative_that_overflows_before_its_cotangent_shrinks_it_is_no_fault
     options = ("--backends", "unchanged,torch", "--modes", "eager", "--checks", "grad", "--no-triage")
     done = cli.planted("run", calls, *options, "--out", "run")
     assert done.returncode == 0, done.stdout
+
+
+def test_torchs_inexact_trigamma_convicts_nobody_where_mpmath_has_run_out(cli):
+    options = "--backends", "ms,torch", "--modes", "eager", "--checks", "grad", "--dtypes", "float64"
+    cli("run", "digamma", *options, "--no-triage", "--out", "run")
+    assert cli.row(backend="ms", sample="sweep-float64", check="grad")["verdict"] == "agree"

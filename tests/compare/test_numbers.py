@@ -167,6 +167,17 @@ def test_a_zero_of_an_inverse_may_hold_rounding_and_no_more():
     assert kinds(np.linalg.inv, with_residue(3e-5), matrix) == [("value", "target")]
 
 
+def test_the_variance_of_equal_numbers_may_be_a_rounding_squared():
+    columns = np.tile(rng().uniform(1, 3, 200), (3, 1))
+
+    def variance(x):
+        return x.var(0)
+
+    assert variance(columns.astype("float32")).any()
+    assert kinds(in_float64(variance), variance, columns) == []
+    assert kinds(in_float64(variance), lambda x: variance(x) + 1e-10, columns) == [("value", "target")]
+
+
 def test_the_stairs_of_a_function_are_not_taken_for_rounding():
     def quotient(x):
         return np.trunc(x / 0.3)
