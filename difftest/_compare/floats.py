@@ -119,9 +119,8 @@ class FloatRule:
 
         if not (ruling := rule()).doubted.any():
             return ruling
-        adds_exactly = bool(referee.task.cotangents or referee.task.tangents) and _is_made_of_eighths(
-            estimate
-        )
+        is_derivative = bool(referee.task.cotangents or referee.task.tangents)
+        adds_exactly = is_derivative and _has_few_bits(estimate)
         if self.only_moves and adds_exactly:
             opinion = referee.opinion(index, ruling.doubted)
             return rule()
@@ -197,7 +196,8 @@ class FloatRule:
             self.note(float((ruling.allowed / size)[sized].min()), dtype)
 
 
-def _is_made_of_eighths(values: Values) -> bool:
+def _has_few_bits(values: Values) -> bool:
+    """Whether all are small multiples of 1/256, as exact sums of cotangents are."""
     parts = np.stack([values.real, values.imag])
     return bool(((parts * _EXACT_SHARES % 1 == 0) & (np.abs(parts) < 2**16)).all())
 

@@ -107,26 +107,38 @@ class Noise:
         samples = []
         for index, centre in enumerate(centres):
             full, quarter = (np.stack([row[index] for row in shifts[start::2]]) for start in (0, 1))
-            sensitivity, off_line = _shift_without_jumps(full, quarter), _rounding_between(full, quarter)
+            sensitivity = _shift_without_jumps(full, quarter)
             if by_element:
-                # Such an op has no sum that cancels to nothing. Where it bends or races within a step, as the
-                # tangent of a huge number does, what was measured is the function and not its rounding.
+                # Where such an op bends within a step, as the tangent of a huge number does, what was measured is the
+                # function and not its rounding.
                 sensitivity *= np.mean(np.abs(full - 4 * quarter) <= np.abs(full) / 4, axis=0) > 0.5
-                off_line *= np.abs(full).max(axis=0) <= _STEEP * step * np.abs(centre)
-            # More than the largest number could lose is a stair or a bend of the function. Terms that are larger still
-            # may cancel in an op that combines elements, but they leave most of the result's digits.
-            most = _MOST_ROUNDINGS * epsilon(precision) * self._largest_number
-            off_line *= off_line <= (most if by_element else np.fmax(most, _PROBE_STEP * np.abs(centre)))
-            # Around a true zero that is a minimum, as in the variance of equal numbers, the shift grows with the
-            # square of the step. Twice the step stands for the whole last bit, by which a rounded mean may be off.
-            if not by_element and step == epsilon(dtype):
+            elif step == epsilon(dtype):
+                # Around a true zero that is a minimum, as in the variance of equal numbers, the shift grows with the
+                # square of the step. Twice the step stands for the whole last bit, by which a rounded mean may be off.
                 is_minimum = (centre == 0) & (np.abs(full - 16 * quarter) < np.abs(full) / 4)
                 sensitivity = np.where(is_minimum, 4 * np.abs(full), sensitivity)
             error = upper_quartile([row[index] for row in errors])
             if epsilon(precision) >= epsilon(dtype):
-                error = np.maximum(error, _finite(off_line).max(axis=0) / 2)
+                error = np.maximum(
+                    error, self._own_rounding(full, quarter, centre, precision, step, by_element)
+                )
             samples.append(Sample(_finite(sensitivity).max(axis=0) * (epsilon(dtype) / step), error))
         return samples
+
+    def _own_rounding(
+        self, full: Values, quarter: Values, centre: Values, precision: str, step: float, by_element: bool
+    ) -> Values:
+        """The judge's rounding error, for a call that nothing computes more precisely than the reference does."""
+        off_line = _rounding_between(full, quarter)
+        # More than the largest number could lose is a stair or a bend of the function.
+        most = _MOST_ROUNDINGS * epsilon(precision) * self._largest_number
+        if by_element:
+            # Such an op has no sum that cancels to nothing, so a steep change is the function's own.
+            is_rounding = (off_line <= most) & (np.abs(full).max(axis=0) <= _STEEP * step * np.abs(centre))
+        else:
+            # Terms that are larger still may cancel, but they leave most of the result's digits.
+            is_rounding = off_line <= np.fmax(most, _PROBE_STEP * np.abs(centre))
+        return np.asarray(_finite(np.where(is_rounding, off_line, 0)).max(axis=0) / 2)
 
     def batches(self, draws: int) -> list[range]:
         """The draws, as many at a time as take little memory. Each request to a worker has a cost of its own."""

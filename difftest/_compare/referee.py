@@ -34,9 +34,8 @@ class Opinion(NamedTuple):
     """The referee's view of one array."""
 
     truth: Values
-    source: (
-        str  # it is empty if the truth was not really computed in double precision, and so convicts nobody
-    )
+    # The source is empty if the truth was not really computed in double precision, and so convicts nobody.
+    source: str
     error: Values | float = 0  # of the truth itself
 
 
@@ -115,8 +114,8 @@ class Referee:
             decided = np.isfinite(opinion.truth) | bool(opinion.source)
             return opinion._replace(source=opinion.source or self.judge.name), decided
         inputs = [given.values for given in self.task.call.arrays]
-        is_local = by_element or _stays_in_place(inputs, doubted)
-        has_limit = is_local and any(np.isinf(values).any() for values in inputs)
+        has_infinity = any(np.isinf(values).any() for values in inputs)
+        has_limit = has_infinity and (by_element or _stays_in_place(inputs, doubted))
         truth = self._limits[index] if has_limit else np.full(doubted.shape, np.nan)
         return Opinion(truth, "the limit in float64"), ~np.isnan(truth)
 

@@ -20,6 +20,7 @@ class OnWorkers(Runner):
         self._borrow = partial(pool.lease, target, fresh=fresh, under_test=under_test)
         self._lease: Lease | None = None
         self._exits = contextlib.ExitStack()
+        self._hung_nearby: set[str] = set()  # the ids of the samples that have a variation which hung
 
     @property
     def lease(self) -> Lease:
@@ -30,13 +31,17 @@ class OnWorkers(Runner):
         if cause := self.backend.missing_modes.get(self.mode):
             return [Outcome("unsupported", message=cause, lacks="mode")] * len(tasks)
         # The referee asks for dozens of variations of a call, and each of a hanging one would cost a timeout.
-        if tasks and all(task.transient and task.call.op in self.lease.hung for task in tasks):
+        varied = {task.call.id for task in tasks if task.transient}
+        if varied & self._hung_nearby:
             return [Outcome("skipped", message="the op has hung on inputs like these")] * len(tasks)
         message = f"{self.backend.kind} has no counterpart of this op"
         lacking = Outcome("unsupported", message=message, lacks="op")
         steps = [task.step for task in tasks if task.spelling is not None]
-        outcomes = iter(self.lease.separately(steps) if steps else ())
-        return [lacking if task.spelling is None else next(outcomes) for task in tasks]
+        outcomes = self.lease.separately(steps, until_a_hang=bool(varied)) if steps else []
+        if any(outcome.status == "timeout" for outcome in outcomes):
+            self._hung_nearby |= varied
+        remaining = iter(outcomes)
+        return [lacking if task.spelling is None else next(remaining) for task in tasks]
 
     def expect(self, tasks: Iterable[Task]) -> None: ...
 

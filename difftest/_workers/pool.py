@@ -105,23 +105,28 @@ class Lease:
         if self._under_test and self._adapter.settings.get("tuned") and not self._is_threaded:
             self._is_threaded = any(needs_threads(step, self._adapter, self.target.device) for step in steps)
 
-    def separately(self, steps: Sequence[Step]) -> list[Outcome]:
-        """Runs the steps, all of one form, one by one. A crash or a hang costs only its own step."""
+    def separately(self, steps: Sequence[Step], until_a_hang: bool = False) -> list[Outcome]:
+        """Runs the steps, all of one form, one by one. A crash or a hang costs only its own step.
+
+        With `until_a_hang`, the steps after one that hangs are not run, and get its outcome.
+        """
         self._take_threads_for(steps)
         kinds = [self.kind_of(step) for step in steps]
         outcomes = {}
         for kind in dict.fromkeys(kinds):
             own = [step for step, of_step in zip(steps, kinds, strict=True) if of_step == kind]
-            outcomes[kind] = iter(self._one_by_one(own))
+            outcomes[kind] = iter(self._one_by_one(own, until_a_hang))
         return [next(outcomes[kind]) for kind in kinds]
 
-    def _one_by_one(self, steps: Sequence[Step]) -> list[Outcome]:
+    def _one_by_one(self, steps: Sequence[Step], until_a_hang: bool) -> list[Outcome]:
         outcomes: list[Outcome] = []
         while len(outcomes) < len(steps):
             try:
                 outcomes.extend(self._until_one_ends_its_worker(steps[len(outcomes) :]))
             except WorkerLost as lost:
                 outcomes.append(self._after_loss(steps[len(outcomes)], lost))
+                if until_a_hang and outcomes[-1].status == "timeout":
+                    outcomes += outcomes[-1:] * (len(steps) - len(outcomes))
         return outcomes
 
     def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:

@@ -7,11 +7,14 @@ import sys
 
 import pytest
 
-from difftest import array
+from difftest import Case, array
 from difftest._data.calls import Call
 from difftest._data.outcomes import Target
 from difftest._data.steps import Step
+from difftest._data.tasks import PlannedCall, Task
+from difftest._execute.on_workers import OnWorkers
 from difftest._workers import pool
+from difftest.families import sample
 
 TIMEOUT = 0.4
 SLOW = """\
@@ -26,6 +29,9 @@ def hangs_once(x):
         if flag.read() != "seen":
             flag.write("seen"); flag.flush(); signal.pause()
     return x
+def counts(x):
+    with pathlib.Path(__file__).with_name("flag").open("a") as flag: flag.write("x")
+    signal.pause()
 def loads(x):
     for _ in range(30): pathlib.Path(os.__file__).read_bytes(); pathlib.Path(subprocess.__file__).read_bytes(); time.sleep(0.1)
     return x
@@ -58,6 +64,18 @@ def test_a_call_that_never_returns_is_a_hang(statuses, function):
 
 def test_a_timeout_that_does_not_come_again_is_none_even_after_a_hang_of_its_op(statuses):
     assert statuses("sleeps", "hangs_once", "sleeps") == ["timeout", "ok", "timeout"]
+
+
+def test_one_hang_stands_for_all_the_variations_of_a_sample(numpy, statuses, tmp_path):
+    case = Case("abs", sample(array([1.0])), params="x")
+    case.folder = str(tmp_path)
+    task = Task(PlannedCall(case, Call("a", "abs", (array([1.0]),))), "slow.counts", transient=True)
+    runner = OnWorkers(pool.Pool({"numpy": numpy}, TIMEOUT), Target("numpy"), fresh=True, under_test=False)
+    assert {outcome.status for outcome in runner.run([task] * 5)} == {"timeout"}
+    runner.close()
+    assert {outcome.status for outcome in runner.run([task] * 5)} == {"skipped"}
+    # A hang is confirmed by a second try.
+    assert (tmp_path / "flag").read_text() == "xx"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a process has read")
