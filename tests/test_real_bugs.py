@@ -53,6 +53,8 @@ EXAMPLES = {
 }  # fmt: skip
 WRONG = [name for name, example in EXAMPLES.items() if example[5] != "agree"]
 EAGER = ("--modes", "eager", "--checks", "output,grad", "--no-known")
+# Shrinking stops at a time limit, which a busy machine would reach before the smallest call.
+SHRINK_FULLY = ("--shrink-seconds", "120")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,7 @@ def run(shared_cli):
     calls = [
         encode_call(Call(name, op, tuple(args), kwargs)) for name, (op, args, kwargs, *_) in EXAMPLES.items()
     ]
-    done = shared_cli("run", shared_cli.write_calls(calls), *EAGER, "--out", "run")
+    done = shared_cli("run", shared_cli.write_calls(calls), *EAGER, *SHRINK_FULLY, "--out", "run")
     assert done.returncode == 1, done.stderr
     shared_cli.printed = done.stdout
     return shared_cli

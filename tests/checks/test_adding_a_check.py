@@ -9,6 +9,8 @@ import pytest
 import difftest
 
 VALUES = {"dtype": "float32", "shape": [8], "data": [0.11, 0.22, 0.33, 0.44, 0.55, 0.66, 0.77, 0.88]}
+# Shrinking stops at a time limit, which a busy machine would reach before the smallest call.
+SHRINK_FULLY = ("--shrink-seconds", "120")
 
 
 @pytest.mark.parametrize(
@@ -24,7 +26,8 @@ def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli
     environment = os.environ | {"PYTHONPATH": str(copy.parent), "COLUMNS": "200"}
 
     assert "jvp, odd, output" in cli("run", "--help", env=environment).stdout
-    ended = cli("run", calls, "--backends", "numpy", "--checks", "odd", "--out", "run", env=environment)
+    options = ("--backends", "numpy", "--checks", "odd", *SHRINK_FULLY, "--out", "run")
+    ended = cli("run", calls, *options, env=environment)
     assert ended.returncode == 1, ended.stdout + ended.stderr
     assert {(row["op"], row["check"], row["verdict"]) for row in cli.rows()} == {
         ("sin", "odd", "agree"),

@@ -39,12 +39,14 @@ cases = [
 ]
 """
 OPTIONS = ("--backends", "unchanged,torch", "--modes", "eager", "--checks", "output,grad", "--no-known")
+# Shrinking stops at a time limit, which a busy machine would reach before the smallest call.
+SHRINK_FULLY = ("--shrink-seconds", "120")
 
 
 @pytest.fixture(scope="module")
 def run(shared_cli):
     (shared_cli.folder / "cases.py").write_text(CASES)
-    shared_cli.ended = shared_cli.planted("run", "cases.py", *OPTIONS, "--out", "run")
+    shared_cli.ended = shared_cli.planted("run", "cases.py", *OPTIONS, *SHRINK_FULLY, "--out", "run")
     return shared_cli
 
 

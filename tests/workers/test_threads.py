@@ -39,6 +39,8 @@ from difftest.families import tensors
 case = Case("twice", tensors(({size},)), params="x", grad=False, torch={torch!r}, unchanged={unchanged!r})
 """
 FLAGS = ("--backends", "unchanged,torch", "--modes", "eager", "--out", "run")
+# Shrinking stops at a time limit, which a busy machine would reach before the smallest call.
+SHRINK_FULLY = ("--shrink-seconds", "120")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_a_fault_of_the_frameworks_threads_is_shrunk_and_its_script_fails(cli):
     # The reference would be wrong too if it had more than one thread.
     spelling = "x * min(torch.get_num_threads(), 2)"
     cli.write({"case.py": CASE.format(size=1000, torch=spelling, unchanged=spelling)})
-    assert cli.planted("run", "case.py", *FLAGS).returncode == 1
+    assert cli.planted("run", "case.py", *FLAGS, *SHRINK_FULLY).returncode == 1
     finding = cli.finding(kind="value")
     assert not finding["label"] and 128 < finding["detail"]["size"] < 1000
     assert cli.script(finding).returncode == 1
