@@ -7,6 +7,7 @@ import select
 import shutil
 import socket
 import subprocess
+import time
 
 import pytest
 import typer
@@ -155,6 +156,17 @@ class Browser:
                 self.receive()
         # A full history drops entries, and may drop the one that a test goes back to.
         self.send("Page.resetNavigationHistory")
+        self.await_disclosures()
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline, "the page did not get there"
+            time.sleep(0.01)
+
+    def await_disclosures(self):
+        """An opened `details` draws its body on the event `toggle`, which is queued and not sent at once."""
+        self.wait_for(lambda: not self.texts("details[open] > summary:only-child"))
 
     def run(self, script):
         reply = self.send("Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True)
@@ -170,10 +182,8 @@ class Browser:
         return self.run(f"getComputedStyle(document.querySelector({json.dumps(selector)})).{name}")
 
     def click(self, selector):
-        # `toggle` is queued, not sent during the click.
-        self.run(
-            f"document.querySelector({json.dumps(selector)}).click(); new Promise(r => setTimeout(r, 50))"
-        )
+        self.run(f"document.querySelector({json.dumps(selector)}).click()")
+        self.await_disclosures()
 
     def choose(self, **filters):
         self.run(

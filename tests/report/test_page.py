@@ -153,7 +153,6 @@ def test_finding_shows_both_results_reproducer_and_plot(page):
 )
 def test_extreme_plots_have_real_coordinates(store, show, plot):
     page = show(store([DIFFER], [{"plot": plot}]))
-    page.run("new Promise(r => setTimeout(r, 50))")
     drawn = page.run("document.querySelector('.plot').innerHTML")
     assert "NaN" not in drawn and "Infinity" not in drawn
 
@@ -230,14 +229,17 @@ def test_a_cell_where_both_sides_reject_is_not_green_and_gives_the_reason(store,
 def test_a_link_in_the_header_keeps_the_filter_and_back_undoes_it(page):
     page.choose(verdict="new")
     page.click("nav a[data-at=ops]")
+
+    def history():
+        return page.send("Page.getNavigationHistory")["entries"]
+
+    page.wait_for(lambda: history()[-1]["url"].endswith("#verdict=new&at=ops"))
     assert page.texts(OPS) == ["linalg.det", "tanh"]
-    entries = page.send("Page.getNavigationHistory")["entries"]
-    assert entries[-1]["url"].endswith("#verdict=new&at=ops")
     page.send(
-        "Page.navigateToHistoryEntry", entryId=[each for each in entries if "#" not in each["url"]][-1]["id"]
+        "Page.navigateToHistoryEntry",
+        entryId=[each for each in history() if "#" not in each["url"]][-1]["id"],
     )
-    page.run("new Promise(r => setTimeout(r, 300))")
-    assert len(page.texts(OPS)) == 6
+    page.wait_for(lambda: len(page.texts(OPS)) == 6)
     assert page.run("document.getElementById('filtered').hidden")
 
 
@@ -297,9 +299,7 @@ def test_a_long_script_is_copied_whole_and_the_command_needs_no_folder(store, sh
     (folder / "findings" / "f0").mkdir(parents=True)
     (folder / "findings" / "f0" / "call.jsonl").write_text('{"op": "add", "args": ["it\'s"]}\n')
     page = show(folder)
-    page.run(
-        "navigator.clipboard.writeText = async (text) => { window.copied = text; }; new Promise(r => setTimeout(r, 50))"
-    )
+    page.run("navigator.clipboard.writeText = async (text) => { window.copied = text; }")
     page.click("h4 button")
     assert page.run("copied") == script
     writing, running = page.texts(".source")[1].splitlines()
@@ -318,7 +318,6 @@ def test_equal_texts_give_way_to_the_elements_and_gradients_are_named(store, sho
         "elements": [[[7], "0.5", "0.25"]],
     }
     page = show(store([DIFFER], [{"check": "grad", "detail": detail}]))
-    page.run("new Promise(r => setTimeout(r, 50))")
     assert page.texts(".cause pre") == ["f(x)"]
     assert page.texts(".elements td") == ["[7]", "0.5", "0.25"]
     assert "Elements of the gradient that differ" in page.texts(".cause h4")
