@@ -16,12 +16,22 @@ from difftest._workers import backends
 def damaged(content, rng):
     """The file in each state that a full disk, a broken copy or a slip of the hand may leave it in. None is no file."""
     lines = content.splitlines(keepends=True)
-    yield from (None, b"", content[: rng.randrange(len(content) + 1)])
+
+    def below(count):
+        # `randrange` draws more or fewer bits by the count, so one longer path in a file would move all later damage.
+        return int(rng.random() * count)
+
+    def somewhere():
+        """A line's number and a place in that line. Only the lines with a path or a time vary from run to run."""
+        line = below(len(lines))
+        return line, sum(map(len, lines[:line])) + below(len(lines[line]))
+
+    yield from (None, b"", content[: somewhere()[1]] if lines else b"")
     for _ in range(2 if lines else 0):
-        place, line = rng.randrange(len(content)), rng.randrange(len(lines))
+        line, place = somewhere()
         yield b"".join(lines[:line])
         yield b"".join(lines[:line] + lines[line + 1 :])
-        yield content[:place] + bytes([content[place] ^ 1 << rng.randrange(8)]) + content[place + 1 :]
+        yield content[:place] + bytes([content[place] ^ 1 << below(8)]) + content[place + 1 :]
 
 
 @pytest.fixture
