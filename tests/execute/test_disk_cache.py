@@ -12,8 +12,9 @@ from difftest._execute.disk_cache import DiskCache
 WRITER = """\
 import itertools, sys
 from pathlib import Path
-from difftest._execute.disk_cache import DiskCache
-cache = DiskCache(Path(sys.argv[1]), 10**9)
+from difftest._execute import disk_cache
+disk_cache._WAIT_SECONDS = 120  # On a busy machine, the other writer may hold the lock for seconds.
+cache = disk_cache.DiskCache(Path(sys.argv[1]), 10**9)
 for number in itertools.islice(itertools.count(), int(sys.argv[3])):
     cache.put(sys.argv[2].encode(), b"%d" % number, (number, "x" * 50_000))
     if number == 100: print("written", flush=True)

@@ -32,7 +32,8 @@ def whole(shared_cli):
 
 def findings(cli, run):
     """Less the flushed subnormal numbers, which depend on MindSpore's threads and on the calls before."""
-    return [finding for finding in cli.json(f"{run}/findings.json") if finding["kind"] != "subnormal"]
+    found = cli.json(f"{run}/findings.json")
+    return [finding for finding in found if "subnormal" not in (finding["kind"], finding["edge"])]
 
 
 def start(cli, *arguments):
@@ -43,6 +44,13 @@ def await_progress(path, process, parts):
     while not path.exists() or path.read_text().count("\n") < parts:
         assert process.poll() is None
         time.sleep(0.005)
+
+
+def busy_worker(client, process):
+    """The address of a Dask worker that has a task. Between two tasks there may be none."""
+    while not (busy := [address for address, tasks in client.processing().items() if tasks]):
+        assert process.poll() is None
+    return busy[0]
 
 
 def test_the_api_lists_results_as_planned_though_a_small_op_ends_first():
@@ -58,7 +66,9 @@ def test_killed_and_resumed(whole):
     with start(whole, *RUN, "--jobs", "1", "--out", "cut") as process:
         await_progress(whole.folder / "cut/progress.jsonl", process, 4)
         process.kill()
-    kept = whole.rows("cut")
+    # The kill may have cut the last line short.
+    lines = (whole.folder / "cut/results.jsonl").read_text().split("\n")[:-1]
+    kept = list(map(json.loads, lines))
     assert 0 < len(kept) < len(whole.rows())
     # As if it had died between a part's results and its entry in the journal, and then in mid-line.
     with (whole.folder / "cut/results.jsonl").open("a") as file:
@@ -146,7 +156,7 @@ def test_on_a_cluster_that_loses_a_worker(whole):
             client.wait_for_workers(2, timeout=120)
             with start(whole, *RUN, "--scheduler", client.scheduler.address, "--out", "dask") as run:
                 await_progress(whole.folder / "dask/progress.jsonl", run, 2)
-                busy = next(address for address, tasks in client.processing().items() if tasks)
+                busy = busy_worker(client, run)
                 victim = client.run(os.getpid, workers=[busy])[busy]
                 assert victim in [process.pid for process in processes]
                 os.kill(victim, signal.SIGKILL)

@@ -17,6 +17,7 @@ from difftest._workers import pool
 from difftest.families import sample
 
 TIMEOUT = 0.4
+LONGER = 1  # for a call that must get past a new worker's start
 SLOW = """\
 import os, pathlib, signal, subprocess, sys, time
 def sleeps(x): signal.pause()
@@ -24,10 +25,11 @@ def spins(x):
     while True: pass
 def polls(x):
     while True: pathlib.Path(__file__).with_name("flag").read_bytes(); time.sleep(0.01)
-def hangs_once(x):
-    with pathlib.Path(__file__).with_name("flag").open("r+") as flag:
-        if flag.read() != "seen":
-            flag.write("seen"); flag.flush(); signal.pause()
+def spoils(x):
+    os.environ["SPOILT"] = "1"
+    return x
+def hangs_if_spoilt(x):
+    if "SPOILT" in os.environ: signal.pause()
     return x
 def counts(x):
     with pathlib.Path(__file__).with_name("flag").open("a") as flag: flag.write("x")
@@ -48,10 +50,10 @@ def statuses(numpy, tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
     (tmp_path / "flag").write_text("")
 
-    def run(*functions):
+    def run(*functions, timeout=TIMEOUT):
         call = Call("a", "abs", (array([1]),))
         steps = [Step(call, spelling=f"slow.{name}", folder=str(tmp_path)) for name in functions]
-        with pool.Pool({"numpy": numpy}, TIMEOUT).lease(Target("numpy"), fresh=True) as lease:
+        with pool.Pool({"numpy": numpy}, timeout).lease(Target("numpy"), fresh=True) as lease:
             return [outcome.status for outcome in lease.separately(steps)]
 
     return run
@@ -63,14 +65,15 @@ def test_a_call_that_never_returns_is_a_hang(statuses, function):
 
 
 def test_a_timeout_that_does_not_come_again_is_none_even_after_a_hang_of_its_op(statuses):
-    assert statuses("sleeps", "hangs_once", "sleeps") == ["timeout", "ok", "timeout"]
+    found = statuses("sleeps", "spoils", "hangs_if_spoilt", "sleeps", timeout=LONGER)
+    assert found == ["timeout", "ok", "ok", "timeout"]
 
 
 def test_one_hang_stands_for_all_the_variations_of_a_sample(numpy, statuses, tmp_path):
     case = Case("abs", sample(array([1.0])), params="x")
     case.folder = str(tmp_path)
     task = Task(PlannedCall(case, Call("a", "abs", (array([1.0]),))), "slow.counts", transient=True)
-    runner = OnWorkers(pool.Pool({"numpy": numpy}, TIMEOUT), Target("numpy"), fresh=True, under_test=False)
+    runner = OnWorkers(pool.Pool({"numpy": numpy}, LONGER), Target("numpy"), fresh=True, under_test=False)
     assert {outcome.status for outcome in runner.run([task] * 5)} == {"timeout"}
     runner.close()
     assert {outcome.status for outcome in runner.run([task] * 5)} == {"skipped"}

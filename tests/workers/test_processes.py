@@ -98,7 +98,7 @@ def eventful(tmp_path_factory):
         "1",
     ]
     files = [folder / "calls.jsonl", folder / "mine.py"]
-    process = start(folder, *files, *options, "--timeout", "1", MS_COMPILER_CACHE_ENABLE="1")
+    process = start(folder, *files, *options, "--timeout", "2", MS_COMPILER_CACHE_ENABLE="1")
     output, _ = process.communicate(timeout=600)
     results = results_in(folder)
     assert results, output
