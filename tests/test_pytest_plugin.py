@@ -64,6 +64,24 @@ def test_an_unknown_backend_is_a_usage_error(tmp_path):
     assert "Did you mean mindtorch" in done.stdout + done.stderr
 
 
+def test_a_named_file_with_ordinary_tests_needs_no_case(tmp_path):
+    Command(tmp_path).write(
+        {
+            "plain.py": "import difftest\ndef test_it(): pass\n",
+            "unit.py": "import difftest, unittest\nclass Own(unittest.TestCase):\n    def test_it(self): pass\n",
+            "package/__init__.py": "ONE = 1\n",
+            "package/relative.py": "import difftest\nfrom . import ONE\nclass TestOwn:\n    def test_it(self): pass\n",
+            "both.py": CASES + "def test_it(): pass\n",
+            "neither.py": "import difftest\n",
+        }
+    )
+    done = pytest_in(tmp_path, "plain.py", "unit.py", "package/relative.py")
+    assert done.returncode == 0 and "3 passed" in done.stdout, done.stdout
+    listed = pytest_in(tmp_path, "both.py", "neither.py", "--collect-only", "-q").stdout
+    assert "both.py::test_it" in listed and "both.py::sin[ms-eager-output]" in listed
+    assert "neither.py:1: the file has no case" in listed
+
+
 STRANGER = {
     "cases/sums.jsonl": '{"op": "add", "args": [1, 2]}\n{"op": "conv", "dtype": "f32", "shape": [2]}\n',
     "cases/wipe.py": '"""Unlike this:\n\nimport difftest\n"""\nopen("ran", "w")\n',

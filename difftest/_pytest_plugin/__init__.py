@@ -75,11 +75,12 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
         return others
     from difftest._pytest_plugin.items import CaseFile
 
-    return [CaseFile.from_parent(parent, path=file_path), *others]
+    module = next((other for other in others if isinstance(other, pytest.Module)), None)
+    return [CaseFile.from_parent(parent, path=file_path, module=module), *others]
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
-    """Under xdist each process sees only part of a rule's scope, so staleness is decided here."""
+    """Prints the warnings of rules, and the stale ones. Under xdist no other process sees all of a rule's scope."""
     tested: dict[str, str] = {}
     used: set[str] = set()
     warnings: set[str] = set()

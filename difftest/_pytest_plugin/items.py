@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import unittest
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,8 +21,9 @@ from difftest._data.options import OFF_FLAGS
 from difftest._data.outcomes import Mode
 from difftest._data.results import Result
 from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped_cases
+from difftest._plan.selection import Plan
 from difftest._pytest_plugin.recognition import RULES_PROPERTY
-from difftest._pytest_plugin.session import NamedPlan, PluginSession
+from difftest._pytest_plugin.session import PluginSession
 from difftest._report.bug_report import facts, title
 from difftest._report.required import HOW_TO_ACCEPT, UNMET, Required
 from difftest._run.options import resolve
@@ -52,24 +55,43 @@ def _given(config: pytest.Config) -> dict[str, Any]:
     return {**given, "known_files": option("known")}
 
 
+def _has_only_tests(module: pytest.Module) -> bool:
+    """Whether the file has ordinary tests, and no case."""
+    # A file that cannot be imported is loaded as a case file, which reports the error with its line.
+    with contextlib.suppress(Exception):
+        names = vars(module.obj)
+        return not cases_in(names) and any(
+            module.istestfunction(value, name)
+            or module.istestclass(value, name)
+            or (isinstance(value, type) and issubclass(value, unittest.TestCase))
+            for name, value in names.items()
+        )
+    return False
+
+
 class CaseFile(pytest.File):
+    """A case file or a call file. `module` is pytest's own collector, if pytest takes the file for a test file too."""
+
+    def __init__(self, *, module: pytest.Module | None, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._module = module
+
     def collect(self) -> Iterator[CheckItem]:
+        if self._module and _has_only_tests(self._module):
+            return
         shared = _session_of(self.config)
         options = replace(shared.options, all=False, selection=())
         try:
             if self.path.suffix == ".jsonl":
-                named_plans = [
-                    NamedPlan(self.path.stem, selection_for(replace(options, selection=(str(self.path),))))
-                ]
+                plans = {self.path.stem: selection_for(replace(options, selection=(str(self.path),)))}
             else:
                 cases = self._cases(shared.options.all)
                 shared.collected += cases
-                named_plans = [
-                    NamedPlan(case.name, selection_for(options, [case], quick=not shared.options.all))
-                    for case in cases
-                ]
-            for named_plan in named_plans:
-                yield from self._checks(shared, named_plan)
+                plans = {
+                    case.name: selection_for(options, [case], quick=not shared.options.all) for case in cases
+                }
+            for subject, plan in plans.items():
+                yield from self._checks(shared, subject, plan)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
 
@@ -81,7 +103,7 @@ class CaseFile(pytest.File):
                 return [case for case in cases if everything or case.quick]
         return load_case_file(self.path, may_be_empty=not self.session.isinitpath(self.path))
 
-    def _checks(self, shared: PluginSession, named_plan: NamedPlan) -> Iterator[CheckItem]:
+    def _checks(self, shared: PluginSession, subject: str, plan: Plan) -> Iterator[CheckItem]:
         borrowed = []
 
         def note_borrowing(*request: str) -> list[Any]:
@@ -89,36 +111,34 @@ class CaseFile(pytest.File):
             borrowed.append(request)
             return []
 
-        calls = [planned for unit in named_plan.plan.units(note_borrowing) for planned in unit.calls]
+        calls = [planned for unit in plan.units(note_borrowing) for planned in unit.calls]
         for name, backend in shared.session.manager.backends.items():
             for mode in shared.session.modes_of(backend):
                 for check in checks_for(backend.adapter, mode, shared.options.checks):
                     if (borrowed and check.takes_plain_calls) or any(
                         check.takes(planned, mode) for planned in calls
                     ):
-                        label = f"{named_plan.name}[{name}-{mode}-{check.name}]"
+                        label = f"{subject}[{name}-{mode}-{check.name}]"
                         yield CheckItem.from_parent(
-                            self, name=label, named_plan=named_plan, backend=name, mode=mode, check=check
+                            self, name=label, plan=plan, backend=name, mode=mode, check=check
                         )
 
 
 class CheckItem(pytest.Item):
     """Fails on a new difference, is an xfail on a known one, and is skipped if nothing was compared."""
 
-    def __init__(
-        self, *, named_plan: NamedPlan, backend: str, mode: Mode, check: Check, **keywords: Any
-    ) -> None:
+    def __init__(self, *, plan: Plan, backend: str, mode: Mode, check: Check, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self.named_plan, self.backend, self.mode, self.check = named_plan, backend, mode, check
+        self.plan, self.backend, self.mode, self.check = plan, backend, mode, check
 
     def runtest(self) -> None:
         shared = _session_of(self.config)
         # Selected checks of the same target run together, so that they share compilations.
-        place = (self.named_plan, self.backend, self.mode)
+        place = (self.plan, self.backend, self.mode)
         items = (item for item in self.session.items if isinstance(item, CheckItem))
-        siblings = [item.check for item in items if (item.named_plan, item.backend, item.mode) == place]
+        siblings = [item.check for item in items if (item.plan, item.backend, item.mode) == place]
         try:
-            results = shared.results(self.named_plan, self.backend, self.mode, siblings)
+            results = shared.results(self.plan, self.backend, self.mode, siblings)
         except IncompleteError as error:
             raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
         results, rules = shared.marked([result for result in results if result.check == self.check.name])

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -25,14 +25,6 @@ from difftest._triage.investigate import TriageReport, TriageRequest
 from difftest._triage.known import Known
 
 
-@dataclass(frozen=True, eq=False)
-class NamedPlan:
-    """The plan of one case, or of one call file."""
-
-    name: str
-    plan: Plan
-
-
 class PluginSession:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -41,7 +33,7 @@ class PluginSession:
         if self._baseline and self._baseline.damage:
             raise UsageError(f"the baseline's {self._baseline.damage}")
         self.collected: list[Case] = []
-        self._current: NamedPlan | None = None
+        self._current: Plan | None = None
         self._units: dict[str, Unit] = {}
         self._comparers: dict[tuple[str, str, Device], Comparer] = {}
         self._results: dict[tuple[str, Mode], list[Result]] = {}
@@ -50,17 +42,15 @@ class PluginSession:
     def _described(self) -> dict[str, BackendInfo]:
         return self.session.start()
 
-    def results(
-        self, named_plan: NamedPlan, backend: str, mode: Mode, checks: Sequence[Check]
-    ) -> list[Result]:
-        """The results of one plan are kept until another plan is asked for."""
+    def results(self, plan: Plan, backend: str, mode: Mode, checks: Sequence[Check]) -> list[Result]:
+        """The plan's results on every device of the backend. They are kept until another plan is asked for."""
         absent: list[str] = []
         devices = chosen_devices(self.options, self._described, absent)
         if absent or not {backend, self.options.reference} <= devices.keys():
             raise IncompleteError("; ".join([*self.session.problems, *absent]))
-        if named_plan is not self._current:
-            self._units = {unit.id: unit for unit in named_plan.plan.units(self.session.borrow)}
-            self._current, self._results = named_plan, {}
+        if plan is not self._current:
+            self._units = {unit.id: unit for unit in plan.units(self.session.borrow)}
+            self._current, self._results = plan, {}
             references = {name: self.session.reference(unit) for name, unit in self._units.items()}
             self._comparers = {
                 (unit.id, name, device): self.session.comparer(unit, name, device, references[unit.id])
