@@ -1,5 +1,7 @@
 """A drafted rule covers what was seen, and nothing much unlike it."""
 
+import tomllib
+
 import pytest
 
 KERNELS = """\
@@ -72,3 +74,47 @@ def test_an_edited_kernel_stays_known_only_if_it_fails_alike(known_after_edit, o
 @pytest.mark.parametrize("op", ["moved", "respelled"])
 def test_another_input_or_spelling_is_new(known_after_edit, op):
     assert known_after_edit[op] is False
+
+
+SCALED = """\
+from difftest import Case, array
+from difftest.families import sample
+
+def scaled(id, x, factor, dtype="float32", edge=""):
+    return sample(array(x, dtype), 1 + factor, id=id, edge=edge)
+
+def case(name, samples):
+    return Case(name, samples, params="x, factor", compare="elementwise", plain="x + 0 * factor", rough="x * factor")
+
+ordinary = scaled("ordinary", [1.0, 4.0], 0.04)
+cases = [
+    case("alike", ordinary + scaled("edge", [2.0, 3.0], 0.05, edge="large")),
+    case("far_larger_error", ordinary + scaled("edge", [2.0, 3.0], 5.0, edge="large")),
+    case("other_inputs", ordinary + scaled("edge", [5.0, 6.0], 0.04, edge="large")),
+    case(
+        "growing",
+        scaled("a", [1.0], 0.5, "float16") + scaled("b", [1.0], 4.0) + scaled("c", [1.0], 32.0, "float64"),
+    ),
+]
+"""
+
+
+def test_drafts_are_joined_only_where_one_rule_covers_no_more_than_was_seen(cli):
+    cli.write({"cases.py": SCALED})
+    words = ("run", "cases.py", "--backends=plain,rough", "--checks=output", "--no-triage", "--out=run")
+    assert cli.planted(*words).returncode == 1
+    ids = [cause["id"] for cause in cli.json("run/causes.json")]
+    assert cli.planted("known", *ids, "--run", "run", "--out", "rules.toml").returncode == 0
+    rules = tomllib.loads((cli.folder / "rules.toml").read_text())["known"]
+    rules.sort(key=lambda rule: (rule["op"], rule["max_error"]))
+    drafted = [(rule["op"], rule["edge"], rule["dtype"]) for rule in rules]
+    assert drafted == [
+        ("alike", ["", "large"], "float32"),
+        ("far_larger_error", "", "float32"),
+        ("far_larger_error", "large", "float32"),
+        ("growing", "", ["float16", "float32"]),
+        ("growing", "", "float64"),
+        ("other_inputs", "", "float32"),
+        ("other_inputs", "large", "float32"),
+    ]
+    assert cli.planted(*words, "--known", "rules.toml").returncode == 0
