@@ -1,6 +1,7 @@
 """A bisection from start to end. Its folder is the run on the newest release, with the histories beside it."""
 
 import itertools
+import shlex
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -81,7 +82,7 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
                 search.search()
                 bisected = _conclude(search, run, writer)
         except KeyboardInterrupt:
-            say(f"Interrupted; go on with `difftest bisect --resume --out {shown_path(folder)}`")
+            say(f"Interrupted; go on with `difftest bisect --resume --out {shlex.quote(shown_path(folder))}`")
             raise
         except IncompleteError:
             _clean_up(journal, say, remove)

@@ -170,7 +170,8 @@ def _counts(ending: Ending, new: int) -> Text:
     tally, folder = ending.tally, shown_path(ending.run.folder)
     counts = ", ".join(f"{tally.totals[verdict]} {verdict}" for verdict in _STYLES if tally.totals[verdict])
     if ending.run.info.state == "interrupted":
-        outcome = f"Interrupted; go on with `difftest run --resume --out {folder}`"
+        command = ending.run.resume_command(folder)
+        outcome = f"Interrupted; go on with `{command}`" if command else "Interrupted"
     elif not tally.conclusive:
         outcome = "Nothing was compared"
     else:

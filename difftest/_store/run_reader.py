@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import json
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -117,12 +118,16 @@ class StoredRun:
             raise self.damaged(name)
 
     def damaged(self, name: str) -> UsageError:
-        mend = "make the run again"
-        if self.info.kind == "ops" and not self.info.is_rerun:
-            mend = f"`difftest run --resume --out {self.folder}` makes again what is missing"
+        command = self.resume_command(str(self.folder))
+        mend = f"`{command}` makes again what is missing" if command else "make the run again"
         return UsageError(
             f"{self.folder / name} is missing, cut short or changed since the run ended; {mend}"
         )
+
+    def resume_command(self, shown_folder: str) -> str:
+        """The command that continues the run. It is empty for a run that `--resume` refuses, such as a search."""
+        is_resumable = self.info.kind == "ops" and not self.info.is_rerun
+        return f"difftest run --resume --out {shlex.quote(shown_folder)}" if is_resumable else ""
 
     def results(self) -> Iterator[Result]:
         """Streams the results, which may be hundreds of thousands."""
