@@ -23,7 +23,7 @@ from difftest._workers.backends import find
 
 
 def recording_options(given: Mapping[str, Any]) -> Options:
-    """By default only the installed backends are recorded, since the machine may have no network."""
+    """The options, with only the installed backends unless others are named, since the machine may have no network."""
     options = resolve(given)
     if "backends" in given or configured().backends:
         return options

@@ -22,7 +22,7 @@ _HEADING = "difftest bisect"
 
 
 def read_histories(run: StoredRun) -> list[History]:
-    """There are some if a bisection made the run, which is then the one on its newest release."""
+    """The entries of bisect.json. There are none unless a bisection made the run."""
     is_ours = (run.folder / HISTORIES).exists() and run.folder / HISTORIES in files_of_run(run.folder)
     return run.records(HISTORIES, partial(from_fields, History)) if is_ours else []
 
@@ -33,7 +33,7 @@ def write_histories(folder: Path, histories: Iterable[History]) -> None:
 
 
 class Journal:
-    """Its first line says what was asked, and each further line one thing that is done."""
+    """The file from which a bisection resumes: a line for what was asked, and one for each thing that is done."""
 
     def __init__(self, folder: Path) -> None:
         """Reads the journal in the folder, if there is one. A user's file under the journal's name or bisect.json is refused."""

@@ -23,7 +23,7 @@ class ReleaseState(NamedTuple):
 
 
 def states_of(results: Iterable[Result]) -> dict[HistoryKey, ReleaseResult]:
-    """The results are one release's, with each call's output before its gradients."""
+    """The state of each of one release's results. Each call's output must come before its gradients."""
     found: dict[HistoryKey, ReleaseResult] = {}
     places = Counter[tuple[str, ...]]()
     for result in results:
@@ -69,7 +69,7 @@ def histories(
     unstable: Mapping[HistoryKey, set[str]],
     beside: Mapping[str, Mapping[str, str]],
 ) -> list[History]:
-    """A result that no release compared has no history.
+    """The history of each result that some release compared, regressions first.
 
     `unstable` has the other states that each unstable result showed when it was repeated.
     `beside` has the versions of the other packages in each release's environment.
@@ -160,7 +160,7 @@ def _summary(
 
 
 def _other_changes(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
-    """A release may bring in another NumPy or Python, which may then be what changed the result."""
+    """Names the packages that change with the release. Another NumPy or Python may be what changed the result."""
     for package, version in before.items():
         if version.split(".")[:2] != after.get(package, version).split(".")[:2]:
             yield f"{package} changes there too, from {version} to {after[package]}"

@@ -13,7 +13,7 @@ _RESOLVE = ("pip", "compile", "-", "--no-deps", "--no-header", "--no-annotate", 
 
 
 def offered(backend: Backend) -> list[str]:
-    """The stable ones that its adapter drives and can build an environment for, oldest first."""
+    """The stable releases that the backend's adapter drives and can build an environment for, oldest first."""
     environment = backend.adapter.environment(None)
     if environment is None or not backend.adapter.requires:
         raise UsageError(

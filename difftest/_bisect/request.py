@@ -38,7 +38,7 @@ class Request:
 def request_for(
     given: Mapping[str, Any], backend: str | None, releases: Sequence[str], folder: Path | None
 ) -> Request:
-    """`given` holds the options of `run`. Its selection may name a stored run, or causes."""
+    """The request for these options, which are those of `run`. Their selection may name a stored run, or causes."""
     run, findings = _stored_findings(given.get("selection", ()), folder)
     base = configured() if run is None else run.info.options.for_found_calls()
     if run:

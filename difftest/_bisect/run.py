@@ -55,7 +55,7 @@ def unfinished_request(folder: Path | None) -> Request:
 
 
 def bisect(request: Request, progress: Progress, say: Callable[[str], None], remove: bool) -> Bisected:
-    """If the folder holds the same bisection, unfinished, it goes on from there."""
+    """Carries out the request. If the folder holds the same bisection, unfinished, it goes on from there."""
     options = request.options
     selection = selection_for(options)
     plan: Plan = Narrowed(selection, request.calls) if request.calls else selection
@@ -104,7 +104,7 @@ def _clean_up(journal: Journal, say: Callable[[str], None], remove: bool) -> Non
 
 
 def _run_newest(search: ReleaseSearch, folder: Path, is_resumed: bool) -> StoredRun:
-    """The newest release that works gets a whole run, so that what fails today has its causes, scripts and bug reports."""
+    """Makes a whole run on the newest release that works, so that what fails today has its causes, scripts and bug reports."""
     request = search.request
     for release in filter(search.started, reversed(request.releases)):
         backends = (request.options.reference, request.name_of(release))

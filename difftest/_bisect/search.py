@@ -67,7 +67,7 @@ class ReleaseSearch:
         )
 
     def started(self, release: str) -> Backend | None:
-        """None for a release that does not install or start, which is then left out."""
+        """The release's backend, built and started if need be. None if that fails, and the release is then left out."""
         name = self.request.name_of(release)
         if name not in self.session.manager.backends and release not in self.left_out:
             backend = self.session.find(name)
@@ -104,7 +104,7 @@ class ReleaseSearch:
                 return
 
     def _leave_out_if_broken(self, release: str) -> None:
-        """A framework may import, and then fail at the first thing that difftest does with it."""
+        """Leaves out a release that gave only errors. A framework may import, and then fail at every call."""
         states = self.journal.states[release].values()
         errors = [seen.message for seen in states if seen.state == "error"]
         if errors and all(seen.state in ("error", "skipped") for seen in states):
@@ -126,7 +126,7 @@ class ReleaseSearch:
                 yield Work(unit, backend.name, device, tuple(self.session.modes_of(backend)))
 
     def _run(self, releases: Sequence[str]) -> None:
-        """The releases take each unit in turn, so that the reference runs it once for them all."""
+        """Runs the plan on the releases. They take each unit in turn, so that the reference runs it once for them all."""
 
         def is_done(work: Work) -> bool:
             parts = ((work.unit.id, str(Target(work.backend, work.device, mode))) for mode in work.modes)

@@ -49,7 +49,7 @@ def heading_of(history: History) -> str:
 
 
 def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, list[HistoryGroup]]:
-    """By heading, in the order of the histories. What has never failed is left out."""
+    """The groups under each heading, in the order of the histories. What has never failed is left out."""
     by_finding = {id: cause for cause in causes for id in cause.findings}
     groups: dict[str, dict[tuple[str, ...], HistoryGroup]] = {}
     for history in histories:

@@ -57,11 +57,11 @@ def _common(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Differential testing of tensor ops across MindSpore, mindtorch and PyTorch."""
+    """Differential testing of tensor ops and whole models across MindSpore, mindtorch and PyTorch."""
 
 
 def _stop_on_signals() -> None:
-    """A job that is told to stop keeps its results, as on Ctrl-C."""
+    """Turns SIGTERM into Ctrl-C, so that a job that is told to stop keeps its results."""
     last = -math.inf
 
     def stop(number: int, frame: object) -> None:

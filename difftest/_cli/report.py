@@ -41,7 +41,7 @@ def report(
     _check_destinations(run, list(filter(None, paths)), is_page_named=out is not None)
     histories = read_histories(run)
     causes = with_histories(with_causes_stored(run), histories)
-    summary = Summary.of(run, causes, bisection_page.headline(histories))
+    summary = Summary(run, causes, bisection_page.headline(histories))
     sections = [*model_page.sections(run), *bisection_page.sections(histories, causes)]
     page = partial(html.render, sections=sections)
     renderers: list[Callable[[Summary], str]] = [page, junit_xml.render, render_summary, render_table]

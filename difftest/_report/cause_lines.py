@@ -38,7 +38,7 @@ class CauseLines:
         return Text.assemble(blanked(f"{number}. {cause.title} "), (blanked(f"[{cause.id}; {tags}]"), "dim"))
 
     def brief(self, number: int, cause: Cause) -> Iterator[Text]:
-        """The title names one backend already, so only the others are listed."""
+        """The title, id, class and script. The title names one backend already, so only the others are listed."""
         best = self.findings[cause.findings[0]]
         others = [name for name in cause.backends if name != best.backend]
         reach = [f"also on {some(others, 3)}"] * bool(others)

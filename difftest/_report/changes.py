@@ -171,7 +171,7 @@ def describe(changes: Changes, new: StoredRun, limit: int) -> Iterator[str]:
 
 
 def _cause_lines(verb: str, by_finding: dict[str, Cause], changed: Counter[str], limit: int) -> Iterator[str]:
-    """A cause counts as fixed only through results that were compared again, never by being absent."""
+    """The causes of the results that changed. A cause that is merely absent is not listed as fixed."""
     causes = list({cause.id: cause for cause in by_finding.values() if changed[cause.id]}.values())
     if not causes:
         return

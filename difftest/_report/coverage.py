@@ -54,7 +54,7 @@ def _why_uncompared(name: str, info: RunInfo, tally: Tally, ops: set[str] | None
 
 
 def programs_tried(results: Iterable[Result]) -> str:
-    """A program counts as compiled on a target if its values were compared there, and a graph was made of it."""
+    """A note of how many programs ran, and of how many each compiled target both made a graph and compared the values."""
     tried: set[str] = set()
     compiled: dict[str, set[str]] = {}
     for result in results:

@@ -16,7 +16,7 @@ from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
 from difftest._report.rerun_command import rerun_flags
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
-from difftest._report.text import clipped, counted, facts, printable, shown_values
+from difftest._report.text import clipped, counted, printable, shown_values
 from difftest._store.run_reader import StoredRun
 
 MAX_POINTS = 300
@@ -30,6 +30,7 @@ _COPIED_FINDING_FIELDS = (
     *("verdict", "kind", "edge", "known", "label", "count"),
 )
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
+_BLAMED = {"target": "the target is wrong", "reference": "the reference is wrong", "both": "both are wrong"}
 
 
 class Section(NamedTuple):
@@ -97,8 +98,9 @@ def _numbering() -> dict[Hashable, int]:
 
 
 def _matrix(summary: Summary) -> dict[str, Any]:
-    """A sweep repeats a few names many times, so each op has flat lists of indices into the lists of names.
+    """The data of the table of op by target.
 
+    A sweep repeats a few names many times, so each op has flat lists of indices into the lists of names.
     `counts` repeats target, check, dtype, outcome, count; `reasons` repeats target, check, dtype, state, message.
     """
     targets = {target: index for index, target in enumerate(summary.targets)}
@@ -151,12 +153,57 @@ def _details(finding: Finding, run: StoredRun) -> dict[str, Any]:
     return {
         "call": clipped(finding.detail.get("call", ""), _MAX_VALUE),
         "values": values._asdict() | texts,
-        "facts": facts(finding),
+        "facts": _facts(finding),
         "command": printable(_portable_command(finding, run)),
         "path": printable(finding.repro),
         "source": printable(run.text_of(finding.repro)),
         "plot": _points(finding.plot),
     }
+
+
+def _facts(finding: Finding) -> list[tuple[str, str]]:
+    """What is known of a finding beside its call and its two results, each with a label."""
+    detail = finding.detail
+    elements = (
+        f"{detail['differing']} of {detail.get('total', '?')} differ" if detail.get("differing") else ""
+    )
+    worst = _number(detail.get("worst"))
+    if worst and detail.get("index") not in (None, []):
+        worst += f" at {detail['index']}"
+    ulps = _number(detail.get("ulps"))
+    referee = [
+        _BLAMED.get(str(detail.get("wrong")), ""),
+        f"by {ulps} ULPs" if ulps else "",
+        f"according to {detail['referee']}" if detail.get("referee") else "",
+    ]
+    labelled = [
+        ("Known because", finding.reason),
+        ("Message", finding.message),
+        ("Where", detail.get("where")),
+        ("Elements", elements),
+        ("Worst error", worst),
+        ("Tolerance", detail.get("tolerance")),
+        ("Referee", " ".join(filter(None, referee))),
+        ("True value there", detail.get("truth")),
+        ("At fault", finding.blame),
+        ("Kinds", ", ".join(finding.kinds) if len(finding.kinds) > 1 else ""),
+        ("Sample", finding.sample),
+        ("Spelling", ", ".join(finding.spellings or [finding.spelling])),
+        ("Origin", _origin(finding.meta)),
+    ]
+    return [(label, clipped(value, 2000)) for label, value in labelled if value]
+
+
+def _number(value: object) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
+
+
+def _origin(meta: object) -> str:
+    if isinstance(meta, dict):
+        return ", ".join(f"{name}: {value}" for name, value in meta.items())
+    return "" if meta is None else str(meta)
 
 
 def _portable_command(finding: Finding, run: StoredRun) -> str:
@@ -170,7 +217,7 @@ def _portable_command(finding: Finding, run: StoredRun) -> str:
 
 
 def _points(plot: list[list[float]]) -> list[tuple[float, float | None]]:
-    """Thinned to the worst error of each stretch of inputs. An error that is not finite becomes None."""
+    """The plot's points, thinned to the worst error of each stretch of inputs. An error that is not finite becomes None."""
     points = sorted((x, abs(y) if math.isfinite(y) else math.inf) for x, y in plot if math.isfinite(x))
     step = math.ceil(len(points) / MAX_POINTS) or 1
     worst = (max(points[start : start + step], key=lambda p: p[1]) for start in range(0, len(points), step))

@@ -27,7 +27,7 @@ def code(text: object, limit: int = 200) -> str:
 
 
 def _name(text: object) -> str:
-    """Plain where it is a word, such as a backend or a kind."""
+    """The text as it is if it is plain words, such as a backend or a kind, and else as a code span."""
     return str(text) if re.fullmatch(r"[A-Za-z0-9 -]{0,40}", str(text)) else code(text, 80)
 
 
@@ -89,7 +89,7 @@ def render_summary(summary: Summary) -> str:
         lines += _head("Cause", "Id", "Class", "Backends", "Call", "Difference", "Script")
         bytes_left = MAX_SUMMARY - len("\n".join(lines).encode()) - 200
         shown = 0
-        for row in (_cause_row(cause, summary.best(cause)) for cause in new[:_MAX_CAUSES]):
+        for row in (_cause_row(cause, summary.findings[cause.findings[0]]) for cause in new[:_MAX_CAUSES]):
             bytes_left -= len(row.encode()) + 1
             if bytes_left < 0:
                 break

@@ -20,7 +20,7 @@ class Progress:
 
 
 class _LiveProgress(Progress):
-    """Starts with its first stage, so that it does not draw over an environment's build."""
+    """A bar that appears with its first stage, so that it does not draw over an environment's build."""
 
     def __init__(self, errors: Console) -> None:
         stage, now = TextColumn("{task.description}"), TextColumn("{task.fields[now]}", markup=False)

@@ -9,7 +9,7 @@ from difftest._report.text import shown_path
 
 
 def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
-    """It is empty for a recorded backend, which is on another machine."""
+    """The command, which is empty for a recorded backend, since that is on another machine."""
     flags = rerun_flags(finding, options)
     calls = shown_path(run_folder / "findings" / finding.id / "call.jsonl")
     return shlex.join(["difftest", "run", calls, *flags]) if flags else ""

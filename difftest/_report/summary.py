@@ -1,14 +1,11 @@
 """A run, reduced in one pass over its results to what the reports show."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from difftest._data.causes import Cause
-from difftest._data.findings import Finding
 from difftest._data.op_families import distinct_name
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import FAILING, Result
@@ -76,33 +73,23 @@ class ResultGroup:
         return states
 
 
-@dataclass
 class Summary:
-    run: StoredRun
-    findings: dict[str, Finding]
-    causes: list[Cause]
-    feature_headline: str  # what a feature has to say first, in place of the number of new causes
-    groups: dict[tuple[str, Target, str], ResultGroup] = field(
-        default_factory=lambda: defaultdict(ResultGroup)
-    )
-    backends: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # counts by state
-    compared: dict[str, set[str]] = field(
-        default_factory=lambda: defaultdict(set)
-    )  # each backend's distinct ops
-    dtypes: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by finding
-    spellings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by op
-    conclusive: int = 0
-
-    @classmethod
-    def of(cls, run: StoredRun, causes: list[Cause], feature_headline: str) -> Summary:
-        summary = cls(run, {finding.id: finding for finding in run.findings()}, causes, feature_headline)
+    def __init__(self, run: StoredRun, causes: list[Cause], feature_headline: str) -> None:
+        """`feature_headline` is what a feature has to say first, in place of the number of new causes."""
+        self.run, self.causes, self._feature_headline = run, causes, feature_headline
+        self.findings = {finding.id: finding for finding in run.findings()}
+        self.groups: dict[tuple[str, Target, str], ResultGroup] = defaultdict(ResultGroup)
+        self.backends: dict[str, Counter[str]] = defaultdict(Counter)  # counts by state
+        self.compared: dict[str, set[str]] = defaultdict(set)  # each backend's distinct ops
+        self.dtypes: dict[str, set[str]] = defaultdict(set)  # by finding
+        self.spellings: dict[str, set[str]] = defaultdict(set)  # by op
+        self.conclusive = 0
         for result in run.results():
-            summary._add(result)
+            self._add(result)
         # Results arrive in any order, and a report should not depend on it.
         order = {name: index for index, name in enumerate(run.info.backends)}
-        names = sorted(summary.backends, key=lambda name: (order.get(name, len(order)), name))
-        summary.backends = {name: summary.backends[name] for name in names}
-        return summary
+        names = sorted(self.backends, key=lambda name: (order.get(name, len(order)), name))
+        self.backends = {name: self.backends[name] for name in names}
 
     def _add(self, result: Result) -> None:
         state = state_of(result)
@@ -151,14 +138,6 @@ class Summary:
     def new_causes(self) -> list[Cause]:
         return [cause for cause in self.causes if not cause.known]
 
-    def best(self, cause: Cause) -> Finding:
-        return self.findings[cause.findings[0]]
-
-    @property
-    def new_results(self) -> int:
-        totals = self.totals
-        return sum(totals[state] for state in FAILING)
-
     @property
     def problems(self) -> list[str]:
         """Why the run is incomplete, if it is."""
@@ -174,12 +153,13 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        if self.feature_headline:
-            return self.feature_headline
-        new = len(self.new_causes)
-        if new or self.new_results:
-            # A run that was cut short has results but no findings yet.
-            return counted(new, "new cause") if new else counted(self.new_results, "new failing result")
+        if self._feature_headline:
+            return self._feature_headline
+        if self.new_causes:
+            return counted(len(self.new_causes), "new cause")
+        # A run that was cut short has results but no findings yet.
+        if failing := sum(self.totals[state] for state in FAILING):
+            return counted(failing, "new failing result")
         if self.run.info.lost:
             return "Coverage was lost"
         if self.problems:

@@ -18,6 +18,7 @@ _MAX_REASONS = 5000  # distinct messages of uncompared results that are counted
 
 @dataclass
 class Tally:
+    # The counts of verdicts, by op and target.
     cells: dict[str, dict[str, Counter[str]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(Counter))
     )

@@ -18,7 +18,7 @@ from difftest._report.text import blanked, counted, shown_path, some
 
 MAX_DETAILED = 10
 MIN_BRIEF = 3
-MAX_KNOWN = 20
+MAX_LISTED = 20  # lines of any one list above the causes
 MAX_ROWS = 120
 _STYLES = {
     "agree": "green",
@@ -91,7 +91,7 @@ def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -
 
 
 def _table(tally: Tally, targets: list[str]) -> Table:
-    """Targets go down and verdicts across, which fits a terminal however many targets there are."""
+    """The counts of verdicts, with a row for each op and target, so that any number of targets fits the width."""
     verdicts = [verdict for verdict in _STYLES if tally.totals[verdict]]
     table = Table("op", "target", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for verdict in verdicts:
@@ -118,26 +118,26 @@ def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
             by_reason.setdefault(finding.reason, []).append(finding)
     if by_reason:
         yield "Known differences (--no-known shows them in full):", "yellow"
-    for reason, group in list(by_reason.items())[:MAX_KNOWN]:
+    for reason, group in list(by_reason.items())[:MAX_LISTED]:
         ops = dict.fromkeys(finding.op for finding in group)
         backends = dict.fromkeys(finding.backend for finding in group)
         results = counted(sum(finding.count for finding in group), "result")
         yield f"  {some(ops, 4)} on {', '.join(backends)}, {results}: {reason}", ""
-    if len(by_reason) > MAX_KNOWN:
-        yield f"  and {counted(len(by_reason) - MAX_KNOWN, 'more reason')}", ""
+    if len(by_reason) > MAX_LISTED:
+        yield f"  and {counted(len(by_reason) - MAX_LISTED, 'more reason')}", ""
 
 
 def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
     captures = ending.tally.captures
     if captures:
         yield "Graph capture in mode pijit, as graphs/breaks/compiles:", "bold"
-    for op, by_backend in sorted(captures.items())[:MAX_KNOWN]:
+    for op, by_backend in sorted(captures.items())[:MAX_LISTED]:
         stats = (
             "{} {graphs}/{breaks}/{compiles}".format(name, **by_backend[name]) for name in sorted(by_backend)
         )
         yield f"  {op}: {' | '.join(stats)}", ""
-    if len(captures) > MAX_KNOWN:
-        yield f"  and {counted(len(captures) - MAX_KNOWN, 'more op')}", ""
+    if len(captures) > MAX_LISTED:
+        yield f"  and {counted(len(captures) - MAX_LISTED, 'more op')}", ""
 
 
 def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
@@ -158,10 +158,10 @@ def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
         last_line = result.message.strip().rpartition("\n")[2]
         yield f"Error, of difftest's or the case's own, in {where}: {last_line}", "magenta"
     for heading, lines in (("Compared in the baseline, and no longer", info.lost), (UNMET, info.unmet)):
-        for text in lines[:MAX_KNOWN]:
+        for text in lines[:MAX_LISTED]:
             yield f"{heading}: {text}", "bold red"
-        if len(lines) > MAX_KNOWN:
-            yield f"  and {len(lines) - MAX_KNOWN} more, which run.json lists", "bold red"
+        if len(lines) > MAX_LISTED:
+            yield f"  and {len(lines) - MAX_LISTED} more, which run.json lists", "bold red"
     if info.unmet and not info.is_rerun:
         yield HOW_TO_ACCEPT, ""
 

@@ -1,1 +1,1 @@
-"""Planning a run, carrying it out and storing it."""
+"""A run's options, its session, and its life from an opened folder to a sealed one."""

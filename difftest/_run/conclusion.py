@@ -27,6 +27,8 @@ from difftest._triage.investigate import TriageDepth, TriageReport, TriageReques
 
 
 class Conclusion:
+    """The counts and findings of a run's stored results, to which triage adds what it learns."""
+
     def __init__(self, writer: RunWriter, run: StoredRun) -> None:
         self.writer, self.run = writer, run
         self.tally, self._grouping = Tally(), Grouping()

@@ -67,8 +67,9 @@ class Local(Session):
     def map_unordered(
         self, function: Callable[[Any], T], items: Iterable[Any], urgent: deque[Any] | None = None
     ) -> Iterator[T]:
-        """Takes items only as threads come free, so that memory does not grow with the plan.
+        """The function's results, as they arrive.
 
+        Items are taken only as threads come free, so that memory does not grow with the plan.
         What the caller puts in `urgent` meanwhile goes before the rest.
         """
         running, rest = set[Future[T]](), iter(items)

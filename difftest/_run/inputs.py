@@ -16,7 +16,7 @@ TENSORS = "tensors in the call files"
 
 
 def input_digests(options: Options, plan: Plan, rules: Sequence[Rule]) -> dict[str, str]:
-    """The keys are what an error message calls each input. A rule's line and reason change no verdict, so are left out."""
+    """A digest of each input, by what an error message calls it."""
     found = {
         "known-difference rules": _digest(map(_what_decides, rules)),
         "case files": _digest(seal_of_file(Path(file)) for file in options.cases),
@@ -39,6 +39,7 @@ def check_unchanged(resumed: StoredRun, now: RunInfo) -> None:
 
 
 def _what_decides(rule: Rule) -> tuple[object, ...]:
+    """The rule without its line and its reason, on which no verdict rests."""
     scope = [(name, regex.pattern) for name, regex in rule.scope.items()]
     versions = {name: str(specifier) for name, specifier in rule.versions.items()}
     return scope, versions, rule.bounds, rule.max_share, rule.input_range

@@ -59,7 +59,7 @@ class ActiveRun:
 
     @contextlib.contextmanager
     def comparing(self) -> Iterator[None]:
-        """The run has finished if the block ends. Ctrl-C ends only the block, so that the results so far are kept."""
+        """The block in which results are added. Ctrl-C ends only the block, so that the results so far are kept."""
         try:
             yield
             self.info.state = "finished"

@@ -34,7 +34,7 @@ _PATHS = _DEFAULTS.having(Trait.PATH).keys()
 
 
 def resolve(given: Mapping[str, Any], base: Options | None = None) -> Options:
-    """`given` holds None for what the user left out. `base` is an earlier run's options, or else the configuration's."""
+    """`base`, or else the configuration, overridden by what the user gave. `given` may hold None for what was left out."""
     options = base or configured()
     merged = {name: _converted(name, value, Path.cwd()) for name, value in given.items() if value is not None}
     for name in ("python", "adapters"):
@@ -132,7 +132,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def configured() -> Options:
-    """From the nearest difftest.toml, or pyproject.toml with [tool.difftest], here or above."""
+    """The options in the nearest difftest.toml, or pyproject.toml with [tool.difftest], here or above."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         for name in ("difftest.toml", "pyproject.toml"):
             if (folder / name).is_file():

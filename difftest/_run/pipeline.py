@@ -27,12 +27,14 @@ from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
 from difftest._run.session import Work
 from difftest._store.baseline import Baseline
-from difftest._store.call_names import Call
+from difftest._store.call_names import CallIdentity
 from difftest._store.progress import Part
 from difftest._store.run_reader import StoredRun
 from difftest._triage.investigate import TriageDepth
 
-_THINNED = "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
+_THINNED_NOTE = (
+    "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
+)
 _GRAVEST = 20  # causes that are shrunk before the others
 _REPEATS_LOCK = threading.Lock()
 _Places = dict[tuple[str, Device], Sequence[Mode]]  # the modes to run on each backend and device
@@ -49,7 +51,7 @@ def execute(
     resumed: StoredRun | None = None,
     rerun: Rerun | None = None,
 ) -> Ending:
-    """Bad input is refused before a call runs, an environment is built or a file is written."""
+    """Makes a run of ops. Bad input is refused before a call runs, an environment is built or a file is written."""
     recording = None
     if options.against and plan is None:
         selection = selection_for(options, cases)
@@ -93,13 +95,15 @@ def _with_reference_ahead(works: Iterable[Work], reference: str) -> Iterator[Wor
 
 
 class _OpRun:
+    """The steps of one run of ops, from the start of its backends to its seal."""
+
     def __init__(
         self, run: ActiveRun, plan: Plan, baseline: Baseline | None, executor: Executor, progress: Progress
     ) -> None:
         self.run, self.info, self.options = run, run.info, run.info.options
         self.plan, self.baseline, self.executor, self.progress = plan, baseline, executor, progress
         self.ops: set[str] = set()  # of the calls planned so far
-        self.samples: set[Call] = set()  # those calls, kept only beside a baseline
+        self.samples: set[CallIdentity] = set()  # those calls, kept only beside a baseline
         self.planned: dict[Part, int] = {}  # each part's position in the plan
         self.reference_faults: set[tuple[str, ...]] = set()  # the reference's faults that targets have shown
 
@@ -165,7 +169,7 @@ class _OpRun:
         }
         info.targets = [str(Target(*place, mode)) for place, modes in places.items() for mode in modes]
         if self.plan.thinned and any(set(modes) - {"eager"} for modes in places.values()):
-            info.notes.append(_THINNED)
+            info.notes.append(_THINNED_NOTE)
         return places
 
     def _assess(self, places: _Places, done: set[Part]) -> None:
@@ -227,7 +231,7 @@ class _OpRun:
         return seen
 
     def _investigate(self, conclusion: Conclusion) -> None:
-        """Every finding gets the evidence that joins it, and a confirmed script. One of each cause is shrunk."""
+        """Gets evidence for every finding, and a confirmed script for each new one. One of each new cause is shrunk."""
 
         def examine(stage: str, *rounds: Mapping[str, TriageDepth]) -> None:
             if total := sum(map(len, rounds)):

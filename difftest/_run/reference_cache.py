@@ -21,7 +21,7 @@ class ReferenceCache:
         self._lock = threading.Lock()
 
     def backend_cache(self, backend: Backend) -> BackendCache | None:
-        """Only for the reference and the referee. None if the cache is off, or the backend's build cannot be identified."""
+        """The cache of the reference or the referee. None if caching is off, or the backend's build cannot be identified."""
         with self._lock:
             if backend not in self._caches:
                 found = self._is_on and fingerprint(backend)

@@ -8,7 +8,7 @@ from typing import Any
 
 from difftest._data.callfile import read_calls
 from difftest._data.errors import IncompleteError, UsageError, read_text
-from difftest._data.options import Options, Trait
+from difftest._data.options import Trait
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.executors import MakeExecutor
@@ -19,25 +19,25 @@ from difftest._store import run_writer
 from difftest._store.run_reader import StoredRun
 
 
-def _earlier(given: Mapping[str, Any]) -> tuple[StoredRun, Options]:
+def _earlier(given: Mapping[str, Any]) -> StoredRun:
     run = StoredRun.open_unchecked(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
     if run.info.kind == "model":
         raise UsageError(f"{run.folder} was made by `difftest model`; run that command again")
-    return run, run.info.options
+    return run
 
 
 def resume(given: Mapping[str, Any], progress: Progress, make_executor: MakeExecutor) -> Ending:
-    """Starts a new run if there is a selection and none to continue, so that a CI job can always pass --resume."""
+    """Continues a run. With a selection and no run to continue it starts one, so that a CI job can always pass --resume."""
     folder = Path(given.get("out", run_writer.RUNS / "latest"))
     if not (folder / "run.json").exists() and given.keys() & {"selection", "all"}:
         return execute(resolve(given), progress, make_executor)
-    run, before = _earlier(given)
+    run = _earlier(given)
     if run.info.kind != "ops":
         raise UsageError(f"{run.folder} was not made by `difftest run`, so it cannot be resumed")
     if run.info.is_rerun:
         raise UsageError(f"{run.folder} was made by `difftest run --failed`; run that again")
-    options = replace(resolve(given, before), out=str(run.folder))
-    for name, value in before.lacking(Trait.FREE).items():
+    options = replace(resolve(given, run.info.options), out=str(run.folder))
+    for name, value in run.info.options.lacking(Trait.FREE).items():
         if getattr(options, name) != value:
             raise UsageError(
                 f"the run in {run.folder} has {name} {value!r}, and cannot be resumed with {getattr(options, name)!r}"
@@ -48,14 +48,14 @@ def resume(given: Mapping[str, Any], progress: Progress, make_executor: MakeExec
 def rerun_findings(
     given: Mapping[str, Any], progress: Progress, make_executor: MakeExecutor
 ) -> Ending | None:
-    """None if the earlier run has no new finding. Findings that are not compared again stay pending for the next rerun."""
-    run, before = _earlier(given)
+    """Runs the calls of an earlier run's new and pending findings again. None if it has none."""
+    run = _earlier(given)
     if not run.info.is_rerun and run.info.state != "finished":
         raise UsageError(f"the run in {run.folder} did not finish; continue it with --resume")
-    if before.against:
+    if run.info.options.against:
         raise UsageError("a recording's findings cannot be rerun here; record again on its machine")
     run.check_whole()
-    rerun = Rerun(_found_calls(run), run.info.pending_options or before, pending_findings(run))
+    rerun = Rerun(_found_calls(run), run.info.pending_options or run.info.options, pending_findings(run))
     if not rerun.calls.strip():
         if run.info.exit:
             reasons = run.info.problems or run.info.lost or run.info.unmet or ["not all of it was compared"]

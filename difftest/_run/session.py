@@ -152,7 +152,7 @@ class Session:
         return (part for stage in self.stages(work) for part in stage())
 
     def stages(self, work: Work) -> list[Stage]:
-        """The first stage must end before the others start, since they reuse its eager outcomes. Those may overlap."""
+        """The work, split by mode. The first stage must end before the others start, since they reuse its eager outcomes."""
         unit, name, device = work.unit, work.backend, work.device
         reference = self._shared_reference(unit)
 

@@ -23,7 +23,7 @@ def causes_of(run: StoredRun) -> list[Cause]:
 
 
 def store_causes(run: StoredRun, findings: Sequence[Finding], causes: list[Cause]) -> list[Cause]:
-    """Writes causes.json, and a bug report beside the best script of each cause."""
+    """Writes causes.json, and a bug report beside the best script of each cause. The causes get those reports' paths."""
     by_id = {finding.id: finding for finding in findings}
     for cause in causes:
         if script := run.text_of(cause.repro):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from difftest._data.failures import Failure
 from difftest._data.manifests import JUDGING, RunInfo
 from difftest._data.results import Result, Verdict, why_uncompared
-from difftest._store.call_names import Call, CallNames, call_of
+from difftest._store.call_names import CallIdentity, CallNames, call_of
 from difftest._store.run_reader import StoredRun
 
 # For a kind, what a run from before `JUDGING` rose may have called the same difference.
@@ -23,7 +23,7 @@ _ONCE_CALLED = {
 
 
 class Place(NamedTuple):
-    """What identifies a result, but for its spelling."""
+    """What identifies a result, apart from its spelling."""
 
     op: str
     call: str  # its name in `CallNames`
@@ -82,8 +82,10 @@ def _place(result: Result, name: str, check: str) -> Place:
 
 
 class Baseline:
+    """An earlier run's results by place, to be paired with a later run's."""
+
     def __init__(self, run: StoredRun, renamed: Mapping[str, str] = {}) -> None:
-        """`renamed` has the later run's name for each backend that it calls otherwise."""
+        """`renamed` has the later run's name for each backend that has another name there."""
         self._info, self._outdated = run.info, run.info.judging < JUDGING
         self._places: dict[Place, list[BriefResult]] = defaultdict(list)
         self._reference_wrong: set[tuple[str, str, str]] = set()
@@ -120,7 +122,7 @@ class Baseline:
         return old.spelling != new.spelling or old.kinds == ("raises",)
 
     def vanished(
-        self, results: Iterable[Result], info: RunInfo, planned_calls: Iterable[Call] = ()
+        self, results: Iterable[Result], info: RunInfo, planned_calls: Iterable[CallIdentity] = ()
     ) -> Iterator[Pair]:
         """The old results that have no counterpart at all. A call is selected if it has a result, or was planned."""
         places = {self._place_of(result, result.check) for result in results}
@@ -179,7 +181,7 @@ class Baseline:
         ]
 
     def lost(
-        self, results: Callable[[], Iterable[Result]], info: RunInfo, planned_calls: Iterable[Call]
+        self, results: Callable[[], Iterable[Result]], info: RunInfo, planned_calls: Iterable[CallIdentity]
     ) -> list[str]:
         """A line for each op, target, check and cause, whose results are no longer compared."""
         counts = Counter(

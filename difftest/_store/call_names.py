@@ -9,7 +9,7 @@ import re
 from difftest._data.results import Result
 
 _BY_LINE = re.compile(r"line-\d+(/.*)?")
-Call = tuple[str, str, str]  # the op, the sample's id, and for a call from a file its content
+CallIdentity = tuple[str, str, str]  # the op, the sample's id, and for a call from a file its content
 
 
 def is_line_number(sample: str) -> bool:
@@ -17,12 +17,12 @@ def is_line_number(sample: str) -> bool:
     return bool(_BY_LINE.fullmatch(sample))
 
 
-def call_of(result: Result) -> Call:
+def call_of(result: Result) -> CallIdentity:
     return result.op, result.sample, result.content
 
 
 class CallNames:
-    """A call's name is what both runs agree to call it."""
+    """Gives a call the same name in both runs: its content, or else its id in the earlier run."""
 
     def __init__(self) -> None:
         self._contents: set[tuple[str, str]] = set()
@@ -43,7 +43,7 @@ class CallNames:
         return result.content or result.sample
 
     def recognise(self, later: Result) -> None:
-        """Call this for each later result before names are asked for, since only a failing one has a text."""
+        """Finds a call's earlier line by its text. Only a failing result has one, so pass them all before `name_of`."""
         if later.content and (text := later.detail.get("call")):
             on_its_line = self._line_by_text.get((later.op, f"{later.sample}: {text}"))
             if line := on_its_line or self._line_by_text.get((later.op, text)):
@@ -51,7 +51,7 @@ class CallNames:
             elif (later.op, later.sample) in self._described:
                 self._recognised.setdefault((later.op, later.content), later.content)
 
-    def name_of(self, call: Call) -> str:
+    def name_of(self, call: CallIdentity) -> str:
         op, sample, content = call
         if not content:
             return self._content_by_id.get((op, sample), sample)

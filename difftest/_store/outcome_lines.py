@@ -61,7 +61,7 @@ def decode_outcome(fields: dict[str, Any], folder: Path, format: int) -> Outcome
 
 
 def _encode_output(value: Any) -> Any:
-    """Outputs may hold two things that arguments cannot: keys that are numbers, and what could not be read."""
+    """`encode`, with two things that only outputs hold: keys that are numbers, and what could not be read."""
     if isinstance(value, tuple):
         return {"tuple": [_encode_output(item) for item in value]}
     if isinstance(value, dict):

@@ -38,7 +38,7 @@ def _json_in(path: Path) -> Any:
 
 
 def _manifest(path: Path, newest: int, *fields: str) -> dict[str, Any] | None:
-    """None also for a later format, whose files this release cannot tell from the user's."""
+    """The manifest, if it is difftest's. None also for a later format, whose files this release cannot tell from the user's."""
     found = _json_in(path)
     is_ours = isinstance(found, dict) and {"options", "backends", *fields} <= found.keys()
     return found if is_ours and found.get("format") in range(1, newest + 1) else None
@@ -59,7 +59,7 @@ def is_page(path: Path) -> bool:
 
 
 def files_of_run(folder: Path) -> Iterator[Path]:
-    """Those of the run in the folder, if there is one, apart from run.json. The user may have put others there."""
+    """The files of the run in the folder, if there is one, apart from run.json. The user may have put others there."""
     if (manifest := _run_in(folder)) is None:
         return
     own = {

@@ -36,7 +36,7 @@ def whole_parts(run: StoredRun) -> dict[Part, str]:
 
 
 def as_cut_short(run: StoredRun) -> StoredRun:
-    """The run, read as one whose last line may lack its end."""
+    """The same run, with a reader that passes over a last line of results that was cut short."""
     return StoredRun(run.folder, replace(run.info, state="interrupted"))
 
 

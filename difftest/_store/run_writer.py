@@ -78,7 +78,7 @@ def as_lines(results: Iterable[Result]) -> Iterator[str]:
 
 
 class RunWriter:
-    """It holds the folder's lock, so close it. Nothing in the folder changes before `start` or `resume`."""
+    """Writes a run's files, and locks the folder until it is closed. No file changes before `start` or `resume`."""
 
     def __init__(self, folder: Path | None) -> None:
         is_numbered = folder is None
@@ -138,7 +138,7 @@ class RunWriter:
                 file.write(line_for((unit, target), seal_of_part(results)))
 
     def stop_adding(self) -> None:
-        """Call this before workers are ended, so that their deaths are not stored as crashes."""
+        """Makes `add` do nothing. Call it before workers are ended, so that their deaths are not stored as crashes."""
         with self._mutex:
             self._open = False
 

@@ -26,7 +26,7 @@ def seal_of_file(path: Path) -> str:
 
 
 def seal_of_part(results: Iterable[Result]) -> str:
-    """Covers only fields that stay the same when results.jsonl is rewritten with each result's finding."""
+    """A checksum of only the fields that stay the same when results.jsonl is rewritten with each result's finding."""
     return short_digest(
         [(*result.key, result.verdict, result.kinds, result.known, result.rejected) for result in results]
     )

@@ -20,6 +20,6 @@ def parse_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
 
 
 def line_of(pattern: str, lines: list[str], start: int = 1) -> int:
-    """tomllib keeps no positions, so the line is looked up again."""
+    """The number of the first matching line from `start` on, or else `start`. tomllib itself keeps no positions."""
     matches = (number for number, line in enumerate(lines, 1) if number >= start and re.match(pattern, line))
     return next(matches, start)

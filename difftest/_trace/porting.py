@@ -68,7 +68,7 @@ def show(run: StoredRun) -> None:
 
 
 def summary(run: StoredRun) -> list[str]:
-    """Plain lines; none unless the run had a traced call file."""
+    """The verdicts as plain lines. There are none unless the run had a traced call file."""
     backends: dict[str, dict[str, _Phase]] = defaultdict(lambda: {name: _Phase(name) for name in _PHASES})
     failing_backward: dict[str, dict[str, None]] = defaultdict(dict)  # ops that fail only that check
     for result in run.results():

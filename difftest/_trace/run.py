@@ -77,7 +77,7 @@ def trace(
 
 
 def _prepare(out: Path, inputs: list[Path]) -> None:
-    """Fails now rather than after the script has run. Only an earlier trace is replaced."""
+    """Makes the folder of `out`. It refuses, before the script runs, to replace anything but an earlier trace."""
     if out.suffix != ".jsonl" or out.is_dir():
         raise UsageError(
             f"--out names a call file such as calls.jsonl, not {out}; put -- before the script's"

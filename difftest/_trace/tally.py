@@ -14,7 +14,7 @@ from difftest._store.run_reader import read_manifest
 
 @dataclass(frozen=True)
 class TraceTally:
-    """What a tracer says of a script, in the file that `tally_path` names."""
+    """The content of the file that `tally_path` names."""
 
     complete: bool  # false if the script was killed, so that the counts are too low
     failure: str
