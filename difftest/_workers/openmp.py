@@ -11,7 +11,8 @@ import os
 import re
 from pathlib import Path
 
-_RUNTIME = re.compile(r"/\S*/lib[gi]?omp[^/\s]*\.so\S*$", re.MULTILINE)
+# The path ends a line of the process's memory map, and may hold spaces.
+_RUNTIME = re.compile(r"/.*/lib[gi]?omp[^/\s]*\.so\S*$", re.MULTILINE)
 
 
 def loaded_runtimes() -> list[ctypes.CDLL]:

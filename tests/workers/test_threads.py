@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -85,6 +86,19 @@ def test_a_users_openmp_kernel_has_its_threads_at_any_size(cli):
     assert cli.planted("run", "case.py", *FLAGS).returncode == 1
     finding = cli.finding(kind="value")
     assert not finding["label"] and "AssertionError" in cli.script(finding).stderr
+
+
+@pytest.mark.skipif(shutil.which("gcc") is None, reason="it copies GCC's OpenMP runtime")
+def test_an_openmp_runtime_is_found_under_a_path_with_a_space(tmp_path):
+    original = subprocess.check_output(["gcc", "-print-file-name=libgomp.so.1"], text=True).strip()
+    (folder := tmp_path / "my env/lib").mkdir(parents=True)
+    script = (
+        "import ctypes, sys; from difftest._workers import openmp\n"
+        "runtime = ctypes.CDLL(sys.argv[1]); runtime.omp_set_num_threads(3)\n"
+        "openmp.use_one_thread(openmp.loaded_runtimes()); print(runtime.omp_get_max_threads())"
+    )
+    command = [sys.executable, "-c", script, shutil.copy(original, folder)]
+    assert subprocess.check_output(command, text=True) == "1\n"
 
 
 @on_several_cores
