@@ -28,7 +28,6 @@ import psutil
 
 from difftest._data.errors import IncompleteError
 from difftest._workers.call_clock import CallClock
-from difftest._workers.server import receive, send
 from difftest.adapter import Adapter
 
 IMPORT_LIMIT = 600
@@ -82,7 +81,7 @@ class Parent:
             "packages": package_folders(adapter),
             "settings": dict(adapter.settings),
             "control": child_end.fileno(),
-            "lifeline": watchdog_pipe,
+            "watchdog_pipe": watchdog_pipe,
             "scratch": str(self.scratch),
             "last_on_path": users_path(python),
         }
@@ -92,25 +91,32 @@ class Parent:
         environment = {**os.environ, "TMPDIR": str(self.scratch)}
         if tuned:
             environment["OPENBLAS_NUM_THREADS"] = "1"  # this is NumPy's BLAS, not a framework's
-        with child_end, (self.scratch / "parent.log").open("wb") as log:
-            self.process = subprocess.Popen(
-                [python, isolation, str(Path(__file__).with_name("bootstrap.py")), json.dumps(setup)],
-                cwd=self.scratch,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=2 if verbose else log,
-                stderr=subprocess.STDOUT,
-                pass_fds=(child_end.fileno(), watchdog_pipe),
-                start_new_session=True,
-            )
-        os.close(watchdog_pipe)
+        try:
+            with child_end, (self.scratch / "parent.log").open("wb") as log:
+                self.process = subprocess.Popen(
+                    [python, isolation, str(Path(__file__).with_name("bootstrap.py")), json.dumps(setup)],
+                    cwd=self.scratch,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=2 if verbose else log,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=(child_end.fileno(), watchdog_pipe),
+                    start_new_session=True,
+                )
+        except OSError:
+            host_end.close()
+            os.close(self._watchdog_pipe)
+            shutil.rmtree(self.scratch)
+            raise
+        finally:
+            os.close(watchdog_pipe)
         self._control = Connection(host_end.detach())
 
     def greeting(self) -> dict[str, Any]:
         try:
             if not self._control.poll(IMPORT_LIMIT):
                 raise IncompleteError(f"its import took over {IMPORT_LIMIT} s")
-            greeting: dict[str, Any] = receive(self._control)
+            greeting: dict[str, Any] = self._control.recv()
         except (EOFError, OSError):
             ending = _ending(self.process.wait())
             raise IncompleteError(f"{ending}. {_tail(self.scratch / 'parent.log')}") from None
@@ -129,16 +135,16 @@ class Parent:
         role |= {"tuned": self.tuned and kind != "threaded", "under_test": kind in ("tuned", "threaded")}
         host_end, child_end = socket.socketpair()
         with host_end, child_end, self._control_channel():
-            send(self._control, ("fork", {**role, "log": log and str(log)}))
+            self._control.send(("fork", {**role, "log": log and str(log)}))
             send_handle(self._control, child_end.fileno(), self.process.pid)
-            return Worker(self, receive(self._control), Connection(host_end.detach()), log, index)
+            return Worker(self, self._control.recv(), Connection(host_end.detach()), log, index)
 
     def reap(self, pid: int) -> int:
         with self._control_channel():
             # The worker has not been waited for, so its id cannot have passed to another process.
             os.kill(pid, signal.SIGKILL)
-            send(self._control, ("wait", pid))
-            return int(receive(self._control))
+            self._control.send(("wait", pid))
+            return int(self._control.recv())
 
     @contextlib.contextmanager
     def _control_channel(self) -> Iterator[None]:
@@ -184,12 +190,12 @@ class Worker:
         self._signal(signal.SIGCONT)
         # A worker that has died is noticed by `reply`.
         with contextlib.suppress(OSError):
-            send(self._connection, (method, arguments))
+            self._connection.send((method, arguments))
 
     def reply(self, limit: float) -> Any:
         try:
             if self._answers_within(limit):
-                return receive(self._connection)
+                return self._connection.recv()
         except (EOFError, OSError):
             last_line = _tail(self._log) if self._log else ""
             self._await_end()

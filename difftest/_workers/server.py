@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import pickle
 import pkgutil
 import platform
 import shutil
@@ -20,17 +19,9 @@ from difftest._workers import openmp
 from difftest.adapter import Adapter
 
 
-def send(connection: Connection, message: Any) -> None:
-    connection.send_bytes(pickle.dumps(message, protocol=4))
-
-
-def receive(connection: Connection) -> Any:
-    return pickle.loads(connection.recv_bytes())
-
-
 def serve(setup: dict[str, Any]) -> None:
     control = Connection(setup["control"])
-    _start_watchdog(setup["lifeline"], setup["scratch"])
+    _start_watchdog(setup["watchdog_pipe"], setup["scratch"])
     # Collecting garbage is a third of the cost of importing and compiling. A worker that grows is replaced.
     gc.disable()
     adapter: Adapter | None = None
@@ -42,14 +33,14 @@ def serve(setup: dict[str, Any]) -> None:
         from difftest._workers import execute
     except Exception as error:
         traceback.print_exc()
-        send(control, {"failure": f"{type(error).__name__}: {error}", "versions": _installed(adapter)})
+        control.send({"failure": f"{type(error).__name__}: {error}", "versions": _installed(adapter)})
         return
-    send(control, {"versions": versions, "processor": platform.machine(), "missing": adapter.missing_modes()})
+    control.send({"versions": versions, "processor": platform.machine(), "missing": adapter.missing_modes()})
     runtimes = openmp.loaded_runtimes()
     while True:
-        request, argument = receive(control)
+        request, argument = control.recv()
         if request == "wait":
-            send(control, os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
+            control.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
             continue
         channel = recv_handle(control)
         adapter.preload(argument["mode"])
@@ -61,7 +52,7 @@ def serve(setup: dict[str, Any]) -> None:
                 openmp.use_one_thread(runtimes)
             _become_worker(execute.RequestHandler(adapter, argument), Connection(channel), argument["log"])
         os.close(channel)
-        send(control, pid)
+        control.send(pid)
 
 
 def _installed(adapter: Adapter | None) -> dict[str, str]:
@@ -97,9 +88,9 @@ def _become_worker(handler: Any, connection: Connection, log: str | None) -> NoR
             os.dup2(descriptor, 1)
             os.dup2(descriptor, 2)
         while True:
-            method, arguments = receive(connection)
+            method, arguments = connection.recv()
             for reply in getattr(handler, method)(*arguments):
-                send(connection, reply)
+                connection.send(reply)
     except (EOFError, BrokenPipeError):
         pass
     except BaseException:

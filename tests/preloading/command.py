@@ -69,7 +69,7 @@ def _forked(words, variables, log):
             packages = {name: path for name, path in setup["packages"].items() if name.startswith("difftest")}
             _start_server(address, interpreter, [bootstrap, adapter, packages, session["pid"]], variables)
     own = {name: value for name, value in variables.items() if name.startswith(("PLANTED_", "TMPDIR"))}
-    descriptors = [setup["control"], setup["lifeline"], log if isinstance(log, int) else log.fileno()]
+    descriptors = [setup["control"], setup["watchdog_pipe"], log if isinstance(log, int) else log.fileno()]
     # A server whose import failed is gone. The command's own interpreter then shows why.
     with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(address))

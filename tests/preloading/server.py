@@ -43,7 +43,7 @@ def _is_running(pid):
     return True
 
 
-def _become_parent(connection, bootstrap, request, control, lifeline, log):
+def _become_parent(connection, bootstrap, request, control, watchdog_pipe, log):
     try:
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -54,7 +54,10 @@ def _become_parent(connection, bootstrap, request, control, lifeline, log):
         os.chdir(request["setup"]["scratch"])
         os.environ.update(request["variables"])
         tempfile.tempdir = None
-        sys.argv = [bootstrap, json.dumps({**request["setup"], "control": control, "lifeline": lifeline})]
+        sys.argv = [
+            bootstrap,
+            json.dumps({**request["setup"], "control": control, "watchdog_pipe": watchdog_pipe}),
+        ]
         runpy.run_path(bootstrap, run_name="__main__")
     finally:
         os._exit(0)

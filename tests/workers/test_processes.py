@@ -175,6 +175,15 @@ def test_bad_input_leaves_nothing_of_the_backends_that_were_starting(tmp_path):
     assert not os.listdir(tmp_path / "work")
 
 
+def test_an_interpreter_that_cannot_be_run_leaves_no_folder(tmp_path):
+    (python := tmp_path / "python").write_text("This is no program.")
+    python.chmod(0o755)
+    process = start(tmp_path, "sin", "--backends", "numpy", "--python", f"numpy={python}")
+    output, _ = process.communicate(timeout=120)
+    assert process.returncode == 3 and "cannot run" in output, output
+    assert not os.listdir(tmp_path / "temporary")
+
+
 def test_a_failed_compile_reaches_neither_the_folder_nor_the_terminal(tmp_path):
     # MindSpore logs from C++ and writes rank_0/.
     (tmp_path / "mine.py").write_text(
