@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from difftest import Case
-from difftest.families import EDGES, REALS, Call, Context, Samples, draw, edges
+from difftest.families import REALS, Call, Context, Samples, draw, edges
 from difftest_cases import _chance as chance
+from difftest_cases._shared import all_but
 
 # A case with several of OpInfo's variants keeps about this many calls from all of them together.
 _BORROWED = 28
@@ -107,8 +108,7 @@ def op(
     names = [(label + entry).rstrip(".") if entry.startswith(".") else entry for entry in entries]
     samples = [*own, *borrowed(names, keep), *more]
     if extra:
-        without = [edge for edge in EDGES if edge not in extra.edges.split()]
-        samples = edges(samples, dtypes=extra.dtypes, without=without)
+        samples = edges(samples, dtypes=extra.dtypes, without=all_but(*extra.edges.split()))
     return Case(name, samples, quick=False, **options)
 
 

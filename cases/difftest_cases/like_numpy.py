@@ -8,8 +8,9 @@ from math import inf
 from typing import Any
 
 from difftest import Case, array
-from difftest.families import EDGES, REALS, Samples, along_axes, edges, elementwise
+from difftest.families import REALS, Samples, along_axes, edges, elementwise
 from difftest_cases._opinfo import drawn, given
+from difftest_cases._shared import all_but
 from difftest_cases._thinning import few
 
 # For integers NumPy picks the smallest float that holds them, a rule that `mindspore.numpy` does not claim to follow.
@@ -49,7 +50,7 @@ def _called(
     names: str, *argument_lists: tuple[Any, ...], compare: str = "close", unusual: str = ""
 ) -> list[Case]:
     calls = [family for arguments in argument_lists for family in given(*arguments)]
-    without = [edge for edge in EDGES if edge not in (*unusual.split(), "noncontiguous")]
+    without = all_but(*unusual.split(), "noncontiguous")
     return [
         _case(name, edges(calls, dtypes=("float64", "int32"), without=without), compare)
         for name in names.split()

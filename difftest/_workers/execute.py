@@ -262,15 +262,15 @@ class RequestHandler:
         # The values are copied, since a framework may share memory with the array that it is given.
         values, made = {name: given.values.copy() for name, given in inputs.items()}, {}
         for name, given in inputs.items():
+            lacking = f"cannot make a {given.dtype} tensor"
+            if given.dtype in self.adapter.missing_dtypes:
+                raise Unsupported(f"{lacking}: the backend lacks the dtype", lacks="dtype")
             try:
-                if given.dtype in self.adapter.missing_dtypes:
-                    raise Unsupported("the backend lacks the dtype")
                 made[name] = self.namespace["tensor"](values[name], given.dtype)
             except Exception as error:
                 if self._has_dtype(given):
                     raise self._input_failure(error, "input tensor") from None
-                message = f"cannot make a {given.dtype} tensor: {self._message(error)}"
-                raise Unsupported(message, lacks="dtype") from None
+                raise Unsupported(f"{lacking}: {self._message(error)}", lacks="dtype") from None
         if layouts := " and ".join(dict.fromkeys(given.layout for given in inputs.values() if given.layout)):
             source = "\n".join(tensor_lines(inputs, lambda name: f"values[{name!r}]", self.adapter.broadcast))
             try:
@@ -282,7 +282,7 @@ class RequestHandler:
     def _has_dtype(self, given: Array) -> bool:
         with contextlib.suppress(Exception):
             self.namespace["tensor"](np.ones(2, given.values.dtype), given.dtype)
-            return given.dtype not in self.adapter.missing_dtypes
+            return True
         return False
 
     def _input_failure(self, error: Exception, what: str) -> Exception:

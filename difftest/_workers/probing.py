@@ -14,13 +14,13 @@ def probe(pool: Pool, backend: str, device: Device, step: Step, limit: float) ->
     """Runs the step in eager mode, in a worker that serves only probes, so that no verdict depends on the log."""
     role: Role = (Target(backend, device), "probe", "tuned")
     with pool.using(role, 0, pool.idle(role, 0)) as worker:
-        found = _probe(pool, role, worker, step, limit)
+        found = _probe(pool, backend, worker, step, limit)
     if worker.alive:
         pool.give_back(role, worker)
     return found
 
 
-def _probe(pool: Pool, role: Role, worker: Worker, step: Step, limit: float) -> Probe:
+def _probe(pool: Pool, backend: str, worker: Worker, step: Step, limit: float) -> Probe:
     log = worker.parent.scratch / f"primitives-{worker.pid}.log"
     log.write_bytes(b"")
     documentation, outcome = "", None
@@ -33,7 +33,7 @@ def _probe(pool: Pool, role: Role, worker: Worker, step: Step, limit: float) -> 
     with log.open("rb") as file:
         text = file.read(_MAX_LOG).decode(errors="replace")
     log.unlink()
-    adapter = pool.backends[role[0].backend].adapter
+    adapter = pool.backends[backend].adapter
     if outcome is None or outcome.matches(adapter.fatal_messages):
         worker.close()
     else:

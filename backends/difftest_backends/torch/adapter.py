@@ -90,7 +90,7 @@ class Torch(TorchLike):
             "import torch\nfrom torch import Tensor\n" + (_ON_GPU if device == "gpu" else "") + _CONVERSIONS
         )
 
-    def compile(self, function: str, mode: str, dynamic: bool = False) -> str:
+    def compile(self, function: str, mode: str, dynamic: bool | None = False) -> str:
         if mode == "eager":
             return f"run = {function}"
         backend = "inductor" if self.settings.get("inductor") else "aot_eager"
@@ -128,7 +128,7 @@ class Torch(TorchLike):
 
     def again(self, mode: str) -> str:
         # Left to itself, Dynamo makes a number that changes an input of the graph, which is what users get.
-        return self.compile("f", mode).replace("dynamic=False", "dynamic=None")
+        return self.compile("f", mode, dynamic=None)
 
     def storage(self) -> str:
         return "t.untyped_storage().data_ptr()"
