@@ -141,7 +141,7 @@ class _Formula:
 
     @staticmethod
     def _real_for_real(function: Callable[..., Any]) -> Callable[..., Any]:
-        """Outside a real function's domain mpmath gives a complex number, where NumPy gives NaN."""
+        """The function, made to fail outside its real domain. There mpmath gives a complex number, and NumPy NaN."""
 
         def guarded(*arguments: Any) -> Any:
             value = function(*arguments)
@@ -175,7 +175,10 @@ def values(f: Any, inputs: list[Any]) -> Any:
 
 
 def gradients(f: Any, inputs: list[Any], positions: list[int], cotangent: Any) -> list[Any]:
-    """Follows PyTorch for complex numbers: the slopes of Re(conj(cotangent) * f) along the two axes make one number."""
+    """The gradient by the input at each of `positions`.
+
+    For a complex input the slopes of Re(conj(cotangent) * f) along the two axes make one number, as in PyTorch.
+    """
     formula, found = _Formula(f), np.full((len(positions), len(cotangent)), math.nan, complex)
     for index, point in _points(inputs):
         with mp.workprec(_precision(point)):

@@ -10,10 +10,10 @@ __all__ = ["TorchLike"]
 
 
 class TorchLike(Adapter):
-    """A subclass's preamble must bind the framework to `torch`, and its tensor class to `Tensor`."""
+    """An adapter for PyTorch's API. Its preamble must bind the framework to `torch`, and its tensor class to `Tensor`."""
 
     def names(self, op: str) -> Sequence[str]:
-        """No synonym stands in for a missing name, since PyTorch code that uses the name would fail."""
+        """PyTorch's own name. No synonym stands in for a missing one, since code that uses the name would fail."""
         return [op if op.startswith("Tensor.") else f"torch.{op}"]
 
     def seed(self) -> str:

@@ -9,11 +9,11 @@ REAL_DTYPES = tuple(dtype for dtype in ALL_DTYPES if not dtype.startswith("compl
 
 
 def numpy_backed(name: str) -> list[Raises]:
-    """mindtorch computes some ops in NumPy, and refuses their gradient under the op's short name."""
+    """The error with which mindtorch refuses the gradient of an op that it computes in NumPy, by the op's short name."""
     message = f"[numpy backward issue.] For '{name}', it can not backward, please use other function instead."
     return [Raises("mindtorch", "RuntimeError", message, check="grad")]
 
 
 def all_but(*kept: str) -> list[str]:
-    """For `without`, where an op's further arguments need only a few of the edges again."""
+    """Every edge but these, as a family's `without` takes them."""
     return [edge for edge in EDGES if edge not in kept]

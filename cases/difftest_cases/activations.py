@@ -12,7 +12,7 @@ from difftest.families import FLOAT_DTYPES, elementwise, tensors, unary, with_ar
 def _activation(
     name: str, params: str = "", *given: Any, kinks: Sequence[float] = (), **options: Any
 ) -> Case:
-    """`given` are values for `params` other than the defaults."""
+    """An activation's case. `given` are values for `params` other than the defaults."""
     return unary(
         f"nn.functional.{name}",
         poles=kinks,

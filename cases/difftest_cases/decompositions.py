@@ -20,7 +20,7 @@ _rotating = partial(_case, normwise=True)
 
 
 def _spectra(kind: str = "general", rectangular: bool = False) -> list[Samples]:
-    """Repeated and zero values have no gradient, so matrices with those are `constant`."""
+    """Matrices to decompose. Repeated and zero values have no gradient, so matrices with those are `constant`."""
     return [
         *square_matrices(kind, rectangular=rectangular, without=("ties", "zero", "domain")),
         *sample(array([[2, 0], [0, 2]], constant=True), id="repeated", edge="ties"),

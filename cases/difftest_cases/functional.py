@@ -81,7 +81,7 @@ def _convolution(rank: int) -> Case:
 
 
 def _average_pool(rank: int) -> Case:
-    """MindSpore has no None for a stride or a divisor, and pads each side by a number of its own."""
+    """The case of `avg_poolNd`. MindSpore has no None for a stride or a divisor, and pads each side by its own number."""
     params = "input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True"
     rest = "ceil_mode=ceil_mode, count_include_pad=count_include_pad"
     if rank > 1:
@@ -132,7 +132,7 @@ def _max_pool(rank: int, **options: Any) -> Case:
 
 
 def _upsample(mode: str, options: str) -> Case:
-    """These are older names for `interpolate`."""
+    """The case of `upsample_MODE`, an older name for `interpolate`."""
     call = f"interpolate(input, size, scale_factor, {mode!r}{options})"
     return op(
         f"{_F}upsample_{mode}",

@@ -168,7 +168,7 @@ _ONE_AXIS = _given(_LAYER_NORM, lambda given: isinstance(given.get("normalized_s
 
 
 def _layer_norm_from(axis: int) -> Spelling:
-    """MindSpore wants the first normalised axis, and counts none but the last from the end."""
+    """The spelling for calls whose first normalised axis is this. MindSpore counts only the last axis from the end."""
 
     def fits(input: Any, **kwargs: Any) -> object:
         def begins_here(given: dict[str, Any]) -> bool:

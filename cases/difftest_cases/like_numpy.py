@@ -30,7 +30,7 @@ def _case(name: str, samples: Sequence[Samples], compare: str = "close") -> Case
 
 
 def _in_numpys_words(family: Samples) -> Samples:
-    """The families write PyTorch's keywords, which NumPy would refuse."""
+    """The family with NumPy's keywords in place of PyTorch's."""
     words = {"dim": "axis", "keepdim": "keepdims"}
     return lambda context: (
         replace(call, kwargs={words.get(name, name): value for name, value in call.kwargs.items()})

@@ -14,7 +14,7 @@ _CLASSES = array([2, 0, 3], "int64")
 
 
 def _loss(name: str, inputs: tuple[Any, ...], *variants: dict[str, Any], **options: Any) -> Case:
-    """MindSpore has the same names for these keywords, in another order."""
+    """A loss layer's case, in each reduction. Options go by keyword, since MindSpore has them in another order."""
     chosen = [*({"reduction": reduction} for reduction in ("mean", "sum", "none")), {}, *variants]
     setups = [
         Setup(

@@ -24,7 +24,7 @@ _MEAN = "reduction='mean'"
 def _loss(
     name: str, extra: Extra | None, own: Sequence[Samples], params: str, lacks: str = "", **options: Any
 ) -> Case:
-    """MindSpore has no `size_average` and `reduce` among its options, so the others go by keyword."""
+    """A loss function's case. MindSpore has no `size_average` and `reduce`, so the other options go by keyword."""
     absent = {"size_average", "reduce", *lacks.split()}
     parts = [part.partition("=") for part in params.split(", ")]
     arguments = [

@@ -46,7 +46,7 @@ def _both(name: str, samples: Sequence[Samples], compare: str = "elementwise") -
 
 
 def _by_int32_index(name: str, last: str, samples: Sequence[Samples], compare: str) -> list[Case]:
-    """MindSpore's method takes only int32 indices, and PyTorch's `index_fill` only int64."""
+    """The method and its in-place form. MindSpore's takes only int32 indices, and PyTorch's `index_fill` only int64."""
     spelling = f"input.{name}(dim, index.int(), {last})"
     return [
         _method(name, samples, compare, params=f"input, dim, index, {last}", ms=spelling),
@@ -123,7 +123,7 @@ _SCANNED = along_axes(dtypes=("float32", "int64", "bool"), without="limits")
 
 
 def _deviation(name: str) -> Case:
-    """MindSpore calls the correction `ddof`, and has 0 for it by default."""
+    """The case of `std` or `var`. MindSpore calls the correction `ddof`, and has 0 for it by default."""
     template = f"input.{name}(dim, ddof=correction, keepdims=keepdim)"
     return _method(
         name,

@@ -30,7 +30,7 @@ def _forms(name: str, pairs: Sequence[Samples], reflected: Sequence[Samples], co
 
 
 def _arithmetic(name: str) -> list[Case]:
-    """Python takes the reflected form only when the left operand is a number."""
+    """An operator's three forms. Python takes the reflected one only when the left operand is a number."""
     first = _POSITIVE if name == "pow" else REALS
     without = ("limits",) if name == "pow" else ()
     pairs = elementwise(first, REALS, dtypes=FEW_DTYPES, without=without)

@@ -65,7 +65,7 @@ def _unsorted(inverse: bool) -> Callable[..., bool]:
 
 
 def _spreads(name: str) -> list[Case]:
-    """`unbiased` and `correction` exclude each other, so only calls without the first get the default."""
+    """Two cases of the op, for calls without `unbiased` and with it. Only the first get a default `correction`."""
 
     def is_flag(input: Any, dim: Any = None, *_: Any, **__: Any) -> bool:
         return isinstance(dim, bool)

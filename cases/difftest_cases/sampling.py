@@ -19,7 +19,7 @@ _WEIGHTS = [1, 0, 2, 5]
 
 
 def _random(name: str, promise: Any, own: Sequence[Samples], more: Sequence[Samples], **options: Any) -> Case:
-    """`more` has enough draws to show the op's distribution."""
+    """A random op's case. `more` has enough draws to show the op's distribution."""
     return op(name, None, own, more=more, **{"compare": "random", **options}, promise=promise)
 
 
@@ -94,7 +94,7 @@ distributions = [
 def _dropout(
     name: str, promise: Any, own: Sequence[Samples], *shape: int, trains: bool = True, **options: Any
 ) -> Case:
-    """`trains` is the op's default. In eval mode, and at the rates 0 and 1, the result is not random."""
+    """A dropout's case. `trains` is the op's default. In eval mode, and at the rates 0 and 1, the result is not random."""
 
     def draws(input: Any, p: float = 0.5, training: bool = trains, inplace: bool = False) -> bool:
         return bool(training) and 0 < p < 1

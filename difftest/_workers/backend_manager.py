@@ -15,7 +15,7 @@ Find = Callable[[str, str | None], Backend]
 
 
 class BackendManager:
-    """It holds processes, so close it."""
+    """A run's backends, their helpers and the pool of their workers. It holds processes, so close it."""
 
     def __init__(
         self,

@@ -40,7 +40,10 @@ def with_role(role: str) -> str | None:
 
 @dataclass(eq=False)
 class Backend:
-    """`name` is the user's, such as `ms@2.7.0`; `kind` is the adapter's, which cases and rules use."""
+    """An adapter with its interpreter and, once launched, its parent process.
+
+    `name` is the user's, such as `ms@2.7.0`; `kind` is the adapter's, which cases and rules use.
+    """
 
     name: str
     kind: str
@@ -138,7 +141,7 @@ def find(
     aliases: Mapping[str, str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Backend:
-    """`aliases` gives the adapter of each backend that the configuration names."""
+    """The backend of this name, not yet launched. `aliases` gives the adapter of each backend that the configuration names."""
     name = canonical_name(name, aliases or {})
     base, _, version = name.partition("@")
     kind = choose("backend", (aliases or {}).get(base, base), entry_points())

@@ -20,7 +20,10 @@ class _ThreadTimes(NamedTuple):
 
 
 class CallClock:
-    """Read it a few times a second, since a thread's times vanish with it. Outside Linux it gives the wall time."""
+    """The seconds that count against one call's limit. Outside Linux these are the wall time.
+
+    Read it a few times a second, since a thread's times vanish with it.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid, self._start = pid, time.monotonic()
@@ -42,7 +45,7 @@ class CallClock:
 
 
 def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
-    """By thread id. The worker's children count too, since it may be waiting for a compiler."""
+    """The times of each thread, by its id. The worker's children count too, since it may be waiting for a compiler."""
     pids, found = [pid], {}
     with contextlib.suppress(psutil.Error):
         pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]

@@ -11,7 +11,7 @@ MEMORY_PER_JOB = 2 * 2**30
 
 
 def jobs_at_hand(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container sees its host's cores and memory; its own limits are in its cgroup, of version 2 or 1."""
+    """The number of jobs that fit. A container sees its host's cores and memory, so its cgroup's limits count too."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = _numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes")
     memory = min([psutil.virtual_memory().available, *limits])

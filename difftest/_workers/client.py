@@ -217,7 +217,7 @@ class Worker:
         return True
 
     def _await_end(self) -> None:
-        """A dying worker closes its socket first. Killing it in that moment would hide how it really ended."""
+        """Waits for a dying worker to end. It closes its socket first, and a kill then would hide how it really ended."""
         deadline = time.monotonic() + _DYING_SECONDS
         with contextlib.suppress(psutil.Error):
             while psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:

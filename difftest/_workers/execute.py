@@ -302,7 +302,7 @@ class RequestHandler:
         )
 
     def _placements(self, inputs: list[Any], result: Any) -> tuple[Placement, ...]:
-        """It is empty if the backend cannot tell of one of the tensors."""
+        """Each output's strides, and whose memory it shares. It is empty if the backend cannot tell of one tensor."""
         if self._storage is None:
             return ()
         outputs = [

@@ -16,7 +16,7 @@ _RUNTIME = re.compile(r"/.*/lib[gi]?omp[^/\s]*\.so\S*$", re.MULTILINE)
 
 
 def loaded_runtimes() -> list[ctypes.CDLL]:
-    """Wheels bring their own copies, so a process may have several."""
+    """The OpenMP runtimes in this process. Wheels bring their own copies, so there may be several."""
     with contextlib.suppress(OSError):
         maps = Path("/proc/self/maps").read_text(errors="replace")
         libraries = map(ctypes.CDLL, set(_RUNTIME.findall(maps)))
@@ -25,7 +25,7 @@ def loaded_runtimes() -> list[ctypes.CDLL]:
 
 
 def use_one_thread(runtimes: list[ctypes.CDLL]) -> None:
-    """Sets the runtimes that are loaded. The variables are for those that are loaded later."""
+    """Limits the loaded runtimes to one thread, and through their variables those that are loaded later."""
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     for runtime in runtimes:
         runtime.omp_set_num_threads(1)

@@ -36,7 +36,7 @@ def needs_threads(step: Step, adapter: Adapter, device: str) -> bool:
 
 
 def _stated_sizes(value: Any) -> Iterator[int]:
-    """An integer or a shape among the arguments may be the size of the output, as in `ones((64, 64))`."""
+    """The integers and the shapes' sizes among the arguments. Any may be the output's size, as in `ones((64, 64))`."""
     if type(value) is int:
         yield value
     elif isinstance(value, dict):
@@ -48,7 +48,7 @@ def _stated_sizes(value: Any) -> Iterator[int]:
 
 
 def _has_subnormal(given: Array) -> bool:
-    """Whether subnormal numbers are taken for zero is a setting of each thread."""
+    """Whether the array holds a subnormal number. Each thread has its own setting for taking those as zero."""
     if not is_inexact(given.dtype):
         return False
     parts = np.abs([given.values.real, given.values.imag])

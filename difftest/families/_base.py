@@ -14,5 +14,5 @@ def sample(
     dynamic: Dynamic | None = None,
     **kwargs: Any,
 ) -> list[Samples]:
-    """Families are lists, so that `+` joins them."""
+    """One call with exactly these arguments. Like every family it is a list, so that `+` joins it to others."""
     return [lambda context: [Call(id, context.op, args, kwargs, edge, vmap=vmap, dynamic=dynamic)]]

@@ -64,7 +64,7 @@ class MindTorch(TorchLike, OnMindSpore):
         return "\n".join([*layers.copy_state(state, dtype), f"layer.train({training})"])
 
     def documentation(self, function: Any) -> str:
-        """mindtorch has few docstrings. Its code marks the arguments that it ignores, or warns of them."""
+        """The docstring, after a sentence for each argument that the function's code marks as unsupported."""
         notes = []
         with contextlib.suppress(OSError, TypeError, ValueError):
             marked = re.findall(

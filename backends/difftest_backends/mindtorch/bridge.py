@@ -14,7 +14,7 @@ _applied = False
 
 
 def apply() -> None:
-    """Call it before importing mindtorch."""
+    """Registers the overloads of `SOURCE` in this process. Call it before importing mindtorch."""
     global _applied
     if _applied or "mindtorch.torch" in sys.modules:
         return

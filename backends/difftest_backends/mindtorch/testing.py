@@ -54,7 +54,7 @@ def set_mode_by_env_config() -> None:
 
 
 def _is_device(target: str) -> bool:
-    """Never true under TEST_ERROR, so that the tests that are skipped for a device run."""
+    """Whether the context has this device. It is false under TEST_ERROR, so that the tests skipped for it run."""
     run_skipped = os.environ.get("TEST_ERROR", "").strip().lower() in ("1", "true")
     return not run_skipped and ms.get_context("device_target").lower() == target
 
@@ -159,7 +159,7 @@ def _pairs(found: Any, expected: Any, path: str = "") -> Iterator[tuple[str, Any
 
 
 def _length(value: Any) -> int | str:
-    """A tensor beside a sequence counts as the sequence of its rows."""
+    """The number of items, or of a tensor's rows. Anything else is described, for a message."""
     sized = isinstance(value, (list, tuple)) or len(getattr(value, "shape", ())) > 0
     return len(value) if sized else f"a single {type(value).__name__}"
 

@@ -11,7 +11,7 @@ from difftest_backends.ms import pijit
 
 
 def stats_of(function: Any) -> Capture | None:
-    """Takes what `jit` returned, what it was given, or a Cell. None if PI-JIT knows nothing of it."""
+    """The stats of what `jit` returned, of what it was given, or of a Cell. None if PI-JIT knows nothing of it."""
     if "mindspore" not in sys.modules:
         return None
     function = getattr(function, "construct", function)
@@ -19,6 +19,6 @@ def stats_of(function: Any) -> Capture | None:
     function = inspect.unwrap(function, stop=lambda layer: pijit.capture_of(layer) is not None)
     if capture := pijit.capture_of(function):
         return capture
-    # After `jit(f)(x)` the wrapper is gone, but the record hangs on the code of `f`.
+    # After `jit(f)(x)` the wrapper is gone, but the record stays with the code of `f`.
     record = pijit.record_of(function)
     return pijit.capture_from(record) if record else None

@@ -18,7 +18,7 @@ def record_of(code: Any) -> dict[str, Any] | None:
 
 
 def capture_of(jitted: Any) -> Capture | None:
-    """None if the function is not jitted by PI-JIT."""
+    """The function's capture stats, or None if it is not jitted by PI-JIT."""
     original = getattr(jitted, "__wrapped__", None)
     wrapper = getattr(jitted, "__code__", None)
     if original is None or wrapper is None or "pijit" not in wrapper.co_filename:
@@ -55,7 +55,7 @@ def _calls_in(code: types.CodeType | None) -> int:
 
 
 def _with_parts(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """After a break, the graphs hang on code objects among the constants of the rewritten code."""
+    """The record, and those of the parts after each break. The parts are constants of the rewritten code."""
     yield record
     for constant in getattr(_rewritten(record), "co_consts", ()):
         if isinstance(constant, types.CodeType) and (part := record_of(constant)):

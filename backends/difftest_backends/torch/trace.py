@@ -13,7 +13,7 @@ from typing import Any
 
 
 class _AfterTorchImport:
-    """Importing torch ourselves would come before the script sets, say, OMP_NUM_THREADS."""
+    """An import hook that starts the recording. An import of ours would precede settings such as OMP_NUM_THREADS."""
 
     def __init__(self, setup: dict[str, Any]) -> None:
         self.setup = setup

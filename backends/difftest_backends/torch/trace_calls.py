@@ -116,8 +116,9 @@ def _dtype_asked_for(options: list[Any]) -> list[Any]:
 
 @cache
 def _unset_defaults(function: Any) -> dict[str, Any]:
-    """Functions written in Python pass on every keyword, given or not, and with them deprecated ones.
+    """The keywords whose default is None or False, with that default.
 
+    Functions written in Python pass on every keyword, given or not, and with them deprecated ones.
     Numbers stay: the model does depend on `eps=1e-5`, whatever another framework's default is.
     """
     written_in_python = inspect.isfunction(inspect.unwrap(function))

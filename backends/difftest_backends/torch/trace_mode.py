@@ -80,7 +80,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         self.thread = threading.get_ident()
 
     def watch_layers_and_optimizers(self) -> None:
-        """A global hook on modules would miss their keyword inputs, so their common entry is wrapped."""
+        """Records layers' calls and optimizers' steps. `_call_impl` is wrapped, as a global hook misses keyword inputs."""
         enter = torch.nn.Module._call_impl
 
         def entered(layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -111,7 +111,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         return self.constructions[layer] is not None and ("Dropout" not in op or op in self.random_ops)
 
     def stop_in_fork(self) -> None:
-        """A fork, such as a DataLoader's worker, would write over its parent's files."""
+        """Stops recording in a fork, such as a DataLoader's worker, which would write over its parent's files."""
         self.active = False
 
     def finish(self) -> None:
@@ -249,7 +249,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         )
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        """Each of the first steps is kept with all those before it, since an optimizer has a state."""
+        """Records an optimizer's step. Each of the first is kept with all those before it, since there is a state."""
         kind, caller = type(optimizer), sys._getframe(1)
         op = f"optim.{kind.__name__}"
         # The user's own optimizer is recorded as the ops that it calls.

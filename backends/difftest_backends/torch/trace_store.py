@@ -15,7 +15,7 @@ MAX_CALLS = 20_000
 
 
 class TraceWriter:
-    """Each call is on disk when `add` returns, so a script that is killed loses only its final counts."""
+    """Writes a trace. Each call is on disk when `add` returns, so a killed script loses only its final counts."""
 
     def __init__(self, out: Path, tally: Path, max_bytes: int) -> None:
         self.out, self.tensors, self.tally = out, out.with_suffix(".tensors"), tally
@@ -35,7 +35,7 @@ class TraceWriter:
         return "its tensors do not fit in --max-size" if self.bytes_used + size > self.max_bytes else ""
 
     def add(self, call: Call) -> dict[str, Any]:
-        """Returns the line's `meta`, whose count the caller goes on raising."""
+        """Appends the call, and returns its line's `meta`, whose count the caller goes on raising."""
         try:
             # Files are opened at the first call, so that a script that fails to start keeps an earlier trace.
             if not self.lines:
