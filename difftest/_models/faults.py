@@ -9,7 +9,8 @@ from difftest._data.results import Kind, Verdict
 from difftest._models.errors import TensorError
 from difftest._models.report import Phase
 from difftest._models.snapshots import Snapshot
-from difftest._models.worker.records import Line, ModuleCall, Reply
+from difftest._models.worker.lines import Line
+from difftest._models.worker.records import ModuleCall, Reply
 
 _GROSS = 1e-3  # an error above this share of a tensor's largest element is a wrong value, not imprecision
 _Doing = Literal["making", "forward", "backward"]

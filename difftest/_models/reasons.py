@@ -8,11 +8,29 @@ from difftest._data.calls import is_layer
 from difftest._data.failures import error_line
 from difftest._data.op_families import family, plain_name
 from difftest._models.faults import Fault
-from difftest._models.worker.records import Module
+from difftest._models.report import Culprit, public_path
+from difftest._models.sides import ModelSide
+from difftest._models.worker.records import OPTIMIZER, Layout, Module
 from difftest._plan.catalogue import shipped_cases
 from difftest._store.rules import Rule
 
 _ORDINARY_SAMPLES = ("values-float32", "sweep-float32")
+
+
+def explained(
+    fault: Fault, own: Module, torch: Module, side: ModelSide, reference: Layout, rules: Iterable[Rule]
+) -> Culprit:
+    """The fault with its reason and its line. `own` is the backend's module, and `reference` is PyTorch's layout."""
+    why = list(differing_settings(own, torch))
+    if not why and side.client.kit.ported and fault.error:
+        why = list(differing_defaults(fault))
+    why = why or list(known_causes(fault, torch.kind, rules, side.client.target.mode))[:2]
+    # For the optimizer only the layout has the line, and only `own`, made by a step of training, has the class.
+    own_path = side.binding.modules.get(fault.path, fault.path)
+    line = fault.line or side.layout.modules.get(own_path, torch).line
+    kind = own.kind if fault.path == OPTIMIZER and own.kind else torch.kind
+    place, code = (str(line), line.code) if line else ("", "")
+    return Culprit(public_path(fault.path), kind, fault.phase, fault.message, "; ".join(why), place, code)
 
 
 def differing_settings(own: Module, torch: Module) -> Iterator[str]:

@@ -14,7 +14,8 @@ from difftest._store.run_reader import StoredRun, read_manifest, refusing_damage
 MODEL_FORMAT = 1
 Phase = Literal["forward", "backward", "training"]
 PHASES: tuple[Phase, ...] = ("forward", "backward", "training")
-Standing = Literal["agrees", "differs", "not compared"]
+# A phase "inherits" if it is wrong only because an earlier one is.
+Standing = Literal["agrees", "differs", "inherits", "not compared"]
 
 
 def public_path(path: str) -> str:
@@ -37,6 +38,7 @@ class Culprit:
     code: str = ""
     known: bool = False
     script: str = ""  # relative to the run's folder
+    shown_by_script: bool = True
 
 
 @dataclass
@@ -51,6 +53,8 @@ class TargetAnswer:
     # An error is None where the shape differs or a value is not finite.
     errors: dict[Phase, list[tuple[str, float | None, float]]] = field(default_factory=dict)
     losses: list[float | None] = field(default_factory=list)  # before each step, and after the last
+    # The largest error that a phase would have let pass, as a share of a tensor's largest element.
+    resolutions: dict[Phase, float] = field(default_factory=dict)
 
 
 @dataclass

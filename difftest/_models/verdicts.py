@@ -10,7 +10,7 @@ from difftest._data.results import Detail, Result, Verdict
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault
 from difftest._models.preparation import PreparedModel
-from difftest._models.reasons import differing_defaults, differing_settings, known_causes
+from difftest._models.reasons import explained
 from difftest._models.report import PHASES, Culprit, Phase, TargetAnswer, public_path, shown_name
 from difftest._models.training import Training
 from difftest._models.worker.records import OPTIMIZER, Module, enclosing_paths
@@ -57,17 +57,8 @@ class Verdicts:
         return side.layout.modules.get(side.binding.modules.get(path, path), torch), torch
 
     def culprit(self, fault: Fault) -> Culprit:
-        (own, torch), side = self._modules(fault.path), self.found.side
-        why = list(differing_settings(own, torch))
-        if not why and side.client.kit.ported and fault.error:
-            why = list(differing_defaults(fault))
-        why = why or list(known_causes(fault, torch.kind, self.rules, side.client.target.mode))[:2]
-        # For the optimizer only the layout has the line, and only `own`, made by a step of training, has the class.
-        own_path = side.binding.modules.get(fault.path, fault.path)
-        line = fault.line or side.layout.modules.get(own_path, torch).line
-        kind = own.kind if fault.path == OPTIMIZER and own.kind else torch.kind
-        place, code = (str(line), line.code) if line else ("", "")
-        return Culprit(public_path(fault.path), kind, fault.phase, fault.message, "; ".join(why), place, code)
+        reference = self.prepared.snapshot.reference.single.layout
+        return explained(fault, *self._modules(fault.path), self.found.side, reference, self.rules)
 
     def answer(self) -> TargetAnswer:
         found, target = self.found, self.found.side.client.target

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from difftest.adapter import Members, ModelKit
-from difftest_backends.ms import layers
+from difftest_backends.ms import layers, settings
 
 # The values are reshaped because MindSpore's 1-d convolutions keep their weights in four dimensions.
 # After `set_data` on MindSpore 2.10, a compiled optimizer that has run before no longer updates the parameter.
@@ -21,7 +21,6 @@ def update(optimizer, parameters, grads):
     by_id = dict(zip(map(id, parameters), grads))
     optimizer{step}(tuple(by_id[id(each)] for each in optimizer.parameters))
 """
-_RENAMED = {"epsilon": "eps", "group": "groups", "learning_rate": "lr", "use_nesterov": "nesterov"}
 
 
 class CellModels(ModelKit):
@@ -45,10 +44,7 @@ class CellModels(ModelKit):
         return Members(module._cells, {**parameters, **in_tuples}, vars(module).get("_buffers", {}))
 
     def settings(self, holder: Any) -> dict[str, Any]:
-        groups = getattr(holder, "param_groups", None)
-        is_optimizer = hasattr(holder, "parameters") and not callable(holder.parameters)
-        given = groups[0] if groups else {**vars(holder), **(holder._params if is_optimizer else {})}
-        return {name: _number(value) if is_optimizer else value for name, value in given.items()}
+        return settings.attributes(holder)
 
 
 class MindSporeModels(CellModels):
@@ -73,30 +69,7 @@ class MindSporeModels(CellModels):
         return list(dict.fromkeys([name, in_norm, f"bn2d.{in_norm}", *weights]))
 
     def settings(self, holder: Any) -> dict[str, Any]:
-        given = super().settings(holder)
-        if not type(holder).__module__.startswith("mindspore."):
-            return given
-        settings = {_RENAMED.get(name, name): value for name, value in given.items()}
-        if type(holder).__name__ == "LeakyReLU":
-            settings["negative_slope"] = settings.get("alpha")
-        if "keep_prob" in settings and settings.get("p") is None:
-            settings["p"] = 1 - settings["keep_prob"]
-        if "beta1" in settings:
-            settings["betas"] = (settings["beta1"], settings.get("beta2"))
-        if (mode := str(settings.get("pad_mode", "pad")).lower()) != "pad":
-            settings["padding"] = 0 if mode == "valid" else mode
-        return settings
+        return settings.as_in_pytorch(holder)
 
     def remarks(self, module: Any) -> dict[str, str]:
-        if hasattr(module, "moving_mean") and type(module).__name__.startswith("BatchNorm"):
-            return {"momentum": "MindSpore's argument is 1 minus PyTorch's"}
-        if hasattr(module, "keep_prob") and getattr(module, "p", 0) is None:
-            return {"p": "MindSpore's first argument is keep_prob, so write p="}
-        return {}
-
-
-def _number(value: Any) -> Any:
-    """An optimizer keeps its settings in tensors."""
-    if hasattr(value, "asnumpy") and value.size == 1:
-        return float(f"{value.asnumpy().item():.6g}")
-    return value
+        return settings.remarks(module)

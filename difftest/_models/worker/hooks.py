@@ -18,7 +18,7 @@ import numpy as np
 
 from difftest._data.arrays import Values
 from difftest._data.trees import map_leaves
-from difftest._models.worker.layout import line_above
+from difftest._models.worker.lines import line_above
 from difftest._models.worker.records import (
     MAX_CALLS,
     Leaf,

@@ -1,28 +1,18 @@
-"""Looks into a model inside a worker: its modules, its tensors, and the user's lines behind them."""
+"""Looks into a model inside a worker: its modules and its tensors."""
 
 from __future__ import annotations
 
-import contextlib
-import inspect
-import linecache
-import os
-import sys
-import sysconfig
-import traceback
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from difftest._data.model_kit import ModelKit
+from difftest._models.worker.lines import Line, line_of_function
 from difftest._models.worker.records import (
     FILE,
     LOSS,
     OPTIMIZER,
     Layout,
-    Line,
     Module,
     Role,
     TensorInfo,
@@ -30,76 +20,8 @@ from difftest._models.worker.records import (
 )
 from difftest.adapter import Adapter
 
-_OURS = str(Path(__file__).parents[2])  # the package difftest
 _NO_SETTINGS = ("training", "inplace")
 _MAX_ITEMS = 8  # of a tuple that counts as a setting, or that is searched for tensors
-
-
-def _is_a_program(file: str) -> bool:
-    return file == "<string>" or os.path.basename(file).startswith(f"program_{os.getpid()}_")
-
-
-@cache
-def _is_the_users(file: str) -> bool:
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    is_difftest = file.startswith(_OURS + os.sep) or f"{os.sep}difftest_backends{os.sep}" in file
-    is_standard = file.startswith(("<", sysconfig.get_path("stdlib")))
-    return not (installed or is_difftest or is_standard or _is_a_program(file))
-
-
-def users_line(places: Iterable[tuple[str, int | None]]) -> Line | None:
-    """The first of these files and lines that is the user's."""
-    for file, number in places:
-        if number and _is_the_users(file):
-            return Line(file, number, linecache.getline(file, number).strip()[:200])
-    return None
-
-
-def line_above(frame: FrameType, constructing: Any = None) -> Line | None:
-    """The user's innermost line on the stack, outside the constructors of the module `constructing`."""
-    frames = traceback.walk_stack(frame)
-    outside = (
-        pair for pair in frames if constructing is None or pair[0].f_locals.get("self") is not constructing
-    )
-    return users_line((outer.f_code.co_filename, number) for outer, number in outside)
-
-
-def is_ours(error: BaseException) -> bool:
-    """Whether difftest itself failed: neither the user's code, nor a program, nor a layer was running."""
-    frames = traceback.extract_tb(error.__traceback__)
-    # A model may be made of the framework's own layers alone, and then has no frame in the user's file.
-    in_a_layer = any(frame.name in ("forward", "construct") for frame in frames)
-    return not in_a_layer and not any(
-        _is_the_users(frame.filename) or _is_a_program(frame.filename) for frame in frames
-    )
-
-
-def line_of_error(error: BaseException) -> Line | None:
-    if isinstance(error, SyntaxError) and error.filename:
-        return users_line([(error.filename, error.lineno)])
-    frames = traceback.extract_tb(error.__traceback__)
-    return users_line((frame.filename, frame.lineno) for frame in reversed(frames))
-
-
-def _line_of_function(function: Any) -> Line | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return users_line([(code.co_filename, code.co_firstlineno)]) if code else None
-
-
-@contextlib.contextmanager
-def recording_creation_lines(module_class: Any, creation_lines: dict[int, Line | None]) -> Iterator[None]:
-    """Records the user's line that creates each module, by the module's id."""
-    construct = module_class.__init__
-
-    def recording(self: Any, *args: Any, **kwargs: Any) -> None:
-        creation_lines[id(self)] = line_above(sys._getframe(1), constructing=self)
-        construct(self, *args, **kwargs)
-
-    module_class.__init__ = recording
-    try:
-        yield
-    finally:
-        module_class.__init__ = construct
 
 
 def plain_settings(kit: ModelKit, holder: Any) -> dict[str, Any]:
@@ -139,9 +61,9 @@ class LayoutReader:
             ]
             settings = plain_settings(self.kit, layers[0]) if len(layers) == 1 else {}
             line = self.creation_lines.get(id(layers[0])) if len(layers) == 1 else None
-            self.modules[LOSS] = Module("function", settings=settings, line=line or _line_of_function(loss))
+            self.modules[LOSS] = Module("function", settings=settings, line=line or line_of_function(loss))
         if callable(maker := named.get("make_optimizer")):
-            self.modules[OPTIMIZER] = Module("optimizer", line=_line_of_function(maker))
+            self.modules[OPTIMIZER] = Module("optimizer", line=line_of_function(maker))
         return Layout(self.modules, self.tensors)
 
     def _add_module(self, path: str, module: Any, inside: tuple[int, ...] = ()) -> None:
@@ -149,7 +71,7 @@ class LayoutReader:
             return
         # mindtorch's layers hold some of MindSpore's own cells, which have no partner in PyTorch and are not listed.
         if self._first_names.setdefault(id(module), path) == path and isinstance(module, self.module_class):
-            line = _line_of_function(getattr(module, self.kit.entry)) or self.creation_lines.get(id(module))
+            line = line_of_function(getattr(module, self.kit.entry)) or self.creation_lines.get(id(module))
             settings, remarks = plain_settings(self.kit, module), self.kit.remarks(module)
             self.modules[path] = Module(type(module).__name__, bool(module.training), settings, remarks, line)
         children, parameters, buffers = self.kit.members(module)

@@ -7,12 +7,12 @@ either name. Names and paths are PyTorch's. Those that are called own are the ba
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from difftest._data.outcomes import Outcome
+from difftest._models.worker.lines import Line
 
 MAX_CALLS = 20_000
 # These paths hold characters that no module's path does.
@@ -38,15 +38,6 @@ def enclosing_paths(path: str) -> Iterator[str]:
         yield path
         path = path.rpartition(".")[0]
     yield ""
-
-
-class Line(NamedTuple):
-    file: str
-    number: int
-    code: str
-
-    def __str__(self) -> str:
-        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.number}"
 
 
 @dataclass(frozen=True)

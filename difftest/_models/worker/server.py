@@ -20,19 +20,13 @@ from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import map_leaves
 from difftest._models.worker import program as model_program
 from difftest._models.worker.hooks import CotangentHook, ModuleHook, OverridingHook, RecordingHook
-from difftest._models.worker.layout import (
-    LayoutReader,
-    is_ours,
-    line_of_error,
-    plain_settings,
-    recording_creation_lines,
-)
+from difftest._models.worker.layout import LayoutReader, plain_settings
+from difftest._models.worker.lines import Line, is_ours, line_of_error, recording_creation_lines
 from difftest._models.worker.records import (
     LOSS,
     Binding,
     Layout,
     Leaf,
-    Line,
     Loading,
     ModelState,
     Module,
