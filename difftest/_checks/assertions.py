@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from difftest._compare.outputs import Mismatch
+from difftest._compare.numbers import widen
+from difftest._compare.outputs import Mismatch, as_array
 from difftest._data.arrays import Array, DType, Values
-from difftest._data.outcomes import Unreadable
+from difftest._data.outcomes import Outcome, Unreadable
 from difftest._data.tasks import Task
-from difftest._data.trees import arrays_in, subscript
+from difftest._data.trees import arrays_in, leaves, subscript
 from difftest._source.literals import elements, literal, numpy_source
 from difftest._source.scripts import DATA_FILE
 from difftest.adapter import Adapter
@@ -26,6 +27,7 @@ class Script:
 
     adapter: Adapter
     task: Task
+    outcome: Outcome  # what the target did with the task
     large_arrays: dict[str, Any] = field(default_factory=dict)  # what belongs in the data file
 
     def array(self, values: Values) -> str:
@@ -74,8 +76,13 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     if found is None and isinstance(expected, DType):
         return _equal(f"str({actual}).rpartition('.')[2].lower()", expected.name, "the dtype")
     if found is None and isinstance(expected, (Array, np.ndarray, np.generic)):
-        values = script.array(expected.values if isinstance(expected, Array) else np.asarray(expected))
-        return [f"np.testing.assert_allclose(to_numpy({actual}), {values}, rtol=1e-5)"]
+        values = expected.values if isinstance(expected, Array) else np.asarray(expected)
+        if mismatch.kind == "zero-sign":
+            return [
+                _close(f"np.signbit(to_numpy({actual}).real), {script.array(np.signbit(values.real))}", 0)
+            ]
+        wrong = as_array(dict(leaves(script.outcome.value)).get(mismatch.path))
+        return [_close(f"to_numpy({actual}), {script.array(values)}", _tolerance(wrong, values, 1e-5))]
     if found is None:
         return _equal(actual, expected, "the value")
     if mismatch.subject != "promised":
@@ -112,10 +119,29 @@ def _input_assertion(index: int, expected: Array, script: Script) -> list[str]:
     # A step may be smaller than any tolerance, so the first line asks only that there is one.
     lines = [f"assert not {unchanged}, 'input {index} is not changed'"]
     if script.task.case.compare != "random":
-        lines.append(
-            f"np.testing.assert_allclose({now}, {script.array(expected.values)}, rtol=1e-4, strict=True)"
-        )
+        rtol = _tolerance(dict(script.outcome.changed).get(index), expected.values, 1e-4)
+        lines.append(_close(f"{now}, {script.array(expected.values)}, strict=True", rtol))
     return lines
+
+
+def _tolerance(wrong: Array | None, right: Values, most: float) -> float:
+    """A relative tolerance of at most `most`, which the values that were reported as wrong do not meet."""
+    if right.dtype.kind not in "fc":
+        return 0.0
+    if wrong is None or wrong.shape != right.shape:
+        return most
+    with np.errstate(all="ignore"):
+        errors = np.abs(widen(wrong.values) - widen(right)) / np.abs(widen(right))
+    # A NaN among the errors comes from two equal zeros, or from a value that no tolerance excuses.
+    worst = float(np.max(errors, where=errors > 0, initial=0))
+    return most if not worst or worst >= 2 * most else _rounded_down(worst / 2)
+
+
+def _close(arguments: str, rtol: float) -> str:
+    # `assert_allclose` computes in floats, which cannot tell two large integers apart.
+    if not rtol:
+        return f"np.testing.assert_array_equal({arguments})"
+    return f"np.testing.assert_allclose({arguments}, rtol={rtol:g})"
 
 
 def _promise(script: Script) -> list[str]:

@@ -32,7 +32,8 @@ def write(
     side: Side, shown: Comparison, judgement: Judgement, headline: str, label: str, timeout: float
 ) -> dict[str, bytes]:
     """The files, by name. `shown` has the difference."""
-    adapter, mode, script = side.adapter, shown.target.mode, Script(side.adapter, shown.target.task)
+    adapter, mode = side.adapter, shown.target.mode
+    script = Script(adapter, shown.target.task, shown.target.outcome)
     earlier = [answer for answer in shown.earlier if answer.outcome.expression]
     target = Target(side.name, side.device, mode)
     lines = opening(adapter, side.info, target, shown.check.name, headline, label)
