@@ -37,6 +37,8 @@ from difftest._triage.shrink import shrink
 
 _GROSS = ("value", "nonfinite", "shape", "mutation")
 _REPEATS = 3
+# A fault that comes by chance may seem to need other calls, so it must show after them this many times running.
+_CONFIRMATIONS = 5
 _HISTORY_SECONDS = 20
 _EVIDENCE = ("primitives", "gradient_primitives", "stopped_in", "site", "documented", "in_float32")
 # Repeating the call does not give these details again.
@@ -200,9 +202,9 @@ class _Investigation:
         if not self._reproduces(shown := trial(others)):
             return shown, UNSTABLE, members
         few = fewest(others, lambda some: self._reproduces(trial(some)), _HISTORY_SECONDS)
-        if self._reproduces(smaller := trial(few)):
+        if smaller := self._every_time(lambda: trial(few)):
             return smaller, DEPENDENT, with_its_own(few)
-        return shown, DEPENDENT, members
+        return shown, UNSTABLE, members
 
     def _confirmed(self) -> tuple[Comparison, str, list[Task]]:
         """The trial to show, the finding's label, and the earlier calls that it needs."""
@@ -219,14 +221,21 @@ class _Investigation:
         if any(map(self._reproduces, alone)):
             return seen[0], "" if all(map(self._reproduces, alone)) else UNSTABLE, []
 
-        def fails_after(history: Sequence[Task]) -> bool:
-            return self._reproduces(self._trial(self.task, fresh=True, history=history))
+        def trial_after(history: Sequence[Task]) -> Comparison:
+            return self._trial(self.task, fresh=True, history=history)
 
-        if self.earlier and fails_after(self.earlier) and fails_after(self.earlier):
-            history = fewest(self.earlier, fails_after, _HISTORY_SECONDS)
-            if self._reproduces(trial := self._trial(self.task, fresh=True, history=history)):
-                return trial, DEPENDENT, history
+        if self.earlier and all(self._reproduces(trial_after(self.earlier)) for _ in range(2)):
+            few = fewest(self.earlier, lambda some: self._reproduces(trial_after(some)), _HISTORY_SECONDS)
+            if confirmed := self._every_time(lambda: trial_after(few)):
+                return confirmed, DEPENDENT, few
         return (seen or alone)[0], UNSTABLE, []
+
+    def _every_time(self, attempt: Callable[[], Comparison]) -> Comparison | None:
+        """The last of several trials, if each of them fails as the finding did."""
+        for _ in range(_CONFIRMATIONS):
+            if not self._reproduces(trial := attempt()):
+                return None
+        return trial
 
     def _fails_on(self, call: Call) -> bool:
         return self._reproduces(self._trial(self.task.with_call(call)))
