@@ -31,3 +31,11 @@ def sharing(op: str) -> str:
     # PyTorch documents that these return a view or a copy, and that code must not depend on which.
     is_either = op.rpartition(".")[2].strip("_") in ("reshape", "reshape_as", "flatten", "ravel")
     return "unspecified" if is_either else ""
+
+
+def stops_gradient(source: str) -> bool:
+    """Whether a function's source, or the op of a program's step, cuts a tensor off from the gradient.
+
+    The gradient of that function or program is then not meant to be its derivative.
+    """
+    return "detach" in source

@@ -144,8 +144,7 @@ class Case:
         self.origin = _declaring_line()
         self.folder = os.path.dirname(os.path.abspath(self.origin.rpartition(":")[0]))
         self.family = ""  # the catalogue's module that holds it
-        # A function that detaches a tensor does not mean its gradient to be the derivative.
-        self.conventional_grad = conventional_grad or "detach" in self.function
+        self.conventional_grad = conventional_grad
         signature(self.params)
         self._random, self._deterministic = random, self
         if random:

@@ -35,11 +35,18 @@ def _hooks(name: str) -> list[Any]:
     return [getattr(package, name) for package in packages() if hasattr(package, name)]
 
 
-def _with_sharing(case: Case) -> Case:
-    """Gives a case that declares no `sharing` the one that a catalogue has for its op."""
-    for hook in _hooks("sharing"):
-        case.sharing = case._deterministic.sharing = case.sharing or hook(case.op)
+def _completed(case: Case, family: str = "") -> Case:
+    """Gives the case what the catalogues know of it, where it declares nothing itself."""
+    for variant in (case, case._deterministic):
+        variant.family = variant.family or family
+        variant.conventional_grad = variant.conventional_grad or _stops_gradient(case.function)
+        for hook in _hooks("sharing"):
+            variant.sharing = variant.sharing or hook(case.op)
     return case
+
+
+def _stops_gradient(source: str) -> bool:
+    return any(hook(source) for hook in _hooks("stops_gradient"))
 
 
 def shipped_rule_files(folder: Literal["known", "deliberate"] = "known") -> list[Path]:
@@ -68,8 +75,7 @@ def shipped_cases() -> dict[str, Case]:
         for module in pkgutil.iter_modules(package.__path__):
             if not module.name.startswith("_"):
                 for case in cases_in(vars(importlib.import_module(f"{package.__name__}.{module.name}"))):
-                    case.family = case.family or module.name
-                    cases.setdefault(case.name, _with_sharing(case))
+                    cases.setdefault(case.name, _completed(case, module.name))
         for case in cases.values() if hasattr(package, "deep_samples") else ():
             case.deep += tuple(package.deep_samples(case.name))
     return cases
@@ -118,7 +124,7 @@ class Catalogue:
     """A user's case replaces a shipped one of the same name."""
 
     def __init__(self, own: Iterable[Case] = ()) -> None:
-        self._own = {case.name: _with_sharing(case) for case in own}
+        self._own = {case.name: _completed(case) for case in own}
         self._made: dict[str, Case] = {}
 
     @cached_property
@@ -193,7 +199,7 @@ class Catalogue:
             program = copy.copy(_PROGRAM)
             program.of_steps = cases
             program.conventional_grad = any(
-                case.conventional_grad or "detach" in case.op for case in cases.values()
+                case.conventional_grad or _stops_gradient(case.op) for case in cases.values()
             )
             return program
         if call.op == ALIAS:
@@ -215,5 +221,5 @@ class Catalogue:
     def _fallback(self, op: str) -> Case:
         if op not in self._made:
             makers = _hooks("fallback")
-            self._made[op] = _with_sharing(makers[0](op) if makers else Case(op))
+            self._made[op] = _completed(makers[0](op) if makers else Case(op))
         return self._made[op]

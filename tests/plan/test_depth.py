@@ -130,3 +130,10 @@ def test_operands_broadcast_in_each_rank_up_to_eight(op):
 def test_compiled_modes_and_the_quick_tier_take_no_high_ranks():
     taken = [sample for sample in planned("add") if sample.compiled] + planned()
     assert not [sample.call.id for sample in taken if "deep-rank-" in sample.call.id]
+
+
+def test_an_axis_that_another_array_may_index_is_not_cut():
+    def is_cut(op):
+        return any("narrow" in call.id for call in deep(op))
+
+    assert is_cut("nn.functional.conv1d") and not is_cut("nn.functional.ctc_loss")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from difftest._data.arrays import Array
+from difftest._data.arrays import INTEGERS, Array
 from difftest._data.calls import Call, is_layer
 from difftest._plan.depth.profile import CaseProfile, Slot, changing, name_of, settings, with_setting
 from difftest.families._covering import covering
@@ -77,11 +77,13 @@ def odd_geometry(profile: CaseProfile) -> Iterator[Call]:
         for label, size in {"zero": 0, "negative": -1, "as-wide": widest, "too-wide": widest + 2}.items():
             odd = type(value)([size] * len(value)) if isinstance(value, (tuple, list)) else size
             yield replace(with_setting(call, slot, odd), id=f"{name_of(slot)}-{label}", edge="geometry")
-    base = profile.bases[0]
-    # The last axis of a CTC loss holds its classes. PyTorch does not check the targets, and would read past them.
-    if len(shape := base.arrays[0].shape) > 2 and "ctc" not in profile.case.op.lower():
+    base, shape = profile.bases[0], profile.bases[0].arrays[0].shape
+    alike = [place for place, given in enumerate(base.arrays) if given.shape == shape]
+    # An integer array that is not cut may index the axis that is, as the targets of a CTC loss do. PyTorch does not
+    # check every index, and would read past the end.
+    has_indices = any(given.dtype in INTEGERS and given.shape != shape for given in base.arrays[1:])
+    if len(shape) > 2 and not has_indices:
         for label, size in (("narrow", 1), ("no-width", 0)):
-            alike = [place for place, given in enumerate(base.arrays) if given.shape == shape]
             yield replace(
                 changing(base, alike, partial(_cut, size)), id=label, edge="geometry" if size else "empty"
             )
