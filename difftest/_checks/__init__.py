@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def check_names() -> list[str]:
-    """It imports no check, so that `--help` and the start of every pytest run stay quick."""
+    """The name of every check. None is imported, so that `--help` and the start of every pytest run stay quick."""
     return [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("builtin"))])]
 
 

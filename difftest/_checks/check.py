@@ -89,7 +89,7 @@ class Check:
         return None
 
     def shared_referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
-        """One referee serves all targets. `backward` computes what `grad` does, so those two share one as well."""
+        """The call's referee, made once for all targets. `backward` computes what `grad` does, so those share one."""
         key = self.form.replace("backward", "grad"), type(self).referee, planned.call.digest
         if key not in reference.referees and (referee := self.referee(reference, planned)):
             reference.referees.setdefault(key, referee)

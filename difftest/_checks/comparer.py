@@ -78,7 +78,7 @@ class Comparer:
             yield Comparison(check, task, target, expected, judge(self.reference, check, target, expected))
 
     def _reduced(self, comparison: Comparison) -> Comparison:
-        """A failing program is reduced before its result is made, since findings are grouped by the steps that remain."""
+        """The comparison with a failing program cut down, since findings are grouped by the steps that remain."""
         check, judgement = comparison.check, comparison.judgement
         if not (comparison.task.call.steps and judgement and judgement.failing):
             return comparison

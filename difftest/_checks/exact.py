@@ -16,7 +16,7 @@ _MAX_OF_LONG = 64  # a long sample repeats the few values of a short one
 
 @dataclass(frozen=True)
 class Exact:
-    """Each method gives an array with the truth at the elements of a mask, and NaN where it has none."""
+    """The truth for one call. Each method gives it at the elements of a mask, with NaN where it has none."""
 
     reference: Reference
     planned: PlannedCall
@@ -111,5 +111,5 @@ def _spread_out(elements: Values, most: int) -> Values:
 
 
 def _like(model: Array, truth: Values) -> Values:
-    """A real array has no truth where the formula gave a complex number."""
+    """The truth as real or complex as `model`. A real array has none where the formula gave a complex number."""
     return truth if model.values.dtype.kind == "c" else np.where(truth.imag == 0, truth.real, np.nan)

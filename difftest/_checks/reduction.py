@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from difftest._checks.comparison import Comparison
@@ -21,10 +22,10 @@ Reduced = tuple[Comparison, list[Change]]
 
 
 class Reducer:
-    """A fault mostly shows in several modes and checks, so it first tries the changes that have worked before."""
+    """Cuts failing programs down. A fault mostly shows in several modes and checks, so earlier changes are tried first."""
 
     def __init__(self, side: Side, reference: Reference) -> None:
-        self._side, self._reference = side, reference
+        self._after = partial(after, side=side, reference=reference)
         self._worked: dict[bytes, list[list[Change]]] = defaultdict(list)
 
     def reduced(self, failed: Comparison, compare: Compare) -> Comparison:
@@ -65,9 +66,6 @@ class Reducer:
                 if _still_fails(trial := compare(task), failed):
                     best, made, pending = trial, [*made, change], changes(task.call)
         return best, made
-
-    def _after(self, task: Task, made: Sequence[Change]) -> Task | None:
-        return after(task, made, self._side, self._reference)
 
 
 def _set_aside(failed: Comparison, step: Comparison) -> Comparison:

@@ -171,7 +171,7 @@ def check_optimizer(call: Call) -> None:
 
 
 def check_layer(call: Call) -> None:
-    """A layer's option and state names are written into source, so they must be plain names."""
+    """Refuses a malformed layer. Its option and state names are written into source, so they must be plain names."""
     if not is_layer(call.op):
         return
     for name, value in call.kwargs.items():
@@ -205,7 +205,7 @@ def _decode_again(line: dict[str, Any], plain: Call) -> Again:
     if not 1 < len(numbers) <= MAX_ROUNDS or set(map(type, numbers)) - {int, float, bool}:
         raise UsageError(f"again takes from 2 to {MAX_ROUNDS} numbers, those of value and then together")
     again = Again(numbers[0], tuple(numbers[1:]))
-    if replace(plain, again=again).with_number(...).digest == replace(plain, again=again).digest:
+    if replace(plain, again=again).lacks_its_number:
         raise UsageError(f"again changes the number {again.value!r}, which is not among the arguments")
     return again
 

@@ -133,6 +133,11 @@ class Call:
         return [leaf for _, leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Ref)]
 
     @property
+    def used(self) -> set[Ref]:
+        """The values that a program returns, or that one of its steps reads."""
+        return {*self.returns, *(ref for step in self.steps for ref in step.refs)}
+
+    @property
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The args and kwargs as the op gets them: an array that is passed twice stands in both places."""
         given = (self.args, self.kwargs)
@@ -177,6 +182,11 @@ class Call:
         kind, value = type(self.again.value), self.again.value
         return self.mapped(lambda leaf: by if type(leaf) is kind and leaf == value else leaf)
 
+    @property
+    def lacks_its_number(self) -> bool:
+        """Whether `again` changes a number that is not among the arguments."""
+        return self.again is not None and self.with_number(...).digest == self.digest
+
     def parts(self) -> list[Call]:
         """The plain calls that it stands for: one for each member of a vmap's batch, or for each round."""
         plain = self if self.is_plain else replace(self, vmap=None, dynamic=None, again=None)
@@ -214,6 +224,13 @@ def is_optimizer(op: str) -> bool:
     An optimizer's call passes a list of parameters, and a list of their gradients for each step.
     """
     return op.startswith("optim.")
+
+
+def op_arguments(call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The args and kwargs that go to the name of the op. A layer's are those of its constructor."""
+    if is_layer(call.op):
+        return tuple(call.kwargs.get("init", ())), call.kwargs.get("options", {})
+    return call.args, call.kwargs
 
 
 def statistics(call: Call) -> list[str]:

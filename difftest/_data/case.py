@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest._data.calls import Call, is_layer
+from difftest._data.calls import Call, is_layer, op_arguments
 
 RULES = ("close", "elementwise", "equal", "exact", "random")
 SHARING = ("same", "optional", "unspecified")
@@ -169,6 +169,11 @@ class Case:
     def must_be_exact(self) -> bool:
         return self.compare in ("equal", "exact")
 
+    @property
+    def works_by_element(self) -> bool:
+        """Whether each element of an output or a gradient stands by itself, whatever the others are."""
+        return (self.compare == "elementwise" or self.must_be_exact) and self.promise is None
+
 
 # Users see the class `Case`, so what only difftest asks of a case is in the functions below.
 
@@ -183,7 +188,7 @@ def is_random(case: Case, call: Call) -> bool:
 
 
 def spellings_of(case: Case, backend: str, call: Call) -> list[str]:
-    """An empty spelling means the op's own name, and an empty list that the backend lacks the op."""
+    """The call's spellings. An empty one means the op's own name, and an empty list that the backend lacks the op."""
     if backend not in case.spellings:
         return [""]
     given = case.spellings[backend]
@@ -214,16 +219,14 @@ def with_defaults(case: Case, call: Call) -> Call | None:
     """The call with PyTorch's defaults spelled out, if it omits any of the case's `defaults`."""
     if not case.defaults:
         return None
-    layer = is_layer(call.op)
-    args = call.kwargs.get("init", ()) if layer else call.args
-    kwargs = call.kwargs.get("options", {}) if layer else call.kwargs
+    args, kwargs = op_arguments(call)
     try:
         given = bind(case.params, args, kwargs) if case.params else kwargs
     except TypeError:
         return None
     omitted = {name: value for name, value in case.defaults.items() if name not in given}
     fuller = {**kwargs, **omitted}
-    spelled_out = replace(call, kwargs={**call.kwargs, "options": fuller} if layer else fuller)
+    spelled_out = replace(call, kwargs={**call.kwargs, "options": fuller} if is_layer(call.op) else fuller)
     return spelled_out if omitted else None
 
 

@@ -23,9 +23,7 @@ class Detail(TypedDict, total=False):
     error_type: str  # the exception: the reference's for the kind `accepts`, and otherwise the target's
     error_text: str
     promised_device: bool  # it lacks a kernel for a device that the op's docstring lists
-    defaults: (
-        str  # the arguments that remove the difference once they are spelled out, such as "correction=1"
-    )
+    defaults: str  # the arguments that remove the difference once spelled out, such as "correction=1"
     flushes_inputs: bool  # the reference gives the same once its subnormal inputs are set to zero
     differing: int
     total: int

@@ -63,7 +63,7 @@ def _elements(data: Any) -> Any:
 
 
 def decode(value: Any, folder: Path, depth: int = 0) -> Any:
-    """`folder` is where the files that hold arrays lie."""
+    """The value that the JSON stands for. `folder` is where the files that hold arrays lie."""
     if depth > MAX_DEPTH:
         raise UsageError(f"arguments are nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):

@@ -27,5 +27,5 @@ def masked(message: str) -> str:
 
 
 def gist(message: str) -> str:
-    """Two errors are the same if their gists are."""
+    """The message without its numbers, shapes and dtypes. Two errors are the same if their gists are."""
     return " ".join(masked(message).replace(PLACEHOLDER, "").split())

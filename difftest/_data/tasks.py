@@ -84,8 +84,8 @@ class Task:
     def step(self) -> Step:
         case, call = self.case, self.call if self.call.meta is None else replace(self.call, meta=None)
         inner = tuple(
-            Step(step, spelling=own[0], params=case.params, folder=case.folder)
-            for step, case, own in _spelled_steps(self.planned, self.backend)
+            Step(step, spelling=spellings[0], params=own.params, folder=own.folder)
+            for step, own, spellings in _spelled_steps(self.planned, self.backend)
         )
         return Step(
             call,

@@ -35,7 +35,9 @@ class Batching(Runner):
         self._left_out: set[object] = set()  # calls that run alone from now on
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
-        self._run_batches(self._eligible(task for task in tasks if task.digest not in self._kept), False)
+        eligible = self._eligible(task for task in tasks if task.digest not in self._kept)
+        for batch in batches(eligible, self._workers):
+            self._run_batch(batch, with_output=False)
         alone = iter(self.inner.run([task for task in tasks if task.digest not in self._kept]))
         return [self._with_its_batch(task, self._kept.get(task.digest) or next(alone)) for task in tasks]
 
@@ -52,7 +54,8 @@ class Batching(Runner):
         eligible = self._eligible(task for task in tasks if not task.case.through)
         outputs = (outcome.value for outcome in self._eager.run([task.forward for task in eligible]))
         single = [isinstance(output, Array) and is_inexact(output.dtype) for output in outputs]
-        self._run_batches([task for task, fits in zip(eligible, single, strict=True) if fits], True)
+        for batch in batches(list(itertools.compress(eligible, single)), self._workers):
+            self._run_batch(batch, with_output=True)
 
     def _eligible(self, tasks: Iterable[Task]) -> list[Task]:
         """The tasks that work in eager mode and compute something. One that does not would pass on its neighbours' graph."""
@@ -87,10 +90,6 @@ class Batching(Runner):
         other = task.forward.with_call(task.call.with_arrays(negated))
         [outcome] = self._eager.run([other])
         return not outcome.ok or bool(copied & _copies(other, outcome))
-
-    def _run_batches(self, tasks: list[Task], with_output: bool) -> None:
-        for batch in batches(tasks, self._workers):
-            self._run_batch(batch, with_output)
 
     def _run_batch(self, tasks: list[Task], with_output: bool) -> bool:
         """Halves a batch until it works. Returns whether a task, or a group of them, was found to fail."""

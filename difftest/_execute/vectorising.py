@@ -23,13 +23,13 @@ class Vectorising(Runner):
         self._workers, self._eager, self._alike = workers, eager, alike
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
-        groups: dict[tuple[int, object], list[Task]] = defaultdict(list)
+        groups: dict[tuple[object, ...], list[Task]] = defaultdict(list)
         loops: dict[object, Outcome] = {}
         for task in tasks:
             if not task.call.dynamic and (looped := self._looped(task)):
                 loops[task.digest] = looped
                 # A spelling without a rule for `vmap` fails its whole group, so each spelling has its own group.
-                groups[len(task.call.parts()), (task.call.op, task.spelling)].append(task)
+                groups[len(task.call.parts()), task.call.op, task.spelling].append(task)
         kept: dict[object, Outcome] = {}
         for group in groups.values():
             for batch in batches(group, self._workers):

@@ -121,7 +121,7 @@ def check_cases(cases: Iterable[Case]) -> None:
 
 
 class Catalogue:
-    """A user's case replaces a shipped one of the same name."""
+    """The cases of one run, by name. A user's case replaces a shipped one of the same name."""
 
     def __init__(self, own: Iterable[Case] = ()) -> None:
         self._own = {case.name: _completed(case) for case in own}

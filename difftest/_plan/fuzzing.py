@@ -54,14 +54,13 @@ class Fuzzing:
 
 
 def _mutated(case: Case, call: Call, rng: np.random.Generator) -> Call:
-    """Only an elementwise op is defined on any values and shapes, so the inputs of other ops are only scaled."""
-    pointwise = case.compare in ("elementwise", "equal", "exact") and case.promise is None
+    """The call on other inputs. Only an elementwise op takes any values and shapes, so another's are only scaled."""
     sizes = {size: int(rng.choice(_SIZES)) for given in call.arrays for size in given.shape if size > 1}
     shapes = [[sizes.get(size, size) for size in given.shape] for given in call.arrays]
     # The size is checked before any array is made, since a sample of rank 8 could grow to terabytes.
     small = all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes)
     # Among inputs of different dtypes may be an index, which would not survive resizing.
-    if pointwise and small and len({given.dtype for given in call.arrays}) == 1:
+    if case.works_by_element and small and len({given.dtype for given in call.arrays}) == 1:
         pairs = zip(call.arrays, shapes, strict=True)
         resized = (given.holding(np.resize(given.values, shape)) for given, shape in pairs)
         return call.with_arrays(given.holding(_values(given, rng)) for given in resized)

@@ -1,4 +1,4 @@
-"""The plan: the selected cases and call files, as units of calls. It is streamed, never pending whole."""
+"""The plan: the selected cases and call files, as units of calls. It is streamed, never held whole."""
 
 import hashlib
 import itertools
@@ -59,8 +59,9 @@ def is_file_name(text: str) -> bool:
 
 
 class Selection:
-    """Reads every file once on creation, so that bad input is refused before a framework starts.
+    """The plan of the cases and call files that the user names.
 
+    It reads every file once on creation, so that bad input is refused before a framework starts.
     `named` holds ops, globs, files and cases. The cases in `case_files` are loaded, but not selected.
     With `quick`, a case of the catalogue runs as in the quick tier even though it is named.
     """
@@ -113,7 +114,7 @@ class Selection:
         seed, thorough = self.sampling.seed, self.sampling.thorough
         for case in self.cases:
             if not case.family:
-                context = Context(case.name, case.op, seed, thorough, lambda *_: [], False)
+                context = Context(case.name, case.op, seed, thorough, lambda *_: [])
                 yield from (call.content for call in _samples(case, context, (), depth=False)[0])
 
     def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
@@ -164,15 +165,13 @@ def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit
     pending: list[PlannedCall] = []
     elements = 0
     for planned in calls:
+        is_full = len(pending) == most or elements > UNIT_ELEMENTS
         # A unit has one reference.
-        if pending and pending[0].case.reference != planned.case.reference:
+        if pending and (is_full or pending[0].case.reference != planned.case.reference):
             yield Unit(f"{group}#{next(numbers)}", tuple(pending))
             pending, elements = [], 0
         pending.append(planned)
         elements += planned.call.size
-        if len(pending) == most or elements > UNIT_ELEMENTS:
-            yield Unit(f"{group}#{next(numbers)}", tuple(pending))
-            pending, elements = [], 0
     if pending:
         yield Unit(f"{group}#{next(numbers)}", tuple(pending))
 

@@ -18,7 +18,10 @@ _DIFFERENTIATED_FORMS = 2
 def planned_calls(
     case: Case, own: list[Call], deep: list[Call], *, is_full: bool, thorough: bool, takes_further: bool
 ) -> list[PlannedCall]:
-    """`is_full` is false in the quick tier. `takes_further` says whether the run checks further derivatives at all."""
+    """The samples, each with the modes and checks that take it.
+
+    `is_full` is false in the quick tier. `takes_further` says whether the run checks further derivatives at all.
+    """
     plain = [call for call in own if call.is_plain]
     if thorough:
         usual = captured = plain
@@ -71,7 +74,7 @@ def _for_compilers(own: Sequence[Call], deep: Sequence[Call]) -> list[Call]:
 
 
 def _some_deep(deep: Sequence[Call], most: int) -> list[Call]:
-    """Long samples and high ranks are left out: they test kernels, which eager mode at full depth covers."""
+    """Up to `most` deep samples. Long ones and high ranks test kernels, so they are left to eager mode at full depth."""
     return _spread([call for call in deep if call.edge != "long" and not is_of_high_rank(call)], most)
 
 

@@ -11,7 +11,7 @@ from difftest._data.calls import Ref
 
 
 def literal(value: Any, names: Iterator[str], dtype_source: Callable[[str], str]) -> str:
-    """Each array becomes the next of `names`: a tensor that is not an argument would be constant-folded."""
+    """The value as source. Each array becomes the next of `names`, since a tensor literal would be constant-folded."""
     if isinstance(value, Array):
         return next(names)
     if isinstance(value, Ref):

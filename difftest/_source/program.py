@@ -28,7 +28,7 @@ class Program:
 
 
 def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
-    """Several steps share one function, whose result then has an entry for each."""
+    """The program for the steps. Several share one function, whose result then has an entry for each."""
     first, spelled = steps[0], [*steps, *steps[0].inner]
     adapter = with_own_modules(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
     inputs = dict(zip(input_names(), (given for step in steps for given in step.call.arrays)))
@@ -69,19 +69,12 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
     elif first.exact:
         lines.append(adapter.exact(params, None))
     elif first.call.dynamic:
-        rounds = [params]
-        for arrays in first.call.dynamic.then:
-            rounds.append(list(islice(input_names(len(inputs)), len(arrays))))
-            inputs.update(zip(rounds[-1], arrays))
+        rounds = _add_rounds(first.call, params, inputs)
         dtypes = [given.dtype for given in first.call.arrays]
         lines.append(adapter.dynamic(list(zip(first.call.dynamic.shapes, dtypes)), mode))
         lines.append("result = " + tuple_of([f"run({', '.join(names)})" for names in rounds]))
     elif first.call.again:
-        rounds = [params]
-        for _ in first.call.again.then:
-            # Each round has tensors of its own, since the call may write to them.
-            rounds.append(list(islice(input_names(len(inputs)), len(params))))
-            inputs.update(zip(rounds[-1], first.call.arrays))
+        rounds = _add_rounds(first.call, params, inputs)
         numbers = [first.call.again.value, *first.call.again.then]
         runs = [f"run({', '.join([*names, literal(k, iter(()), str)])})" for names, k in zip(rounds, numbers)]
         lines += [adapter.again(mode), f"result = {tuple_of(runs)}"]
@@ -98,6 +91,15 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         if buffers := [attribute for attribute, key in attributes if key in statistics(first.call)]:
             lines.append(f"result = (result, {', '.join(buffers)})")
     return _joined(lines, inputs)
+
+
+def _add_rounds(call: Call, params: list[str], inputs: dict[str, Array]) -> list[list[str]]:
+    """The names of each round's tensors. A later round adds its own to `inputs`, since the call may write to them."""
+    rounds = [params]
+    for part in call.parts()[1:]:
+        rounds.append(list(islice(input_names(len(inputs)), len(part.arrays))))
+        inputs.update(zip(rounds[-1], part.arrays))
+    return rounds
 
 
 def _joined(lines: list[str], inputs: dict[str, Array]) -> Program:
@@ -161,7 +163,7 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
 
 
 def _written_inputs(call: Call) -> list[int]:
-    """A program may write to an input through a view, so all that have a gradient count if it writes at all."""
+    """The places of the inputs that the call may write to. Through a view, a program may write to any that has a gradient."""
     if any(is_in_place(step.op) for step in call.steps):
         return [place for place, given in enumerate(call.arrays) if given.differentiable]
     return [0] if is_in_place(call.op) else []

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from difftest._data.arrays import Array
-from difftest._data.calls import ALIAS, PROGRAM, Call, Ref, is_layer, is_optimizer
+from difftest._data.calls import ALIAS, PROGRAM, Call, Ref, is_optimizer, op_arguments
 from difftest._data.case import bind, signature
 from difftest._data.errors import Unsupported
 from difftest._data.steps import Step
@@ -69,12 +69,9 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
     def source(value: Any) -> str:
         return literal(value, names, adapter.dtype_source)
 
-    if is_layer(call.op):
-        args = [source(value) for value in call.kwargs.get("init", ())]
-        kwargs = {name: source(value) for name, value in call.kwargs.get("options", {}).items()}
-    else:
-        args = ["list(parameters)"] if is_optimizer(call.op) else [source(value) for value in call.args]
-        kwargs = {name: source(value) for name, value in call.kwargs.items()}
+    positional, named = op_arguments(call)
+    args = ["list(parameters)"] if is_optimizer(call.op) else [source(value) for value in positional]
+    kwargs = {name: source(value) for name, value in named.items()}
     spelling = step.spelling or _by_name(step, adapter, namespace)
     if not _is_callable_name(spelling, step.params):
         return spelling, _fill(spelling, step.params, args, kwargs, source)
@@ -107,8 +104,7 @@ def statements(expression: str) -> list[str]:
 
 
 def _program(program: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
-    call, lines = program.call, []
-    used = {*call.returns, *(ref for part in call.steps for ref in part.refs)}
+    call, used, lines = program.call, program.call.used, []
     for index, step in enumerate(program.inner):
         own = replace(step, call=replace(step.call, again=call.again))
         expression = step.call.args[0].name if step.call.op == ALIAS else express(own, adapter, namespace)[1]

@@ -47,7 +47,7 @@ def joined(
     """New causes first, and the gravest of them first."""
     failing = [result for result in results if result.failing]
     by_id = {finding.id: finding for finding in findings}
-    excuses = {finding.id: _why_deliberate(finding, backends, deliberate) for finding in findings}
+    reasons = {finding.id: _why_deliberate(finding, backends, deliberate) for finding in findings}
     # Shrinking may leave a gross error only its last digit, so its size is taken from the call as it was planned.
     as_planned = dict(by_id)
     for result in failing:
@@ -60,7 +60,7 @@ def joined(
                 finding, detail=finding.detail | {"errors": result.detail["errors"]}
             )
     symptoms = {id: symptom_of(finding) for id, finding in as_planned.items()}
-    symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in excuses.items() if why}
+    symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in reasons.items() if why}
     keys = Joiner(findings, symptoms, backends).keys(failing)
     groups: dict[CauseKey, list[Finding]] = defaultdict(list)
     for finding in sorted(
@@ -71,7 +71,7 @@ def joined(
     ops = sorted({finding.op for finding in findings}, key=_name_order, reverse=True)
     topics = {family(op): plain_name(op) for op in ops}
     causes = [
-        _cause(key, own, symptoms[own[0].id], excuses[own[0].id], topics) for key, own in groups.items()
+        _cause(key, own, symptoms[own[0].id], reasons[own[0].id], topics) for key, own in groups.items()
     ]
     doubtful = {finding.id for finding in findings if finding.label or symptoms[finding.id].minor}
     return sorted(causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], doubtful))

@@ -52,7 +52,7 @@ def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
 
 
 def _sentences(documentation: str) -> Iterator[str]:
-    """Those under `Returns:` keep that heading, since they say nothing without it."""
+    """The docstring's sentences. Those under `Returns:` keep that heading, since they say nothing without it."""
     text = re.sub(r":\w+:(?=`)|`", "", re.split(r"\n\s*Examples?:", documentation)[0])
     parts = re.split(r"\n\s*(?:\.\. )?([A-Za-z ]+)::?(?=\n)", text)
     for heading, section in zip(["", *parts[1::2]], parts[::2], strict=True):

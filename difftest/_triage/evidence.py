@@ -19,7 +19,7 @@ Prober = Callable[[Step, bool], Probe]
 
 
 def evidence(finding: Finding, task: Task, differentiates: bool, side: Side, probe: Prober) -> Detail:
-    """`task` asks for the outputs of the call that shows the finding."""
+    """The primitives that ran, where they stopped, and any documented warning. `task` asks for the call's outputs."""
     task, hangs = task.with_call(task.call.parts()[0]), finding.verdict == "timeout"
 
     def computing(names: Iterable[str]) -> list[str]:

@@ -32,7 +32,7 @@ class FindingGroup:
 
 
 class Grouping:
-    """It keeps only one result for each finding, so a sweep's results need not fit in memory."""
+    """Collects results into findings. It keeps one result for each, so a sweep's results need not fit in memory."""
 
     def __init__(self) -> None:
         self._groups: dict[Key, FindingGroup] = {}

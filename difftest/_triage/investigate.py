@@ -93,11 +93,12 @@ class _Investigation:
         # Evidence that was gathered earlier holds only for as long as the call is not shrunk.
         self.earlier_evidence = _only(finding.detail, _EVIDENCE)
         self.finding = replace(finding, detail=_only(finding.detail, finding.detail.keys() - _EVIDENCE))
-        self.mode, self.check = finding.place.mode, checks()[finding.detail.get("stage", finding.check)]
+        self.mode, self.check = finding.place.mode, checks()[finding.failed_check]
         # A witnessed finding is a fault of the reference's that another side showed.
         self.witnessed = "witness" in finding.detail
         comparer = tools.comparer(False, False)
         self.side, self.reference = comparer.side, comparer.reference
+        self.faulty_side = self.reference.side if self.witnessed else self.side
         position = [planned.call.id for planned in unit.calls].index(finding.sample)
         spellings = self.side.tasks_of(unit.calls[position])
         self.task = next((task for task in spellings if task.spelling == finding.spelling), spellings[0])
@@ -146,7 +147,7 @@ class _Investigation:
         return TriageReport(finding, files, calls)
 
     def _plot(self, shown: Comparison) -> list[list[float]]:
-        """The plot is centred on the one element that shrinking leaves."""
+        """The op's error around the one element that shrinking leaves."""
         if not self.shrinks:
             return []
         return error_plot(shown, self.reference, lambda task: self._trial(task).target.outcome)
@@ -157,9 +158,8 @@ class _Investigation:
             return finding
         if self.earlier_evidence and task.call is self.task.call:
             return replace(finding, detail=finding.detail | self.earlier_evidence)
-        side = self.reference.side if self.witnessed else self.side
         own = self.reference.task(task.planned) if self.witnessed else task
-        with closing(side):
+        with closing(self.faulty_side) as side:
             found = evidence(finding, own, self.check.form != "output", side, self.tools.probe)
         return replace(finding, detail=finding.detail | found | self._in_float32(task))
 
@@ -169,11 +169,11 @@ class _Investigation:
         if not is_gross or self.mode != "eager" or call.dtype not in {*FLOATS, *INTEGERS} - {"float32"}:
             return Detail()
         with np.errstate(all="ignore"):
-            cast = call.with_arrays(
+            single = call.with_arrays(
                 given.holding(given.values, "float32") if given.dtype == call.dtype else given
                 for given in call.arrays
             )
-        judgement = self._trial(task.with_call(cast)).judgement
+        judgement = self._trial(task.with_call(single)).judgement
         return Detail(in_float32=bool(judgement and self.finding.kind in judgement.kinds))
 
     def _confirmed_together(self) -> tuple[Comparison, str, list[Task]]:
@@ -316,10 +316,11 @@ class _Investigation:
     def _reproducer(self, shown: Comparison, judgement: Judgement, finding: Finding) -> dict[str, bytes]:
         if not shown.target.outcome.expression:
             return {}
-        side = self.reference.side if self.witnessed else self.side
         what = f"{finding.verdict} ({finding.kind})" if finding.kind else finding.verdict
         place = (
             f"{finding.op} on {Target(finding.backend, finding.device, finding.mode)}, check {finding.check}"
         )
         headline = f"{place}: {what}. {first_sentences(finding.message, 200)}"
-        return reproducer.write(side, shown, judgement, headline, finding.label, self.tools.hang_seconds)
+        return reproducer.write(
+            self.faulty_side, shown, judgement, headline, finding.label, self.tools.hang_seconds
+        )

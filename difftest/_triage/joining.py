@@ -19,9 +19,8 @@ from difftest._data.results import Result
 from difftest._triage.symptoms import Symptom
 
 _SHARED_CODE_COUNT = 3  # ops that run the same sequence of this many primitives share their code
-_DISTINCTIVE_COUNT = (
-    6  # an op is built on another if it runs all of its primitives, and they are this many or more
-)
+# An op is built on another if it runs all of that one's primitives, and they are this many or more.
+_DISTINCTIVE_COUNT = 6
 
 
 class CauseKey(NamedTuple):
@@ -42,7 +41,7 @@ class Joiner:
         self.findings = {finding.id: finding for finding in findings}
         self.symptoms, self.backends = symptoms, backends
         # A primitive is at fault if its own op, which runs nothing else, shows the symptom.
-        self._culprits = {
+        self._fault_keys = {
             self._fault_key(finding, _primitives(finding)[0], finding.failed_check)
             for finding in findings
             if self._crosses_ops(finding) and _is_a_primitives_own(finding)
@@ -145,12 +144,12 @@ class Joiner:
         )
 
     def _fault_key(self, finding: Finding, primitive: str, check: str) -> tuple[str, ...]:
-        """The key has the release, since a primitive that is wrong in one release explains nothing in another."""
+        """What identifies a fault of the primitive. It has the release, since a fault in one explains nothing in another."""
         package = self._packages(finding)[1]
         release = self.backends.get(finding.backend, BackendInfo()).versions.get(package, "")
         return package, release, finding.device, self.symptoms[finding.id].signature, primitive, check
 
-    def _guilty_primitives(self, finding: Finding) -> list[str]:
+    def _faulty_primitives(self, finding: Finding) -> list[str]:
         primitives, check = _primitives(finding), finding.failed_check
         ran = list(dict.fromkeys([*primitives, *finding.detail.get("gradient_primitives", ())]))
         if finding.verdict != "differ" and (stopped := finding.detail.get("stopped_in", "")) in ran:
@@ -160,12 +159,10 @@ class Joiner:
         # A gradient need not use the output, so the forward primitives count only through `_leaders`.
         suspects = finding.detail.get("gradient_primitives", primitives)
 
-        def culprits(names: list[str], in_check: str) -> list[str]:
-            return [name for name in names if self._fault_key(finding, name, in_check) in self._culprits]
+        def faulty(names: list[str], in_check: str) -> list[str]:
+            return [name for name in names if self._fault_key(finding, name, in_check) in self._fault_keys]
 
-        return culprits(suspects, "output") or [
-            f"{name} under {check}" for name in culprits(primitives, check)
-        ]
+        return faulty(suspects, "output") or [f"{name} under {check}" for name in faulty(primitives, check)]
 
     def _key(self, finding: Finding) -> CauseKey:
         symptom, (own, under), detail = self.symptoms[finding.id], self._packages(finding), finding.detail
@@ -197,18 +194,16 @@ class Joiner:
         if finding.kind == "structure":
             # The op's own Python code packs the results, whatever computes them.
             return key(plain_name(finding.op), own, "one symptom of one op")
-        if self._crosses_ops(finding) and (guilty := self._guilty_primitives(finding)):
-            return key("-".join(guilty[:2]), under, f"the primitive {' and '.join(guilty)}", *guilty)
+        if self._crosses_ops(finding) and (faulty := self._faulty_primitives(finding)):
+            return key("-".join(faulty[:2]), under, f"the primitive {' and '.join(faulty)}", *faulty)
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
         owner = under if at_fault == "kernel" or (primitives and not at_fault) else own
         listed = ", ".join(primitives)
         if len(primitives) >= _SHARED_CODE_COUNT or (primitives and finding.op not in op_names()):
             name, why = "-".join(primitives[:2]), f"one symptom, from the same primitives: {listed}"
         elif primitives:
-            name, why = (
-                re.sub(r"\dd$", "", _function_of(finding)),
-                f"one symptom of one op, which runs {listed}",
-            )
+            name = re.sub(r"\dd$", "", _function_of(finding))
+            why = f"one symptom of one op, which runs {listed}"
         else:
             name, why = family(finding.op), "one symptom of one op"
         return key(name, owner, why, check, *primitives)

@@ -13,7 +13,7 @@ _FEW = 4
 
 
 def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seconds: float) -> Call:
-    """`worst` is the index of the worst element of the output, if there is one."""
+    """The smallest failing call that is found in time. `worst` is the index of the output's worst element, if any."""
     if call.vmap or call.dynamic:
         return call
     deadline = time.monotonic() + seconds
@@ -42,7 +42,7 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
 
 
 def _without_specials(call: Call) -> Iterator[Call]:
-    """A fault may first show in a sample with a NaN, an infinity or a zero, and yet need none."""
+    """The call with 0.5 for each NaN, infinity and zero. A fault may first show beside those, and yet need none."""
     if call.edge in ("nan", "inf", "zero"):
         yield call.with_arrays(
             given.holding(np.where(np.isfinite(given.values) & (given.values != 0), given.values, 0.5))

@@ -75,7 +75,7 @@ def number_classes(finding: Finding) -> list[str]:
 
 
 def _of_a_program(finding: Finding, symptom: Symptom) -> Symptom:
-    """A program's steps are each right alone. Its error identifies it, or else what its steps do together."""
+    """The symptom of a program, whose steps are each right alone. Its error identifies it, or else their roles."""
     if finding.kind in ("raises", "accepts"):
         return replace(symptom, systemic="")
     check = _CHECK_SIGNATURES.get(finding.failed_check, f" under {finding.failed_check}")

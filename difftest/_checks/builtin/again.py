@@ -8,7 +8,6 @@ from typing import Any
 from difftest._checks.builtin.output import Output
 from difftest._data.calls import Again, Call, is_layer, is_optimizer
 from difftest._data.case import Case, Context, is_random
-from difftest._data.outcomes import Outcome
 from difftest._data.tasks import PlannedCall
 from difftest._data.trees import leaves
 
@@ -52,9 +51,6 @@ class CalledAgain(Output):
 
     def applies(self, planned: PlannedCall) -> bool:
         return planned.call.again is not None
-
-    def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
-        return replace(parts[0], value=tuple(part.value for part in parts))
 
 
 def _numbers(call: Call, kind: type) -> list[Any]:

@@ -13,7 +13,7 @@ from difftest._data.tasks import PlannedCall, Task
 
 
 class GraphCapture(Check):
-    """It is never batched, since PI-JIT keeps one record for a whole function."""
+    """Compares the counts of graphs and breaks. It is never batched, since PI-JIT counts for a whole function."""
 
     name = "capture"
     order = 4

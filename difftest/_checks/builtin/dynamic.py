@@ -14,7 +14,6 @@ from difftest._compare.referee import Referee
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, Dynamic
 from difftest._data.case import Case, Context
-from difftest._data.outcomes import Outcome
 from difftest._data.tasks import PlannedCall
 
 
@@ -37,9 +36,6 @@ class DynamicShapes(Output):
     def applies(self, planned: PlannedCall) -> bool:
         return planned.call.dynamic is not None and planned.call.vmap is None
 
-    def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
-        return replace(parts[0], value=tuple(part.value for part in parts))
-
     def compare(self, target: Answer, expected: Answer, referee: Referee | None) -> Judgement:
         judgement, capture = super().compare(target, expected, referee), target.outcome.capture
         if judgement.verdict == "agree" and capture and capture.graphs and capture.compiles > 1:
@@ -54,7 +50,7 @@ class DynamicShapes(Output):
 
 
 def _grown(given: Array, more: int) -> Array:
-    """Every dimension above 1 grows alike, so operands that matched or broadcast still do."""
+    """The array with `more` added to each dimension above 1, so operands that matched or broadcast still do."""
     return given.holding(np.resize(given.values, [size + more * (size > 1) for size in given.shape]))
 
 

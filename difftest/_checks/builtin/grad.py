@@ -21,7 +21,6 @@ from difftest._compare.gradients import (
     cotangents,
     rule_for_gradients,
     where_defined,
-    works_by_element,
 )
 from difftest._compare.outputs import from_discrepancy, note_equal, unreadable_in
 from difftest._compare.referee import Referee
@@ -48,7 +47,7 @@ class Grad(Check):
         return call.is_plain and has_gradient and any(given.differentiable for given in call.arrays)
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
-        """A call that the reference rejects, or gives no floating output for, has no gradient to compare."""
+        """Leaves out each call that the reference rejects or gives no floating output for, since it has no gradient."""
         forwards = reference.outputs([task.planned for task in tasks])
         useful = (
             _floating_outputs(forward.value) if forward.ok else forward.status != "raised"
@@ -93,10 +92,8 @@ class Grad(Check):
         return [replace(answer, forward=forward) for answer, forward in pairs]
 
     def referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
-        [task], runner = (
-            CHECK.tasks(reference.side, "eager", [reference.task(planned)]),
-            reference.side.runners["eager"],
-        )
+        [task] = CHECK.tasks(reference.side, "eager", [reference.task(planned)])
+        runner = reference.side.runners["eager"]
         if isinstance(task, Outcome):
             return None
 
@@ -124,10 +121,8 @@ class Grad(Check):
                     True if defined is None else all_over_broadcast(defined, given.shape), given.shape
                 )
                 cotangent = answer.task.cotangents[0][1]
-                truth_at, least = (
-                    partial(exact.gradient, cotangent, place),
-                    np.abs(cotangent.values).min(initial=1),
-                )
+                truth_at = partial(exact.gradient, cotangent, place)
+                least = np.abs(cotangent.values).min(initial=1)
                 for error in gross_errors(gradient, doubted, truth_at, relative=False, scale=least):
                     where = f"the gradient of input {index}"
                     found.append(
@@ -150,11 +145,7 @@ class Grad(Check):
             return judged_by(rule)
         # Only an op that works element by element can be judged at the elements where it has a gradient.
         defined = where_defined(call, expected.forward.value)
-        mask = (
-            defined
-            if works_by_element(case) and defined is not None and _covers_the_inputs(defined, call)
-            else None
-        )
+        mask = defined if case.works_by_element and _covers_the_inputs(defined, call) else None
         found = compare_gradients(
             case,
             self.derivative_labels(target.task),
@@ -178,8 +169,9 @@ def by_autograd(reference: Reference, tasks: Sequence[Task]) -> list[list[Values
     ]
 
 
-def _covers_the_inputs(mask: Values, call: Call) -> bool:
-    return bool(mask.any() and mask.shape == np.broadcast_shapes(*(given.shape for given in call.arrays)))
+def _covers_the_inputs(mask: Values | None, call: Call) -> bool:
+    shapes = (given.shape for given in call.arrays)
+    return bool(mask is not None and mask.any() and mask.shape == np.broadcast_shapes(*shapes))
 
 
 def _floating_outputs(value: Any) -> list[Any]:

@@ -31,7 +31,7 @@ class SecondOrder(Directional):
     def underlying(
         self, task: Task, calls: Sequence[Call], reference: Reference
     ) -> list[list[Values] | None]:
-        """A Hessian is symmetric, so the gradient's gradient is also its derivative along the tangents."""
+        """The first gradients. A Hessian is symmetric, so their gradient is also their derivative along the tangents."""
         first = replace(task, form="grad", tangents=())
         return [
             [

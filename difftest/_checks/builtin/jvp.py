@@ -12,7 +12,7 @@ from difftest._data.trees import leaves, subscript
 
 
 class ForwardMode(Directional):
-    """Its cotangents only say which outputs are differentiated."""
+    """Compares the outputs' tangents. A task's cotangents only say which outputs are differentiated."""
 
     name = "jvp"
     order = 8

@@ -29,7 +29,7 @@ from difftest._data.trees import arrays_in
 
 
 class Output(Check):
-    """Checks that run one call as several, such as `vmap`, derive from it and say how the parts are `joined`."""
+    """Compares outputs, inputs and memory. The checks that run one call as several parts derive from it."""
 
     name = "output"
     order = 1
@@ -37,7 +37,7 @@ class Output(Check):
 
     def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
         """The outcome that a call should have, given the successful outcomes of `call.parts()`."""
-        return parts[0]
+        return parts[0] if call.is_plain else replace(parts[0], value=tuple(part.value for part in parts))
 
     def expected(self, reference: Reference, calls: Sequence[PlannedCall]) -> list[Answer]:
         tasks = [reference.task(planned) for planned in calls]

@@ -9,7 +9,7 @@ from difftest._data.arrays import FLOATS, Array
 from difftest._data.calls import Call
 from difftest._plan.depth.profile import CaseProfile, changing, interchangeable, settings
 from difftest.families._covering import covering
-from difftest.families._values import planted, recast
+from difftest.families._values import planted
 
 _PLANTED = {"nan": [np.nan], "inf": [np.inf, -np.inf], "zero": [0.0, -0.0]}
 _LAYOUTS = ("transposed", "sliced", "expanded", "channels-last", "overlapping")
@@ -55,11 +55,7 @@ def of_features(profile: CaseProfile) -> Iterator[Call]:
 def _sample(profile: CaseProfile, form: Call, dtype: str, layout: str, edge: str) -> Call:
     operands = profile.operands(form)
     call = changing(form, operands[:1], lambda given: planted(given, _PLANTED[edge])) if edge else form
-    call = _laid_out(profile, call, layout) or call
-    if dtype != profile.main:
-        call = call.with_arrays(
-            recast(given, dtype) if given.dtype == profile.main else given for given in call.arrays
-        )
+    call = profile.in_dtype(_laid_out(profile, call, layout) or call, dtype)
     label = "-".join(filter(None, (form.id, layout, edge)))
     return replace(call, id=label, edge=edge or "noncontiguous" * bool(layout))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from difftest._data.arrays import Array, Values, is_inexact
-from difftest._data.calls import Call, is_layer
+from difftest._data.calls import Call, is_layer, op_arguments
 from difftest._data.case import Case, Context, is_random
 from difftest._data.trees import arrays_in
 from difftest.families._values import recast
@@ -66,15 +66,19 @@ class CaseProfile:
                 return call
         return None
 
+    def in_dtype(self, call: Call, dtype: str) -> Call:
+        """The call with each array of the main dtype cast to another."""
+        return call.with_arrays(
+            recast(given, dtype) if given.dtype == self.main != dtype else given for given in call.arrays
+        )
+
     def in_shape(self, shape: tuple[int, ...], dtype: str) -> Call:
         """The pointwise sample in another shape. Its elements are drawn at random, so that no pattern repeats."""
         base = self.pointwise
         assert base
         # The case's own sample in this dtype keeps to the op's domain, which a cast may leave.
         own = (call for call in self.calls if call.id == base.id and _dtype(call) == dtype)
-        source = next(own, None) or base.with_arrays(
-            recast(given, dtype) if given.dtype == self.main else given for given in base.arrays
-        )
+        source = next(own, None) or self.in_dtype(base, dtype)
         first = source.arrays[0].values.ravel()
         picks = self.context.rng("deep", shape).integers(first.size, size=shape)
         # The last element is the largest: one that a kernel skips often stays 0, which `relu` also gives for a small one.
@@ -105,13 +109,13 @@ def changing(call: Call, places: Sequence[int], change: Callable[[Array], Array]
 
 def settings(call: Call) -> Iterator[tuple[Slot, Any]]:
     """The arguments that hold no array. A layer's are those of its constructor."""
-    args, kwargs = _constructor(call) if is_layer(call.op) else (call.args, call.kwargs)
+    args, kwargs = op_arguments(call)
     given: list[tuple[Slot, Any]] = [*enumerate(args), *kwargs.items()]
     return ((slot, value) for slot, value in given if not arrays_in(value))
 
 
 def with_setting(call: Call, slot: Slot, value: Any) -> Call:
-    args, kwargs = _constructor(call) if is_layer(call.op) else (call.args, call.kwargs)
+    args, kwargs = op_arguments(call)
     if isinstance(slot, int):
         args = (*args[:slot], value, *args[slot + 1 :])
     else:
@@ -123,10 +127,6 @@ def with_setting(call: Call, slot: Slot, value: Any) -> Call:
 
 def name_of(slot: Slot) -> str:
     return f"arg{slot}" if isinstance(slot, int) else slot
-
-
-def _constructor(call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return tuple(call.kwargs.get("init", ())), call.kwargs.get("options", {})
 
 
 def interchangeable(first: Array, second: Array) -> bool:

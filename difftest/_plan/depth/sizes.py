@@ -8,7 +8,7 @@ import numpy as np
 from difftest._data.arrays import Array
 from difftest._data.calls import Call, is_layer
 from difftest._plan.depth.profile import CaseProfile
-from difftest.families._values import draw, recast
+from difftest.families._values import draw
 
 LONG = 2**16 + 4465  # a prime, so that no split of it is even
 # Two AVX-512 registers hold 128 of the narrowest elements, and 32 of float32.
@@ -26,10 +26,7 @@ def larger(profile: CaseProfile) -> Iterator[Call]:
                 # All operands use the same random picks, which keeps their elements paired and repeats no pattern.
                 picks = profile.context.rng("deep", size).integers(base.arrays[0].size, size=size)
                 longer = (given.holding(given.values.ravel()[picks]) for given in base.arrays)
-                call = base.with_arrays(
-                    recast(given, dtype) if given.dtype == profile.main != dtype else given
-                    for given in longer
-                )
+                call = profile.in_dtype(base.with_arrays(longer), dtype)
                 yield replace(call, id=f"width-{size}", edge="long" if size == LONG else "")
     # The output of any other op may grow as a power of its input's size, so it only gets one wider axis.
     elif "nan" in profile.edges and not is_layer(profile.case.op):
@@ -52,7 +49,7 @@ def split_in_every_dtype(profile: CaseProfile) -> Iterator[Call]:
 
 
 def _widened(profile: CaseProfile, place: int, given: Array, size: int) -> Array:
-    """Axes of one size usually belong together, so all of them grow."""
+    """The array with every axis of that size made wide, since axes of one size usually belong together."""
     shape = tuple(_WIDE_AXIS if length == size else length for length in given.shape)
     low, high = float(given.values.min()), float(given.values.max())
     if len(np.unique(given.values)) < 3:

@@ -69,8 +69,8 @@ class ProgramBuilder:
     def chance(self, share: float) -> bool:
         return bool(self.rng.random() < share)
 
-    def fresh(self, shape: tuple[int, ...], layout: str = "", domain: tuple[float, float] = REALS) -> Value:
-        drawn = draw(self.rng, shape, "float32", domain)
+    def fresh(self, shape: tuple[int, ...], layout: str = "") -> Value:
+        drawn = draw(self.rng, shape, "float32", REALS)
         return self.given(replace(drawn, layout=layout if drawn.takes(layout) else ""))
 
     def given(self, tensor: Array) -> Value:

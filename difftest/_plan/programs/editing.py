@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from difftest._data.arrays import Array
 from difftest._data.calls import ALIAS, Call, Ref, is_in_place
-from difftest._data.trees import arrays_in
 
 # "drop" takes out a step, and gives the steps after it its result as a new input. "return" ends the program with
 # a step's result, or with one of its own results only. "alone" leaves one step, as a plain call.
@@ -33,7 +32,7 @@ def changed(program: Call, change: Sequence[str], evaluate: Evaluate) -> Call | 
         kept = program.steps if ref in program.returns else program.steps[: ref.number + 1]
         return tidied(replace(program, steps=kept, returns=(ref,)))
     without = [index for index in range(len(program.steps)) if index != ref.number]
-    if ref not in _used(program):
+    if ref not in program.used:
         return tidied(program, without)
     value = evaluate(replace(program, steps=program.steps[: ref.number + 1], returns=(ref,)))
     if not isinstance(value, Array) or ref in program.returns:
@@ -63,8 +62,7 @@ def tidied(program: Call, kept: Sequence[int] | None = None) -> Call | None:
         returns=tuple(names[ref] for ref in program.returns),
     )
     rest = rest.mapped(lambda leaf: names[leaf] if isinstance(leaf, Ref) else leaf)
-    has_its_number = not rest.again or rest.with_number(...).digest != rest.digest
-    return rest if steps and inputs and has_its_number else None
+    return rest if steps and inputs and not rest.lacks_its_number else None
 
 
 def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
@@ -88,11 +86,5 @@ def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
     }
     call = step.mapped(lambda leaf: given[leaf] if isinstance(leaf, Ref) else leaf)
     call = replace(call, id=program.id, meta=program.meta, again=program.again)
-    if call.again and call.with_number(...).digest == call.digest:
-        return None
     is_op = bool(call.args) and not isinstance(call.args[0], tuple) if step.op.startswith("Tensor.") else True
-    return call if is_op and arrays_in((call.args, call.kwargs)) else None
-
-
-def _used(program: Call) -> set[Ref]:
-    return {*program.returns, *(ref for step in program.steps for ref in step.refs)}
+    return call if is_op and call.arrays and not call.lacks_its_number else None
