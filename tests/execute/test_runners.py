@@ -62,9 +62,9 @@ def test_a_tape_replays_what_was_recorded_and_nothing_else():
 def test_the_reference_runs_each_call_once_in_eager_mode_though_its_compiled_modes_need_it_too(monkeypatch):
     ran, separately = [], Lease.separately
 
-    def counted(lease, steps):
+    def counted(lease, steps, **options):
         ran.extend((step.call.id, step.form) for step in steps if lease.target.mode == "eager")
-        return separately(lease, steps)
+        return separately(lease, steps, **options)
 
     monkeypatch.setattr(Lease, "separately", counted)
     unit = Unit("add#0", tuple(task(array([1, 2]), array([3, 4]), id=name).planned for name in "ab"))
@@ -81,10 +81,10 @@ def test_the_reference_runs_each_call_once_in_eager_mode_though_its_compiled_mod
 def test_calls_that_agree_in_a_batch_are_not_compiled_again_alone(monkeypatch, backend, mode):
     alone, separately = [], Lease.separately
 
-    def counted(lease, steps):
+    def counted(lease, steps, **options):
         if lease.target.backend == backend:
             alone.extend(step.call.id for step in steps if step.call.vmap or lease.target.mode != "eager")
-        return separately(lease, steps)
+        return separately(lease, steps, **options)
 
     monkeypatch.setattr(Lease, "separately", counted)
     plain = Call("plain", "add", (array([[1, 2, 3], [4, 5, 6]]), array([[0.5, 1, 2], [3, 4, 8]])))
