@@ -56,7 +56,7 @@ def model(
     port: Mapping[str, str | os.PathLike[str]] | None = None,
     map: Mapping[str, str] | None = None,
     steps: int = 3,
-    packages: Iterable[str] = (),
+    packages: Iterable[str] | Mapping[str, Iterable[str]] = (),
     **options: Any,
 ) -> Run:
     """Does what `difftest model` does. `packages` are those of `--with`, and other options are keywords as for `run`."""

@@ -66,6 +66,7 @@ class Adapter:
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` holds `inductor`, then `tuned` and the loaded `versions`, and in a worker its `mode` and `check`.
 
+        In a run of a whole model, `models` is true.
         While a program is written, `own_modules` names the user's modules that it calls.
         """
         self.settings = settings or {}

@@ -8,23 +8,26 @@ from typing import Annotated
 
 import typer
 
-from difftest._cli.flags import Packages, option, switch
+from difftest._cli.flags import Names, option, switch
 from difftest._data.errors import IncompleteError, UsageError
 
 
 def exec(
     backend: Annotated[str, typer.Argument(help="Such as mindtorch or ms@2.7.0.")],
     command: Annotated[list[str], typer.Argument(help="After --, such as: -- pytest tests/")],
-    packages: Packages = None,
+    packages: Annotated[
+        Names, option("PACKAGE", "Also provide this package. Repeat it for more.", "--with")
+    ] = None,
     python: Annotated[str | None, option("[BACKEND=]PATH", "The backend's interpreter.", "--python")] = None,
     no_install: Annotated[bool, switch("--no-install", "Download nothing.")] = False,
 ) -> None:
     """Run a command, such as your own tests, in a backend's environment."""
     from difftest._run.options import resolve
     from difftest._workers import backends, overlay
+    from difftest._workers.packages import requirement
 
     options = resolve({"install": False if no_install else None})
-    requirements = [overlay.requirement(package) for package in packages or []]
+    requirements = [requirement(package) for package in packages or []]
     name = backends.canonical_name(backend, options.adapters)
     pythons = dict(options.python)
     if python is not None:

@@ -76,7 +76,6 @@ _FLAGS = {
 }
 _OPS = "[OP | GLOB | FILE.py | FILE.jsonl]..."
 Selection = Annotated[Names, argument(_OPS, "Default: the quick tier of the catalogue.")]
-Packages = Annotated[Names, option("PACKAGE", "Also provide this package. Repeat it for more.", "--with")]
 EVERY = " ".join(_FLAGS)
 
 

@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
-from difftest._cli.flags import Given, Names, Packages, argument, option, taking
+from difftest._cli.flags import Given, Names, argument, option, taking
 
 _FILE = "Plain PyTorch, with make_model() and make_inputs(), and perhaps loss(output) and make_optimizer(parameters)."
 _PORT = "Your hand port for a backend that cannot run PyTorch's code, such as ms=port.py."
 _MAP = "The port's path for a module or weight of PyTorch's, such as blocks.*.mlp=layers.*.ffn. Repeat it for more."
+_WITH = (
+    "Also provide this package, to every backend or to one, such as ms=mindone==0.5.0. Repeat it for more."
+)
 
 
 @taking(
@@ -25,7 +28,7 @@ def model(
     port: Annotated[Names, option("BACKEND=FILE", _PORT)] = None,
     renames: Annotated[Names, option("PATH=PATH", _MAP, "--map")] = None,
     steps: Annotated[int, option("N", "Steps of training.")] = 3,
-    packages: Packages = None,
+    packages: Annotated[Names, option("[BACKEND=]PACKAGE", _WITH, "--with")] = None,
 ) -> None:
     """Compare a whole model, and name the first layer that goes wrong.
 

@@ -47,6 +47,7 @@ class BackendInfo:
     devices: dict[Device, int] = field(default_factory=dict)  # how many there are of each
     modes: list[Mode] = field(default_factory=list)  # those that the run uses
     recorded: bool = False  # it ran on another machine, and its outcomes come from a recording
+    packages: str = ""  # the folder of the packages that `--with` adds to its interpreter
 
     @property
     def version_text(self) -> str:

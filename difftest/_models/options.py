@@ -1,6 +1,7 @@
 """What `difftest model` is asked to do, checked before anything starts."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,11 +12,16 @@ from difftest._data.errors import UsageError, read_text
 from difftest._data.options import Options
 from difftest._report.text import shown_path
 from difftest._run.options import configured, resolve
-from difftest._workers import backends, overlay
+from difftest._workers import backends
+from difftest._workers.packages import is_path, name_of, requirement
 
 MAX_STEPS = 1000
 _TIMEOUT = 600.0  # for one pass through the model
 Pairs = Mapping[str, Any] | Iterable[str] | str | None
+Requirements = Mapping[str, Iterable[str] | str] | Iterable[str] | str
+# No requirement has a lone `=` after its name, and no URL after an `@` is only a version.
+_FOR_ONE_BACKEND = re.compile(r"\s*([\w.-]+(?:@v?\d[\w.+-]*)?)\s*=(?!=)\s*(.*)", re.DOTALL)
+_EVERY_BACKEND = ""
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class ModelOptions:
     file: str
     ports: dict[str, str]  # by backend
     renames: dict[str, str]
-    packages: list[str]
+    packages: dict[str, list[str]]  # by the backend that `--with` names
     steps: int
     run: Options
 
@@ -35,14 +41,26 @@ class ModelOptions:
         words += ["--steps", str(self.steps), *(["--seed", str(self.run.seed)] if self.run.seed else [])]
         for pair in self.renames.items() if backend in self.ports else ():
             words += ["--map", "=".join(pair)]
-        return shlex.join(words + [word for package in self.packages for word in ("--with", package)])
+        owners = {*_owners(backend), *_owners(self.run.reference)}
+        for owner in filter(owners.__contains__, self.packages):
+            for package in self.packages[owner]:
+                words += ["--with", f"{owner}={package}" if owner else package]
+        return shlex.join(words)
+
+    def packages_for(self, backend: str) -> list[str]:
+        """What is asked of a package for this backend replaces what is asked of it for all."""
+        chosen: list[str] = []
+        for owner in _owners(backend):
+            own = self.packages.get(owner, [])
+            chosen = [package for package in chosen if name_of(package) not in map(name_of, own)] + own
+        return chosen
 
 
 def model_options(
     file: str | os.PathLike[str],
     port: Pairs,
     renames: Pairs,
-    packages: Iterable[str],
+    packages: Requirements,
     steps: int,
     given: Mapping[str, Any],
 ) -> ModelOptions:
@@ -63,7 +81,35 @@ def model_options(
     mapped = _pairs(renames, "--map takes PYTORCH_PATH=PORT_PATH, such as blocks.*.mlp=layers.*.ffn")
     if mapped and not ports:
         raise UsageError("--map names paths in a port, and there is no --port")
-    return ModelOptions(run.selection[0], ports, mapped, list(map(overlay.requirement, packages)), steps, run)
+    return ModelOptions(run.selection[0], ports, mapped, _packages(packages, run), steps, run)
+
+
+def _owners(backend: str) -> list[str]:
+    """The names under which `--with` reaches a backend, the widest first. Packages for `ms` serve `ms@2.7.0` too."""
+    return list(dict.fromkeys([_EVERY_BACKEND, backend.partition("@")[0], backend]))
+
+
+def _packages(given: Requirements, run: Options) -> dict[str, list[str]]:
+    def listed(texts: Iterable[str] | str) -> Iterable[str]:
+        return [texts] if isinstance(texts, str) else texts
+
+    if isinstance(given, Mapping):
+        given = [f"{owner}={text}" for owner, texts in given.items() for text in listed(texts)]
+    packages: dict[str, list[str]] = {}
+    for text in listed(given):
+        named = None if is_path(text) else _FOR_ONE_BACKEND.fullmatch(text)
+        owner, package = named.groups() if named else (_EVERY_BACKEND, text)
+        if named and re.fullmatch(r"(\d+\.[\w.+*]*|\d*)", package) and not is_path(package):
+            raise UsageError(
+                f"--with takes PACKAGE==VERSION or BACKEND=PACKAGE, such as ms=mindone==0.5.0, not {text!r}"
+            )
+        owner = owner and backends.canonical_name(owner, run.adapters)
+        if not any(owner in _owners(name) for name in run.backends):
+            raise UsageError(
+                f"--with names {owner}, which is not among the backends: {', '.join(run.backends)}"
+            )
+        packages.setdefault(owner, []).append(requirement(package))
+    return packages
 
 
 def _running_pytorchs_code() -> list[str]:

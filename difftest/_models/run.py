@@ -13,6 +13,7 @@ from difftest._models.compiling import in_compiled_mode
 from difftest._models.examination import Examination
 from difftest._models.options import ModelOptions
 from difftest._models.preparation import missing_package
+from difftest._models.provision import provision
 from difftest._models.report import BackendAnswer, ModelReport, shown_name
 from difftest._models.scripts import ScriptWriter
 from difftest._models.setup import MAX_ERRORS, ModelSetup
@@ -41,6 +42,7 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     info = new_info(options, "model")
     run = ActiveRun(info, out, rules)
     with closing(Session(options)) as session, tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
+        provision(asked, session.manager)
         info.backends, info.notes, info.problems = session.start(), session.notes, session.problems
         # An earlier run is not replaced by one in which only the reference has started.
         replaces = out and (out / "run.json").exists()

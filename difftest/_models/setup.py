@@ -16,7 +16,6 @@ from difftest._models.probes import is_dropout
 from difftest._models.report import shown_name
 from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Layout, Loading
 from difftest._report.text import shown_path, some
-from difftest._workers import overlay
 from difftest._workers.backends import Backend
 
 MAX_ERRORS = 20  # weights that a message names
@@ -27,7 +26,6 @@ class ModelSetup:
 
     def __init__(self, asked: ModelOptions, started: Mapping[str, Backend], scratch: Path) -> None:
         self.asked, self.backends, self.scratch = asked, started, scratch
-        self._packages: dict[str, str] = {}  # the folder of added packages, by interpreter
         reference = Target(asked.run.reference)
         self.prepared = prepare_model(
             partial(self._client, reference), self._loading(reference.backend), scratch
@@ -61,12 +59,8 @@ class ModelSetup:
         return ModelClient(self.backends[target.backend], target, loading, self.asked.run.timeout, inputs)
 
     def _loading(self, name: str) -> Loading:
-        options, python, port = self.asked.run, self.backends[name].python, self.asked.ports.get(name)
-        assert python
-        if python not in self._packages:
-            folder = overlay.packages_folder(python, self.asked.packages, install=options.install)
-            self._packages[python] = str(folder or "")
-        return Loading(port or self.asked.file, os.getcwd(), options.seed, self._packages[python], not port)
+        port = self.asked.ports.get(name)
+        return Loading(port or self.asked.file, os.getcwd(), self.asked.run.seed, makes_inputs=not port)
 
     def _check_port(self, name: str) -> None:
         with closing(self.connect(Target(name))) as client:

@@ -21,11 +21,21 @@ def opening(
     return [
         _comment(headline),
         _comment(f"{seen} {what_its_script_does(label).capitalize()}."),
+        *([adding_packages(info.packages)] if info.packages else []),
         "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
         "; ".join(filter(None, (adapter.quiet, _ERROR_FIRST))),
         adapter.prelude(),
         adapter.preamble(target.device, target.mode, check),
     ]
+
+
+def adding_packages(folder: str) -> str:
+    """Source that puts a folder after the standard library and before the installed packages. It must precede NumPy."""
+    return (
+        f"import site, sys; added = {folder!r}\n"
+        'installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]\n'
+        "sys.path.insert(min(installed, default=len(sys.path)), added); site.addsitedir(added)"
+    )
 
 
 def _comment(text: str) -> str:

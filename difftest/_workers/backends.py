@@ -54,6 +54,7 @@ class Backend:
     missing_modes: dict[str, str] = field(default_factory=dict)
     parent: Parent | None = None
     is_users: bool = False  # the user has named the interpreter, so nothing has checked what it holds
+    packages: str = ""  # a folder of added packages, which is set before the launch
 
     def interpreter(self) -> str | None:
         """The interpreter that the user named, else this one if it has the framework, else a managed one if it is built."""
@@ -81,7 +82,7 @@ class Backend:
         python = self.provide(install)
         self.adapter.settings = {**self.adapter.settings, "tuned": tuned}
         try:
-            self.parent = Parent(self.adapter, python, tuned=tuned, verbose=verbose)
+            self.parent = Parent(self.adapter, python, tuned=tuned, verbose=verbose, packages=self.packages)
         except OSError as error:
             raise IncompleteError(f"cannot run {python}: {error.strerror}") from None
 
@@ -99,7 +100,9 @@ class Backend:
                 devices = worker.ask("devices", limit=_DETECTION_LIMIT)
         except WorkerLost as lost:
             raise IncompleteError(f"while looking for devices: {lost.message}") from None
-        self.info = BackendInfo(self.kind, self.python, versions, greeting["processor"], visible(devices))
+        self.info = BackendInfo(
+            self.kind, self.python, versions, greeting["processor"], visible(devices), packages=self.packages
+        )
 
     def close(self) -> None:
         if self.parent:

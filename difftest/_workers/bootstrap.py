@@ -20,6 +20,7 @@ class LocatedPackages:
 
 if __name__ == "__main__":
     setup = json.loads(sys.argv[1])
+    exec(setup["adding_packages"], {})
     sys.meta_path.insert(0, LocatedPackages(setup["packages"]))
     # Ascend's toolkit, CANN, has its Python packages on PYTHONPATH or in the user's site, and `-I` drops both.
     sys.path += [folder for folder in setup["last_on_path"] if folder not in sys.path]

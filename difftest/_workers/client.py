@@ -27,6 +27,7 @@ from typing import Any, Literal
 import psutil
 
 from difftest._data.errors import IncompleteError
+from difftest._source.scripts import adding_packages
 from difftest._workers.call_clock import CallClock
 from difftest.adapter import Adapter
 
@@ -67,7 +68,9 @@ def users_path(python: str) -> list[str]:
 class Parent:
     """A process that has imported a framework. It starts at once; `greeting` waits for the import."""
 
-    def __init__(self, adapter: Adapter, python: str, *, tuned: bool, verbose: bool) -> None:
+    def __init__(
+        self, adapter: Adapter, python: str, *, tuned: bool, verbose: bool, packages: str = ""
+    ) -> None:
         self.tuned, self.verbose, self.spins = tuned, verbose, adapter.spins
         # Frameworks write into the working folder, which must not be the user's.
         self.scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
@@ -83,6 +86,7 @@ class Parent:
             "control": child_end.fileno(),
             "watchdog_pipe": watchdog_pipe,
             "scratch": str(self.scratch),
+            "adding_packages": packages and adding_packages(packages),
             "last_on_path": users_path(python),
         }
         # Our own interpreter keeps its path, which may hold a build from source. Another must find its own

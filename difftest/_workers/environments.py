@@ -1,13 +1,14 @@
-"""Environments that difftest builds with uv, in the user's cache folder."""
+"""Environments that difftest builds with uv, and what it adds to them, in the user's cache folder."""
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from difftest.adapter import Environment
 
 # This file is written last, so a folder without it is an interrupted build and is never used.
 _MARKER = "difftest-environment.json"
+_COMPLETE = "difftest-complete"  # the same for a folder that `cached` fills
 
 
 def cache_folder() -> Path:
@@ -76,6 +78,22 @@ def remove(name: str) -> None:
 def _delete(folder: Path) -> None:
     (folder / _MARKER).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def cached(kind: str, key: object, fill: Callable[[Path, int], None], refill: bool = False) -> Path:
+    """The folder for `key`, filled once. One whose filling was interrupted is filled afresh."""
+    name = f"{kind}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
+    folder = cache_folder() / "exec" / name
+    with lock(name) as lock_fd:
+        if refill or not (folder / _COMPLETE).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                folder.mkdir(parents=True)
+                fill(folder, lock_fd)
+                (folder / _COMPLETE).touch()
+            except OSError as error:
+                raise IncompleteError(f"cannot write {folder}: {error.strerror}") from None
+    return folder
 
 
 @contextlib.contextmanager

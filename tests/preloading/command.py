@@ -59,6 +59,7 @@ def _forked(words, variables, log):
     adapter = next((base for base in bases if base in _ADAPTERS), None)
     search_path = variables.get("PYTHONPATH", "")
     is_usual = _read_at_import(variables) == session["variables"] and search_path in session["search_paths"]
+    is_usual &= not setup["adding_packages"]
     # Only mindtorch has an interpreter of its own, unless the test is about another.
     if not (adapter and is_usual and (interpreter[0] == sys.executable) != adapter.endswith("MindTorch")):
         return None

@@ -32,9 +32,7 @@ def seeding(kit: ModelKit, seed: int) -> str:
 
 def loading_source(kit: ModelKit, loading: Loading) -> str:
     """Imports the user's file as `user`. `MAKE_MODEL` then binds `model`, and `find`, which looks up a backend's path."""
-    packages = f"import site; site.addsitedir({loading.packages!r})" if loading.packages else ""
     parts = [
-        packages,
         kit.setup,
         kit.reseeding * loading.reseeded,
         seeding(kit, loading.seed),

@@ -123,7 +123,6 @@ class Loading:
     file: str
     folder: str  # the user's working folder
     seed: int
-    packages: str = ""  # a folder of packages to add
     makes_inputs: bool = False
     float64: bool = False
     reseeded: bool = False  # the seeds that the file sets itself are changed too

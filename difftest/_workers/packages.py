@@ -1,0 +1,162 @@
+"""The packages that `--with` adds to an interpreter. They lie in a folder of the cache, and never in its environment."""
+
+import json
+import os
+import subprocess
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from difftest._data.errors import IncompleteError, UsageError
+from difftest._workers import environments
+
+_INSPECT = """\
+import importlib.metadata as m, json, os, sys
+found = {d.metadata['Name']: d for d in list(m.distributions())[::-1] if d.metadata['Name']}
+installed = [[name, d.version, d.requires or []] for name, d in found.items()]
+print(json.dumps([os.path.realpath(sys.prefix), sys.version, installed]))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    prefix: str
+    version: str
+    installed: dict[str, str]  # each package's version
+    requires: dict[str, list[str]]  # each package's requirements
+
+    def has(self, package: str) -> bool:
+        if os.path.isabs(package):
+            return False
+        requested = Requirement(package)
+        version = self.installed.get(name_of(package))
+        plain = not requested.extras and not requested.url
+        return plain and version is not None and requested.specifier.contains(version, prereleases=True)
+
+
+def requirement(text: str) -> str:
+    """A `--with` value as a requirement or an absolute path, since uv runs in another folder."""
+    if is_path(text):
+        return os.path.abspath(text)
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise UsageError(
+            f"--with {text!r} is neither a path nor a requirement like 'torch==2.13.0'"
+        ) from None
+
+
+def is_path(text: str) -> bool:
+    return (os.sep in text or text.startswith(".") or text.endswith(".whl")) and os.path.exists(text)
+
+
+def name_of(package: str) -> str:
+    """The name in a requirement. A path stands for itself."""
+    try:
+        return canonicalize_name(Requirement(package).name)
+    except InvalidRequirement:
+        return package
+
+
+def inspect(python: str) -> Interpreter:
+    try:
+        command = [python, "-I", "-c", _INSPECT]
+        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
+        prefix, version, installed = json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, subprocess.CalledProcessError, ValueError, IndexError):
+        raise IncompleteError(f"{python} does not run as Python 3.9 or later") from None
+    versions = {str(canonicalize_name(name)): number for name, number, _ in installed}
+    requires = {str(canonicalize_name(name)): lines for name, _, lines in installed}
+    return Interpreter(python, prefix, version, versions, requires)
+
+
+def provide(
+    interpreter: Interpreter,
+    packages: Sequence[str],
+    *,
+    install: bool,
+    framework: Collection[str] | None = None,
+    excluded: Collection[str] = (),
+    preferred: Mapping[str, str] | None = None,
+) -> Path | None:
+    """The folder of the packages that the interpreter lacks, if it lacks any.
+
+    They must fit the installed versions, unless the packages of the `framework` are named. Then only those are kept
+    at any cost, and the folder may hold another version of the rest, so it must come first on the path.
+    `excluded` packages are not installed even where they are required. `preferred` versions are taken where they fit.
+    """
+    missing = sorted({package for package in packages if not interpreter.has(package)})
+    if not missing:
+        return None
+    installed, listed = interpreter.installed, ", ".join(missing)
+    # Each attempt is what to resolve, and the packages that must keep their versions.
+    attempts = [(missing, sorted(installed))]
+    if framework is not None:
+        kept = sorted(installed.keys() & {*framework})
+        # The framework need not be on the index, so what it requires stands in for it.
+        others = installed.keys() - kept
+        needs = [line for name in kept for line in interpreter.requires[name] if name_of(line) in others]
+        attempts.append((sorted({*packages, *needs}), kept))
+
+    def fill(folder: Path, lock_fd: int) -> None:
+        if not install:
+            raise IncompleteError(f"{listed} must be installed, which --no-install forbids")
+        environments.say(f"Installing {listed}, once, in {folder}")
+        for requested, pinned in attempts:
+            resolution = _resolve(interpreter, requested, pinned, excluded, preferred or {}, folder)
+            if not resolution.returncode:
+                break
+        else:
+            environments.say(resolution.stderr.rstrip())
+        if resolution.returncode or _fetch(interpreter, folder, lock_fd):
+            raise IncompleteError(f"could not install {listed} beside the environment; uv says why above")
+
+    key = [vars(interpreter), attempts, sorted(excluded), preferred]
+    local = install and any(map(os.path.isabs, missing))  # its files may have changed
+    return environments.cached("packages", key, fill, refill=local) / "packages"
+
+
+def _resolve(
+    interpreter: Interpreter,
+    requested: Sequence[str],
+    pinned: Sequence[str],
+    excluded: Collection[str],
+    preferred: Mapping[str, str],
+    folder: Path,
+) -> "subprocess.CompletedProcess[str]":
+    """Lists in the folder's resolved.txt all that the requested packages need."""
+    installed = interpreter.installed
+    wanted = (Path(package).as_uri() if os.path.isabs(package) else package for package in requested)
+    # uv drops a requirement that is overridden by one for no platform.
+    dropped = (f"{name}; sys_platform == 'none'" for name in excluded)
+    command = ["pip", "compile", f"--python={interpreter.path}", "--no-header", "--no-annotate"]
+    command += [_written(folder / "requested.txt", wanted)]
+    command += ["-c", _written(folder / "pins.txt", (_pin(name, installed[name]) for name in pinned))]
+    command += ["--override", _written(folder / "excluded.txt", dropped)]
+    # uv prefers the versions that its output file already has.
+    preferences = (_pin(name, version) for name, version in {**preferred, **installed}.items())
+    command += ["-o", _written(folder / "resolved.txt", preferences)]
+    return environments.run_uv(command, {}, capture_output=True)
+
+
+def _fetch(interpreter: Interpreter, folder: Path, lock_fd: int) -> int:
+    """Installs what was resolved, but for the packages that the interpreter has in those versions."""
+    present = {_pin(name, version) for name, version in interpreter.installed.items()}
+    resolved = (folder / "resolved.txt").read_text("utf-8").splitlines()
+    new = _written(folder / "new.txt", (line for line in resolved if line.partition("+")[0] not in present))
+    command = ["pip", "install", f"--python={interpreter.path}", "--no-deps", "--compile-bytecode", "-r", new]
+    return environments.uv([*command, f"--target={folder / 'packages'}"], lock_fd)
+
+
+def _pin(name: str, version: str) -> str:
+    """An index seldom has a build with a local label, such as 2.13.0+cpu, and has its release."""
+    return f"{name}=={version.partition('+')[0]}"
+
+
+def _written(path: Path, lines: Iterable[str]) -> str:
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return str(path)
