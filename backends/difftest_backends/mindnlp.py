@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from importlib import metadata
 from typing import Any, ClassVar
 
@@ -20,8 +21,17 @@ to_numpy = lambda t: (ms.ops.cast(t, ms.float32) if t.dtype == ms.bfloat16 else 
 _ASSIGN = (
     "def assign(slot, values): slot.assign_value(ms.Tensor(values.reshape(slot.shape).copy(), slot.dtype))\n"
 )
-# MindNLP imports on no later MindSpore. Its own requirements would bring in a real PyTorch, through Transformers' helpers.
+# MindNLP imports on no later MindSpore.
 _REQUIREMENTS = ("mindspore==2.7.0", "numpy==1.26.4", "ml_dtypes==0.5.1", "tqdm", "typing_extensions")
+# `import mindnlp` imports these, or Transformers' models use them. The versions are those of MindNLP's day.
+_LIBRARIES = ("transformers==4.57.1", "diffusers==0.35.2", "ftfy", "jinja2", "sentencepiece")
+_REQUIRING_PYTORCH = ("accelerate==1.11.0", "peft==0.17.1")  # as MindNLP does, through these
+# MindNLP's users import it before all else, and it patches Transformers. The import also sends downloads to a mirror
+# of MindNLP's choice. None is needed, since PyTorch has run first, and has left the model's files in the cache.
+_AS_ITS_USERS = """\
+import importlib.util, os; os.environ.setdefault("HF_HUB_OFFLINE", "1")
+if importlib.util.find_spec("transformers"): import mindnlp
+"""
 _LIMITATIONS = (
     *declare("kernel", "MindNLP has no function for this device", r"No implementation for function: \w+ on"),
     *declare("argument", "the call's state does not fit the layer", "in loading state_dict", ops="nn.*"),
@@ -29,6 +39,7 @@ _LIMITATIONS = (
 
 
 class MindNLPModels(TorchModels):
+    setup = _AS_ITS_USERS
     assign = _ASSIGN
     seed = "torch.manual_seed({0}); ms.set_seed({0})"
     backward_advice = (
@@ -60,8 +71,8 @@ class MindNLP(TorchLike, OnMindSpore):
 
     def environment(self, version: str | None) -> Environment:
         version = version or "0.5.1"
-        size, bare = "about 1 GB, and 3 GB on disk", (f"mindnlp=={version}",)
-        return Environment(f"mindnlp-{version}", _REQUIREMENTS, ("3.11", "3.10"), size, bare)
+        size, bare = "about 1 GB, and 3 GB on disk", (f"mindnlp=={version}", *_REQUIRING_PYTORCH)
+        return Environment(f"mindnlp-{version}", _REQUIREMENTS + _LIBRARIES, ("3.11", "3.10"), size, bare)
 
     def preamble(self, device: str, mode: str, check: str) -> str:
         return _IMPORTS + self.context(device, mode, check) + _CONVERSIONS
@@ -76,14 +87,18 @@ class MindNLP(TorchLike, OnMindSpore):
         # With the first of these variables MindNLP would compute in NumPy, and with the second on another device.
         for name in ("CPU_USE_NUMPY", "DEVICE_TARGET"):
             os.environ.pop(name, None)
-        versions = {"mindnlp": metadata.version("mindnlp"), **super().load()}
+        kernels = super().load()
+        if self.settings.get("models"):
+            # The import takes ten seconds, which each worker is spared. Ops are tested without it.
+            exec(_AS_ITS_USERS, {})
+        libraries = ["mindnlp", *{"transformers"} & sys.modules.keys()]
         import mindtorch
         import torch
 
         # A user's model says `import torch`. If that gave the real one, PyTorch would be compared with itself.
         if not torch.Tensor is mindtorch.Tensor is self._ms.Tensor:
             raise ImportError(f"`torch` is not MindNLP's proxy for MindSpore here, but {torch!r}")
-        return versions
+        return {name: metadata.version(name) for name in libraries} | kernels
 
     def devices(self) -> dict[str, int]:
         """MindNLP chooses its kernels for one device when it is imported, so a worker cannot take another."""
