@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._workers import environments
 
+_SITE = "site-packages"  # by this name, reports tell a library's lines from the user's
 _INSPECT = """\
 import importlib.metadata as m, json, os, sys
 found = {d.metadata['Name']: d for d in list(m.distributions())[::-1] if d.metadata['Name']}
@@ -115,9 +116,9 @@ def provide(
         if resolution.returncode or _fetch(interpreter, folder, lock_fd):
             raise IncompleteError(f"could not install {listed} beside the environment; uv says why above")
 
-    key = [vars(interpreter), attempts, sorted(excluded), preferred]
+    key = [vars(interpreter), attempts, sorted(excluded), preferred, _SITE]
     local = install and any(map(os.path.isabs, missing))  # its files may have changed
-    return environments.cached("packages", key, fill, refill=local) / "packages"
+    return environments.cached("packages", key, fill, refill=local) / _SITE
 
 
 def _resolve(
@@ -149,7 +150,7 @@ def _fetch(interpreter: Interpreter, folder: Path, lock_fd: int) -> int:
     resolved = (folder / "resolved.txt").read_text("utf-8").splitlines()
     new = _written(folder / "new.txt", (line for line in resolved if line.partition("+")[0] not in present))
     command = ["pip", "install", f"--python={interpreter.path}", "--no-deps", "--compile-bytecode", "-r", new]
-    return environments.uv([*command, f"--target={folder / 'packages'}"], lock_fd)
+    return environments.uv([*command, f"--target={folder / _SITE}"], lock_fd)
 
 
 def _pin(name: str, version: str) -> str:
