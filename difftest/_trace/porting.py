@@ -144,25 +144,44 @@ def _backend_lines(
     lines_left -= sum(map(len, blocks.values()))
     problems = {phase.name: phase.problems() for phase in ranked if phase.problems()}
     lines_left -= len(problems)  # Each phase keeps a line for the ops that do not fit.
+    # However little room there is, a backend's gravest op is shown with its lines.
+    gravest = next(
+        (group for groups in problems.values() for group in groups if group[0].op != PLAIN_BACKWARD), None
+    )
     for phase, groups in problems.items():
         shown: list[str] = []
         while groups and (
-            len(lines := _problem_lines(groups[0], run)) <= lines_left or groups[0][0].op == PLAIN_BACKWARD
+            len(lines := _problem_lines(groups[0], run)) <= lines_left
+            or groups[0][0].op == PLAIN_BACKWARD
+            or groups[0] is gravest
         ):
             shown, lines_left = shown + lines, lines_left - len(lines)
             groups.pop(0)
         if groups:
-            shown.append(
-                f"  {'Also' if shown else 'In'} {some(dict.fromkeys(group[0].op for group in groups), 6)}."
-            )
+            shown.append(f"  {'Also' if shown else 'In'} {_ops_and_places(groups)}.")
         blocks[phase][1:1] = shown
         lines_left += not groups
     return [line for block in blocks.values() for line in block]
 
 
+def _representative(results: list[Result]) -> Result:
+    return min(results, key=lambda result: (_gravity(result), -result.meta["count"], result.sample))
+
+
+def _place(result: Result) -> str:
+    """The file and line that make the call, which are a library's if one stands between."""
+    return str(result.meta.get("library") or result.meta["source"]).partition(": ")[0]
+
+
+def _ops_and_places(groups: list[list[Result]]) -> str:
+    """One line for the ops that there is no room for. Only the first has its place, so that the line stays short."""
+    first, *others = dict.fromkeys(group[0].op for group in groups)
+    return f"{first} at {_place(_representative(groups[0]))}" + (f", {some(others, 5)}" if others else "")
+
+
 def _problem_lines(results: list[Result], run: StoredRun) -> list[str]:
-    result = min(results, key=lambda result: (_gravity(result), -result.meta["count"], result.sample))
-    meta, others = result.meta, len({result.meta["source"] for result in results}) - 1
+    result = _representative(results)
+    meta, others = result.meta, len({(result.meta["source"], _place(result)) for result in results}) - 1
     module = f" in {meta['module']}" if meta.get("module") else ""
     lines = [
         f"  {_what_is_wrong(result, run)}",

@@ -93,3 +93,22 @@ def test_the_tally_beside_the_call_file_is_shown(tmp_path):
 def test_a_call_files_text_cannot_steer_the_terminal(tmp_path):
     lines = lines_for(tmp_path, result("add", "crash", 1, code="\x1b[2J\nx"))
     assert all(line.isprintable() for line in lines)
+
+
+def test_where_room_is_short_the_librarys_line_is_still_given(tmp_path):
+    def call(op, backend, phase, check="output", verdict="differ"):
+        meta = {"source": "net.py:9", "count": 1, "phase": phase, "library": f"lib/{op}.py:3: {op}(x)"}
+        return result(op, verdict, 1, backend=backend, check=check, meta=meta)
+
+    results = [
+        call(op, backend, *rest)
+        for backend in ("a", "b", "c")
+        for op, *rest in [
+            ("cat", "forward"),
+            ("mul", "forward", "grad"),
+            ("add", "update"),
+            ("ones", "set-up"),
+        ]
+    ]
+    lines = lines_for(tmp_path, *results)
+    assert lines.count("    through lib/cat.py:3: cat(x)") == lines.count("  In mul at lib/mul.py:3.") == 3

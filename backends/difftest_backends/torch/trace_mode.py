@@ -194,7 +194,7 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
         self, op: str, arguments: Any, caller: FrameType, layer: Any = None
     ) -> tuple[_CallGroup, Any, dict[str, Any]] | None:
         """The group, signature and meta of a call that is to be kept. Any other is counted with a kept one."""
-        site = trace_sites.site_of(caller, self.script)
+        site = trace_sites.site_of(caller, self.script), trace_sites.library_site(caller, self.script)
         group = self.groups[op, site, trace_calls.signature(arguments, exact=False)]
         if group.refusal:
             raise Unrecordable(group.refusal)
@@ -216,10 +216,10 @@ class TraceMode(overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _meta(self, caller: FrameType, layer: Any = None) -> dict[str, Any]:
         meta = trace_sites.describe(trace_sites.site_of(caller, self.script), self.folder)
-        library = trace_sites.library_line(caller, self.script)
+        library = trace_sites.library_site(caller, self.script)
         return {
             **meta,
-            **({"library": library} if library else {}),
+            **({"library": trace_sites.library_line(library)} if library else {}),
             "module": trace_sites.module_path(caller, layer),
             "count": 1,
         }

@@ -39,20 +39,24 @@ def site_of(caller: FrameType, script: str) -> tuple[str, int]:
     return caller.f_code.co_filename, caller.f_lineno or 0
 
 
-def library_line(caller: FrameType, script: str) -> str:
-    """The line of another package than PyTorch that stands between the user's line and the call, if there is one."""
+def library_site(caller: FrameType, script: str) -> tuple[str, int] | None:
+    """The innermost installed line between the user's line and the call. Any other package comes before PyTorch."""
+    in_torch = None
     for frame in _outwards(caller):
         file = frame.f_code.co_filename
         if file == script or _is_the_users(file):
             break
-        if (
-            "-packages" + os.sep in file
-            and not file.startswith((_LAYERS, _OURS))
-            and not _only_forwards(file)
-        ):
-            code = linecache.getline(file, frame.f_lineno or 0).strip()[:200]
-            return f"{file.rpartition('-packages' + os.sep)[2]}:{frame.f_lineno}: {code}"
-    return ""
+        if "-packages" + os.sep in file and not file.startswith(_OURS):
+            if not file.startswith(_TORCH):
+                return file, frame.f_lineno or 0
+            if not in_torch and not _only_forwards(file):
+                in_torch = file, frame.f_lineno or 0
+    return in_torch
+
+
+def library_line(site: tuple[str, int]) -> str:
+    file, line = site
+    return f"{file.rpartition('-packages' + os.sep)[2]}:{line}: {linecache.getline(file, line).strip()[:200]}"
 
 
 def _only_forwards(file: str) -> bool:
