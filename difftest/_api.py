@@ -15,6 +15,7 @@ from difftest._data.manifests import INTERRUPTED
 from difftest._data.results import Result
 from difftest._models import run as model_run
 from difftest._models import terminal as model_lines
+from difftest._models.entries import Entries
 from difftest._models.options import model_options
 from difftest._models.report import ModelReport, read_report
 from difftest._plan.catalogue import check_cases
@@ -72,7 +73,8 @@ def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
     ended = model(file, **options)
     if ended.exit_code:
         report = ModelReport.from_json(ended.model or {})
-        lines = [*model_lines.answer(report), *model_lines.evidence(report, ended.folder)]
+        entries = Entries(ended.findings, ended.causes)
+        lines = [*model_lines.answer(report), *model_lines.evidence(report, entries, ended.folder)]
         raise AssertionError("\n".join(line.plain for line in [*lines, *incomplete(ended.problems)]))
     return ended
 

@@ -1,67 +1,70 @@
-"""Why a module is wrong, where that can be told: a setting that differs, or a known difference in one of its ops."""
+"""Why a module is wrong, where that can be told: a setting, a class, a tied weight, or a known difference in an op."""
 
-import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from difftest._data.calls import is_layer
 from difftest._data.failures import error_line
 from difftest._data.op_families import family, plain_name
+from difftest._data.op_names import op_names
+from difftest._models import settings
 from difftest._models.faults import Fault
 from difftest._models.report import Culprit, public_path
 from difftest._models.sides import ModelSide
+from difftest._models.ties import one_sided_ties
 from difftest._models.worker.records import OPTIMIZER, Layout, Module
 from difftest._plan.catalogue import shipped_cases
 from difftest._store.rules import Rule
 
 _ORDINARY_SAMPLES = ("values-float32", "sweep-float32")
+_DECAYS = {"Adam": "adds the weight decay to the gradient", "AdamW": "decays the weights directly"}
 
 
 def explained(
     fault: Fault, own: Module, torch: Module, side: ModelSide, reference: Layout, rules: Iterable[Rule]
 ) -> Culprit:
     """The fault with its reason and its line. `own` is the backend's module, and `reference` is PyTorch's layout."""
-    why = list(differing_settings(own, torch))
+    ties = (tie for tie in one_sided_ties(reference, side) if tie.explains(fault.path, fault.phase, side))
+    shape = next((leaf.shape for leaf in fault.call.inputs.values()), ()) if fault.call else ()
+    why = [*map(str, list(ties)[:2]), *differing_class(own, torch), *differing_settings(own, torch, shape)]
     if not why and side.client.kit.ported and fault.error:
         why = list(differing_defaults(fault))
     why = why or list(known_causes(fault, torch.kind, rules, side.client.target.mode))[:2]
     # For the optimizer only the layout has the line, and only `own`, made by a step of training, has the class.
     own_path = side.binding.modules.get(fault.path, fault.path)
-    line = fault.line or side.layout.modules.get(own_path, torch).line
+    defined = side.layout.modules.get(own_path, torch).line
     kind = own.kind if fault.path == OPTIMIZER and own.kind else torch.kind
-    place, code = (str(line), line.code) if line else ("", "")
-    return Culprit(public_path(fault.path), kind, fault.phase, fault.message, "; ".join(why), place, code)
+    culprit = Culprit(public_path(fault.path), kind, fault.phase, fault.message, "; ".join(why))
+    if (line := fault.line or defined) and line.in_library:
+        culprit.library_line, culprit.library_code = str(line), line.code
+    # A model that is all a library's runs without a line of the user's, and then the line that made it is theirs.
+    if users := (line and line.of_the_user) or (defined and defined.of_the_user):
+        culprit.line, culprit.code = str(users), users.code
+    return culprit
 
 
-def differing_settings(own: Module, torch: Module) -> Iterator[str]:
-    for name, right in torch.settings.items():
-        if name in own.settings and not _same(given := _collapsed(own.settings[name]), _collapsed(right)):
-            remark = f" ({own.remarks[name]})" if name in own.remarks else ""
-            yield f"{name} is {_shown(given)}, PyTorch's is {_shown(_collapsed(right))}{remark}"
+def differing_class(own: Module, torch: Module) -> Iterator[str]:
+    """That the backend's is another of PyTorch's layers or optimizers, or computes that one otherwise."""
+    given, right = own.settings.get("class"), torch.kind
+    if right == "Adam" and torch.settings.get("decoupled_weight_decay"):
+        right = "AdamW"
+    if given != right and _is_pytorchs(given) and _is_pytorchs(right):
+        if {given, right} != _DECAYS.keys():
+            yield f"it is {given}, PyTorch's is {right}"
+        elif torch.settings.get("weight_decay"):
+            yield f"it is {given}, which {_DECAYS[str(given)]}, and PyTorch's is {right}, which {_DECAYS[right]}"
+    if "class" in own.remarks:
+        yield own.remarks["class"]
 
 
-def _collapsed(value: Any) -> Any:
-    """A tuple of equal numbers as one number, since a layer takes (2, 2) and 2 alike."""
-    if isinstance(value, (tuple, list)):
-        return value[0] if len(set(value)) == 1 else tuple(value)
-    return value
+def _is_pytorchs(kind: object) -> bool:
+    return f"nn.{kind}" in op_names() or any(case.op == f"optim.{kind}" for case in shipped_cases().values())
 
 
-def _same(given: Any, right: Any) -> bool:
-    if isinstance(given, tuple) and isinstance(right, tuple):
-        # MindSpore keeps a padding for each side, where PyTorch has one for each axis.
-        given = given[::2] if len(given) == 2 * len(right) else given[-len(right) :]
-        return len(given) == len(right) and all(map(_same, given, right))
-    if isinstance(given, tuple):
-        # MindSpore runs a 1-d layer as a 2-d one, whose first axis has no effect.
-        return _same(given[-1], right) and set(given[:-1]) <= {0, 1, given[-1]} and len(given) in (2, 4)
-    if isinstance(given, (str, tuple)) or isinstance(right, (str, tuple)):
-        return str(given).lower() == str(right).lower()
-    return math.isclose(given, right, rel_tol=1e-6)
-
-
-def _shown(value: Any) -> str:
-    return f"{value:.6g}".replace("e-0", "e-") if isinstance(value, float) else repr(value)
+def differing_settings(own: Module, torch: Module, shape: Sequence[int] = ()) -> Iterator[str]:
+    """`shape` is that of the module's first input, on which it depends whether two paddings or axes are the same."""
+    for name, given, right in settings.differing(own, torch, shape):
+        remark = f" ({own.remarks[name]})" if name in own.remarks else ""
+        yield f"{name} is {settings.shown(name, given)}, PyTorch's is {settings.shown(name, right)}{remark}"
 
 
 def known_causes(fault: Fault, kind: str, rules: Iterable[Rule], mode: str) -> Iterator[str]:

@@ -39,6 +39,10 @@ class Culprit:
     known: bool = False
     script: str = ""  # relative to the run's folder
     shown_by_script: bool = True
+    library_line: str = (
+        ""  # in an installed package that is not the framework; `line` is then the user's way there
+    )
+    library_code: str = ""
 
 
 @dataclass

@@ -6,18 +6,22 @@ from pathlib import Path
 
 from rich.text import Text
 
+from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
 from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, read_report, shown_name
 from difftest._report.tally import Ending
 from difftest._report.terminal import console, incomplete, line
 from difftest._report.text import counted, shown_path, some
 
-MAX_CULPRITS = 8  # shown in full for each target
+MAX_ENTRIES = 8  # shown in full for each target
 
 
 def show(ending: Ending) -> None:
     report = read_report(ending.run)
     assert report
-    console().print(*answer(report), *evidence(report, ending.run.folder), *_closing(ending), sep="\n")
+    entries = Entries(ending.findings, ending.causes)
+    console().print(
+        *answer(report), *evidence(report, entries, ending.run.folder), *_closing(ending), sep="\n"
+    )
 
 
 def _line(text: str, style: str = "") -> Text:
@@ -28,20 +32,33 @@ def answer(report: ModelReport) -> Iterator[Text]:
     """For each backend: how each phase stands, the first guilty module, and its line."""
     for name, backend in report.backends.items():
         for target in backend.targets:
-            standings = ", ".join(f"{phase} {standing}" for phase, standing in target.standings.items())
+            standings = ", ".join(standing_in_words(target, phase) for phase in target.standings)
             states = set(target.standings.values())
-            colour = "red" if "differs" in states else "green" if states == {"agrees"} else "magenta"
+            colour = (
+                "red" if states & {"differs", "inherits"} else "green" if states == {"agrees"} else "magenta"
+            )
             summary = "; ".join(filter(None, [standings, target.captured]))
             yield _line(f"{_place(name, target)}: {summary}", f"bold {colour}")
         if first := _first(backend):
-            source = f", at {first.line}: {first.code}" if first.line else ""
+            library, own = _lines(first)
+            source = f", at {library or own}" if library or own else ""
             yield _line(f"  First guilty module: {_named(first)}{source}")
+            if library and own:
+                yield _line(f"  Your line is {own}")
             yield _line(f"  {first.why or first.message}")
 
 
 def _first(backend: BackendAnswer) -> Culprit | None:
+    """Of the first guilty module's faults, a new one comes before a known one."""
     culprits = (culprit for target in backend.targets for culprit in target.culprits)
-    return next((culprit for culprit in culprits if culprit.module == backend.first), None)
+    faults = (culprit for culprit in culprits if culprit.module == backend.first)
+    return min(faults, key=lambda culprit: culprit.known, default=None)
+
+
+def _lines(culprit: Culprit) -> tuple[str, str]:
+    """The library's line and the user's, each with its code."""
+    library = culprit.library_line and f"{culprit.library_line}: {culprit.library_code}"
+    return library, culprit.line and f"{culprit.line}: {culprit.code}"
 
 
 def _place(name: str, target: TargetAnswer) -> str:
@@ -52,26 +69,35 @@ def _named(culprit: Culprit) -> str:
     return f"{shown_name(culprit.module)} ({culprit.kind})"
 
 
-def evidence(report: ModelReport, folder: Path | None) -> Iterator[Text]:
+def evidence(report: ModelReport, entries: Entries, folder: Path | None) -> Iterator[Text]:
     for name, backend in report.backends.items():
         for target in backend.targets:
-            if target.culprits:
+            if listed := entries.of(target):
                 yield _line("")
-                count = counted(len(target.culprits), "guilty module")
+                count = counted(len({culprit.module for culprit in target.culprits}), "guilty module")
                 yield _line(f"{count} on {_place(name, target)}, as they ran:", "bold")
-            for number, culprit in enumerate(target.culprits[:MAX_CULPRITS], 1):
-                known = " (known)" * culprit.known
-                yield _line(f"{number}. {_named(culprit)}, {culprit.phase}{known}: {culprit.message}")
-                rows = {
-                    "why": culprit.why,
-                    "line": culprit.line and f"{culprit.line}: {culprit.code}",
-                    "script": shown_path(folder / culprit.script) if folder and culprit.script else "",
-                }
-                yield from (_line(f"   {label:7}{text}") for label, text in rows.items() if text)
-            if rest := target.culprits[MAX_CULPRITS:]:
-                yield _line(f"And {some((shown_name(culprit.module) for culprit in rest), 10)}.")
+            for number, entry in enumerate(listed[:MAX_ENTRIES], 1):
+                yield from map(_line, _entry_lines(number, entry, folder))
+            if rest := listed[MAX_ENTRIES:]:
+                names = (name for first, others in rest for name in (shown_name(first.module), *others))
+                yield _line(f"And {some(dict.fromkeys(names), 10)}.")
     if remarks := list(_remarks(report)):
         yield from map(_line, ["", *remarks])
+
+
+def _entry_lines(number: int, entry: Entry, folder: Path | None) -> Iterator[str]:
+    culprit = entry.culprit
+    yield f"{number}. {_named(culprit)}, {culprit.phase}{' (known)' * culprit.known}: {culprit.message}"
+    library, own = _lines(culprit)
+    script = shown_path(folder / culprit.script) if folder and culprit.script else ""
+    rows = {
+        "also": some(entry.others, 5),
+        "why": culprit.why,
+        "library": library,
+        "line": own,
+        "script": script if culprit.shown_by_script else f"{script} ({NOT_SHOWN})".lstrip(),
+    }
+    yield from (f"   {label:8}{text}" for label, text in rows.items() if text)
 
 
 def _remarks(report: ModelReport) -> Iterator[str]:
@@ -82,7 +108,10 @@ def _remarks(report: ModelReport) -> Iterator[str]:
             for gap in dict.fromkeys(target.gaps.values()):
                 phases = " and ".join(phase for phase, reason in target.gaps.items() if reason == gap)
                 yield f"Not compared on {_place(name, target)}, {phases}: {gap}"
-            if target.standings["training"] == "differs" and len(target.losses) == len(report.losses) > 1:
+            if (
+                target.standings["training"] in ("differs", "inherits")
+                and len(target.losses) == len(report.losses) > 1
+            ):
                 own, right = _first_and_last(target.losses), _first_and_last(report.losses)
                 yield f"In {counted(report.steps, 'step')} the loss goes from {own} on {name}, and from {right} on PyTorch."
 

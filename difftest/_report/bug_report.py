@@ -35,7 +35,7 @@ def facts(finding: Finding) -> Rows:
         size = f" by {detail['ulps']:g} ULPs" if "ulps" in detail else ""
         rows.append(("referee", f"{who} wrong{size}; {detail['referee']} gives {detail['truth']}"))
     if isinstance(finding.meta, dict) and isinstance(finding.meta.get("source"), str):
-        rows.append(("your line", finding.meta["source"]))
+        rows += [("your line", finding.meta["source"]), ("library", str(finding.meta.get("library", "")))]
     rows.append(("why", detail.get("why", "")))
     rows += [("at fault", finding.blame), ("label", finding.label), ("known", finding.reason)]
     return [(name, text) for name, text in rows if text]

@@ -173,7 +173,8 @@ class Joiner:
             return CauseKey(name, owner, symptom.signature, (*where, *shared), why)
 
         if layer := finding.detail.get("layer"):
-            line = finding.meta.get("source", finding.op) if isinstance(finding.meta, dict) else finding.op
+            meta = finding.meta if isinstance(finding.meta, dict) else {}
+            line = meta.get("library") or meta.get("source", finding.op)
             if "why" in detail:
                 return key(layer, finding.backend, "their class, and the reason", "")
             return key(layer, finding.backend, "their class, and the line", line)

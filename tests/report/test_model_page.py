@@ -41,3 +41,25 @@ def test_the_page_plots_error_by_layer_and_loss_by_step(store, command, browser)
     ) == [2, 3]
     assert "eps is 1e-7" in browser.texts("#model dd")[0]
     assert browser.complaints() == []
+
+
+def test_the_page_gives_resolutions_inherited_faults_and_both_lines(store, command, browser):
+    folder = store([{}], digest="model")
+    culprit = {"module": "norm", "kind": "Norm", "phase": "backward", "message": "off", "script": "repro.py"}
+    culprit |= {"line": "port.py:3", "code": "Net()", "shown_by_script": False}
+    culprit |= {"library_line": "lib/a.py:9", "library_code": "def construct(self):"}
+    standings = {"forward": "agrees", "backward": "differs", "training": "inherits"}
+    target = {"device": "cpu", "mode": "eager", "standings": standings, "resolutions": {"forward": 5.1e-6}}
+    backends = {"ms": {"targets": [{**target, "culprits": [culprit]}]}}
+    (folder / "model.json").write_text(
+        json.dumps({"format": 1, "model": "a.py", "steps": 1, "backends": backends})
+    )
+    command("report", folder)
+    browser.open(folder / "report.html")
+    assert browser.texts("#model .chip")[::2] == ["✓ forward agrees to 6e-6", "≠ training inherits the fault"]
+    assert browser.texts("#model dd")[0].splitlines()[1:] == [
+        "In the library, lib/a.py:9: def construct(self):",
+        "port.py:3: Net()",
+        "Script: repro.py (it does not show this difference)",
+    ]
+    assert browser.complaints() == []

@@ -45,12 +45,8 @@ function drawLosses(own) {
 }
 
 function drawTarget(name, target) {
-  const states = { agrees: "agree", differs: "differ", "not compared": "skipped" };
-  const standings = Object.entries(target.standings).map(([phase, standing]) => chip(states[standing], `${phase} ${standing}`, target.gaps[phase]));
-  const culprits = target.culprits.map(({ module, kind, message, why, line: place }) => [
-    `${module || "(model)"} (${kind})`,
-    [message, why, place].filter(Boolean).join("\n"),
-  ]);
+  const states = { agrees: "agree", differs: "differ", inherits: "differ", "not compared": "skipped" };
+  const standings = Object.entries(target.standings).map(([phase, standing]) => chip(states[standing], target.words[phase], target.gaps[phase]));
   const plots = Object.entries(target.errors)
     .filter(([, rows]) => rows.length)
     .map(([phase, rows]) => [`Error by module, ${phase}`, drawErrors(rows)]);
@@ -59,7 +55,7 @@ function drawTarget(name, target) {
     "section",
     {},
     element("h3", {}, `${name} (${target.device}, ${target.mode})`, standings, element("span", { class: "quiet" }, target.captured)),
-    factList([...culprits, ...Object.entries(target.gaps).map(([phase, gap]) => [`Not compared: ${phase}`, gap])]),
+    factList([...target.entries, ...Object.entries(target.gaps).map(([phase, gap]) => [`Not compared: ${phase}`, gap])]),
     element("div", { class: "plots" }, plots.map(([title, plot]) => element("div", {}, element("h4", {}, title), plot))),
   );
 }
