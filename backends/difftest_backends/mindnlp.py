@@ -39,6 +39,7 @@ _LIMITATIONS = (
 
 
 class MindNLPModels(TorchModels):
+    packages = ("mindspore", "mindtorch")  # Its `torch` is a proxy, whose code lies in these.
     setup = _AS_ITS_USERS
     assign = _ASSIGN
     seed = "torch.manual_seed({0}); ms.set_seed({0})"
