@@ -157,9 +157,13 @@ def _regraded(
 
 
 def _is_the_derivative(found: Discrepancy, actual: Values, referee: Referee, place: int) -> bool:
-    slopes = referee.slopes(place, found.wrong)
+    """Whether finite differences give the target's gradient. They have no answer where a slope is small or bends."""
+    if (slopes := referee.slopes(place, found.wrong)) is None:
+        return False
+    answered = found.wrong & ~np.isnan(slopes)
     allowed = np.maximum(found.allowed, DIFFERENCES_ERROR * np.abs(actual))
-    return slopes is not None and bool((np.abs(actual - slopes) <= allowed)[found.wrong].all())
+    is_most = 2 * answered.sum() > found.wrong.sum()
+    return bool(is_most and (np.abs(actual - slopes) <= allowed)[answered].all())
 
 
 def _is_triangular(gradient: Values) -> bool:

@@ -138,3 +138,9 @@ def test_mindspore_is_not_blamed_for_the_gradient_of_the_triangle_that_it_reads(
     assert {cause["harm"] for cause in cli.json("run/causes.json") if "eig" in cause["title"]} == {
         "convention"
     }
+
+
+def test_a_slope_that_finite_differences_cannot_tell_does_not_bring_the_blame_back(cli):
+    options = ("--backends", "ms,torch", "--modes", "eager", "--checks", "grad", "--dtypes", "float32")
+    cli("run", "linalg.eigh", *options, "--no-known", "--no-triage", "--out", "run")
+    assert cli.row(backend="ms", check="grad", sample="9x9-float32")["kinds"] == ["triangle"]
