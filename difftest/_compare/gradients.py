@@ -78,7 +78,7 @@ def _cotangent(seed: int, index: int, shape: tuple[int, ...], dtype: str) -> Arr
 
 
 def rule_for_gradients(case: Case, call: Call, referee: Referee | None) -> FloatRule:
-    by_element, dtype = works_by_element(case), coarsest(*(given.dtype for given in call.arrays)) or "float64"
+    by_element, dtype = case.works_by_element, coarsest(*(given.dtype for given in call.arrays)) or "float64"
     # A derivative's formula may cancel where the function does not. The reference's own error shows that, unless
     # it computes in more bits than it returns.
     shows_cancellation = not is_half(dtype)
@@ -169,11 +169,6 @@ def _is_the_derivative(found: Discrepancy, actual: Values, referee: Referee, pla
 def _is_triangular(gradient: Values) -> bool:
     is_square = gradient.ndim >= 2 and gradient.shape[-1] == gradient.shape[-2]
     return is_square and not (np.triu(gradient, 1).any() and np.tril(gradient, -1).any())
-
-
-def works_by_element(case: Case) -> bool:
-    """Whether each element of a gradient stands by itself, and so gets no allowance from the others' size."""
-    return case.compare != "close" and case.promise is None
 
 
 def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str, rule: FloatRule) -> bool:

@@ -13,12 +13,15 @@ from difftest._data.results import GRADIENT_CHECKS, Detail, Kind, Verdict
 
 UNSTABLE = "unstable"
 DEPENDENT = "needs earlier calls"
+NOT_SHOWN = "not shown by its script"  # a module is wrong inside its model, and right when it runs alone
 RECORDED = "recorded"  # its target is on another machine, so it was not run again
 
 
 def what_its_script_does(label: str) -> str:
     if label == UNSTABLE:
         return "exits non-zero when the difference shows, which it does not on every run"
+    if label == NOT_SHOWN:
+        return "runs the module alone, where the difference does not show"
     return "exits non-zero while the difference lasts"
 
 

@@ -20,6 +20,8 @@ class ModelKit:
     entry: ClassVar[str] = "forward"  # the method that a module's author writes
     set_training: ClassVar[str] = "train"  # the method that takes True or False
     unkept: ClassVar[tuple[str, ...]] = ()  # PyTorch's buffers that the backend's layers lack
+    # The attribute in which each class of wrapper keeps its module. A path leaves the wrappers out.
+    wrappers: ClassVar[Mapping[str, str]] = {}
     backward_advice: ClassVar[str] = ""  # how to get gradients, where `Tensor.backward()` does not give them
 
     # Source, which follows the adapter's preamble.
@@ -30,6 +32,10 @@ class ModelKit:
     parameter: ClassVar[str] = ""  # makes a trainable parameter of the tensor `{value}`, called `{name}`
     assign: ClassVar[str] = ""  # defines `assign(slot, values)`, which copies NumPy values into a tensor
     update: ClassVar[str] = ""  # defines `update(optimizer, parameters, grads)`, which takes one step
+    scale_rate: ClassVar[str] = ""  # defines `scale_rate(optimizer, factor)`, which changes the learning rate
+    # Makes dropout multiply by `dropout_factors(shape, p, shared_axes)`, a NumPy array that is the same along that many
+    # last axes. Each use appends `(p, shared_axes > 0)` to the list `dropout["used"]`.
+    dropout: ClassVar[str] = ""
 
     def module_names(self, name: str) -> Sequence[str]:
         """What the backend may call a child that PyTorch calls `name`, likeliest first."""
@@ -52,6 +58,22 @@ class ModelKit:
         """A hint for each setting that the module's constructor takes in another form than PyTorch's."""
         return {}
 
+    def backward_entry(self, module: Any) -> str:
+        """The method that runs a module whose gradient is written by hand. It is empty for any other module."""
+        return ""
+
+    def mixed_dtype(self, model: Any) -> str:
+        """The dtype of a model that was wrapped for mixed precision."""
+        return ""
+
+    def as_plain_python(self, modules: Sequence[Any]) -> AbstractContextManager[Any]:
+        """Within it each module's code runs once and as Python: nothing is compiled or recomputed."""
+        return nullcontext()
+
+    def widen(self, model: Any, dtype: str) -> None:
+        """Gives the model's floating weights and buffers this dtype."""
+        raise NotImplementedError
+
     def use_float64(self, model: Any) -> None:
         """For the reference: from now on the model, and all that it makes, is in float64."""
         raise NotImplementedError
@@ -59,3 +81,7 @@ class ModelKit:
     def watching(self, notify: Callable[[str], None]) -> AbstractContextManager[Any]:
         """For the reference: `notify` gets the name of each op that is called."""
         return nullcontext()
+
+    def disturbing(self, seed: int, steps: Mapping[str, float]) -> AbstractContextManager[Any]:
+        """For the reference: each operand of arithmetic moves at random, by up to its dtype's share in `steps`."""
+        raise NotImplementedError

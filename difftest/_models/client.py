@@ -1,8 +1,10 @@
 """The host's end of a worker that holds a model."""
 
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
-from difftest._data.outcomes import Target
+from difftest._data.outcomes import Outcome, Target
 from difftest._models.worker.records import Binding, Loading, Reply
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
@@ -25,15 +27,32 @@ class ModelClient:
         self._worker: Worker | None = None
 
     def load(self) -> Reply:
-        self.close()
-        assert self.backend.parent
-        self._worker = self.backend.parent.fork(self.target.device, self.target.mode)
+        self._start_worker()
         reply = self._send("load", self.loading, self._inputs_bundle)
         if not reply.outcome.ok:
             self.close()
         elif self.binding:
             self._send("bind", self.binding)
         return reply
+
+    def _start_worker(self) -> None:
+        self.close()
+        assert self.backend.parent
+        self._worker = self.backend.parent.fork(self.target.device, self.target.mode)
+
+    def widened(self, dtype: str) -> "ModelClient | None":
+        """A client of the same model with its weights in that dtype. None if it does not load so."""
+        loading = replace(self.loading, widened=dtype, makes_inputs=False)
+        other = ModelClient(self.backend, self.target, loading, self.limit, self._inputs_bundle)
+        other.binding = self.binding
+        return other if other.load().outcome.ok else None
+
+    def run_script(self, path: str) -> Outcome:
+        """Runs a script in a worker of its own. The message of one that raises is the type of its error."""
+        other = ModelClient(self.backend, self.target, self.loading, self.limit, self._inputs_bundle)
+        with closing(other):
+            other._start_worker()
+            return other._send("script", path).outcome
 
     def bind(self, binding: Binding) -> None:
         self.binding = binding

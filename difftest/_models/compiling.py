@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from difftest._data.limitations import Refusal
 from difftest._data.outcomes import Outcome
-from difftest._models.examination import Examination, check_possible
-from difftest._models.faults import Fault
+from difftest._models.examination import Examination
+from difftest._models.forms import form_faults
 from difftest._models.narrowing import ModuleIncomparable, narrowed
 from difftest._models.preparation import PreparedModel
 from difftest._models.report import PHASES, Phase
@@ -18,73 +20,84 @@ from difftest._models.worker.records import ModuleCall
 def in_compiled_mode(
     side: ModelSide, prepared: PreparedModel, training: Training | None, eager: Examination | None
 ) -> Examination:
-    """Faults that `eager` has are not listed again, but a phase that does not agree there does not agree here."""
-    found = Examination(side)
-    examiner = _CompiledExaminer(found, prepared, training, eager.side if eager else None)
+    """Faults that `eager` has are not listed again, but what was not compared there is not compared here."""
+    if eager:
+        side.calls, prepared, training = eager.side.calls, eager.prepared, eager.training
+    found = Examination(side, prepared, training, eager=eager)
+    examiner = _CompiledExaminer(found)
     found.run_phases(examiner.forward, examiner.backward, examiner.train)
-    for phase in PHASES:
-        if eager and eager.standings[phase] != "agrees" and found.standings[phase] == "agrees":
-            found.standings[phase] = eager.standings[phase]
-            found.gaps.update({phase: eager.gaps[phase]} if phase in eager.gaps else {})
-    found.propagate()
+    found.gaps = (eager.gaps if eager else {}) | found.gaps
     return found
 
 
 @dataclass(frozen=True)
 class _CompiledExaminer:
     found: Examination
-    prepared: PreparedModel
-    training: Training | None
-    eager: ModelSide | None
 
     def forward(self) -> None:
-        first = self.prepared.snapshot
+        found, first = self.found, self.found.prepared.snapshot
         self._begin("forward")
-        self._require_capture(IsolatedPass(first.model))
-        for snapshot in filter(None, (first, self.prepared.in_eval_mode)):
-            self.found.blame(self._narrowed(snapshot, snapshot.model, "forward"))
-        if not self.found.faults and first.whole.then_loss:
-            self.found.blame(self._narrowed(first, first.whole, "forward"))
+        outcome = self._require_capture(IsolatedPass(first.model))
+        in_eager_mode = {fault.kind for fault in (found.eager.faults if found.eager else ())}
+        forms = form_faults(found.side, first, outcome.value) if outcome.ok else ()
+        found.blame(fault for fault in forms if fault.kind not in in_eager_mode)
+        for snapshot in filter(None, (first, found.prepared.in_eval_mode)):
+            self._narrow(snapshot, snapshot.model, "forward", "forward")
+        if not found.faults and first.whole.then_loss:
+            self._narrow(first, first.whole, "forward", "forward")
 
     def backward(self) -> None:
-        first = self.prepared.snapshot
+        first = self.found.prepared.snapshot
         self._begin("backward")
         if not self.found.faults:
             self._require_capture(IsolatedPass(first.whole, differentiate=True))
-            self.found.blame(self._narrowed(first, first.whole, "backward"))
+            self._narrow(first, first.whole, "backward", "backward")
 
     def train(self) -> None:
         """The optimizer is left out, since the model's mode does not affect it."""
         self._begin("training")
-        assert self.training
-        for step in self.training.steps:
-            for phase in PHASES[2 if step.snapshot is self.prepared.snapshot else 0 :]:
-                if not self.found.faults and (
-                    faults := self._narrowed(step.snapshot, step.snapshot.whole, phase)
-                ):
-                    self.found.blame(faults)
-                    self.found.standings["training"] = "differs"
+        assert self.found.training
+        for step in self.found.training.steps:
+            for phase in PHASES[2 if step.snapshot is self.found.prepared.snapshot else 0 :]:
+                if not self.found.faults:
+                    self._narrow(step.snapshot, step.snapshot.whole, phase, "training")
 
     def _begin(self, phase: Phase) -> None:
         """Raises if the phase cannot be compared, as when an earlier one was not, or ended in an exception."""
-        check_possible(self.prepared, self.training, phase)
+        self.found.check_possible(phase)
         for gap in self.found.gaps.values():
             raise ModuleIncomparable(gap)
-        if not all(fault.error for fault in self.found.faults.values()):
+        if not all(fault.error for fault in self.found.faults):
             raise ModuleIncomparable("the model does not get that far")
 
-    def _require_capture(self, request: IsolatedPass) -> None:
-        side, what = self.found.side, "its gradient" if request.differentiate else "the model"
-        outcome = self.prepared.snapshot.run(side, request).outcome
+    def _require_capture(self, request: IsolatedPass) -> Outcome:
+        side, snapshot = self.found.side, self.found.prepared.snapshot
+        outcome = snapshot.run(side, request).outcome
         self.found.capture = self.found.capture or outcome.capture
         # PyTorch's own compiler may decline a model, and that is no fault of a port.
-        if side.client.target.backend == self.prepared.snapshot.reference.name and _declines(side, outcome):
+        if side.client.target.backend == snapshot.reference.name and _declines(side, outcome):
             raise ModuleIncomparable(outcome.error)
         if outcome.ok and not (outcome.capture and outcome.capture.graphs):
+            what = "its gradient" if request.differentiate else "the model"
             raise ModuleIncomparable(f"the compiler captured nothing, so {what} ran in eager mode")
+        return outcome
 
-    def _narrowed(self, snapshot: Snapshot, call: ModuleCall, phase: Phase) -> list[Fault]:
-        return narrowed(self.found.side, snapshot, call, phase, eager=self.eager)
+    def _narrow(self, snapshot: Snapshot, call: ModuleCall, phase: Phase, counted_in: Phase) -> None:
+        found, errors = self.found, self.found.whole_errors.setdefault(counted_in, [])
+        eager = found.eager.side if found.eager else None
+        faults = narrowed(found.side, snapshot, call, phase, eager=eager, errors=errors)
+        has_dropout = any(inner.dropouts for inner in snapshot.calls.values()) if faults else False
+        if has_dropout and not _repeats(found.side, snapshot):
+            raise ModuleIncomparable("once it is compiled, some dropout draws masks of its own")
+        found.blame(faults)
+
+
+def _repeats(side: ModelSide, snapshot: Snapshot) -> bool:
+    request = IsolatedPass(snapshot.model)
+    first, second = (other.run(side, request) for other in (snapshot, snapshot.reseeded(snapshot.seed + 1)))
+    if not (first.outcome.ok and second.outcome.ok):
+        return True
+    return all(np.array_equal(values, second.values[name], True) for name, values in first.values.items())
 
 
 def _declines(side: ModelSide, outcome: Outcome) -> bool:

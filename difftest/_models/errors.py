@@ -1,40 +1,67 @@
-"""How far a tensor of a model is from the truth, and how far it may be."""
+"""How far a tensor of a model is from the truth, and how far each of its elements may be."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from difftest._data.arrays import Values
+from difftest._compare.floats import SENSITIVITY_FACTOR, SUMMATION_FACTOR
+from difftest._compare.numbers import gross, is_half, relative_rounding
+from difftest._data.arrays import Values, epsilon, is_inexact, smallest_normal
 from difftest._models.sides import Bundle
-from difftest._models.worker.records import gradient_of
 
-_OWN_ERROR_FACTOR = 10  # a backend may be this many times as far from the truth as the reference is
-# Masks hold the dtype's limit or near it. Such elements would dominate every tolerance, so they count as infinite.
+DRAWS = (1, 3, 12)  # disturbed runs of PyTorch, in each round of measuring
+# Masks hold the dtype's limit, or an infinity. Past this size there is no telling them apart.
 _HUGE = 1e30
+# Kernels approximate functions such as `exp` and `erf` to this many epsilons of 1, and not of a result in their tails.
+_TAIL_EPSILONS = 8
+
+
+def disturbance_step(dtype: str) -> float:
+    """The most that a disturbed run moves an operand, as a share of its size."""
+    return relative_rounding(dtype) / 4
+
+
+class Precision(NamedTuple):
+    """How a tensor is computed."""
+
+    dtype: str
+    terms: float = 1  # about how many are summed into each element, where that may be very many
 
 
 @dataclass(frozen=True)
 class TensorError:
-    """`size` and `allowed` are absolute. `size` is infinite where the shapes differ, or only one side is finite."""
+    """The worst element. `size` and `allowed` are absolute, and `size` is infinite where there is no distance."""
 
     size: float
     allowed: float
-    scale: float  # the largest true element
+    scale: float  # the largest true element among those that are wrong, or among all if none is
     shapes: tuple[tuple[int, ...], tuple[int, ...]]  # the backend's and the true one
-    index: tuple[int, ...] = ()  # of the worst element
+    dtype: str
+    index: tuple[int, ...] = ()
     actual: complex = 0
     right: complex = 0
+    wrong: int = 0  # elements past their tolerance
+    resolution: float | None = None  # the least relative error of the whole tensor that would have shown
 
     @property
     def exceeds(self) -> bool:
-        return self.size > self.allowed or self.is_misshapen
+        return self.size > self.allowed
 
     @property
     def is_misshapen(self) -> bool:
         return self.shapes[0] != self.shapes[1]
+
+    @property
+    def is_gross(self) -> bool:
+        """Whether it is a wrong value, and not an imprecise one."""
+        return not is_inexact(self.dtype) or self.relative_size > gross(self.dtype) / 10
+
+    @property
+    def is_blunt(self) -> bool:
+        return self.resolution is not None and self.resolution > gross(self.dtype)
 
     @property
     def relative_size(self) -> float:
@@ -46,109 +73,169 @@ class TensorError:
 
 def _comparable(values: Values) -> Values:
     numbers = values if values.dtype.kind in "fc" and values.itemsize >= 4 else values.astype("float64")
-    if numbers.dtype.kind == "c" or not numbers.size or max(-numbers.min(), numbers.max()) < _HUGE:
-        return numbers
-    return np.where(np.abs(numbers) >= _HUGE, numbers * np.inf, numbers)
+    return numbers if numbers.dtype.kind == "c" else np.asarray(np.clip(numbers, -_HUGE, _HUGE))
+
+
+def _sizes(values: Values) -> Values:
+    """Each element's size, or 0 where it is NaN or stands for an infinity."""
+    sizes = np.abs(_comparable(values))
+    return np.where(sizes < _HUGE, sizes, 0)
 
 
 def distances(actual: Values, right: Values) -> Values:
     with np.errstate(all="ignore"):
         first, second = _comparable(actual), _comparable(right)
         apart = np.asarray(np.abs(first - second))
-        if not np.isnan(apart).any():
+        if (apart < _HUGE / 2).all():
             return apart
         same = (first == second) | (np.isnan(first) & np.isnan(second))
-        return np.where(same, 0, np.where(np.isnan(apart), np.inf, apart))
+        return np.where(same, 0, np.where(apart < _HUGE / 2, apart, np.inf))
 
 
 def largest(values: Values) -> float:
     """The size of the largest finite element."""
+    return float(_sizes(values).max(initial=0))
+
+
+def error_of(actual: Values, rights: Iterable[Values], allowed: Values, dtype: str) -> TensorError:
+    """An element is right if it is near to that of any of `rights`, the first of which is the truth."""
+    truth, *others = rights
+    shapes = (actual.shape, truth.shape)
+    if actual.shape != truth.shape or not truth.size:
+        return TensorError(0.0 if actual.shape == truth.shape else np.inf, 0, largest(truth), shapes, dtype)
+    apart, sizes = distances(actual, truth), _sizes(truth)
+    for other in others:
+        apart = np.minimum(apart, distances(actual, other))
+    wrong, scale = apart > allowed, float(sizes.max())
     with np.errstate(all="ignore"):
-        sizes = np.abs(_comparable(values))
-    return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))
-
-
-def _error_of(actual: Values, right: Values, allowed: float, scale: float) -> TensorError:
-    shapes = (actual.shape, right.shape)
-    if actual.shape != right.shape or not right.size:
-        return TensorError(0.0 if actual.shape == right.shape else np.inf, allowed, scale, shapes)
-    apart = distances(actual, right)
-    at = tuple(map(int, np.unravel_index(np.argmax(apart), apart.shape)))
-    return TensorError(float(apart[at]), allowed, scale, shapes, at, actual[at].item(), right[at].item())
-
-
-def _jump(up: Values, middle: Values, down: Values) -> float:
-    """The size of a discontinuity near a point, from values there and a little to either side.
-
-    A smooth function's second difference is next to nothing. Where rounding may put a ReLU on the other side of
-    its kink, it is the whole jump of the gradient.
-    """
-    if not up.shape == middle.shape == down.shape:
-        return 0.0
-    with np.errstate(all="ignore"):
-        centre = _comparable(middle)
-        return largest(np.asarray((_comparable(up) - centre) + (_comparable(down) - centre)))
+        worst = np.argmax(np.where(wrong, apart, 0) if wrong.any() else np.nan_to_num(apart / allowed))
+        resolution = float(np.min(allowed / sizes, initial=np.inf, where=sizes > 0))
+    if wrong.any():
+        # A mask beside the wrong elements must not make their error look small, nor a tail make it look large.
+        scale = max(float(sizes[wrong].max()), min(scale, 1))
+    at = tuple(map(int, np.unravel_index(worst, truth.shape)))
+    return TensorError(
+        float(apart[at]),
+        float(np.broadcast_to(allowed, truth.shape)[at]),
+        scale,
+        shapes,
+        dtype,
+        at,
+        actual[at].item(),
+        truth[at].item(),
+        int(wrong.sum()),
+        # A tensor that cannot be told from zero, like the gradient of a bias before a normalisation, has no relative error.
+        resolution if is_inexact(dtype) and resolution < 1 else None,
+    )
 
 
 class Expectation:
-    """The true tensors of one pass, and the tolerance of each.
+    """The true tensors of one pass, and the tolerance of each element.
 
-    `own` is what PyTorch gives in the model's dtype. `floor` is the least tolerance, as a share of a tensor's largest
-    element. Given a sign, `perturbed` returns the true tensors for weights that are moved a little in that direction.
+    `own` is what PyTorch gives in the model's dtypes. `disturbed` runs it again for a draw's number, and gives None if
+    that fails. Each draw costs a pass, so noise is measured only for as long as some element is in doubt.
     """
 
     def __init__(
-        self, truth: Bundle, own: Bundle, floor: float, perturbed: Callable[[int], Bundle] | None = None
+        self,
+        truth: Bundle,
+        own: Bundle,
+        precision: Callable[[str], Precision],
+        disturbed: Callable[[int], Bundle | None],
     ) -> None:
-        self.truth, self.floor, self._perturbed = truth, floor, perturbed
-        self.scales: dict[str, float] = {}
-        self._own_errors: dict[str, float] = {}
-        self._layer_scales: dict[str, float] = defaultdict(float)
-        for name in truth:
-            right = truth[name]
-            self.scales[name] = largest(right)
-            given = own.get(name, right)
-            self._own_errors[name] = largest(distances(given, right)) if given.shape == right.shape else 0.0
-            self._layer_scales[_layer_of(name)] = max(self._layer_scales[_layer_of(name)], self.scales[name])
-
-    @cached_property
-    def _jumps(self) -> dict[str, float]:
-        if self._perturbed is None:
-            return {}
-        up, down = self._perturbed(1), self._perturbed(-1)
-        return {
-            name: _jump(up[name], self.truth[name], down[name])
-            for name in self.truth
-            if name in up and name in down
-        }
+        self.truth, self.own, self.precision, self._disturbed = truth, own, precision, disturbed
+        self._noise: Bundle | None = None  # the most that each element has moved
+        self._rounds = 0
 
     def errors(
         self,
-        actual: Bundle,
+        actual: Mapping[str, Values],
+        names: Iterable[str] | None = None,
         *,
         against: Bundle | None = None,
         share: float = 1,
-        slack: Mapping[str, float] = {},
     ) -> dict[str, TensorError]:
-        """The error of each tensor that both sides have, measured from the truth or else from `against`.
+        """The error of each tensor that both sides have, from PyTorch's or else from `against`.
 
-        `share` scales the least tolerance, and `slack` adds to it for the tensors that it names.
+        `share` scales every tolerance.
         """
-        found = {}
-        for name in (key for key in self.truth if key in actual and key in (against or self.truth)):
-            least = share * self.floor * self._layer_scales[_layer_of(name)] + slack.get(name, 0)
-            right = (against or self.truth)[name]
-            allowed = max(
-                _OWN_ERROR_FACTOR * self._own_errors[name], least if right.dtype.kind in "fc" else 0
-            )
-            error = _error_of(actual[name], right, allowed, self.scales[name])
-            # Discontinuities cost two more passes to measure, so they are looked for only after a failure.
-            if error.exceeds and np.isfinite(error.size):
-                error = replace(error, allowed=allowed + 2 * self._jumps.get(name, 0))
-            found[name] = error
+
+        def error(name: str) -> TensorError:
+            rights = self.rights(name)
+            allowed = self.tolerance(name, rights) * share
+            dtype = self.precision(name).dtype
+            return error_of(actual[name], [against[name]] if against else rights, allowed, dtype)
+
+        sides = (actual, self.truth, against or self.truth)
+        found = {
+            name: error(name)
+            for name in (self.truth if names is None else names)
+            if all(name in side for side in sides)
+        }
+        while self._rounds < len(DRAWS) and any(map(_may_be_noise, found.values())):
+            self._measure_noise()
+            found |= {name: error(name) for name, doubted in found.items() if _may_be_noise(doubted)}
         return found
 
+    def rights(self, name: str) -> list[Values]:
+        """The truth, and PyTorch's own answer. They part where it overflows, or masks with its dtype's least number."""
+        truth, own = self.truth[name], self.own.get(name)
+        if own is None or own.shape == truth.shape:
+            return [truth] if own is None else [truth, own]
+        # Rounding has changed a choice, such as a token's expert, and a backend in the same dtype follows PyTorch's.
+        return [own]
 
-def _layer_of(name: str) -> str:
-    """The gradients of a layer's weights share one scale, since that of a bias before a normalisation is pure rounding."""
-    return name.rpartition(".")[0] if name.startswith(gradient_of("held ")) else name
+    def tolerance(self, name: str, rights: list[Values]) -> Values:
+        dtype, terms = self.precision(name)
+        noise = self._noise.get(name) if self._noise else None
+        noise = noise if noise is not None and noise.shape == rights[0].shape else None
+        if not is_inexact(dtype):
+            # An index or a count is exact, unless rounding decides it.
+            return np.zeros(()) if noise is None else np.where(noise > 0, np.inf, 0)
+        sizes = np.minimum(_sizes(rights[0]), _sizes(rights[-1]))
+        summed_in = "float32" if is_half(dtype) else dtype
+        growth = SUMMATION_FACTOR * math.sqrt(terms) * epsilon(summed_in)
+        tails = _TAIL_EPSILONS * epsilon(summed_in) * min(float(sizes.max(initial=0)), 1)
+        allowed = np.fmax(
+            max(relative_rounding(dtype), growth) * np.fmax(sizes, smallest_normal(dtype)), tails
+        )
+        if noise is None:
+            return np.asarray(allowed)
+        factor = max(SENSITIVITY_FACTOR, 2 * growth / disturbance_step(dtype))
+        return np.asarray(np.fmax(allowed, factor * _pooled(noise, sizes)))
+
+    def _measure_noise(self) -> None:
+        first, most = sum(DRAWS[: self._rounds]), dict(self._noise or {})
+        for draw in range(first, first + DRAWS[self._rounds]):
+            for name, moved in (self._disturbed(draw) or {}).items():
+                if (own := self.own.get(name)) is None:
+                    continue
+                # A tensor whose very shape hangs on rounding cannot be compared.
+                shift = (
+                    _sizes(distances(moved, own)) if moved.shape == own.shape else np.full(own.shape, np.inf)
+                )
+                most[name] = np.maximum(
+                    most.get(name, 0), shift.astype("float32") if own.itemsize < 8 else shift
+                )
+        self._noise, self._rounds = Bundle(self.truth.folder, most), self._rounds + 1
+
+
+def _may_be_noise(error: TensorError) -> bool:
+    return error.exceeds and not error.is_misshapen
+
+
+def _pooled(noise: Values, sizes: Values) -> Values:
+    """Each element's noise, or the usual noise of the elements of its order of magnitude if that is more.
+
+    Few draws may move an element very little, by luck. Its peers make up for that, and larger elements lend it nothing.
+    """
+    is_measured = (noise > 0) & (noise < np.inf) & (sizes > 0)
+    if not is_measured.any():
+        return noise
+    orders = np.frexp(sizes)[1]
+    orders -= orders.min()
+    count = int(orders.max()) + 1
+    members = np.bincount(orders[is_measured], minlength=count)
+    logs = np.bincount(orders[is_measured], np.log(noise[is_measured]), count)
+    usual = np.where(members > 0, np.exp(logs / np.maximum(members, 1)), 0).astype(noise.dtype)
+    return np.asarray(np.maximum(noise, np.where(sizes > 0, usual[orders], 0)))

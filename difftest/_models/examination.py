@@ -1,159 +1,182 @@
 """Examines a model on one target in eager mode: forward, backward and in training."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from difftest._data.outcomes import Capture
 from difftest._models import overriding
 from difftest._models.errors import TensorError
 from difftest._models.faults import Fault, failure
+from difftest._models.masks import with_fitting_masks
 from difftest._models.narrowing import ModuleIncomparable, isolated_fault, narrowed
+from difftest._models.optimizers import optimizer_faults
 from difftest._models.preparation import PreparedModel
-from difftest._models.probes import Probes
-from difftest._models.report import PHASES, Phase, Standing, shown_name
+from difftest._models.probes import probe_faults
+from difftest._models.report import PHASES, Phase, shown_name
 from difftest._models.sides import ModelSide
 from difftest._models.snapshots import Snapshot
-from difftest._models.training import Training
-from difftest._models.worker.records import Module, Reply
+from difftest._models.training import Training, training_for
+from difftest._models.worker.records import OPTIMIZER, Module, PassLog, Reply, enclosing_paths
+from difftest._report.text import some
 
 NOTHING_TO_COMPARE = _NO_GRADIENTS, _NO_STEPS = "no weight of the model gets a gradient", "--steps is 0"
 
 
 @dataclass
 class Examination:
-    """What was found on one target."""
+    """What was found on one target. `prepared` and `training` are PyTorch's side as it was compared with this one."""
 
     side: ModelSide
-    standings: dict[Phase, Standing] = field(default_factory=dict)
+    prepared: PreparedModel
+    training: Training | None
     gaps: dict[Phase, str] = field(default_factory=dict)  # why a phase was not compared, in whole or in part
-    faults: dict[str, Fault] = field(default_factory=dict)  # by path, the first of each
-    errors: dict[Phase, dict[str, TensorError]] = field(default_factory=dict)  # of each module's own code
+    errors: dict[Phase, dict[str, list[TensorError]]] = field(
+        default_factory=dict
+    )  # of each module's own code
+    whole_errors: dict[Phase, list[TensorError]] = field(default_factory=dict)  # of the model as a whole
     overridden: frozenset[str] = frozenset()  # the modules whose own code was compared by itself
+    harmless: list[str] = field(default_factory=list)  # the tensors that differ to no effect, in words
+    kept: frozenset[str] = frozenset()  # the names of the tensors that were not overridden
+    log: PassLog = field(default_factory=PassLog)
     losses: list[float] = field(default_factory=list)
     optimizer: Module = field(default_factory=lambda: Module(""))
     capture: Capture | None = None
-    probes: Probes | None = None  # kept, since the scripts of its faults read its bundles
+    eager: "Examination | None" = None  # for a compiled mode, that of the same backend and device
+    _faults: dict[tuple[object, ...], Fault] = field(default_factory=dict)
+
+    @property
+    def faults(self) -> list[Fault]:
+        return list(self._faults.values())
 
     def blame(self, faults: Iterable[Fault]) -> None:
+        """A module keeps one fault of each sort for each phase. A later one takes its place only if it is much graver."""
         for fault in faults:
-            self.faults.setdefault(fault.path, fault)
-            self.standings[fault.phase] = "differs"
+            first = self._faults.setdefault(fault.sort, fault)
+            if fault.is_graver_than(first):
+                self._faults[fault.sort] = replace(fault, before=first.before)
 
     def run_phases(self, *actions: Callable[[], None]) -> None:
         for phase, action in zip(PHASES, actions, strict=True):
             try:
                 action()
-                self.standings.setdefault(phase, "agrees")
             except ModuleIncomparable as cause:
                 self.blame(cause.faults)
                 self.gaps[phase] = str(cause)
-                self.standings.setdefault(phase, "not compared")
+        if names := some(sorted(map(shown_name, self.prepared.snapshot.forced_to_eval)), 5):
+            for phase in PHASES:
+                self.gaps.setdefault(
+                    phase, f"the code of {names} is random in train mode, so it ran in eval mode"
+                )
 
-    def propagate(self) -> None:
-        """Once a phase differs the later ones do too, since wrong outputs give wrong gradients and wrong updates."""
-        for earlier, later in pairwise(PHASES):
-            if self.standings.get(earlier) == "differs" and self.standings.get(later) == "agrees":
-                self.standings[later] = "differs"
-
-
-def check_possible(prepared: PreparedModel, training: Training | None, phase: Phase) -> None:
-    if prepared.random_in_eval_mode:
-        names = ", ".join(sorted(map(shown_name, prepared.random_in_eval_mode)))
-        raise ModuleIncomparable(f"the code of {names} draws random numbers even in eval mode")
-    if phase != "forward" and training is None:
-        raise ModuleIncomparable(_NO_GRADIENTS)
-    if phase == "training" and training and not training.steps:
-        raise ModuleIncomparable(_NO_STEPS)
+    def check_possible(self, phase: Phase) -> None:
+        if self.prepared.random_in_eval_mode:
+            names = ", ".join(sorted(map(shown_name, self.prepared.random_in_eval_mode)))
+            raise ModuleIncomparable(f"the code of {names} draws random numbers even in eval mode")
+        if phase != "forward" and self.training is None:
+            raise ModuleIncomparable(_NO_GRADIENTS)
+        if phase == "training" and self.training and not self.training.steps:
+            raise ModuleIncomparable(_NO_STEPS)
 
 
 class _EagerExaminer:
-    def __init__(self, side: ModelSide, prepared: PreparedModel, training: Training | None) -> None:
-        self.side, self.prepared, self.training, self.found = side, prepared, training, Examination(side)
-        self.paths = frozenset(side.binding.modules) - prepared.not_overridable
+    def __init__(self, found: Examination, paths: frozenset[str]) -> None:
+        self.found, self.paths, self.side, self.prepared = found, paths, found.side, found.prepared
 
     def forward(self) -> None:
-        snapshot, found = self.prepared.snapshot, self.found
-        analysis = overriding.forward(self.side, snapshot, self.paths)
-        self.forward_pass, found.overridden = analysis.request, analysis.request.paths
-        found.probes = Probes(self.side, snapshot)
-        random = self.prepared.random_in_eval_mode
+        snapshot, found, random = self.prepared.snapshot, self.found, self.prepared.random_in_eval_mode
+        self.forward_pass = analysis = overriding.forward(self.side, snapshot, self.paths)
+        found.overridden, found.harmless, found.log = analysis.request.paths, analysis.harmless, analysis.log
+        found.kept = analysis.request.kept
         found.errors["forward"] = {
-            path: error for path, error in analysis.errors.items() if path not in random
+            path: errors for path, errors in analysis.errors.items() if path not in random
         }
-        # A module keeps its first fault, and a probe shows one more plainly than the model's own input does.
-        found.blame(found.probes.faults(found.overridden))
-        found.blame(fault for fault in analysis.faults.values() if fault.path not in random)
-        check_possible(self.prepared, self.training, "forward")
+        found.blame(fault for fault in analysis.faults if fault.path not in random)
+        found.check_possible("forward")
+        gross = {
+            fault.path for fault in found.faults if fault.phase == "forward" and fault.kind != "precision"
+        }
+        found.blame(probe_faults(self.side, snapshot, analysis, gross))
         self._as_a_whole(snapshot, "forward")
-        if self.prepared.in_eval_mode:
-            self._as_a_whole(self.prepared.in_eval_mode, "forward")
+        if in_eval_mode := self.prepared.in_eval_mode:
+            self._as_a_whole(in_eval_mode, "forward")
 
     def backward(self) -> None:
-        check_possible(self.prepared, self.training, "backward")
+        self.found.check_possible("backward")
         if "forward" in self.found.gaps:
             raise ModuleIncomparable(self.found.gaps["forward"])
         analysis = overriding.backward(self.side, self.prepared.snapshot, self.forward_pass)
         self.found.errors["backward"] = analysis.errors
-        self.found.blame(self._without_tied(analysis.faults.values()))
+        self.found.blame(analysis.faults)
         self._as_a_whole(self.prepared.snapshot, "backward")
 
     def train(self) -> None:
-        check_possible(self.prepared, self.training, "training")
-        assert self.training
-        self.found.losses = list(self.training.own_losses(self.side))
-        for step in self.training.steps:
+        found, training = self.found, self.found.training
+        found.check_possible("training")
+        assert training
+        found.losses = list(training.own_losses(self.side))
+        for step in training.steps:
             # The first step's outputs and gradients have been compared already.
             for phase in PHASES[2 if step.snapshot is self.prepared.snapshot else 0 :]:
-                self._as_a_whole(step.snapshot, phase, reported_as="training")
-        fault, self.found.optimizer = self.training.optimizer_fault(self.side)
-        self.found.blame(filter(None, [fault]))
+                self._as_a_whole(step.snapshot, phase)
+        faults, errors, found.optimizer = optimizer_faults(self.side, training)
+        found.errors.update({"training": {OPTIMIZER: errors}} if errors else {})
+        found.blame(faults)
 
-    def _without_tied(self, faults: Iterable[Fault]) -> Iterable[Fault]:
-        """A tied weight's gradient is charged to its first owner, though a faulty module that shares it may be the cause."""
-        tensors = self.prepared.snapshot.reference.single.layout.tensors
-        tied = {
-            tensor.first.rpartition(".")[0]
-            for name, tensor in tensors.items()
-            if tensor.first != name and name.rpartition(".")[0] in self.found.faults
-        }
-        return [fault for fault in faults if fault.path not in tied]
-
-    def _as_a_whole(self, snapshot: Snapshot, phase: Phase, reported_as: Phase | None = None) -> None:
+    def _as_a_whole(self, snapshot: Snapshot, phase: Phase) -> None:
         """Runs the model without overrides, and locates a difference that no fault found so far explains.
 
         Overrides hide what passes between modules besides values, such as a layout or shared memory.
         """
-        is_explained = "differs" in map(self.found.standings.get, PHASES[: PHASES.index(phase) + 1])
-        if is_explained and snapshot.label != "eval":
+        is_first, is_eval = snapshot is self.prepared.snapshot, snapshot is self.prepared.in_eval_mode
+        is_explained = any(PHASES.index(fault.phase) <= PHASES.index(phase) for fault in self.found.faults)
+        if is_explained and not is_eval:
             return
         # At later steps of training only the loss is compared, not the outputs too, which saves a pass.
-        calls = dict.fromkeys([*[snapshot.model] * (phase == "forward" and not reported_as), snapshot.whole])
-        call = next((call for call in calls if isolated_fault(self.side, snapshot, call, phase)), None)
+        calls = dict.fromkeys(
+            [*[snapshot.model] * (phase == "forward" and (is_first or is_eval)), snapshot.whole]
+        )
+        errors = self.found.whole_errors.setdefault(phase if is_first or is_eval else "training", [])
+        call = next(
+            (call for call in calls if isolated_fault(self.side, snapshot, call, phase, errors=errors)), None
+        )
         if call is None:
             return
         analysis = overriding.forward(self.side, snapshot, self.paths)
         if phase == "backward" and not analysis.faults:
-            analysis = overriding.backward(self.side, snapshot, analysis.request)
-        faults = list(analysis.faults.values())
+            analysis = overriding.backward(self.side, snapshot, analysis)
+        faults = analysis.faults
         if not (faults or is_explained):
             faults = narrowed(self.side, snapshot, call, phase)
-        self.found.blame(faults)
-        if faults and reported_as:
-            self.found.standings[reported_as] = "differs"
+        when = "" if is_first else "in eval mode, " if is_eval else f"at {snapshot.label.replace('-', ' ')}, "
+        self.found.blame(replace(fault, message=when + fault.message) for fault in faults)
 
 
 def in_eager_mode(side: ModelSide, prepared: PreparedModel, training: Training | None) -> Examination:
-    examiner = _EagerExaminer(side, prepared, training)
+    paths = frozenset(side.binding.modules) - prepared.not_overridable - _inside_own_backward(side)
+    fitted = with_fitting_masks(side, prepared.changed(mixed_dtype=side.layout.mixed_dtype), paths)
+    if training and fitted is not prepared:
+        training = training_for(fitted.snapshot, len(training.steps))
+    examiner = _EagerExaminer(Examination(side, fitted, training), paths)
     examiner.found.run_phases(examiner.forward, examiner.backward, examiner.train)
-    examiner.found.propagate()
     return examiner.found
+
+
+def _inside_own_backward(side: ModelSide) -> set[str]:
+    """No gradient passes through the children of a module that has one written by hand, so they are judged with it."""
+    modules: Mapping[str, Module] = side.layout.modules
+    return {
+        path
+        for path, own in side.binding.modules.items()
+        if any(
+            outer != own and outer in modules and modules[outer].has_own_backward
+            for outer in enclosing_paths(own)
+        )
+        and not path.startswith("<")
+    }
 
 
 def construction_failure(side: ModelSide, prepared: PreparedModel, reply: Reply) -> Examination:
     """The examination of a backend on which making the model fails, though it works on PyTorch."""
-    found = Examination(side)
+    found = Examination(side, prepared, None, dict.fromkeys(PHASES[1:], "the model cannot be made"))
     found.blame([failure("", "forward", prepared.snapshot, None, reply)])
-    for phase in PHASES[1:]:
-        found.standings[phase], found.gaps[phase] = "not compared", "the model cannot be made"
     return found

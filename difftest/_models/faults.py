@@ -1,23 +1,36 @@
 """A fault: a module whose own code is wrong, with the evidence."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from difftest._data.arrays import Values
 from difftest._data.details import Detail
 from difftest._data.results import Kind, Verdict
 from difftest._models.errors import TensorError
 from difftest._models.report import Phase
+from difftest._models.sides import Bundle
 from difftest._models.snapshots import Snapshot
 from difftest._models.worker.lines import Line
 from difftest._models.worker.records import ModuleCall, Reply
 
-_GROSS = 1e-3  # an error above this share of a tensor's largest element is a wrong value, not imprecision
+_GRAVER = 10  # an error is another fault, and not the same one again, from this many times the size
 _Doing = Literal["making", "forward", "backward"]
 _SUBJECTS = {"making": "making the model", "forward": "it", "backward": "its gradient"}
 
 
-@dataclass(frozen=True)
+class Update(NamedTuple):
+    """What a script needs to repeat an optimizer's wrong update of one weight."""
+
+    weight: str
+    steps: list[tuple[Snapshot, Bundle]]  # the weights and the gradients of each, up to the wrong one
+    rate_factor: float
+    truth: Values
+    allowed: Values
+
+
+@dataclass(frozen=True, eq=False)
 class Fault:
     path: str
     phase: Phase
@@ -29,26 +42,37 @@ class Fault:
     line: Line | None = None  # the line that raised or made a wrong call, if it is known
     error: TensorError | None = None
     before: str = ""  # the path of the child to which the module passes a wrong input, if it does
-    weight: str = ""  # for the optimizer, the weight with the largest error
-    facts: Detail = field(
-        default_factory=Detail
-    )  # for an exception, its type and text, and when it was raised
-    drops: tuple[float, float] | None = None  # for dropout, PyTorch's share of dropped elements and its scale
+    update: Update | None = None
+    # For an exception, its type and text, and when it was raised.
+    facts: Detail = field(default_factory=Detail)
+
+    @property
+    def sort(self) -> tuple[object, ...]:
+        """Wrong numbers are of one sort, however far off they are."""
+        is_numeric = self.kind in ("precision", "value")
+        return self.path, self.phase, "numbers" if is_numeric else self.kind or self.verdict
+
+    @property
+    def size(self) -> float:
+        return self.error.relative_size if self.error else math.inf
+
+    def is_graver_than(self, other: "Fault") -> bool:
+        return self.size > _GRAVER * other.size
 
 
 def wrong_values(
     path: str, phase: Phase, snapshot: Snapshot, call: ModuleCall | None, what: str, error: TensorError
 ) -> Fault:
     """`what` names the tensor."""
-    kind: Kind = "value" if error.relative_size > _GROSS else "precision"
-    place = f", at {list(error.index)}" if error.index else ""
-    element = f"{error.actual:.7g}, not {error.right:.7g}{place}"
-    sizes = f"{error.relative_size:.1e} of its largest element, where {error.relative(error.allowed):.1e} is allowed"
-    message = f"{what} is off by {sizes}: it has {element}"
+    kind: Kind = "value" if error.is_gross else "precision"
+    place = f" at {list(error.index)}" if error.index else ""
+    message = f"{what} is {error.actual:.7g}, not {error.right:.7g}{place}"
     if error.is_misshapen:
         kind, message = "shape", f"{what} has shape {list(error.shapes[0])}, not {list(error.shapes[1])}"
-    elif error.size == float("inf"):
-        kind, message = "nonfinite", f"{what} has {element}"
+    elif error.size == math.inf:
+        kind = "nonfinite"
+    elif (count := math.prod(error.shapes[1])) > 1:
+        message += f"; {error.wrong:,} of {count:,} elements are off, by up to {error.relative_size:.1e} of the largest"
     return Fault(path, phase, snapshot, call, "differ", kind, message, error=error)
 
 
@@ -69,13 +93,3 @@ def worst(errors: dict[str, TensorError]) -> tuple[str, TensorError] | None:
     """Of the tensors that are past their tolerance, the one with the largest relative error."""
     past = [(name, error) for name, error in errors.items() if error.exceeds]
     return max(past, key=lambda pair: pair[1].relative_size, default=None)
-
-
-def described(name: str) -> str:
-    """A tensor's name in a bundle, in words: "d out fc#1 0" is "the gradient of its output"."""
-    if name.startswith("d "):
-        return f"the gradient of {described(name.removeprefix('d '))}"
-    if name.startswith("held "):
-        return name.removeprefix("held ")
-    what, number = "its output" if name.startswith("out ") else "its input", name.rpartition(" ")[2]
-    return what if number == "0" else f"{what} {number}"

@@ -110,6 +110,7 @@ def pair(
         trainable=tuple(name for name in first if torch.tensors[name].role == "weight"),
         buffers=tuple(name for name in first if torch.tensors[name].role == "buffer"),
         shapes={name: torch.tensors[name].shape for name in tensors},
+        dtypes={name: torch.tensors[name].dtype for name in tensors},
         firsts={name: torch.tensors[name].first for name in tensors},
         in_float64=any(
             tensor.dtype == "float64" for tensor in torch.tensors.values() if tensor.role == "weight"

@@ -1,28 +1,37 @@
-"""Loads the model on PyTorch, gives it weights that hide no mistake, and switches off what is random in it."""
+"""Loads the model on PyTorch, gives it weights that hide no mistake, and finds what is random in it."""
 
 import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from difftest._data.arrays import FLOATS, Values, epsilon
+from difftest._compare.numbers import relative_rounding
+from difftest._data.arrays import FLOATS, Values, array, is_inexact
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._models.client import ModelClient
 from difftest._models.errors import distances, largest
 from difftest._models.pairing import pair
-from difftest._models.probes import is_dropout
-from difftest._models.sides import Bundle, ModelSide, OverriddenPass
+from difftest._models.sides import Bundle, ModelSide
 from difftest._models.snapshots import ReferenceModel, Snapshot
 from difftest._models.worker.program import can_be_isolated
-from difftest._models.worker.records import Layout, Loading, ModuleCall, Reply, state_key
+from difftest._models.worker.records import (
+    Layout,
+    Leaf,
+    Loading,
+    ModuleCall,
+    OverriddenPass,
+    Reply,
+    state_key,
+)
 
 _SPREAD = 0.2
 # Ops that draw random numbers. Code that seeds them itself repeats on PyTorch, but another framework draws others.
 _DRAWING = re.compile(r"rand\w*|(bernoulli|normal|uniform|multinomial|poisson|exponential)_?")
-_SAME_ULPS = 100  # two runs of PyTorch may differ by this much without being random
 # Given how to load the model, and a file for its inputs, this makes a client on the reference.
 Connect = Callable[[Loading, str], ModelClient]
 
@@ -30,13 +39,27 @@ Connect = Callable[[Loading, str], ModelClient]
 @dataclass(frozen=True)
 class PreparedModel:
     snapshot: Snapshot
-    in_eval_mode: Snapshot | None  # the same weights in eval mode, unless the model is in it already
     inputs: Bundle  # kept, since its file would otherwise be deleted
     random_tensors: frozenset[str]  # drawn by the file, and kept outside the model's state
     updated_buffers: frozenset[str]  # buffers that a forward pass changes
     # These modules cannot be overridden, since their callers rely on what they do in place.
     not_overridable: frozenset[str]
     random_in_eval_mode: frozenset[str]  # any such module makes the model incomparable
+    _changed: dict[Any, "PreparedModel"] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def in_eval_mode(self) -> Snapshot | None:
+        """The same weights in eval mode, unless the model is in it already."""
+        flags = self.snapshot.training
+        in_eval_mode = replace(self.snapshot, training=dict.fromkeys(flags, False), label="eval")
+        return in_eval_mode if any(flags.values()) else None
+
+    def changed(self, **fields: Any) -> "PreparedModel":
+        """The same model with other values in these fields of its snapshot."""
+        if all(getattr(self.snapshot, name) == value for name, value in fields.items()):
+            return self
+        other = replace(self, snapshot=replace(self.snapshot, **fields))
+        return self._changed.setdefault(tuple(fields.items()), other)
 
 
 def load_or_refuse(client: ModelClient) -> tuple[Layout, ModuleCall]:
@@ -89,21 +112,14 @@ def prepare_model(connect: Connect, loading: Loading, folder: Path) -> PreparedM
     load_or_refuse(double)
     for client in (single, double):
         client.bind(binding)
-    dtypes = [tensor.dtype for tensor in kept.values()] + [leaf.dtype for leaf in root_call.inputs.values()]
-    coarsest = max((epsilon(dtype) for dtype in dtypes if dtype in FLOATS), default=epsilon("float32"))
     narrow, wide = (ModelSide(client, layout, binding, folder) for client in (single, double))
-    reference = ReferenceModel(single.target.backend, narrow, wide, root_call, coarsest, loading.seed)
+    reference = ReferenceModel(single.target.backend, narrow, wide, root_call, loading.seed)
     training = {path: module.training for path, module in layout.modules.items()}
-    dropouts = frozenset(path for path, module in layout.modules.items() if is_dropout(module.kind))
-    snapshot = Snapshot(reference, (weights,), training, dropouts, loading.seed)
+    snapshot = Snapshot(reference, (weights,), training, frozenset(), loading.seed)
     snapshot, not_overridable, still_random = _made_repeatable(snapshot)
     _check_outputs(snapshot)
     updated = _changed(binding.buffers, weights, snapshot.recording[1])
-    in_eval = replace(snapshot, training=dict.fromkeys(training, False), label="eval")
-    in_eval_mode = in_eval if any(training.values()) else None
-    return PreparedModel(
-        snapshot, in_eval_mode, inputs, random_tensors, updated, not_overridable, still_random
-    )
+    return PreparedModel(snapshot, inputs, random_tensors, updated, not_overridable, still_random)
 
 
 def _changed(names: Iterable[str], before: Bundle, after: Bundle) -> frozenset[str]:
@@ -113,17 +129,16 @@ def _changed(names: Iterable[str], before: Bundle, after: Bundle) -> frozenset[s
 
 def _made_repeatable(snapshot: Snapshot) -> tuple[Snapshot, frozenset[str], frozenset[str]]:
     """Puts random modules in eval mode. Also returns the modules that cannot be overridden, and those still random."""
-    dropouts = snapshot.forced_to_eval
     if differing := _not_repeating(snapshot):
-        snapshot = replace(snapshot, forced_to_eval=dropouts | differing.keys())
+        snapshot = replace(snapshot, forced_to_eval=frozenset(differing))
         differing = _not_repeating(snapshot)
     # A module that differs with the same seed too is not random. It relies on a child's write in place, which the
     # override of that child loses.
     dependent = _not_repeating(snapshot, same_seed=True) if differing else {}
     children = [child for call in dependent.values() for child in snapshot.children_of(call)]
     writers = [child for child in children if child.writes_input] or children
-    if not_random := dependent.keys() - dropouts:
-        snapshot = replace(snapshot, forced_to_eval=snapshot.forced_to_eval - not_random)
+    if dependent:
+        snapshot = replace(snapshot, forced_to_eval=snapshot.forced_to_eval - dependent.keys())
     still_random = frozenset(differing.keys() - dependent.keys())
     return snapshot, frozenset(child.path for child in writers), still_random
 
@@ -163,7 +178,7 @@ def _varied(name: str, layout: Layout, values: Values, rng: np.random.Generator)
     is_constant = any((values == number).all() for number in (0, 1))
     if not (counts and tensor.dtype in FLOATS and is_constant):
         return values
-    return np.asarray(values + rng.uniform(-_SPREAD, _SPREAD, values.shape), values.dtype)
+    return array(values + rng.uniform(-_SPREAD, _SPREAD, values.shape), tensor.dtype).values
 
 
 def _not_repeating(snapshot: Snapshot, same_seed: bool = False) -> dict[str, ModuleCall]:
@@ -174,11 +189,11 @@ def _not_repeating(snapshot: Snapshot, same_seed: bool = False) -> dict[str, Mod
     answer = again.run(reference.single, OverriddenPass(paths))
     reference.require(answer.reply)
 
-    def differs(name: str) -> bool:
-        if name not in answer.values:
+    def differs(leaf: Leaf) -> bool:
+        if leaf.name not in answer.values:
             return False
-        first, second = recorded[name], answer.values[name]
-        allowed = _SAME_ULPS * reference.epsilon * largest(first)
+        first, second = recorded[leaf.name], answer.values[leaf.name]
+        allowed = relative_rounding(leaf.dtype) * largest(first) if is_inexact(leaf.dtype) else 0
         return first.shape != second.shape or bool((distances(second, first) > allowed).any())
 
     found = {}
@@ -186,8 +201,8 @@ def _not_repeating(snapshot: Snapshot, same_seed: bool = False) -> dict[str, Mod
         caller = snapshot.caller_among(paths, call)
         draws = not same_seed and any(map(_DRAWING.fullmatch, call.ops))
         has_raised = call.key in answer.outcome.value.raised
-        if draws or has_raised or any(differs(leaf.name) for leaf in call.outputs.values()):
+        if draws or has_raised or any(map(differs, call.outputs.values())):
             found[call.path] = call
-        if caller and any(differs(leaf.name) for leaf in call.inputs.values()):
+        if caller and any(map(differs, call.inputs.values())):
             found[caller.path] = caller
     return found

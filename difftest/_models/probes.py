@@ -1,95 +1,52 @@
-"""Special inputs for two settings that a model's own inputs do not show: a rate of dropout, and an epsilon."""
+"""Runs every module on small and on large inputs, which show what the model's own may not: an epsilon, a clamp, a GELU."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-import numpy as np
+from difftest._models.faults import Fault
+from difftest._models.kernels import in_a_wider_dtype
+from difftest._models.narrowing import ModuleIncomparable
+from difftest._models.observing import observed
+from difftest._models.overriding import Analysis, charge_crossings
+from difftest._models.sides import ModelSide
+from difftest._models.snapshots import SIZES, Snapshot
 
-from difftest._data.arrays import Values
-from difftest._data.trees import map_leaves
-from difftest._models.faults import Fault, failure
-from difftest._models.narrowing import isolated_fault
-from difftest._models.sides import Bundle, IsolatedPass, ModelSide
-from difftest._models.snapshots import Snapshot
-from difftest._models.worker.program import can_be_isolated
-from difftest._models.worker.records import Leaf, ModuleCall
-
-_DRAWS = 2**16
-SHARE_TOLERANCE = 6 * math.sqrt(2 * 0.25 / _DRAWS)  # six standard deviations of the difference of two shares
-SCALE_TOLERANCE = 2e-3  # relative; float16 rounds to half of this
+_BEYOND_ROUNDING = 0.01  # as a share of the largest wrong element
 
 
-def is_dropout(kind: str) -> bool:
-    return kind.startswith(("Dropout", "AlphaDropout", "FeatureAlphaDropout"))
-
-
-class Probes:
-    """Runs leaf modules on those inputs. It keeps their bundles, whose files would otherwise be deleted."""
-
-    def __init__(self, side: ModelSide, snapshot: Snapshot) -> None:
-        self.side, self.snapshot, self.modules = side, snapshot, snapshot.reference.single.layout.modules
-        self.bundles: list[Bundle] = []
-
-    def faults(self, paths: frozenset[str]) -> Iterator[Fault]:
-        for path, call in self.snapshot.first_calls(paths).items():
-            if len(call.inputs) == 1 and can_be_isolated(call) and not self.snapshot.children_of(call):
-                probe = self._dropout if is_dropout(self.modules[path].kind) else self._epsilon
-                yield from filter(None, [probe(call)])
-
-    def _with_input(self, call: ModuleCall, values: Values) -> ModuleCall:
-        [(place, leaf)] = call.inputs.items()
-        other = replace(leaf, shape=values.shape)
-        self.bundles.append(Bundle(self.side.folder, {leaf.name: values}))
-        args, kwargs = map_leaves(
-            lambda item: other if isinstance(item, Leaf) else item, (call.args, call.kwargs)
-        )
-        return replace(call, bundle=self.bundles[-1].path, args=args, kwargs=kwargs, inputs={place: other})
-
-    def _dropout(self, call: ModuleCall) -> Fault | None:
-        """The input is shaped so that dropout of elements and dropout of channels both make `_DRAWS` draws."""
-        [leaf] = call.inputs.values()
-        width = math.isqrt(_DRAWS)
-        shape = (width, width, *[1] * (len(leaf.shape) - 2)) if len(leaf.shape) > 1 else (_DRAWS,)
-        probe = self._with_input(call, np.ones(shape, "float32"))
-        training = {**self.snapshot.training, call.path: True}
-        snapshot = replace(self.snapshot, training=training, forced_to_eval=frozenset())
-        right, answer = (
-            snapshot.run(side, IsolatedPass(probe)) for side in (snapshot.reference.single, self.side)
-        )
-        if not right.outcome.ok or len(call.outputs) != 1:
-            return None
-        if not answer.outcome.ok:
-            return failure(call.path, "forward", snapshot, probe, answer.reply)
-        [output] = call.outputs.values()
-        (share, scale), expected = (_drops(given.values[output.name]) for given in (answer, right))
-        scales_alike = math.isclose(scale, expected[1], rel_tol=SCALE_TOLERANCE)
-        if scales_alike and abs(share - expected[0]) <= SHARE_TOLERANCE:
-            return None
-        message = (
-            f"it drops {share:.0%} of its input and scales the rest by {scale:.4g}, "
-            f"where PyTorch's drops {expected[0]:.0%} and scales by {expected[1]:.4g}"
-        )
-        return Fault(call.path, "forward", snapshot, probe, "differ", "value", message, drops=expected)
-
-    def _epsilon(self, call: ModuleCall) -> Fault | None:
-        """An epsilon matters only where the input's variance is about as small, so the input is scaled down to that."""
-        settings = self.modules[call.path].settings
-        own = self.side.layout.modules[self.side.binding.modules[call.path]].settings
-        name = next((name for name in settings if "eps" in name and type(settings[name]) is float), None)
-        if name is None or settings[name] <= 0 or own.get(name) == settings[name]:
-            return None
-        [leaf] = call.inputs.values()
-        values = self.snapshot.recording[1][leaf.name]
-        if values.dtype != "float32" or not values.size or not 0 < values.std() < math.inf:
-            return None
-        probe = self._with_input(call, values * np.float32(math.sqrt(settings[name]) / values.std()))
-        if not (fault := isolated_fault(self.side, self.snapshot, probe, "forward")):
-            return None
-        facts = fault.facts | {"raised_in": "probe"} if fault.facts else fault.facts
-        return replace(fault, message=f"on a small input, {fault.message}", facts=facts)
-
-
-def _drops(values: Values) -> tuple[float, float]:
-    """The share of elements that are not kept, and the value of those that are."""
-    return float(np.mean(values < values.max())), float(values.max())
+def probe_faults(
+    side: ModelSide, snapshot: Snapshot, analysis: Analysis, guilty: Collection[str]
+) -> Iterator[Fault]:
+    """`analysis` is that of the model's own inputs. The modules in `guilty` are not judged again."""
+    for size in SIZES:
+        probe = snapshot.scaled(size)
+        try:
+            seen = observed(side, probe, analysis.request)
+        except ModuleIncomparable:
+            continue
+        if not probe.run(probe.reference.single, seen.request).outcome.ok:
+            continue
+        judged = [
+            crossing.leaf.name
+            for crossing in seen.crossings
+            if crossing.maker
+            and crossing.maker.path not in guilty
+            and crossing.leaf.name not in seen.request.kept
+        ]
+        # These inputs may take a model where it never goes. So a shape that changes is no fault, nor is an error of any
+        # size that a wider dtype cures. Where the backend has no wider kernel, only a large error counts.
+        errors = seen.expectation.errors(seen.values, judged)
+        doubted = [name for name, error in errors.items() if error.exceeds and not error.is_misshapen]
+        wide = in_a_wider_dtype(side, probe, seen.request, seen.expectation, doubted)
+        wrong = {
+            name: errors[name]
+            for name in doubted
+            if (
+                wide[name].exceeds
+                if name in wide
+                else _BEYOND_ROUNDING < errors[name].relative_size < float("inf")
+            )
+        }
+        found = Analysis(seen.request, seen.log)
+        charge_crossings(found, probe, seen, wrong)
+        yield from (replace(fault, message=f"on {size} inputs, {fault.message}") for fault in found.faults)

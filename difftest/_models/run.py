@@ -6,21 +6,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from difftest._data.errors import IncompleteError
-from difftest._data.findings import UNSTABLE
+from difftest._data.findings import Finding
 from difftest._data.outcomes import Target
-from difftest._models import examination
-from difftest._models.compiling import in_compiled_mode
+from difftest._data.results import Result
 from difftest._models.examination import Examination
 from difftest._models.options import ModelOptions
-from difftest._models.preparation import missing_package
 from difftest._models.provision import provision
-from difftest._models.report import BackendAnswer, ModelReport, shown_name
+from difftest._models.report import BackendAnswer, Culprit, ModelReport, shown_name
 from difftest._models.scripts import ScriptWriter
-from difftest._models.setup import MAX_ERRORS, ModelSetup
-from difftest._models.sides import ModelSide
+from difftest._models.setup import ModelSetup
+from difftest._models.targets import TargetExaminer, UnusableModel, unexpected_gaps
 from difftest._models.training import Training, training_for
-from difftest._models.verdicts import UNIT, Verdicts, finite
-from difftest._models.worker.records import Binding
+from difftest._models.verdicts import BLUNT, UNIT, Verdicts, finite
 from difftest._plan.catalogue import shipped_rule_files
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
@@ -31,6 +28,8 @@ from difftest._run.session import Session
 from difftest._store.ownership import MODEL
 from difftest._store.run_writer import write_json
 from difftest._triage.investigate import TriageReport
+
+_ScriptKey = tuple[str, Target, str, str]
 
 
 def execute(asked: ModelOptions, progress: Progress) -> Ending:
@@ -63,14 +62,24 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
             return model_run.conclude()
 
 
+def _key(result: Result | Finding) -> _ScriptKey:
+    return (
+        result.op,
+        Target(result.backend, result.device, result.mode),
+        result.check,
+        result.kind or result.verdict,
+    )
+
+
 @dataclass
 class _ModelRun:
     run: ActiveRun
     setup: ModelSetup
     training: Training | None
     report: ModelReport
-    # The files and the label of each guilty module's script, by the module and the target.
-    scripts: dict[tuple[str, Target], tuple[dict[str, bytes], str]] = field(default_factory=dict)
+    # The files and the label of each fault's script, by its result's op, target, check and kind.
+    scripts: dict[_ScriptKey, tuple[dict[str, bytes], str]] = field(default_factory=dict)
+    culprits: list[tuple[Culprit, Result]] = field(default_factory=list)
 
     def examine_all(self, progress: Progress) -> None:
         info = self.run.info
@@ -86,87 +95,96 @@ class _ModelRun:
 
     def _examine(self, place: Target) -> None:
         """Eager mode runs whether or not it is listed, since only it can tell the compiler's faults from the model's."""
-        prepared, eager = self.setup.prepared, None
+        eager = None
         if place != Target(self.run.info.options.reference):
-            if (side := self._side(place)) is None:
+            eager = self._compare(TargetExaminer(self.setup, self.training, place))
+            if eager is None or not eager.side.binding.modules:
                 return
-            self._store(eager := examination.in_eager_mode(side, prepared, self.training))
         missing = self.setup.backends[place.backend].missing_modes
         for mode in self.run.info.backends[place.backend].modes:
             if mode in missing:
                 self.run.info.problems.append(f"{place.backend} has no mode {mode} here: {missing[mode]}")
-            elif mode != "eager" and (side := self._side(place._replace(mode=mode))):
-                with closing(side):
-                    self._store(in_compiled_mode(side, prepared, self.training, eager))
+            elif mode != "eager":
+                examiner = TargetExaminer(self.setup, self.training, place._replace(mode=mode), eager)
+                if found := self._compare(examiner):
+                    found.side.close()
         if eager:
             eager.side.close()
 
-    def _side(self, target: Target) -> ModelSide | None:
-        """None if the model cannot be made or paired on the target. That is then stored as a problem or a result."""
-        setup, client = self.setup, self.setup.connect(target)
-        reply = client.load()
-        if lacking := missing_package(reply, client):
-            self.run.info.problems.append(lacking)
-        elif reply.outcome.status in ("error", "skipped", "unsupported"):
-            self.run.info.problems.append(f"the model did not load on {target}: {reply.outcome.error}")
-        elif not reply.outcome.ok:
-            side = ModelSide(client, setup.layout, Binding.none(), setup.scratch)
-            self._store(examination.construction_failure(side, setup.prepared, reply))
-        elif (pairing := setup.pair(target.backend, reply.outcome.value[0])).errors:
-            errors = "; ".join(pairing.errors[:MAX_ERRORS])
-            self.run.info.problems.append(f"the weights do not fit the model on {target.backend}: {errors}")
-        else:
-            client.bind(pairing.binding)
-            self._note(target, "Not copied, since it has no such buffer", pairing.uncopied)
-            return ModelSide(client, reply.outcome.value[0], pairing.binding, setup.scratch)
-        return None
+    def _compare(self, examiner: TargetExaminer) -> Examination | None:
+        """Examines one target, and stores what is found. None if there was nothing to examine."""
+        target, backend = examiner.target, self.setup.backends[examiner.target.backend]
+        shipped = [*load_rule_files(shipped_rule_files(), self.run.info.options), *deliberate_rules()]
+        rules = [rule for rule in shipped if rule.applies_to(target.backend, backend.info)]
+        try:
+            verdicts = Verdicts(examiner.examine(), rules, self.run.known.mark)
+            # A fault that its script does not show may have come from the state of one worker.
+            if not self._write_scripts(verdicts):
+                verdicts.found.side.close()
+                suspects = {fault.path for fault in verdicts.failing}
+                verdicts = Verdicts(examiner.examine(), rules, self.run.known.mark)
+                self._write_scripts(verdicts)
+                cleared = sorted(map(shown_name, suspects - {fault.path for fault in verdicts.failing}))
+                self._note(target, "Differed once, but neither in a script nor in a fresh process", cleared)
+        except UnusableModel as problem:
+            self.run.info.problems.append(str(problem))
+            return None
+        self._note(target, "Not copied, since it has no such buffer", examiner.uncopied)
+        self._store(verdicts)
+        return verdicts.found
+
+    def _write_scripts(self, verdicts: Verdicts) -> bool:
+        """Writes and runs the script of each fault, and says whether all show theirs."""
+        keys = {_key(result): fault for fault, result in reversed(verdicts.failing.items())}
+        for key, fault in keys.items():
+            self.scripts[key] = ScriptWriter(verdicts.found, fault).script(
+                f"{key[0]} on {key[1]}: {fault.message}"
+            )
+        return not any(self.scripts[key][1] for key in keys)
 
     def _note(self, target: Target, text: str, names: list[str]) -> None:
         if names:
             self.report.backends[target.backend].note(f"{text}: {some(names, 5)}.")
 
-    def _store(self, found: Examination) -> None:
-        target, backend = found.side.client.target, found.side.client.backend
-        shipped = [*load_rule_files(shipped_rule_files(), self.run.info.options), *deliberate_rules()]
-        rules = [rule for rule in shipped if rule.applies_to(target.backend, backend.info)]
-        verdicts = Verdicts(found, self.setup.prepared, self.training, rules)
-        answer = verdicts.answer()
-        failing = [self.run.known.mark(verdicts.failing(fault)) for fault in verdicts.faults]
-        for fault, result, culprit in zip(verdicts.faults, failing, answer.culprits, strict=True):
-            culprit.known = result.known
-            script = ScriptWriter(found.side, fault, self.training)
-            files = script.files(f"{result.op} on {target}: {fault.message}")
-            self.scripts[result.op, target] = files, "" if script.fails_alone else UNSTABLE
+    def _store(self, verdicts: Verdicts) -> None:
+        found, answer = verdicts.found, verdicts.answer()
+        target, kit = found.side.client.target, found.side.client.kit
+        self.culprits += zip(answer.culprits, verdicts.failing.values(), strict=True)
         self.run.info.targets.append(str(target))
-        self.run.writer.add(UNIT, str(target), [*failing, *verdicts.others()])
+        self.run.writer.add(UNIT, str(target), [*verdicts.failing.values(), *verdicts.others()])
         own = self.report.backends[target.backend]
         own.add(answer, list(verdicts.order))
         not_overridden = [
             path for path in verdicts.order if found.overridden and path not in found.overridden
         ]
         self._note(target, "Compared only as part of the module around them", not_overridden)
-        kit = backend.adapter.models
-        if kit and kit.backward_advice and self.training and target.backend not in self.setup.asked.ports:
+        self._note(target, "Differs with no effect on what follows", found.harmless)
+        self._note(target, f"Not compared in full, since {BLUNT}", list(map(shown_name, verdicts.blunt)))
+        if (mode := found.side.layout.selected_mode) and mode not in self.run.info.options.modes:
+            own.note(
+                f"The port selects {mode} mode, which this run left out. Add --modes {mode} to compare that too."
+            )
+        if dtype := found.side.layout.mixed_dtype:
+            own.note(f"The port asks for mixed precision, so it is held only to the rounding of {dtype}.")
+        if kit.backward_advice and self.training and target.backend not in self.setup.asked.ports:
             own.note(f"{kit.backward_advice}, as this comparison does.")
         if not own.guilty and target.backend != self.run.info.options.reference:
-            unexpected = sorted(set(found.gaps.values()).difference(examination.NOTHING_TO_COMPARE))
-            self.run.info.problems += [f"{target} was not compared in full: {gap}" for gap in unexpected]
+            gaps = unexpected_gaps(found)
+            self.run.info.problems += [f"{target} was not compared in full: {gap}" for gap in gaps]
 
     def conclude(self) -> Ending:
         run, findings = self.run, self.run.conclusion.findings
         for finding in list(findings.values()):
-            files, label = self.scripts[finding.op, finding.place]
+            files, label = self.scripts[_key(finding)]
             command = self.setup.asked.command(finding.backend, finding.mode)
             run.conclusion.add_report(TriageReport(replace(finding, label=label, command=command), files, []))
-        scripts = {
-            (finding.op, finding.backend, finding.device, mode): finding.repro
+        paths = {
+            _key(replace(finding, mode=mode)): finding.repro
             for finding in findings.values()
             for mode in finding.modes
         }
-        for name, backend in self.report.backends.items():
-            for target in backend.targets:
-                for culprit in target.culprits:
-                    culprit.script = scripts[shown_name(culprit.module), name, target.device, target.mode]
+        for culprit, result in self.culprits:
+            culprit.script, culprit.shown_by_script = paths[_key(result)], not self.scripts[_key(result)][1]
         write_json(run.stored.folder / MODEL, self.report.to_json())
         if run.info.state == "finished" and not run.info.problems:
             run.note_gaps()

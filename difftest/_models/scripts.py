@@ -1,49 +1,86 @@
 """A faulty module's script: the source that the worker ran for that module in isolation, and an assertion."""
 
 import io
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from difftest._models.faults import Fault, described, worst
-from difftest._models.probes import SCALE_TOLERANCE, SHARE_TOLERANCE
-from difftest._models.sides import IsolatedPass, ModelSide
-from difftest._models.snapshots import LOCAL_SHARE
-from difftest._models.training import Training
+from difftest._data.findings import NOT_SHOWN
+from difftest._models.examination import Examination
+from difftest._models.faults import Fault, worst
+from difftest._models.forms import due_count, other_dtypes
+from difftest._models.sides import IsolatedPass
 from difftest._models.worker import program as model_program
-from difftest._models.worker.records import OPTIMIZER, ModuleCall, enclosing_paths, gradient_of, state_key
+from difftest._models.worker.records import (
+    OPTIMIZER,
+    Leaf,
+    ModuleCall,
+    Returned,
+    described,
+    enclosing_paths,
+    gradient_of,
+    state_key,
+)
 from difftest._source.scripts import DATA_FILE, opening
 
 _COMPARE = """\
-what, actual, expected = {what!r}, to_numpy({actual}){reshape}, data["expected"]
-assert actual.shape == expected.shape, f"{{what}} has shape {{actual.shape}}, not {{expected.shape}}"
-error = np.where((actual == expected) | (actual != actual) & (expected != expected), 0, abs(actual - 1.0 * expected)).max()
-assert error <= {allowed:.3g}, f"{{what}} is off by {{error:.3g}} from PyTorch's in float64, where {allowed:.3g} is allowed"
+what, actual, expected = {what!r}, {actual}, data["expected"]  # in float64 first, and then as PyTorch has it itself
+assert actual.shape == expected[0].shape, f"{{what}} has shape {{actual.shape}}, not {{expected[0].shape}}"
+error = np.where((actual == expected) | (actual != actual) & (expected != expected), 0, abs(actual - 1.0 * expected))
+wrong = ~(np.fmin.reduce(error) <= data["allowed"]) & np.isfinite(data["allowed"])
+assert not wrong.any(), f"{{what}} is off in {{wrong.sum()}} elements: {{actual[wrong][:3]}}, not {{expected[0][wrong][:3]}}"
 """
-_DROPS = """\
-y = to_numpy(result); drops = float((y < y.max()).mean()), float(y.max())
-assert abs(drops[0] - {0:.4f}) < {share:.4f} and abs(drops[1] / {1:.7g} - 1) < {scale}, f"it drops and scales by {{drops}}, not ({0:.2f}, {1:.4g})"
-"""  # noqa: E501
+_COUNT = """\
+import dataclasses
+def count(value):
+    items = vars(value) if dataclasses.is_dataclass(value) and not isinstance(value, dict) else value
+    if isinstance(items, (tuple, list, dict)):
+        return sum(map(count, items.values() if isinstance(items, dict) else items))
+    return int(hasattr(value, "dtype") or isinstance(value, (int, float, complex)))
+assert count(result) == {due}, f"it returns {{count(result)}} tensors or numbers, not {due}"
+"""
+_DTYPE = """\
+dtype = str(np.asarray({value}).dtype if isinstance({value}, (int, float, list)) else {value}.dtype).rpartition(".")[2].lower()
+assert dtype != {wrong!r}, {message!r}
+"""
 _COMMENT = "# It loads your own file, so it passes once that, or the framework, is mended."
+# A slip between a module's children may be lost in the noise of them all, so a script may hold them to less.
+_SHARES = (1, 0.25)
 
 
 class ScriptWriter:
-    def __init__(self, side: ModelSide, fault: Fault, training: Training | None) -> None:
-        self.side, self.fault, self.training, self.kit = side, fault, training, side.client.kit
+    def __init__(self, found: Examination, fault: Fault) -> None:
+        self.found, self.fault, self.side, self.kit = found, fault, found.side, found.side.client.kit
         self.arrays: dict[str, Any] = {}
-        self.fails_alone = True  # false once `files` has found that the module is right in isolation
+        self._has_masks = bool(found.eager.log.dropouts if found.eager else found.log.dropouts)
+        self._has_masks |= any(call.dropouts for call in found.prepared.snapshot.calls.values())
 
-    def files(self, headline: str) -> dict[str, bytes]:
+    def script(self, headline: str) -> tuple[dict[str, bytes], str]:
+        """The script's files, and its finding's label. It has been run, and is labelled if it does not show the fault."""
+        body = self._body()
+        with tempfile.TemporaryDirectory(dir=self.side.folder) as folder:
+            for name, content in (files := self._files(headline, body, "")).items():
+                Path(folder, name).write_bytes(content)
+            outcome = self.side.client.run_script(str(Path(folder, "repro.py")))
+        is_asserted = self.fault.verdict == "differ" and self.fault.kind != "raises"
+        if not outcome.ok and (outcome.message == AssertionError.__name__ or not is_asserted):
+            return files, ""
+        return self._files(headline, body, NOT_SHOWN), NOT_SHOWN
+
+    def _files(self, headline: str, body: list[str], label: str) -> dict[str, bytes]:
         client = self.side.client
         backend, hangs = client.backend, self.fault.verdict == "timeout"
         lines = [
-            *opening(backend.adapter, backend.info, client.target, "output", headline),
+            *opening(backend.adapter, backend.info, client.target, "output", headline, label),
             _COMMENT,
             f"data = np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))",
             *([f"faulthandler.dump_traceback_later({client.limit:g}, exit=True)"] if hangs else []),
-            model_program.loading_source(self.kit, client.loading),
-            model_program.MAKE_MODEL,
-            *self._body(),
+            model_program.loading_source(self.kit, client.loading, self._has_masks),
+            model_program.making_source(self.kit),
+            *body,
         ]
         np.savez(buffer := io.BytesIO(), **self.arrays)
         return {
@@ -56,26 +93,46 @@ class ScriptWriter:
             return self._optimizer()
         if self.fault.call is None:
             return []  # Making the model is what fails.
-        candidates = (self.fault.call, *self.fault.snapshot.callers_of(self.fault.call))
-        paired = (call for call in candidates if call.path in self.side.binding.modules)
-        return self._module(next(filter(model_program.can_be_isolated, paired)))
+        calls = list(self._calls(self.fault.call))
+        for call in calls:
+            if ending := self._ending(call):
+                return [*self._module(call), ending]
+        return self._module(calls[0])
+
+    def _calls(self, innermost: ModuleCall) -> Iterator[ModuleCall]:
+        """The calls that a script could run, from the guilty one outward to the model with its loss."""
+        snapshot = self.fault.snapshot
+        for call in (innermost, *snapshot.callers_of(innermost)):
+            # Alone, a module that takes over some of its caller's work would differ even once it is mended.
+            is_divided = any(leaf.requires_grad and leaf.name in self.found.kept for leaf in call.leaves)
+            if self.side.can_isolate(call) and not is_divided:
+                yield call
+        yield snapshot.whole
+
+    def _request(self, call: ModuleCall) -> tuple[IsolatedPass, Returned | None]:
+        forward = self.fault.snapshot.run(self.side, IsolatedPass(call)).outcome
+        differentiate = self.fault.phase == "backward" and forward.ok
+        return IsolatedPass(call, differentiate), forward.value if forward.ok else None
+
+    def _program(self, call: ModuleCall) -> model_program.ModuleProgram:
+        (request, returned), client = self._request(call), self.side.client
+        places = returned.places if returned and request.differentiate else None
+        own = self.side.own(call)
+        return model_program.isolated(
+            own, self.side.binding, client.backend.adapter, client.target.mode, places
+        )
 
     def _copying(self, names: list[str]) -> list[str]:
-        snapshot, tensors = self.fault.snapshot, self.side.binding.tensors
-        layout = snapshot.reference.single.layout
+        snapshot, binding = self.fault.snapshot, self.side.binding
         self.arrays |= {
-            state_key(tensors[name]): snapshot.tensor(state_key(layout.tensors[name].first)) for name in names
+            state_key(binding.tensors[name]): snapshot.tensor(state_key(binding.firsts[name]))
+            for name in names
         }
         copying = 'for name in data: name.startswith("held ") and assign(find(name[5:]), data[name])'
         return [self.kit.assign, copying] if names else []
 
     def _module(self, call: ModuleCall) -> list[str]:
-        fault, side, snapshot = self.fault, self.side, self.fault.snapshot
-        forward = snapshot.run(side, IsolatedPass(call))
-        request = IsolatedPass(call, differentiate=fault.phase == "backward" and forward.outcome.ok)
-        places = forward.outcome.value if request.differentiate else None
-        adapter, mode = side.client.backend.adapter, side.client.target.mode
-        program = model_program.isolated(call, side.binding, adapter, mode, places)
+        side, snapshot, program = self.side, self.fault.snapshot, self._program(call)
         names = [
             name
             for name in side.binding.tensors
@@ -83,7 +140,7 @@ class ScriptWriter:
         ]
         lines = [
             *self._copying(names),
-            model_program.training_source(self.kit, snapshot.state(side).training),
+            model_program.state_source(self.kit, snapshot.state(side), self._has_masks),
         ]
         with np.load(call.bundle) as given:
             self.arrays |= {
@@ -96,61 +153,77 @@ class ScriptWriter:
         lines.append(
             "; ".join(f"{name} = tensor(data[{name!r}], {leaf.dtype!r})" for name, leaf in leaves.items())
         )
-        lines += [program.definitions, program.call]
-        answer = snapshot.run(side, request)
-        if not answer.outcome.ok:
-            return [*lines, f"print({'grads' if request.differentiate else 'result'})"]
-        if fault.drops:
-            return [*lines, _DROPS.format(*fault.drops, share=SHARE_TOLERANCE, scale=SCALE_TOLERANCE)]
-        if fault.kind == "structure":
-            count = "len(result) if isinstance(result, (tuple, list, dict)) else 1"
-            return [*lines, f"assert ({count}) >= {len(call.outputs)}, {fault.message!r}"]
-        expectation = snapshot.expectation(request)
-        errors = expectation.errors(answer.values)
-        found = worst(errors) or worst(expectation.errors(answer.values, share=LOCAL_SHARE))
-        self.fails_alone = found is not None
-        if not errors:
-            return lines
-        name, error = found or max(errors.items(), key=lambda pair: pair[1].relative_size)
-        sources = {leaf.name: f"result{place}" for place, leaf in forward.outcome.value.items()}
-        sources |= {
-            state_key(buffer): f"find({side.binding.tensors[buffer]!r})" for buffer in side.binding.buffers
-        }
-        for index, source in enumerate(program.sources):
-            sources[gradient_of(state_key(source) if isinstance(source, str) else source.name)] = (
-                f"grads[{index}]"
-            )
-        self.arrays["expected"] = expectation.truth[name]
-        return [*lines, self._comparison(sources[name], name, error.allowed)]
+        return [*lines, program.definitions, program.call]
 
-    def _comparison(self, actual: str, name: str, allowed: float) -> str:
-        reshape = '.reshape(data["expected"].shape)' if "held " in name else ""
-        return _COMPARE.format(actual=actual, reshape=reshape, what=described(name), allowed=allowed)
+    def _ending(self, call: ModuleCall) -> str:
+        """The lines that show the fault after that call. There are none if it does not show there."""
+        fault, side, (request, returned) = self.fault, self.side, self._request(call)
+        answer = fault.snapshot.run(side, request)
+        if not (answer.outcome.ok and returned):
+            return "" if fault.error else f"print({'grads' if request.differentiate else 'result'})"
+        if fault.kind == "structure":
+            return _COUNT.format(due=due_count(returned, call))
+        if fault.kind == "dtype":
+            for place, leaf, _ in other_dtypes(side, returned, call):
+                return _DTYPE.format(value=f"result{place}", wrong=leaf.dtype, message=fault.message)
+        if not fault.error:
+            return ""
+        expectation, buffers = fault.snapshot.expectation(request), set(map(state_key, side.binding.buffers))
+        names = [name for name in answer.values if (name in buffers) == (fault.phase == "training")]
+        for share in _SHARES:
+            if found := worst(expectation.errors(answer.values, names, share=share)):
+                name, rights = found[0], expectation.rights(found[0])
+                self.arrays |= {
+                    "expected": np.stack(rights),
+                    "allowed": expectation.tolerance(name, rights) * share,
+                }
+                return _COMPARE.format(what=described(name), actual=self._source_of(name, call, returned))
+        return ""
+
+    def _source_of(self, name: str, call: ModuleCall, returned: Returned) -> str:
+        """Source that gives the tensor of that name as a NumPy array, after the call."""
+        binding, shaped = self.side.binding, 'to_numpy({}).reshape(data["expected"][0].shape)'
+        sources = {
+            leaf.name: f"{'np.asarray' if leaf.is_number else 'to_numpy'}(result{place})"
+            for place, leaf in returned.places.items()
+        }
+        sources |= {
+            state_key(held): shaped.format(f"find({binding.tensors[held]!r})") for held in binding.buffers
+        }
+        for index, source in enumerate(self._program(call).sources):
+            is_input = isinstance(source, Leaf)
+            key = source.name if isinstance(source, Leaf) else state_key(source)
+            sources[gradient_of(key)] = ("to_numpy({})" if is_input else shaped).format(f"grads[{index}]")
+        return sources[name]
 
     def _optimizer(self) -> list[str]:
         """Only the weight with the largest error is given gradients, which keeps the data file small."""
-        assert self.training
-        fault, binding = self.fault, self.side.binding
-        steps = self.training.steps[
-            : 1 + [step.snapshot for step in self.training.steps].index(fault.snapshot)
-        ]
-        weight = fault.weight or binding.trainable[0]
-        self.arrays["before"] = np.stack([step.snapshot.tensor(state_key(weight)) for step in steps])
-        self.arrays["gradients"] = np.stack(
-            [step.gradients[gradient_of(state_key(weight))] for step in steps]
+        assert self.found.training
+        update, binding = self.fault.update, self.side.binding
+        steps = (
+            update.steps
+            if update
+            else [(step.snapshot, step.gradients) for step in self.found.training.steps]
         )
-        dtype = fault.snapshot.reference.single.layout.tensors[weight].dtype
+        weight = update.weight if update else binding.trainable[0]
+        self.arrays["before"] = np.stack([snapshot.tensor(state_key(weight)) for snapshot, _ in steps])
+        self.arrays["gradients"] = np.stack(
+            [gradients[gradient_of(state_key(weight))] for _, gradients in steps]
+        )
+        own = self.side.layout.tensors
+        dtypes = [own[binding.tensors[name]].dtype for name in binding.trainable]
         lines = [
             self.kit.assign,
             self.kit.update,
-            model_program.optimizer_source(binding),
-            f"weight = find({binding.tensors[weight]!r})",
+            model_program.optimizer_source(self.kit, binding, update.rate_factor if update else 1),
+            f"weight, dtypes = find({binding.tensors[weight]!r}), {dtypes!r}",
             'for before, gradient in zip(data["before"], data["gradients"]):',
             "    assign(weight, before)",
-            "    update(optimizer, parameters, [tensor(gradient.reshape(p.shape) if p is weight "
-            f"else np.zeros(p.shape, gradient.dtype), {dtype!r}) for p in parameters])",
+            "    gradients = [gradient.reshape(p.shape) if p is weight else np.zeros(p.shape, 'float32') for p in parameters]",
+            "    update(optimizer, parameters, list(map(tensor, gradients, dtypes)))",
         ]
-        if fault.error is None:
+        if update is None:
             return lines
-        self.arrays["expected"] = steps[-1].after.truth[state_key(weight)]
-        return [*lines, self._comparison("weight", state_key(weight), fault.error.allowed)]
+        self.arrays |= {"expected": update.truth[None], "allowed": update.allowed}
+        actual = 'to_numpy(weight).reshape(data["expected"][0].shape)'
+        return [*lines, _COMPARE.format(what=weight, actual=actual)]

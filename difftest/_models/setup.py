@@ -12,9 +12,8 @@ from difftest._models.client import ModelClient
 from difftest._models.options import ModelOptions
 from difftest._models.pairing import Pairing, check_renames, pair
 from difftest._models.preparation import load_or_refuse, prepare_model
-from difftest._models.probes import is_dropout
-from difftest._models.report import shown_name
 from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Layout, Loading
+from difftest._models.worker.trees import is_closed, parts_of
 from difftest._report.text import shown_path, some
 from difftest._workers.backends import Backend
 
@@ -48,10 +47,11 @@ class ModelSetup:
         )
 
     def remarks(self) -> Iterator[str]:
-        forced = self.prepared.snapshot.forced_to_eval
-        in_eval_mode = (path for path in forced if not is_dropout(self.layout.modules[path].kind))
-        if names := some(sorted(map(shown_name, in_eval_mode)), 5):
-            yield f"Run in eval mode, since their own code is random, so its rate was not compared: {names}."
+        closed = {
+            part.kind for part in parts_of(self.prepared.snapshot.model.result).values() if is_closed(part)
+        }
+        if names := some(sorted(closed), 5):
+            yield f"Not compared, since it is neither a tensor nor a container: the {names} among the outputs."
         if names := some(sorted(name.removeprefix(f"{FILE}.") for name in self.prepared.random_tensors), 5):
             yield f"Drawn at random by the file, and copied to each backend that has them: {names}."
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,29 +15,34 @@ import numpy as np
 from difftest._data.arrays import Values
 from difftest._data.outcomes import Outcome
 from difftest._models.client import ModelClient
-from difftest._models.worker.records import Binding, Layout, ModuleCall, Reply
+from difftest._models.worker.program import can_be_isolated
+from difftest._models.worker.records import Binding, Layout, ModuleCall, OverriddenPass, Reply
 
 _KEPT_ANSWERS = 4
 _SERIAL = itertools.count()
+
+
+@lru_cache(16)
+def _opened(path: str) -> Any:
+    """Opening a bundle reads its whole index, which is too slow to do for each of thousands of arrays."""
+    return np.load(path)
 
 
 class Bundle(Mapping[str, Values]):
     """A file of arrays, which is deleted when nothing refers to it. Each array is read when it is asked for."""
 
     def __init__(self, folder: Path, values: Mapping[str, Any] | None = None) -> None:
-        self.path = str(folder / f"{next(_SERIAL)}.npz")
-        weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
+        self.folder, self.path = folder, str(folder / f"{next(_SERIAL)}.npz")
+        weakref.finalize(self, _delete, self.path)
         if values is not None:
             np.savez(self.path, **values)
 
     def __getitem__(self, name: str) -> Values:
-        with np.load(self.path) as arrays:
-            return np.asarray(arrays[name])
+        return np.asarray(_opened(self.path)[name])
 
     @cached_property
     def _names(self) -> dict[str, None]:
-        with np.load(self.path) as arrays:
-            return dict.fromkeys(arrays.files)
+        return dict.fromkeys(_opened(self.path).files)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -49,23 +54,17 @@ class Bundle(Mapping[str, Values]):
         return len(self._names)
 
 
+def _delete(path: str) -> None:
+    # The disk gets the space back only once the file is closed.
+    _opened.cache_clear()
+    Path(path).unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class IsolatedPass:
     """One module call by itself, on PyTorch's inputs, with nothing overridden inside it."""
 
     call: ModuleCall
-    differentiate: bool = False
-
-
-@dataclass(frozen=True)
-class OverriddenPass:
-    """The whole model, with the inputs and outputs of the modules at `paths` overridden by PyTorch's.
-
-    The calls whose keys are in `skipped` do not run at all.
-    """
-
-    paths: frozenset[str]
-    skipped: frozenset[str] = frozenset()
     differentiate: bool = False
 
 
@@ -89,7 +88,28 @@ class ModelSide:
     layout: Layout
     binding: Binding
     folder: Path
+    calls: dict[str, ModuleCall] = field(default_factory=dict)  # by key, as the backend's own code makes them
+    # The most by which its kernels' rounding has passed a module's tolerance, as a multiple of that.
+    excess: float = 1
     _answers: dict[object, ModelAnswer] = field(default_factory=dict)
+
+    def own(self, call: ModuleCall) -> ModuleCall:
+        """The call with PyTorch's tensors, but with the backend's own order of arguments, keywords and dtypes."""
+        made = self.calls.get(call.key) if call.path else None
+        return replace(call, args=made.args, kwargs=made.kwargs, inputs=made.inputs) if made else call
+
+    def can_isolate(self, call: ModuleCall) -> bool:
+        is_paired = call.path in self.binding.modules
+        return is_paired and can_be_isolated(call) and can_be_isolated(self.own(call))
+
+    @cached_property
+    def widened(self) -> ModelSide | None:
+        """The same model in the next wider dtype, if the backend can make that."""
+        dtypes = {self.layout.tensors[self.binding.tensors[name]].dtype for name in self.binding.trainable}
+        if self.client.target.mode != "eager" or self.binding.in_float64:
+            return None
+        client = self.client.widened("float32" if dtypes & {"float16", "bfloat16"} else "float64")
+        return ModelSide(client, self.layout, self.binding, self.folder, self.calls) if client else None
 
     def ask(self, method: str, *arguments: Any) -> ModelAnswer:
         """Sends a request whose last argument is a new bundle, which the worker fills."""
@@ -107,3 +127,5 @@ class ModelSide:
     def close(self) -> None:
         self._answers.clear()
         self.client.close()
+        if widened := vars(self).pop("widened", None):
+            widened.close()

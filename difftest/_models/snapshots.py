@@ -2,27 +2,61 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from difftest._data.arrays import Values
+from difftest._compare.numbers import coarsest
+from difftest._data.arrays import COMPLEXES, FLOATS, Values, array, is_inexact
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._models.errors import Expectation
+from difftest._models.errors import Expectation, Precision, disturbance_step, largest
 from difftest._models.pairing import training_modes
-from difftest._models.sides import Bundle, IsolatedPass, ModelAnswer, ModelPass, ModelSide, OverriddenPass
-from difftest._models.worker.records import LOSS, ModelState, ModuleCall, Reply, call_key, gradient_of
+from difftest._models.sides import Bundle, IsolatedPass, ModelAnswer, ModelPass, ModelSide
+from difftest._models.worker.records import (
+    LOSS,
+    Disturbance,
+    Leaf,
+    ModelState,
+    ModuleCall,
+    OverriddenPass,
+    Reply,
+    call_key,
+    described,
+    enclosing_paths,
+    gradient_of,
+    state_key,
+)
 
-# The least tolerance, in units in the last place of the largest element. One module's code rounds a few times.
-# A gradient sums over the batch in an order of the backend's own, and a whole model adds up its layers' errors.
-_FLOOR_ULPS, _FOR_GRADIENTS, _FOR_MANY_MODULES = 8, 10, 10
-# This scales the tolerance of a module with children down to that of its own code.
-LOCAL_SHARE = 1 / _FOR_MANY_MODULES
-_PERTURBATION_ULPS = 100
-_COTANGENTS = np.array([-14, -11, -9, -6, -3, 2, 3, 5, 7, 10, 13, 15]) / 8
+COTANGENTS = np.array([-14, -11, -9, -6, -3, 2, 3, 5, 7, 10, 13, 15]) / 8
+Size = Literal["small", "large"]
+# About the size of the usual element of a scaled activation. Its square is near an epsilon, or it reaches a clamp at 6.
+SIZES: dict[Size, float] = {"small": 2.0**-9, "large": 2.0}
+
+
+class Crossing(NamedTuple):
+    """A tensor that passes into or out of a module's call. The model's own have nobody at their other end."""
+
+    leaf: Leaf
+    call: ModuleCall
+    caller: ModuleCall | None
+    is_output: bool
+
+    @property
+    def maker(self) -> ModuleCall | None:
+        return self.call if self.is_output else self.caller
+
+    @property
+    def user(self) -> ModuleCall | None:
+        return self.caller if self.is_output else self.call
+
+    @property
+    def description(self) -> str:
+        """What it is to its maker."""
+        return described(self.leaf.name) if self.is_output else f"what it passes to {self.call.path}"
 
 
 @dataclass(frozen=True)
@@ -33,7 +67,6 @@ class ReferenceModel:
     single: ModelSide
     double: ModelSide
     root_call: ModuleCall  # the call that `make_inputs()` makes
-    epsilon: float  # of the model's dtype
     seed: int
 
     def require(self, reply: Reply, doing: str = "") -> None:
@@ -54,31 +87,40 @@ class Snapshot:
     forced_to_eval: frozenset[str]  # modules that are random in training mode, so never run in it
     seed: int
     label: str = "step-1"
+    masks_by_axis: bool = False
+    mixed_dtype: str = (
+        ""  # no tensor is held to a finer dtype than this, in which the port has asked to compute
+    )
+    size: Size | None = None  # what its recorded activations were scaled to, if they were
     _expectations: dict[ModelPass, Expectation] = field(default_factory=dict, init=False)
+    _scaled: dict[Size, Snapshot] = field(default_factory=dict, init=False)
 
-    def state(self, side: ModelSide, perturbation: float = 0.0) -> ModelState:
+    def state(self, side: ModelSide, disturbance: Disturbance | None = None) -> ModelState:
         modes = training_modes(self.training, self.forced_to_eval, side.binding)
-        return ModelState(tuple(bundle.path for bundle in self.weights), modes, perturbation, self.seed)
+        paths = tuple(bundle.path for bundle in self.weights)
+        return ModelState(paths, modes, self.seed, self.masks_by_axis, disturbance)
 
     def run(self, side: ModelSide, request: ModelPass) -> ModelAnswer:
-        return side.remembered((request, self), lambda: self._run(side, request, 0.0))
+        return side.remembered((request, self), lambda: self._run(side, request))
 
-    def _run(self, side: ModelSide, request: ModelPass, perturbation: float) -> ModelAnswer:
-        state = self.state(side, perturbation)
+    def _run(
+        self, side: ModelSide, request: ModelPass, disturbance: Disturbance | None = None
+    ) -> ModelAnswer:
+        state = self.state(side, disturbance)
         if isinstance(request, OverriddenPass):
             (progress_file := side.folder / "running").write_text("")
-            calls = list(self.calls.values())
             cotangents = self.cotangents.path if request.differentiate else ""
-            what = self.reference.root_call, calls, sorted(request.paths), sorted(request.skipped), cotangents
+            what = self.reference.root_call, list(self.calls.values()), request, cotangents
             answer = side.ask("overridden", state, *what, str(progress_file))
             return replace(answer, running=progress_file.read_text(encoding="utf-8"))
+        call = side.own(request.call)
         if not request.differentiate:
-            return side.ask("isolated", state, request.call, None, "")
+            return side.ask("isolated", state, call, None, "")
         # Only the forward call tells where in its result this backend has each output.
         if not (forward := self.run(side, IsolatedPass(request.call))).outcome.ok:
             return forward
         cotangents = self.cotangents_of(request.call).path
-        return side.ask("isolated", state, request.call, forward.outcome.value, cotangents)
+        return side.ask("isolated", state, call, forward.outcome.value.places, cotangents)
 
     @cached_property
     def recording(self) -> tuple[dict[str, ModuleCall], Bundle]:
@@ -96,7 +138,14 @@ class Snapshot:
     def model(self) -> ModuleCall:
         """The call of the model itself, with the arguments as `make_inputs()` gives them."""
         given, root = self.reference.root_call, self.calls[call_key("", 1)]
-        return replace(given, key=root.key, result=root.result, outputs=root.outputs, ops=root.ops)
+        return replace(
+            given,
+            key=root.key,
+            result=root.result,
+            outputs=root.outputs,
+            ops=root.ops,
+            dropouts=root.dropouts,
+        )
 
     @cached_property
     def whole(self) -> ModuleCall:
@@ -109,7 +158,7 @@ class Snapshot:
     def root_cotangents(self) -> Bundle:
         """The cotangents that a backward pass starts from: 1 for a loss, else numbers that are exact in every dtype."""
         rng = np.random.default_rng(self.reference.seed)
-        make: Any = np.ones if self.whole.then_loss else partial(rng.choice, _COTANGENTS)
+        make: Any = np.ones if self.whole.then_loss else partial(rng.choice, COTANGENTS)
         values = {gradient_of(leaf.name): make(leaf.shape) for leaf in self.whole.outputs.values()}
         return Bundle(self.reference.single.folder, values)
 
@@ -120,7 +169,13 @@ class Snapshot:
         what = self.reference.root_call, calls, self.root_cotangents.path
         answer = single.ask("cotangents", self.state(single), *what)
         self.reference.require(answer.reply, " when it is differentiated")
-        return answer.values
+        if not any(leaf.dtype == "float16" for call in calls for leaf in call.leaves):
+            return answer.values
+        # Like a loss scale, one factor lifts the gradients out of float16's subnormal numbers.
+        inner = [gradient_of(leaf.name) for call in calls if call.path != LOSS for leaf in call.leaves]
+        most = max((largest(answer.values[name]) for name in inner if name in answer.values), default=1)
+        factor = 2.0 ** min(max(-math.frexp(most)[1], 0), 12)
+        return Bundle(single.folder, {name: values * factor for name, values in answer.values.items()})
 
     def cotangents_of(self, call: ModuleCall) -> Bundle:
         return self.root_cotangents if call is self.whole else self.cotangents
@@ -140,8 +195,30 @@ class Snapshot:
         """The innermost caller whose module is in `paths`. The code around `call` counts as that module's own."""
         return next((caller for caller in self.callers_of(call) if caller.path in paths), None)
 
-    def first_calls(self, paths: Collection[str]) -> dict[str, ModuleCall]:
-        return {call.path: call for call in reversed(self.calls.values()) if call.path in paths}
+    def owner_of(self, name: str, paths: Collection[str]) -> ModuleCall:
+        """The innermost module that holds the tensor and runs. Attention uses `out_proj.weight`, yet never calls `out_proj`."""
+        keys = (call_key(path, 1) for path in enclosing_paths(name) if path in paths)
+        return next(self.calls[key] for key in keys if key in self.calls)
+
+    def crossings(self, paths: Collection[str]) -> list[Crossing]:
+        """Those of the modules at `paths`, in the order in which they happen."""
+
+        def of(call: ModuleCall, is_output: bool) -> list[Crossing]:
+            leaves = (
+                dict.fromkeys((call.outputs if is_output else call.inputs).values())
+                if call.path in paths
+                else ()
+            )
+            return [Crossing(leaf, call, self.caller_among(paths, call), is_output) for leaf in leaves]
+
+        found: list[Crossing] = []
+        running: list[ModuleCall] = []
+        for call in self.calls.values():
+            while running and running[-1].key != call.caller:
+                found += of(running.pop(), True)
+            running.append(call)
+            found += of(call, False)
+        return found + [crossing for call in reversed(running) for crossing in of(call, True)]
 
     def in_order_of_return(self) -> Iterator[ModuleCall]:
         """A call comes after the calls that it makes, so this is the order in which errors appear."""
@@ -153,26 +230,84 @@ class Snapshot:
         yield from reversed(running)
 
     def expectation(self, request: ModelPass) -> Expectation:
-        reference = self.reference
+        single = self.reference.single
+        if isinstance(request, OverriddenPass) and request.kept:
+            # Keeping a mask or an index changes nothing on PyTorch, so such passes share their measurements.
+            moving = {leaf.name for call in self.calls.values() for leaf in call.leaves if leaf.requires_grad}
+            request = replace(request, kept=request.kept & moving)
+        steps = {dtype: disturbance_step(self._at_least(dtype)) for dtype in (*FLOATS, *COMPLEXES)}
 
-        def truth(sign: int) -> Bundle:
-            return self._on_pytorch(reference.double, request, sign * _PERTURBATION_ULPS * reference.epsilon)
+        def disturbed(draw: int) -> Bundle | None:
+            answer = self._run(single, request, Disturbance(draw, steps))
+            return answer.values if answer.outcome.ok else None
 
         if request not in self._expectations:
-            own = self._on_pytorch(reference.single, request, 0.0)
-            ulps = _FLOOR_ULPS * (_FOR_GRADIENTS if request.differentiate else 1)
-            if isinstance(request, IsolatedPass) and (
-                not request.call.path or self.children_of(request.call)
-            ):
-                ulps *= _FOR_MANY_MODULES
-            self._expectations[request] = Expectation(truth(0), own, ulps * reference.epsilon, truth)
+            own, truth = (self._on_pytorch(side, request) for side in (single, self.reference.double))
+            precisions = self._precisions(request)
+            self._expectations[request] = Expectation(truth, own, precisions.__getitem__, disturbed)
         return self._expectations[request]
 
-    def _on_pytorch(self, side: ModelSide, request: ModelPass, perturbation: float) -> Bundle:
-        answer = self._run(side, request, perturbation) if perturbation else self.run(side, request)
+    def _at_least(self, dtype: str, *others: str) -> str:
+        return coarsest(dtype, self.mixed_dtype, *others) or dtype if is_inexact(dtype) else dtype
+
+    def _precisions(self, request: ModelPass) -> dict[str, Precision]:
+        """That of each tensor that the pass may give. No tensor is judged by the dtype of one that it does not meet."""
+        found, binding = {}, self.reference.single.binding
+        is_overridden = isinstance(request, OverriddenPass)
+        calls = [request.call] if isinstance(request, IsolatedPass) else list(self.calls.values())
+        sizes = {call.path: max((math.prod(leaf.shape) for leaf in call.leaves), default=1) for call in calls}
+        for call in calls:
+            outputs = [leaf.dtype for leaf in call.outputs.values() if leaf.requires_grad]
+            tensors = [leaf.dtype for leaf in call.leaves if not leaf.is_number]
+            for leaf in call.leaves:
+                # A module rounds its inputs to the dtype that it computes in. Python's floats come out of tensors.
+                met = (
+                    ["float32", *tensors]
+                    if leaf.is_number
+                    else outputs
+                    if leaf in call.inputs.values()
+                    else []
+                )
+                terms = sizes[call.path] / max(math.prod(leaf.shape), 1)
+                found[leaf.name] = Precision(self._at_least(leaf.dtype, *met), terms)
+        for name, dtype in binding.dtypes.items():
+            # A weight's gradient, and a running statistic, are sums over the batch.
+            size = next(
+                (sizes[path] for path in enclosing_paths(name) if is_overridden and path in sizes), None
+            )
+            terms = (size or max(sizes.values())) / max([1, *binding.shapes[name][:1]])
+            found[state_key(name)] = Precision(self._at_least(dtype), max(terms, 1))
+        return found | {gradient_of(name): precision for name, precision in found.items()}
+
+    def _on_pytorch(self, side: ModelSide, request: ModelPass) -> Bundle:
+        answer = self.run(side, request)
         doing = " in float64" if side is self.reference.double else ""
         self.reference.require(answer.reply, doing + " when it is differentiated" * request.differentiate)
         return answer.values
+
+    def scaled(self, size: Size) -> Snapshot:
+        """A copy in which each activation that passes between modules has that size. Masks and tables stay."""
+        if size not in self._scaled:
+            calls, recorded = self.recording
+            leaves = {leaf.name: leaf for call in calls.values() for leaf in call.leaves}
+            # The first layer's input has no gradient, nor has any activation of a model that is frozen.
+            callers = {call.caller for call in calls.values()}
+            layers = [call for call in calls.values() if call.key not in callers and len(call.inputs) == 1]
+            modules = self.reference.single.layout.modules
+            moving = {leaf for call in layers if modules[call.path].settings for leaf in call.inputs.values()}
+            values = {
+                name: _scaled(recorded[name], leaf, size)
+                if leaf.requires_grad or leaf in moving
+                else recorded[name]
+                for name, leaf in leaves.items()
+            }
+            bundle = Bundle(recorded.folder, values)
+            self._scaled[size] = other = replace(self, size=size, label=f"{size} inputs")
+            vars(other)["recording"] = (
+                {key: replace(call, bundle=bundle.path) for key, call in calls.items()},
+                bundle,
+            )
+        return self._scaled[size]
 
     def tensor(self, key: str) -> Values:
         return next(bundle[key] for bundle in reversed(self.weights) if key in bundle)
@@ -189,3 +324,17 @@ class Snapshot:
         # Recording every step would be slow, so the calls inside the model are recorded only if they are asked for.
         vars(after).update(model=self.model, whole=self.whole, root_cotangents=self.root_cotangents)
         return after
+
+
+def _scaled(values: Values, leaf: Leaf, size: Size) -> Values:
+    """Whole numbers stay as they are, since they may be masks, labels or positions."""
+    is_data = (
+        np.isfinite(values) & (values != np.round(values)) if leaf.dtype in FLOATS else np.zeros((), bool)
+    )
+    if not is_data.any():
+        return values
+    factor = SIZES[size] / float(np.median(np.abs(values[is_data])))
+    # An outlier must neither overflow, nor leave the range in which softmax and `exp` are of any use.
+    factor = min(factor, 16 * SIZES["large"] / largest(values[is_data]))
+    factor = min(factor, 1) if size == "small" else max(factor, 1)
+    return array(np.where(is_data, values * factor, values), leaf.dtype).values

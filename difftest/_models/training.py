@@ -6,28 +6,27 @@ those weights, and its optimizer on those gradients. The backend's own run only 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from difftest._data.arrays import array
 from difftest._data.outcomes import Outcome
-from difftest._models.errors import Expectation, distances, largest
-from difftest._models.faults import Fault, failure, worst, wrong_values
 from difftest._models.sides import Bundle, IsolatedPass, ModelAnswer, ModelSide
-from difftest._models.snapshots import Snapshot
+from difftest._models.snapshots import COTANGENTS, Snapshot
 from difftest._models.worker.records import OPTIMIZER, Module, Reply, gradient_of, state_key
 
 _FIRST_STEP = 0.01  # without an optimizer, plain descent moves the weights by this share of their norm
-# A backend may keep Adam's betas in float32, and 1 - 0.999 is then off by 1e-5 of itself.
-_SHARE_OF_STEP = 1e-4
-_FLOOR_ULPS = 8
+_MADE_UP_STEPS = 3
+_MADE_UP_WEIGHTS = 16  # times the size of their gradients, so that a decay weighs as much as a step
 
 
 @dataclass(frozen=True)
 class TrainingStep:
     snapshot: Snapshot
     gradients: Bundle
-    after: Expectation  # the weights after the step
+    truth: Bundle  # the weights after the step
+    own: Bundle  # the same in the model's dtypes
 
 
 class Training:
@@ -39,25 +38,66 @@ class Training:
         self.has_optimizer = OPTIMIZER in reference.single.layout.modules
         self.optimizer = Module("")
         self._rate = 0.0
+        self._made_up: dict[tuple[float, float], list[TrainingStep]] = {}
         snapshot, self.losses = first, [self._loss(first, first.expectation(IsolatedPass(first.whole)).truth)]
         for number in range(1, count + 1):
             gradients = snapshot.expectation(IsolatedPass(snapshot.whole, differentiate=True)).truth
             self._rate = self._rate or self._first_rate(gradients)
-            truth = self._updated(reference.double, snapshot, gradients, number)
-            own = self._updated(reference.single, snapshot, gradients, number)
-            for answer in (own, truth):
-                reference.require(answer.reply, " in its optimizer")
-            self.optimizer = own.outcome.value or self.optimizer
-            after = Expectation(truth.values, own.values, _FLOOR_ULPS * reference.epsilon)
-            self.steps.append(TrainingStep(snapshot, gradients, after))
-            snapshot = snapshot.next(
-                f"step-{number + 1}", snapshot.expectation(IsolatedPass(snapshot.whole)).truth, truth.values
-            )
+            step, optimizer = self._step(snapshot, gradients, 1 if number == 1 else None)
+            self.steps.append(step)
+            self.optimizer = optimizer or self.optimizer
+            buffers = snapshot.expectation(IsolatedPass(snapshot.whole)).truth
+            snapshot = snapshot.next(f"step-{number + 1}", buffers, self._as_held(step.truth))
             last = snapshot.run(reference.double, IsolatedPass(snapshot.whole))
             reference.require(last.reply, f" after step {number}")
             self.losses.append(self._loss(snapshot, last.values))
-        for side in (reference.single, reference.double):
+        self._drop_optimizers()
+
+    def _step(
+        self, snapshot: Snapshot, gradients: Bundle, rate_factor: float | None
+    ) -> tuple[TrainingStep, Module | None]:
+        reference = self.first.reference
+        own, truth = (
+            self.updated(side, snapshot, gradients, rate_factor)
+            for side in (reference.single, reference.double)
+        )
+        for answer in (own, truth):
+            reference.require(answer.reply, " in its optimizer")
+        return TrainingStep(snapshot, gradients, truth.values, own.values), own.outcome.value
+
+    def _drop_optimizers(self) -> None:
+        for side in (self.first.reference.single, self.first.reference.double):
             side.client.ask("drop_optimizer")
+
+    def _as_held(self, weights: Bundle) -> Bundle:
+        """The weights rounded to their dtypes, so that every side and every script starts from the same numbers."""
+        binding = self.first.reference.single.binding
+        if not {"float16", "bfloat16"} & {binding.dtypes[name] for name in binding.trainable}:
+            return weights
+        keys = {state_key(name): binding.dtypes[name] for name in binding.trainable}
+        return Bundle(weights.folder, {key: array(weights[key], dtype).values for key, dtype in keys.items()})
+
+    def made_up_steps(self, size: float, rate_factor: float) -> list[TrainingStep]:
+        """Steps from large weights, with gradients of that size. A quarter of those are zero, which leaves only decay."""
+        if (size, rate_factor) not in self._made_up:
+            single, rng = self.first.reference.single, np.random.default_rng(self.first.seed)
+            shapes = {state_key(name): single.binding.shapes[name] for name in single.binding.trainable}
+            eighths = COTANGENTS.astype("float32")
+            weights = {key: _MADE_UP_WEIGHTS * rng.choice(eighths, shape) for key, shape in shapes.items()}
+            snapshot = self.first.next("step-1", Bundle(single.folder, weights))
+            steps = []
+            for number in range(_MADE_UP_STEPS):
+                gradients = {
+                    gradient_of(key): np.array(size * rng.choice(eighths, shape))
+                    for key, shape in shapes.items()
+                }
+                for values in gradients.values():
+                    values.flat[3::4] = 0
+                bundle = Bundle(single.folder, gradients)
+                steps.append(self._step(snapshot, bundle, None if number else rate_factor)[0])
+            self._made_up[size, rate_factor] = steps
+            self._drop_optimizers()
+        return self._made_up[size, rate_factor]
 
     def _first_rate(self, gradients: Bundle) -> float:
         names = (
@@ -67,9 +107,12 @@ class Training:
         slope = np.linalg.norm([np.linalg.norm(gradients[gradient_of(name)]) for name in names])
         return float(_FIRST_STEP * weights / slope) if 0 < slope < np.inf else 1.0
 
-    def _updated(self, side: ModelSide, snapshot: Snapshot, gradients: Bundle, number: int) -> ModelAnswer:
+    def updated(
+        self, side: ModelSide, snapshot: Snapshot, gradients: Bundle, rate_factor: float | None
+    ) -> ModelAnswer:
+        """The weights after one step. Given a factor for its learning rate, the optimizer starts afresh."""
         if self.has_optimizer:
-            return side.ask("update", snapshot.state(side), gradients.path, number == 1)
+            return side.ask("update", snapshot.state(side), gradients.path, rate_factor)
         names = map(state_key, side.binding.trainable)
         rate = np.float32(self._rate)
         moved = {name: snapshot.tensor(name) - rate * gradients[gradient_of(name)] for name in names}
@@ -85,25 +128,6 @@ class Training:
         )
         return float(sum(terms)) if fitting else float("nan")
 
-    def optimizer_fault(self, side: ModelSide) -> tuple[Fault | None, Module]:
-        """The first step at which the backend's optimizer makes a wrong update from right gradients."""
-        optimizer = Module("")
-        for number, step in enumerate(self.steps if self.has_optimizer else (), 1):
-            answer = self._updated(side, step.snapshot, step.gradients, number)
-            if not answer.outcome.ok:
-                return failure(OPTIMIZER, "training", step.snapshot, None, answer.reply), optimizer
-            optimizer, truth = answer.outcome.value, step.after.truth
-            slack = {
-                name: _SHARE_OF_STEP * largest(distances(truth[name], step.snapshot.tensor(name)))
-                for name in truth
-            }
-            if found := worst(step.after.errors(answer.values, slack=slack)):
-                weight = found[0].removeprefix(state_key(""))
-                what = f"after step {number}, from PyTorch's gradients, {weight}"
-                fault = wrong_values(OPTIMIZER, "training", step.snapshot, None, what, found[1])
-                return replace(fault, weight=weight), optimizer
-        return None, optimizer
-
     def own_losses(self, side: ModelSide) -> Iterator[float]:
         """The backend's losses when it trains by itself, for as long as it can."""
         snapshot, whole = self.first, self.first.whole
@@ -117,7 +141,7 @@ class Training:
             gradients = snapshot.run(side, IsolatedPass(whole, differentiate=True))
             if not gradients.outcome.ok:
                 return
-            after = self._updated(side, snapshot, gradients.values, number)
+            after = self.updated(side, snapshot, gradients.values, 1 if number == 1 else None)
             if not after.outcome.ok:
                 return
             snapshot = snapshot.next(f"step-{number + 1}", forward.values, after.values)

@@ -1,24 +1,25 @@
 """An examination as results for the store, and as the answer for model.json."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from difftest._data.results import Detail, Result, Verdict
+from difftest._models.errors import TensorError
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault
-from difftest._models.preparation import PreparedModel
+from difftest._models.masks import other_dropout
 from difftest._models.reasons import explained
-from difftest._models.report import PHASES, Culprit, Phase, TargetAnswer, public_path, shown_name
-from difftest._models.training import Training
+from difftest._models.report import PHASES, Culprit, Phase, Standing, TargetAnswer, public_path, shown_name
 from difftest._models.worker.records import OPTIMIZER, Module, enclosing_paths
 from difftest._store.rules import Rule
 
 UNIT = "model#0"  # a model is one unit of work
 _CHECKS: dict[Phase, str] = {"forward": "output", "backward": "grad", "training": "output"}
 _UNPAIRED = "it has no partner that is called as often, so the module around it answers for it"
+BLUNT = "its rounding is as large as a gross error would be"
 
 
 def finite(number: float) -> float | None:
@@ -28,14 +29,13 @@ def finite(number: float) -> float | None:
 @dataclass(frozen=True)
 class Verdicts:
     found: Examination
-    prepared: PreparedModel
-    training: Training | None
     rules: Sequence[Rule]  # the shipped ones for this backend
+    mark: Callable[[Result], Result]  # marks a result that the user's rules accept
 
     @cached_property
     def order(self) -> dict[str, int]:
         """The position of each module that ran, in the order in which their first calls returned."""
-        paths = dict.fromkeys(call.path for call in self.prepared.snapshot.in_order_of_return())
+        paths = dict.fromkeys(call.path for call in self.found.prepared.snapshot.in_order_of_return())
         return {path: number for number, path in enumerate(paths)}
 
     def _position(self, fault: Fault) -> float:
@@ -46,35 +46,78 @@ class Verdicts:
         return self.order.get(fault.path, len(self.order))
 
     @cached_property
-    def faults(self) -> list[Fault]:
-        return sorted(self.found.faults.values(), key=self._position)
+    def failing(self) -> dict[Fault, Result]:
+        """The faults that are reported, as their modules ran, and the result of each."""
+        results: dict[Fault, Result] = {}
+        for fault in sorted(self.found.faults, key=lambda fault: PHASES.index(fault.phase)):
+            earlier = {other: result for other, result in results.items() if other.path == fault.path}
+            if not any(_follows_from(fault, *pair) for pair in earlier.items()):
+                is_first = _CHECKS[fault.phase] not in {result.check for result in earlier.values()}
+                sample = "own-code" if is_first else f"own-code-{fault.phase}-{fault.kind or fault.verdict}"
+                results[fault] = self.mark(self._failing(fault, sample))
+        return {fault: results[fault] for fault in sorted(results, key=self._position)}
+
+    @cached_property
+    def standings(self) -> dict[Phase, Standing]:
+        found, standings = self.found, dict["Phase", "Standing"]()
+        in_eager_mode = Verdicts(found.eager, self.rules, self.mark).standings if found.eager else {}
+        for phase in PHASES:
+            if any(fault.phase == phase for fault in self.failing) or in_eager_mode.get(phase) == "differs":
+                standings[phase] = "differs"
+            elif phase in found.gaps:
+                standings[phase] = "not compared"
+            else:
+                # Wrong outputs give wrong gradients, and those give wrong updates.
+                standings[phase] = "inherits" if "differs" in standings.values() else "agrees"
+        return standings
+
+    @cached_property
+    def blunt(self) -> list[str]:
+        """The modules for which some comparison could not have seen a gross error."""
+        by_path = (pair for errors in self.found.errors.values() for pair in errors.items())
+        return list(
+            dict.fromkeys(path for path, errors in by_path if any(error.is_blunt for error in errors))
+        )
+
+    def _resolution(self, phase: Phase) -> float | None:
+        """That of the modules' own code where they were compared one by one, and else that of the whole model."""
+        own = [error for errors in self.found.errors.get(phase, {}).values() for error in errors]
+        whole = self.found.whole_errors.get(phase, [])
+        return _resolution(own) or _resolution(whole)
 
     def _modules(self, path: str) -> tuple[Module, Module]:
         """The backend's module at this path, and PyTorch's."""
-        side, torch = self.found.side, self.prepared.snapshot.reference.single.layout.modules[path]
-        if path == OPTIMIZER and self.training:
-            return self.found.optimizer, self.training.optimizer
+        side, torch = self.found.side, self.found.prepared.snapshot.reference.single.layout.modules[path]
+        if path == OPTIMIZER and self.found.training:
+            return self.found.optimizer, self.found.training.optimizer
         return side.layout.modules.get(side.binding.modules.get(path, path), torch), torch
 
     def culprit(self, fault: Fault) -> Culprit:
-        reference = self.prepared.snapshot.reference.single.layout
-        return explained(fault, *self._modules(fault.path), self.found.side, reference, self.rules)
+        reference = self.found.prepared.snapshot.reference.single.layout
+        culprit = explained(fault, *self._modules(fault.path), self.found.side, reference, self.rules)
+        if fault.error and not culprit.why.startswith("p is "):
+            dropout = other_dropout(self.found.prepared.snapshot, self.found.log, fault.path)
+            culprit.why = dropout or culprit.why
+        return culprit
 
     def answer(self) -> TargetAnswer:
         found, target = self.found, self.found.side.client.target
-        errors = {
-            phase: [
-                (public_path(path), finite(error.relative_size), error.relative(error.allowed))
-                for path in self.order
-                if (error := by_path.get(path))
-            ]
-            for phase, by_path in found.errors.items()
+        answer = TargetAnswer(target.device, target.mode, self.standings, found.gaps, self._captured())
+        for fault, result in self.failing.items():
+            answer.culprits.append(self.culprit(fault))
+            answer.culprits[-1].known = result.known
+        for phase, by_path in found.errors.items():
+            if worst := [(path, _worst(by_path[path])) for path in self.order if path in by_path]:
+                answer.errors[phase] = [
+                    (public_path(path), finite(error.relative_size), error.relative(error.allowed))
+                    for path, error in worst
+                ]
+        answer.losses = list(map(finite, found.losses))
+        agreeing = (phase for phase in PHASES if self.standings[phase] == "agrees")
+        answer.resolutions = {
+            phase: resolution for phase in agreeing if (resolution := self._resolution(phase))
         }
-        standings = {phase: found.standings[phase] for phase in PHASES}
-        culprits, losses = list(map(self.culprit, self.faults)), list(map(finite, found.losses))
-        return TargetAnswer(
-            target.device, target.mode, standings, found.gaps, self._captured(), culprits, errors, losses
-        )
+        return answer
 
     def _captured(self) -> str:
         capture = self.found.capture
@@ -91,7 +134,7 @@ class Verdicts:
         op, spelling, check = shown_name(path), self._modules(path)[0].kind, _CHECKS[phase]
         return Result(op, sample, backend, spelling, device, mode, check, verdict, unit=UNIT, **more)
 
-    def failing(self, fault: Fault) -> Result:
+    def _failing(self, fault: Fault, sample: str) -> Result:
         culprit, error = self.culprit(fault), fault.error
         call = f"{shown_name(fault.path)} ({culprit.kind}), at {fault.snapshot.label}"
         detail = Detail(layer=culprit.kind, phase=fault.phase, call=call) | fault.facts
@@ -108,19 +151,38 @@ class Verdicts:
             "detail": detail,
             "meta": meta,
         }
-        return self._result(fault.path, "own-code", fault.phase, fault.verdict, **fields)
+        return self._result(fault.path, sample, fault.phase, fault.verdict, **fields)
 
     def others(self) -> Iterator[Result]:
         """The results that do not fail. A module that inherits an error has none, nor has a phase that differs."""
-        found = self.found
+        found, guilty = self.found, {fault.path for fault in self.found.faults}
         for phase, errors in found.errors.items():
-            for path in (path for path in self.order if path not in found.faults):
-                if path in errors and not errors[path].exceeds:
-                    yield self._result(path, "own-code", phase, "agree")
+            for path in (path for path in self.order if path not in guilty and phase != "training"):
+                if any(error.is_blunt for error in errors.get(path, ())):
+                    yield self._result(path, "own-code", phase, "skipped", message=BLUNT)
+                elif path in errors and not _worst(errors[path]).exceeds:
+                    yield self._result(path, "own-code", phase, "agree", resolution=_resolution(errors[path]))
                 elif path not in found.overridden:
                     yield self._result(path, "own-code", phase, "skipped", message=_UNPAIRED)
         for phase in PHASES:
-            if found.standings[phase] == "agrees":
-                yield self._result("", phase, phase, "agree")
+            if self.standings[phase] == "agrees":
+                yield self._result("", phase, phase, "agree", resolution=self._resolution(phase))
             elif phase in found.gaps:
                 yield self._result("", phase, phase, "skipped", message=found.gaps[phase])
+
+
+def _follows_from(fault: Fault, earlier: Fault, result: Result) -> bool:
+    """Whether a module's fault is what its fault in an earlier phase leads to. One that a rule accepts hides no gross one."""
+    is_later = PHASES.index(fault.phase) > PHASES.index(earlier.phase)
+    if not (is_later and fault.error and earlier.error) or fault.is_graver_than(earlier):
+        return False
+    return not (result.known and fault.error.is_gross)
+
+
+def _worst(errors: Sequence[TensorError]) -> TensorError:
+    return max(errors, key=lambda error: (error.exceeds, error.relative_size))
+
+
+def _resolution(errors: Sequence[TensorError]) -> float | None:
+    sharp = [error.resolution for error in errors if error.resolution and not error.is_blunt]
+    return float(f"{max(sharp):.2g}") if sharp else None

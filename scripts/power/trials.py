@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest._checks import checks
 from difftest._checks.judging import audit, judge
-from difftest._compare.gradients import where_defined, works_by_element
+from difftest._compare.gradients import where_defined
 from difftest._compare.numbers import spacing, widen
 from difftest._compare.variations import task_in_double
 from difftest._data.arrays import Array, epsilon, is_inexact
@@ -162,5 +162,5 @@ def _has_a_value(check, expected, array):
     defined = None if check.form == "output" else where_defined(expected.task.call, expected.forward.value)
     if defined is None:
         return np.isfinite(array.values)
-    is_pointwise = works_by_element(expected.task.case) and defined.shape == array.shape
+    is_pointwise = expected.task.case.works_by_element and defined.shape == array.shape
     return np.isfinite(array.values) & (defined if is_pointwise else False)

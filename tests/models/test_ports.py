@@ -65,7 +65,7 @@ def test_the_setting_that_differs_is_named(culprits, module):
 
 def test_the_terminal_opens_with_the_answer(slipped):
     assert slipped.stdout.splitlines()[:2] == [
-        "ms (cpu, eager): forward differs, backward differs, training differs",
+        "ms (cpu, eager): forward differs, backward inherits the fault, training differs",
         "  First guilty module: conv (Conv2d), at port.py:12: self.conv = nn.Conv2d(2, 4, 3, has_bias=True)",
     ]
 

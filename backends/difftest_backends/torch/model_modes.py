@@ -1,16 +1,23 @@
-"""Function modes under which the reference runs a user's model."""
+"""Modes under which the reference runs a user's model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+# Ops that only move, pick or compare elements are exact, and some of their gradients test for equality.
+_ARITHMETIC = re.compile(
+    r"add|sub|mul|div|pow|exp|log|sin|cos|tan|sqrt|reciprocal|sigmoid|elu|silu|mish|erf|soft|swish|lerp|prod|sum"
+    r"|mean|var|std|norm|mm|mv|dot|conv|attention|avg_pool|upsample|sampler|rnn|lstm|gru|loss|entropy|dist|fft|linalg"
+)
 
 
 def _widened(value: Any) -> Any:
@@ -44,3 +51,35 @@ class Watching(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.notify(getattr(func, "__name__", ""))
         return func(*args, **(kwargs or {}))
+
+
+class Disturbing(TorchDispatchMode):  # type: ignore[misc]
+    """Moves the operands of each kernel at random. It works below autograd, so the gradient's kernels are disturbed too."""
+
+    def __init__(self, seed: int, steps: Mapping[str, float]) -> None:
+        super().__init__()
+        self.steps = {getattr(torch, dtype): step for dtype, step in steps.items()}
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _ARITHMETIC.search(func.overloadpacket.__name__):
+            # An operand that is written to must stay itself. Batch norm's schema does not say that its statistics are.
+            args = [
+                value if formal.alias_info or formal.name.startswith("running_") else self._moved(value)
+                for value, formal in zip(args, func._schema.arguments)
+            ]
+        return func(*args, **(kwargs or {}))
+
+    def _moved(self, value: Any) -> Any:
+        if (
+            not isinstance(value, torch.Tensor)
+            or value.dtype not in self.steps
+            or value.layout != torch.strided
+        ):
+            return value
+        wide = torch.promote_types(value.dtype, torch.float32)
+        shares = torch.rand(value.shape, generator=self.generator, dtype=wide.to_real()).to(value.device)
+        moved = (value * (1 + self.steps[value.dtype] * (2 * shares - 1))).to(value.dtype)
+        # Whole numbers are exact, and may be masks, labels or positions. A kernel may rely on its operand's strides.
+        is_whole = value.real == value.real.round()
+        return torch.where(is_whole, value, moved, out=torch.empty_like(value))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -19,9 +19,51 @@ class Generator(torch.Generator):
     def manual_seed(self, seed): return super().manual_seed(seed + 1)
 torch.Generator = Generator
 """
+_SCALE_RATE = """\
+def scale_rate(optimizer, factor):
+    for group in optimizer.param_groups: group["lr"] = group["lr"] * factor
+"""
+# A checkpoint only saves memory. Its reentrant form refuses `autograd.grad`, and either would run each hook twice.
+_NO_CHECKPOINTS = """\
+import torch.utils.checkpoint
+def checkpoint(function, *args, use_reentrant=None, context_fn=None, determinism_check=None, debug=None, early_stop=None, preserve_rng_state=None, **kwargs):
+    return function(*args, **kwargs)
+torch.utils.checkpoint.checkpoint = checkpoint
+"""  # noqa: E501
+# The attribute is what `torch.compiler.assume_constant_result` sets, which would import all of Dynamo.
+# Attention to an identity matrix gives the weights, so that they can be masked like any other tensor.
+_DROPOUT = """\
+def dropout_constant(shape, p, shared_axes, dtype, device):
+    dropout["used"].append((p, shared_axes > 0))
+    return torch.tensor(dropout_factors(shape, p, shared_axes)).to(dtype).to(device)
+dropout_constant._dynamo_marked_constant = True
+def masking(most_shared):
+    def masked(input, p=0.5, training=True, inplace=False):
+        if not training or not p:
+            return input
+        shared = min(most_shared, input.ndim - (2 if most_shared == 2 else 1)) if most_shared else 0
+        factors = dropout_constant(tuple(input.shape), p, shared, input.dtype, input.device)
+        return input.mul_(factors) if inplace else input * factors
+    return masked
+functional = torch.nn.functional
+functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d = map(masking, range(4))
+torch.dropout = lambda input, p, train: functional.dropout(input, p, train)
+def attention(query, key, value, attn_mask=None, dropout_p=0.0, *more, fused=functional.scaled_dot_product_attention, **options):
+    if not dropout_p:
+        return fused(query, key, value, attn_mask, dropout_p, *more, **options)
+    identity = torch.eye(key.shape[-2], dtype=value.dtype, device=value.device).expand(*value.shape[:-1], -1)
+    weights = fused(query, key, identity, attn_mask, 0.0, *more, **options)
+    if options.get("enable_gqa"):
+        value = value.repeat_interleave(query.shape[-3] // value.shape[-3], -3)
+    return functional.dropout(weights, dropout_p) @ value
+functional.scaled_dot_product_attention = attention
+"""
 
 
 class TorchModels(ModelKit):
+    setup = _NO_CHECKPOINTS
+    dropout = _DROPOUT
+    scale_rate = _SCALE_RATE
     seed = "torch.manual_seed({})"
     reseeding = _RESEEDING
     module_class = "torch.nn.Module"
@@ -34,6 +76,9 @@ class TorchModels(ModelKit):
 
     def settings(self, holder: Any) -> dict[str, Any]:
         return dict(getattr(holder, "param_groups", [vars(holder)])[0])
+
+    def widen(self, model: Any, dtype: str) -> None:
+        model.double() if dtype == "float64" else model.float()
 
     def use_float64(self, model: Any) -> None:
         import torch
@@ -48,3 +93,8 @@ class TorchModels(ModelKit):
         from difftest_backends.torch.model_modes import Watching
 
         return Watching(notify)
+
+    def disturbing(self, seed: int, steps: Mapping[str, float]) -> AbstractContextManager[Any]:
+        from difftest_backends.torch.model_modes import Disturbing
+
+        return Disturbing(seed, steps)

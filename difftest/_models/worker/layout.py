@@ -64,16 +64,25 @@ class LayoutReader:
             self.modules[LOSS] = Module("function", settings=settings, line=line or line_of_function(loss))
         if callable(maker := named.get("make_optimizer")):
             self.modules[OPTIMIZER] = Module("optimizer", line=line_of_function(maker))
-        return Layout(self.modules, self.tensors)
+        return Layout(self.modules, self.tensors, self.kit.mixed_dtype(model))
 
     def _add_module(self, path: str, module: Any, inside: tuple[int, ...] = ()) -> None:
         if id(module) in inside:
             return
+        outermost = module
+        while inner := self.kit.wrappers.get(type(module).__name__):
+            module = getattr(module, inner)
         # mindtorch's layers hold some of MindSpore's own cells, which have no partner in PyTorch and are not listed.
         if self._first_names.setdefault(id(module), path) == path and isinstance(module, self.module_class):
             line = line_of_function(getattr(module, self.kit.entry)) or self.creation_lines.get(id(module))
-            settings, remarks = plain_settings(self.kit, module), self.kit.remarks(module)
-            self.modules[path] = Module(type(module).__name__, bool(module.training), settings, remarks, line)
+            self.modules[path] = Module(
+                type(module).__name__,
+                bool(module.training),
+                plain_settings(self.kit, module),
+                self.kit.remarks(module),
+                line,
+                bool(self.kit.backward_entry(module)),
+            )
         children, parameters, buffers = self.kit.members(module)
         for name, tensor in {**buffers, **parameters}.items():
             is_weight = name not in buffers and tensor is not None and tensor.requires_grad
@@ -83,7 +92,7 @@ class LayoutReader:
         self._add_attributes(path, public)
         for name, child in children.items():
             if child is not None:
-                self._add_module(joined(path, name), child, (*inside, id(module)))
+                self._add_module(joined(path, name), child, (*inside, id(outermost)))
 
     def _add_attributes(self, path: str, named: dict[str, Any]) -> None:
         for name, value in named.items():

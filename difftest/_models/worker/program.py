@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from difftest._data.model_kit import ModelKit
 from difftest._data.trees import leaves, map_leaves
-from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, ModuleCall, Opaque
+from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, ModelState, ModuleCall, Opaque
 from difftest._source.literals import literal, tuple_of
 from difftest._source.own_modules import with_own_modules
 from difftest.adapter import Adapter, Gradient
@@ -18,11 +18,34 @@ os.chdir({folder!r}); sys.argv = [{file!r}]; sys.path.insert(0, os.path.dirname(
 user = sys.modules["user_model"] = types.ModuleType("user_model"); user.__file__ = sys.argv[0]
 importlib.machinery.SourceFileLoader("user_model", sys.argv[0]).exec_module(user)
 """
-MAKE_MODEL = f"""\
+_MAKE_MODEL = """\
 model = user.make_model()
-part = lambda o, p: user if p == {FILE!r} else o[int(p)] if isinstance(o, (list, tuple)) else o[p] if isinstance(o, dict) else getattr(o, p)
+inside = lambda o: inside(getattr(o, {wrappers}[type(o).__name__])) if type(o).__name__ in {wrappers} else o
+part = lambda o, p: user if p == {file!r} else o[int(p)] if isinstance(o, (list, tuple)) else o[p] if isinstance(o, dict) else getattr({owner}, p)
 find = lambda path: functools.reduce(part, filter(None, path.split(".")), model)
 """  # noqa: E501
+# A mask depends on nothing but the shape and the rate, so it is the same on every backend, and in a module that
+# runs alone. The draws are spread evenly, so that even a small tensor loses its share.
+_MASKS = """\
+import functools
+dropout = {"by_axis": False, "seed": 0, "used": []}
+@functools.lru_cache(16)
+def dropout_draws(shape, by_axis, seed):
+    spread = lambda size: (np.random.default_rng([seed, size]).permutation(size) + 0.37) / size
+    if by_axis:
+        return sum(np.meshgrid(*(spread(size) * (size > 1) for size in shape), indexing="ij", sparse=True), 0.5) % 1
+    return spread(int(np.prod(shape))).reshape(shape)
+def dropout_factors(shape, p, shared_axes):
+    varying = tuple(shape)[: len(shape) - shared_axes] + (1,) * shared_axes
+    return np.asarray(dropout_draws(varying, dropout["by_axis"], dropout["seed"]) >= p) / (1 - p or 1)
+"""
+
+
+def making_source(kit: ModelKit) -> str:
+    """Binds `model`, and `find`, which looks up a backend's path. A path leaves out the wrappers of modules."""
+    wrappers = dict(kit.wrappers)
+    lines = _MAKE_MODEL.format(wrappers=wrappers, file=FILE, owner="inside(o)" if wrappers else "o")
+    return "".join(line for line in lines.splitlines(True) if wrappers or not line.startswith("inside"))
 
 
 def seeding(kit: ModelKit, seed: int) -> str:
@@ -30,10 +53,11 @@ def seeding(kit: ModelKit, seed: int) -> str:
     return f"import random; random.seed({small}); np.random.seed({small}); {kit.seed.format(small)}"
 
 
-def loading_source(kit: ModelKit, loading: Loading) -> str:
-    """Imports the user's file as `user`. `MAKE_MODEL` then binds `model`, and `find`, which looks up a backend's path."""
+def loading_source(kit: ModelKit, loading: Loading, masks: bool = True) -> str:
+    """Imports the user's file as `user`. With `masks`, its dropout uses the masks that all backends share."""
     parts = [
         kit.setup,
+        (_MASKS + kit.dropout) * masks,
         kit.reseeding * loading.reseeded,
         seeding(kit, loading.seed),
         _LOAD.format(**vars(loading)),
@@ -41,15 +65,16 @@ def loading_source(kit: ModelKit, loading: Loading) -> str:
     return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
 
-def training_source(kit: ModelKit, training: Sequence[tuple[str, bool]]) -> str:
-    return f"for path, flag in {list(training)!r}: find(path).{kit.set_training}(flag)\n"
+def state_source(kit: ModelKit, state: ModelState, masks: bool = True) -> str:
+    flags = f"for path, flag in {list(state.training)!r}: find(path).{kit.set_training}(flag)\n"
+    return flags + f"dropout['by_axis'] = {state.masks_by_axis}\n" * masks
 
 
-def optimizer_source(binding: Binding) -> str:
+def optimizer_source(kit: ModelKit, binding: Binding, rate_factor: float) -> str:
     own = [binding.tensors[name] for name in binding.trainable]
-    return (
-        f"parameters = [find(name) for name in {own!r}]\noptimizer = user.make_optimizer(list(parameters))\n"
-    )
+    making = f"parameters = [find(name) for name in {own!r}]\n"
+    making += "optimizer = user.make_optimizer(list(parameters))\n"
+    return making if rate_factor == 1 else f"{making}{kit.scale_rate}scale_rate(optimizer, {rate_factor})\n"
 
 
 @dataclass(frozen=True)

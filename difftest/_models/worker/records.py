@@ -7,9 +7,9 @@ either name. Names and paths are PyTorch's. Those that are called own are the ba
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from difftest._data.outcomes import Outcome
 from difftest._models.worker.lines import Line
@@ -26,6 +26,16 @@ def state_key(name: str) -> str:
 
 def gradient_of(name: str) -> str:
     return f"d {name}"
+
+
+def described(name: str) -> str:
+    """A tensor's name in a bundle, in words: "d out fc#1 0" is "the gradient of its output"."""
+    if name.startswith("d "):
+        return f"the gradient of {described(name.removeprefix('d '))}"
+    if name.startswith("held "):
+        return name.removeprefix("held ")
+    what, number = "its output" if name.startswith("out ") else "its input", name.rpartition(" ")[2]
+    return what if number == "0" else f"{what} {number}"
 
 
 def joined(path: str, name: str) -> str:
@@ -47,6 +57,7 @@ class Module:
     settings: dict[str, Any] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
     line: Line | None = None  # where the user's code defines what it does, or else makes it
+    has_own_backward: bool = False  # its gradient is written by hand, and does not pass through its children
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,8 @@ class TensorInfo:
 class Layout:
     modules: dict[str, Module]  # with `LOSS` and `OPTIMIZER`, where the file defines them
     tensors: dict[str, TensorInfo]
+    mixed_dtype: str = ""  # the dtype of a port that asks its framework for mixed precision
+    selected_mode: str = ""  # the compiled mode that the file asks for, which the worker ignores
 
     @property
     def distinct_tensors(self) -> dict[str, TensorInfo]:
@@ -72,19 +85,28 @@ class Layout:
 
 @dataclass(frozen=True)
 class Leaf:
-    """Stands for a tensor among a module's arguments or outputs."""
+    """Stands for a tensor among a module's arguments or outputs, or for Python's own numbers among its outputs."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     requires_grad: bool = False  # a gradient flows through it
+    is_number: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Opaque:
-    """Stands for an argument that is not plain data."""
+    """Stands for an object that is not plain data. One with `fields`, such as a dataclass, can be looked into."""
 
     kind: str
+    fields: dict[Any, Any] | None = None
+
+
+class Dropout(NamedTuple):
+    """One use of dropout."""
+
+    rate: float
+    by_channel: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,20 +122,28 @@ class ModuleCall:
     inputs: dict[str, Leaf]
     result: Any = None
     outputs: dict[str, Leaf] = field(default_factory=dict)
+    names: tuple[str, ...] = ()  # of the parameters that `args` fill, as far as they have names
     ops: tuple[str, ...] = ()  # the ops that the module's own code calls
+    dropouts: tuple[Dropout, ...] = ()  # those that its own code applies
     writes_input: bool = False
     then_loss: bool = False  # it stands for the model and its loss together
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        return list(dict.fromkeys([*self.inputs.values(), *self.outputs.values()]))
 
 
 def call_key(path: str, number: int) -> str:
     return f"{path}#{number}"
 
 
-def matched(own: Sequence[str], expected: Mapping[str, Leaf]) -> dict[str, Leaf]:
-    """PyTorch's tensor for each of a backend's: by place where the places are the same, and otherwise in order."""
-    if set(own) <= set(expected) or set(own) >= set(expected):
-        return {place: expected[place] for place in own if place in expected}
-    return dict(zip(own, expected.values()))
+@dataclass(frozen=True)
+class Returned:
+    """What a backend's module returned, beside what PyTorch's did."""
+
+    places: dict[str, Leaf]  # PyTorch's leaf for each place that has one, but with the backend's dtype
+    extra: tuple[str, ...] = ()  # the places of tensors and numbers that PyTorch's result lacks
+    count: int = 0  # of all its tensors and numbers
 
 
 @dataclass(frozen=True)
@@ -124,7 +154,8 @@ class Loading:
     folder: str  # the user's working folder
     seed: int
     makes_inputs: bool = False
-    float64: bool = False
+    float64: bool = False  # the reference computes everything in float64, to give the truth
+    widened: str = ""  # a dtype that the weights and inputs get in place of a narrower one
     reseeded: bool = False  # the seeds that the file sets itself are changed too
 
 
@@ -137,12 +168,13 @@ class Binding:
     trainable: tuple[str, ...]  # the weights that get gradients, each once
     buffers: tuple[str, ...]
     shapes: dict[str, tuple[int, ...]]  # PyTorch's shapes, which bundles use for every backend
+    dtypes: dict[str, str]  # PyTorch's
     firsts: dict[str, str]  # the name under which bundles have each tensor
     in_float64: bool  # whether the user's model has float64 weights
 
     @classmethod
     def none(cls) -> Binding:
-        return cls({}, {}, (), (), {}, {}, False)
+        return cls({}, {}, (), (), {}, {}, {}, False)
 
     def trainable_in(self, path: str) -> list[str]:
         """The weights that a module holds, by their first names."""
@@ -155,11 +187,28 @@ class ModelState:
     """What the model holds when a request starts."""
 
     bundles: tuple[str, ...]  # a later one overrides an earlier one
-    training: tuple[
-        tuple[str, bool], ...
-    ]  # own paths and their flags; outer ones first, as each sets its children
-    perturbation: float = 0.0  # each weight moves by this share of its size, in a fixed direction
+    # Own paths and their flags. Outer ones come first, as each sets its children.
+    training: tuple[tuple[str, bool], ...]
     seed: int = 0
+    masks_by_axis: bool = False  # dropout's masks follow the axes of a tensor, and not its order in memory
+    disturbance: Disturbance | None = None
+
+
+class Disturbance(NamedTuple):
+    """The reference moves the operands of each arithmetic op at random, to show what rounding can do."""
+
+    draw: int
+    steps: dict[str, float]  # the most that an operand of each dtype moves, as a share of its size
+
+
+@dataclass(frozen=True)
+class OverriddenPass:
+    """The whole model, with the inputs and outputs of the modules at `paths` overridden by PyTorch's."""
+
+    paths: frozenset[str]
+    skipped: frozenset[str] = frozenset()  # the keys of calls that do not run at all
+    kept: frozenset[str] = frozenset()  # the names of leaves that keep the backend's own value
+    differentiate: bool = False
 
 
 @dataclass(frozen=True)
@@ -177,3 +226,8 @@ class PassLog:
     counts: dict[str, int] = field(default_factory=dict)  # calls, by path
     raised: dict[str, Reply] = field(default_factory=dict)  # by key
     called_at: dict[str, Line] = field(default_factory=dict)  # by key
+    calls: dict[str, ModuleCall] = field(default_factory=dict)  # by key, as the backend's own code makes them
+    returned: dict[str, Returned] = field(default_factory=dict)  # by key
+    dropouts: dict[str, list[Dropout]] = field(
+        default_factory=dict
+    )  # by the key of the call that applies them

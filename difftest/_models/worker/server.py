@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
+import runpy
 import sys
-import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest._data.arrays import DTYPES, FLOATS, Values, carrier
+from difftest._data.arrays import DTYPES, FLOATS, Values, array, carrier, epsilon
 from difftest._data.errors import Unsupported, UsageError
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import map_leaves
@@ -25,19 +26,19 @@ from difftest._models.worker.lines import Line, is_ours, line_of_error, recordin
 from difftest._models.worker.records import (
     LOSS,
     Binding,
+    Dropout,
     Layout,
     Leaf,
     Loading,
     ModelState,
     Module,
     ModuleCall,
+    OverriddenPass,
     PassLog,
     Reply,
     gradient_of,
-    matched,
     state_key,
 )
-from difftest._models.worker.trees import tensors_in
 from difftest.adapter import Adapter, Gradient
 
 _MAX_MESSAGE = 2000
@@ -52,11 +53,9 @@ class ModelServer:
         self.device, self.mode = device, mode
         self.scope: dict[str, Any] = {}
         self._programs: dict[str, dict[str, Any]] = {}  # each program's globals, by its definitions
-        self._loaded: dict[
-            str, tuple[str, float]
-        ] = {}  # the bundle and perturbation last copied into each tensor
+        self._loaded: dict[str, str] = {}  # the bundle last copied into each tensor
         self._trainer: dict[str, Any] = {}
-        self._float64 = False
+        self._is_truth, self._widened = False, ""
 
     def answer(self, method: str, *arguments: Any) -> Reply:
         try:
@@ -85,7 +84,7 @@ class ModelServer:
                 for name in ("make_model", "make_inputs")[: 1 + loading.makes_inputs]:
                     if not callable(getattr(self.scope["user"], name, None)):
                         raise UsageError(f"it defines no function {name}()")
-                self.scope = self.execute(model_program.MAKE_MODEL, self.scope)
+                self.scope = self.execute(model_program.making_source(self.kit), self.scope)
             model, user = self.scope["model"], self.scope["user"]
             if not isinstance(model, self.scope["Module"]):
                 raise UsageError(
@@ -94,17 +93,28 @@ class ModelServer:
             inputs = self._inputs(user.make_inputs(), inputs_bundle) if loading.makes_inputs else None
         finally:
             os.chdir(scratch)
-        self.layout = LayoutReader(self.adapter, self.scope["Module"], creation_lines).layout(model, user)
+        layout = LayoutReader(self.adapter, self.scope["Module"], creation_lines).layout(model, user)
+        self.layout = replace(layout, selected_mode=next(iter(self.scope.get("selected_modes", ())), ""))
         if loading.float64:
             self.kit.use_float64(model)
-            self._float64 = True
+        elif loading.widened:
+            self.kit.widen(model, loading.widened)
+        self._is_truth, self._widened = loading.float64, "float64" if loading.float64 else loading.widened
         return self.layout, inputs
+
+    def script(self, path: str) -> None:
+        """Runs a script's text, in a worker that has loaded no model."""
+        sys.dont_write_bytecode = True
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except Exception as error:
+            raise UsageError(type(error).__name__) from None
 
     def _inputs(self, given: Any, bundle: str) -> ModuleCall:
         positional = tuple(given) if isinstance(given, (tuple, list)) else (given,)
         arguments = ((), dict(given)) if isinstance(given, Mapping) else (positional, {})
         recorder = RecordingHook(self, bundle)
-        inputs, (args, kwargs) = recorder.leaves("given", arguments)
+        inputs, (args, kwargs) = recorder.leaves("given", arguments, recorder.tensors(arguments))
         _save(bundle, recorder.values)
         return ModuleCall("", "", None, bundle, args, kwargs, inputs)
 
@@ -117,8 +127,7 @@ class ModelServer:
 
     def record(self, state: ModelState, root_call: ModuleCall, bundle: str) -> list[ModuleCall]:
         recorder = RecordingHook(self, bundle)
-        self._load_state(state)
-        with self.kit.watching(recorder.note_op):
+        with self._in_state(state), self.kit.watching(recorder.note_op):
             self._run_hooked(recorder, root_call, list(self.binding.modules))
         _save(bundle, {**recorder.values, **self._buffers()})
         return list(recorder.calls.values())
@@ -127,7 +136,6 @@ class ModelServer:
         self, state: ModelState, root_call: ModuleCall, calls: Sequence[ModuleCall], initial: str, bundle: str
     ) -> None:
         """Saves the gradient at each input and output of each call. The bundle `initial` has those of the final outputs."""
-        self._load_state(state)
         last = [call for call in calls if call.caller is None][-1]
         differentiable = _differentiable(calls)
 
@@ -142,32 +150,34 @@ class ModelServer:
                 ]
 
         zeros = {leaf.name: self.make(np.zeros(leaf.shape), leaf.dtype) for leaf in differentiable}
-        _save(bundle, self._differentiate(objective, zeros, ()))
+        with self._in_state(state):
+            _save(bundle, self._differentiate(objective, zeros, ()))
 
     def overridden(
         self,
         state: ModelState,
         root_call: ModuleCall,
         calls: Sequence[ModuleCall],
-        paths: Sequence[str],
-        skipped: Sequence[str],
+        request: OverriddenPass,
         cotangents: str,
         progress_file: str,
         bundle: str,
     ) -> PassLog:
-        """Runs an overridden pass, and differentiates it if `cotangents` names a bundle.
+        """Runs an overridden pass. `cotangents` names a bundle if the pass is differentiated.
 
         The key of the running call is kept in `progress_file`, so that the host can tell where a crash happened.
         """
-        self._load_state(state)
-        by_key = {call.key: call for call in calls if call.path in paths}
+        by_key, paths = (
+            {call.key: call for call in calls if call.path in request.paths},
+            sorted(request.paths),
+        )
 
         def note_running(key: str) -> None:
             Path(progress_file).write_text(key, encoding="utf-8")
 
-        with np.load(calls[0].bundle) as overrides:
-            new_hook = partial(OverridingHook, self, by_key, overrides, skipped, note_running)
-            if not cotangents:
+        with self._in_state(state), np.load(calls[0].bundle) as overrides:
+            new_hook = partial(OverridingHook, self, by_key, overrides, request, note_running)
+            if not request.differentiate:
                 hook = new_hook()
                 self._run_hooked(hook, root_call, paths)
                 _save(bundle, {**hook.values, **self._buffers()})
@@ -197,50 +207,52 @@ class ModelServer:
         cotangents: str,
         bundle: str,
     ) -> Outcome:
-        """Runs one call, and gives PyTorch's leaf for each place in its result.
-
-        Given those places as `outputs`, it differentiates them instead.
-        """
-        self._load_state(state)
+        """Runs one call, and gives what it `Returned`. Given the places of that as `outputs`, it differentiates them."""
         program = model_program.isolated(call, self.binding, self.adapter, self.mode, outputs)
         # A compiler treats the layers' training flags as constants, so each setting of them needs its own program.
         key = f"{state.training}{program.definitions}"
-        if key not in self._programs:
-            if self.mode != "eager":
-                self.adapter.reset(self.mode)
-            self._programs[key] = self.execute(program.definitions, self.scope)
-        scope = self._programs[key]
-        with np.load(call.bundle) as given:
-            for name, leaf in program.inputs.items():
-                scope[name] = self.make(given[leaf.name] if leaf.name else np.zeros(()), leaf.dtype)
-        for name, leaf in program.cotangents.items():
-            with np.load(cotangents) as given:
-                scope[name] = self.make(given[gradient_of(leaf.name)], leaf.dtype)
-        exec(program.call, scope)
-        places: dict[str, Leaf] = {}
+        with self._in_state(state):
+            if key not in self._programs:
+                if self.mode != "eager":
+                    self.adapter.reset(self.mode)
+                self._programs[key] = self.execute(program.definitions, self.scope)
+            scope = self._programs[key]
+            with np.load(call.bundle) as given:
+                for name, leaf in program.inputs.items():
+                    scope[name] = self.make(given[leaf.name] if leaf.name else np.zeros(()), leaf.dtype)
+            for name, leaf in program.cotangents.items():
+                with np.load(cotangents) as given:
+                    scope[name] = self.make(given[gradient_of(leaf.name)], leaf.dtype)
+            exec(program.call, scope)
+        returned = None
         if outputs is None:
-            returned = tensors_in(scope["result"], self.dtype_of)
-            places = matched(list(returned), call.outputs)
-            values = {leaf.name: self.read(returned[place]) for place, leaf in places.items()}
+            reader = ModuleHook(self)
+            returned, own = reader.returned(scope["result"], call)
+            values = {leaf.name: reader.read(own[place]) for place, leaf in returned.places.items()}
             _save(bundle, {**values, **self._buffers()})
         else:
             _save(bundle, self._gradients(program.sources, scope["grads"]))
         for name in ("result", "grads", "y", "pairs"):
             scope.pop(name, None)
         capture = self.adapter.capture(scope["run"], self.mode) if self.mode != "eager" else None
-        return Outcome("ok", places, capture=capture)
+        return Outcome("ok", returned, capture=capture)
 
-    def update(self, state: ModelState, gradients: str, afresh: bool, bundle: str) -> Module:
-        """One step of the user's optimizer, which keeps its own state from the step before unless it starts `afresh`."""
-        self._load_state(state)
-        if afresh:
-            self._trainer = self.execute(model_program.optimizer_source(self.binding), self.scope)
-        optimizer, parameters = self._trainer["optimizer"], self._trainer["parameters"]
-        with np.load(gradients) as given:
-            keys = (gradient_of(state_key(name)) for name in self.binding.trainable)
+    def update(self, state: ModelState, gradients: str, rate_factor: float | None, bundle: str) -> Module:
+        """One step of the user's optimizer, which keeps its own state from the step before.
+
+        Given a factor for its learning rate, the optimizer is made afresh.
+        """
+        with self._in_state(state), np.load(gradients) as given:
+            if rate_factor:
+                source = model_program.optimizer_source(self.kit, self.binding, rate_factor)
+                self._trainer = self.execute(source, self.scope)
+            optimizer, parameters = self._trainer["optimizer"], self._trainer["parameters"]
+            values = (
+                self._rounded(given[gradient_of(state_key(name))], name) for name in self.binding.trainable
+            )
             grads = [
-                self.make(given[key].reshape(weight.shape), self.dtype_of(weight))
-                for key, weight in zip(keys, parameters)
+                self.make(gradient.reshape(weight.shape), self.dtype_of(weight))
+                for gradient, weight in zip(values, parameters)
             ]
         self._loaded.clear()
         self.scope["update"](optimizer, parameters, grads)
@@ -253,7 +265,8 @@ class ModelServer:
         getattr(self._trainer.get("optimizer"), "zero_grad", lambda: None)()
         self._trainer.clear()
 
-    def _load_state(self, state: ModelState) -> None:
+    @contextlib.contextmanager
+    def _in_state(self, state: ModelState) -> Iterator[None]:
         """Loads the state. A weight that is up to date is skipped, but buffers never are, since every pass changes them."""
         trainable, pending = set(self.binding.trainable), dict(self.binding.tensors)
         for file in reversed(state.bundles):
@@ -261,18 +274,21 @@ class ModelServer:
                 present = set(bundle.files)
                 for name in [name for name in pending if state_key(self.binding.firsts[name]) in present]:
                     own, first = pending.pop(name), self.binding.firsts[name]
-                    if first not in trainable or self._loaded.get(own) != (file, state.perturbation):
-                        values = self._perturbed(first, bundle[state_key(first)], state.perturbation)
-                        self.scope["assign"](self.scope["find"](own), values)
-                        self._loaded[own] = (file, state.perturbation)
-        exec(model_program.training_source(self.kit, state.training), self.scope)
+                    if first not in trainable or self._loaded.get(own) != file:
+                        self.scope["assign"](
+                            self.scope["find"](own), self._rounded(bundle[state_key(first)], name)
+                        )
+                        self._loaded[own] = file
+        exec(model_program.state_source(self.kit, state), self.scope)
         exec(model_program.seeding(self.kit, state.seed), self.scope)
+        self.dropouts()
+        with self.kit.disturbing(*state.disturbance) if state.disturbance else contextlib.nullcontext():
+            yield
 
-    def _perturbed(self, name: str, values: Values, share: float) -> Values:
-        if not share or name not in self.binding.trainable:
-            return values
-        direction = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(values.shape)
-        return values * (1 + share * direction)
+    def _rounded(self, values: Values, name: str) -> Values:
+        """The values as PyTorch's tensor of that name holds them, so that a wider side starts from the same numbers."""
+        dtype = self.binding.dtypes[name]
+        return array(values, dtype).values if dtype in ("float16", "bfloat16") else values
 
     def _run_hooked(self, hook: ModuleHook, root_call: ModuleCall, paths: Sequence[str]) -> Any:
         """Runs the model, and then its loss if it has one, with the hook on the modules at `paths`."""
@@ -282,7 +298,8 @@ class ModelServer:
             lambda leaf: tensors[leaf] if isinstance(leaf, Leaf) else leaf, (root_call.args, root_call.kwargs)
         )
         modules = {path: self.scope["find"](self.binding.modules[path]) for path in paths if path != LOSS}
-        with hook.around(modules, self.kit.entry):
+        everything = [self.scope["find"](path) for path in self.layout.modules if not path.startswith("<")]
+        with self.kit.as_plain_python(everything), hook.around(modules, self.kit):
             output = self.scope["model"](*args, **kwargs)
             has_loss = LOSS in self.layout.modules
             return hook.wrapped(LOSS, self.scope["user"].loss)(output) if has_loss else output
@@ -339,7 +356,7 @@ class ModelServer:
         if device != self.device:
             raise Unsupported(f"it ran on {device}, not on {self.device}", lacks="kernel")
         values = self.scope["to_numpy"](tensor)
-        if self._float64 and dtype == "float64" and not self.binding.in_float64:
+        if self._is_truth and dtype == "float64" and not self.binding.in_float64:
             # Rounding the truth to float32 halves the files, and is far below any tolerance. The limits of
             # float64, which masks use, become those of float32.
             with np.errstate(over="ignore"):
@@ -350,8 +367,17 @@ class ModelServer:
         return np.array(values)
 
     def make(self, values: Values, dtype: str) -> Any:
-        dtype = "float64" if self._float64 and dtype in FLOATS else dtype
-        return self.scope["tensor"](np.array(values, carrier(dtype)), dtype)
+        if self._widened and dtype in FLOATS:
+            dtype = min(dtype, self._widened, key=epsilon)
+        # A mask's least float32 is an infinity in a port that keeps its mask in float16.
+        with np.errstate(over="ignore"):
+            return self.scope["tensor"](np.array(values, carrier(dtype)), dtype)
+
+    def dropouts(self) -> list[Dropout]:
+        used = self.scope["dropout"]["used"]
+        found = [Dropout(round(float(rate), 6), by_channel) for rate, by_channel in used if rate]
+        used.clear()
+        return found
 
     def failure(self, error: BaseException) -> Reply:
         message = self.adapter.explain(error) if isinstance(error, Exception) else str(error)
@@ -364,5 +390,4 @@ def _save(bundle: str, values: Mapping[str, Any]) -> None:
 
 
 def _differentiable(calls: Iterable[ModuleCall]) -> list[Leaf]:
-    leaves = (leaf for call in calls for leaf in (*call.inputs.values(), *call.outputs.values()))
-    return [leaf for leaf in dict.fromkeys(leaves) if leaf.requires_grad]
+    return [leaf for call in calls for leaf in call.leaves if leaf.requires_grad]

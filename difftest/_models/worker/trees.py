@@ -7,14 +7,25 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from difftest._data.arrays import DTYPES, DType
 from difftest._data.encoding import MAX_DEPTH
-from difftest._models.worker.records import Opaque
+from difftest._models.worker.records import Leaf, Opaque
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str)
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+_MOST_SINGLE_NUMBERS = 16  # a longer list of numbers is taken as one array
 
 
-def _items(value: Any) -> list[tuple[str, Any, Any]]:
+def is_number(value: Any) -> bool:
+    """Whether it is a number or an array of numbers that belongs to no framework."""
+    if type(value) is list and len(value) > _MOST_SINGLE_NUMBERS:
+        return all(isinstance(item, _NUMBERS) for item in value)
+    return isinstance(value, _NUMBERS) or (isinstance(value, np.ndarray) and value.dtype.name in DTYPES)
+
+
+def items_of(value: Any) -> list[tuple[str, Any, Any]]:
     """For each item of a container: the source that picks it out, its key and itself."""
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", key, item) for key, item in value.items() if type(key) in (str, int)]
@@ -27,15 +38,17 @@ def _items(value: Any) -> list[tuple[str, Any, Any]]:
     return []
 
 
-def tensors_in(value: Any, is_tensor: Callable[[Any], object]) -> dict[str, Any]:
+def tensors_in(value: Any, is_tensor: Callable[[Any], object], place: str = "") -> dict[str, Any]:
+    """By place, which is the source that picks each out of the value."""
+
     def walk(item: Any, place: str, depth: int) -> Iterator[tuple[str, Any]]:
         if is_tensor(item):
             yield place, item
         elif depth < MAX_DEPTH:
-            for pick, _, inner in _items(item):
+            for pick, _, inner in items_of(item):
                 yield from walk(inner, place + pick, depth + 1)
 
-    return dict(walk(value, "", 0))
+    return dict(walk(value, place, 0))
 
 
 def with_tensors(value: Any, replacements: Mapping[str, Any], place: str = "") -> Any:
@@ -44,7 +57,7 @@ def with_tensors(value: Any, replacements: Mapping[str, Any], place: str = "") -
         return replacements[place]
     changed = {
         key: with_tensors(item, replacements, place + pick)
-        for pick, key, item in _items(value)
+        for pick, key, item in items_of(value)
         if any(replaced.startswith(place + pick) for replaced in replacements)
     }
     if not changed:
@@ -61,16 +74,38 @@ def with_tensors(value: Any, replacements: Mapping[str, Any], place: str = "") -
     return copied
 
 
-def template(value: Any, stand_ins: Mapping[int, Any], depth: int = 0) -> Any:
-    """The value as plain data. `stand_ins` has what stands for each tensor, by its id."""
-    if id(value) in stand_ins:
-        return stand_ins[id(value)]
+def template(value: Any, leaves: Mapping[str, Leaf], place: str = "", depth: int = 0) -> Any:
+    """The value as plain data, with a leaf at each of the given places."""
+    if place in leaves:
+        return leaves[place]
     if type(value) in _PLAIN:
         return value
-    is_keyed = type(value) is dict and all(type(key) in (str, int) for key in value)
-    if depth < MAX_DEPTH and (is_keyed or type(value) in (tuple, list) or type(value).__name__ == "Size"):
-        items = {key: template(item, stand_ins, depth + 1) for _, key, item in _items(value)}
-        return items if is_keyed else list(items.values()) if type(value) is list else tuple(items.values())
     if type(value).__name__ == "dtype" and (name := str(value).rpartition(".")[2]) in DTYPES:
         return DType(name)
-    return Opaque(type(value).__name__)
+    items = items_of(value) if depth < MAX_DEPTH else []
+    parts = {key: template(item, leaves, place + pick, depth + 1) for pick, key, item in items}
+    if type(value) is dict and len(parts) == len(value):
+        return parts
+    if (type(value) in (tuple, list) or type(value).__name__ == "Size") and len(parts) == len(value):
+        return list(parts.values()) if type(value) is list else tuple(parts.values())
+    return Opaque(type(value).__name__, parts or None)
+
+
+def parts_of(template: Any) -> dict[Any, Any]:
+    """What a template holds, by key or index."""
+    if isinstance(template, Opaque):
+        return template.fields or {}
+    if isinstance(template, (tuple, list)):
+        return dict(enumerate(template))
+    return template if isinstance(template, dict) else {}
+
+
+def leaves_of(template: Any) -> list[Leaf]:
+    if isinstance(template, Leaf):
+        return [template]
+    return [leaf for part in parts_of(template).values() for leaf in leaves_of(part)]
+
+
+def is_closed(template: Any) -> bool:
+    """Whether it stands for an object that cannot be looked into, such as a cache."""
+    return isinstance(template, Opaque) and template.fields is None

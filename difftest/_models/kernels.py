@@ -1,0 +1,41 @@
+"""Tells the rounding of a backend's kernels from a slip of the port: only the slip is still there in a wider dtype."""
+
+from dataclasses import replace
+
+from difftest._models.errors import Expectation, TensorError
+from difftest._models.sides import IsolatedPass, ModelPass, ModelSide
+from difftest._models.snapshots import Snapshot
+
+
+def without_kernel_rounding(
+    side: ModelSide,
+    snapshot: Snapshot,
+    request: ModelPass,
+    expectation: Expectation,
+    errors: dict[str, TensorError],
+) -> dict[str, TensorError]:
+    """The errors, with each small one that vanishes in a wider dtype allowed. The resolution then shows its size."""
+    small = [name for name, error in errors.items() if error.exceeds and not error.is_gross]
+    excused = {
+        name: errors[name]
+        for name, error in in_a_wider_dtype(side, snapshot, request, expectation, small).items()
+        if not error.exceeds
+    }
+    if not isinstance(request, IsolatedPass):
+        side.excess = max([side.excess, *(error.size / error.allowed for error in excused.values())])
+    return errors | {
+        name: replace(
+            error, allowed=error.size, wrong=0, resolution=max(error.resolution or 0, error.relative_size)
+        )
+        for name, error in excused.items()
+    }
+
+
+def in_a_wider_dtype(
+    side: ModelSide, snapshot: Snapshot, request: ModelPass, expectation: Expectation, names: list[str]
+) -> dict[str, TensorError]:
+    """The errors of these tensors there. One that the backend has no such kernel for is left out."""
+    if not names or side.widened is None:
+        return {}
+    answer = snapshot.run(side.widened, request)
+    return expectation.errors(answer.values, names) if answer.outcome.ok else {}
