@@ -127,7 +127,7 @@ def test_a_port_that_divides_its_work_otherwise_agrees_and_a_slip_between_layers
     write_port(tmp_path, *changes)
     assert difftest.assert_model_agrees(HERE / "zoo.py", **options).model["backends"]["ms"]["first"] is None
 
-    write_port(tmp_path, changes[-1], ("self.pool(self.leaky(", "self.pool(1.001 * self.leaky("))
+    write_port(tmp_path, changes[-1], ("self.pool(self.leaky(", "self.pool(0.01 + self.leaky("))
     with pytest.raises(
         AssertionError, match=r"First guilty module: \(model\) \(Zoo\), at .*port.py:21"
     ) as failure:

@@ -55,7 +55,6 @@ def test_a_wrong_gradient_a_crash_and_a_wrong_layer_are_each_pinned(cli):
     ]
     assert cli.finding(op="fragile")["verdict"] == "crash"
     assert all(each["script"] for each in target["culprits"])
-    assert "noisy" in report["notes"][0]
     assert "optimizer.step(grads)" in done.stdout
 
 

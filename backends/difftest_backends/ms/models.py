@@ -64,7 +64,7 @@ class CellModels(ModelKit):
     def members(self, module: Any) -> Members:
         from mindspore import Parameter
 
-        # A tuple of parameters is registered under each parameter's `name`, which is not a path.
+        # A tuple of parameters is registered under each parameter's `name`, so each gets a path as a second name.
         listed = {
             name: items
             for name, items in {**vars(module), **vars(module).get("_params_list", {})}.items()
@@ -77,11 +77,7 @@ class CellModels(ModelKit):
             for name, items in listed.items()
             for index, parameter in enumerate(items)
         }
-        ids = set(map(id, in_tuples.values()))
-        parameters = {
-            name: parameter for name, parameter in module._params.items() if id(parameter) not in ids
-        }
-        return Members(module._cells, {**parameters, **in_tuples}, vars(module).get("_buffers", {}))
+        return Members(module._cells, {**module._params, **in_tuples}, vars(module).get("_buffers", {}))
 
     def settings(self, holder: Any) -> dict[str, Any]:
         return settings.attributes(holder)
@@ -102,7 +98,7 @@ class CellModels(ModelKit):
                 patch.object(recompute, "recompute_without_reentrant", _without_recomputing, create=True)
             )
             # A cell keeps its `construct` from the time when it was told to recompute, which no hook would replace.
-            for attributes in map(vars, modules):
+            for attributes in (module.__dict__ for module in modules):
                 if recomputing := attributes.get("_recompute_cell"):
                     attributes["_recompute_cell"] = None
                     stack.callback(attributes.update, _recompute_cell=recomputing)

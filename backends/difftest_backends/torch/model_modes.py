@@ -61,6 +61,11 @@ class Disturbing(TorchDispatchMode):  # type: ignore[misc]
         self.steps = {getattr(torch, dtype): step for dtype, step in steps.items()}
         self.generator = torch.Generator().manual_seed(seed)
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled under this mode, and keeping Dynamo out of it would cost an import of seconds."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _ARITHMETIC.search(func.overloadpacket.__name__):
             # An operand that is written to must stay itself. Batch norm's schema does not say that its statistics are.
