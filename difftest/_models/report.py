@@ -57,7 +57,7 @@ class TargetAnswer:
     # An error is None where the shape differs or a value is not finite.
     errors: dict[Phase, list[tuple[str, float | None, float]]] = field(default_factory=dict)
     losses: list[float | None] = field(default_factory=list)  # before each step, and after the last
-    # The largest error that a phase would have let pass, as a share of a tensor's largest element.
+    # For a phase that agrees, the least relative error of a whole tensor that would have shown.
     resolutions: dict[Phase, float] = field(default_factory=dict)
 
 

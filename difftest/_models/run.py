@@ -16,6 +16,7 @@ from difftest._models.report import BackendAnswer, Culprit, ModelReport, shown_n
 from difftest._models.scripts import ScriptWriter
 from difftest._models.setup import ModelSetup
 from difftest._models.targets import TargetExaminer, UnusableModel, unexpected_gaps
+from difftest._models.ties import tie_notes
 from difftest._models.training import Training, training_for
 from difftest._models.verdicts import BLUNT, UNIT, Verdicts, finite
 from difftest._plan.catalogue import shipped_rule_files
@@ -160,6 +161,8 @@ class _ModelRun:
         self._note(target, "Compared only as part of the module around them", not_overridden)
         self._note(target, "Differs with no effect on what follows", found.harmless)
         self._note(target, f"Not compared in full, since {BLUNT}", list(map(shown_name, verdicts.blunt)))
+        for note in tie_notes(self.setup.layout, found.side):
+            own.note(note)
         if (mode := found.side.layout.selected_mode) and mode not in self.run.info.options.modes:
             own.note(
                 f"The port selects {mode} mode, which this run left out. Add --modes {mode} to compare that too."
