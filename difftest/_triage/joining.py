@@ -52,12 +52,28 @@ class Joiner:
 
     def keys(self, results: Iterable[Result]) -> dict[str, CauseKey]:
         """By the id of each finding."""
-        leaders = self._leaders(results)
+        leaders = self._leaders(results) | self._forward_faults()
 
         def key_of(id: str) -> CauseKey:
             return key_of(leaders[id]) if id in leaders else self._key(self._innermost(self.findings[id]))
 
         return {id: key_of(id) for id in self.findings}
+
+    def _forward_faults(self) -> dict[str, str]:
+        """For each later fault of one of PyTorch's layers, the fault of its forward pass that has the same reason.
+
+        A module of the user's own is left alone, since its code may have a second fault that the reason does not cover.
+        """
+        explained = {
+            finding.id: (finding.backend, finding.device, finding.in_eager_mode, layer, finding.detail["why"])
+            for finding in self.findings.values()
+            if f"nn.{(layer := finding.detail.get('layer'))}" in op_names()
+            and "why" in finding.detail
+            and finding.kind in ("value", "precision")
+        }
+        later = {id for id in explained if self.findings[id].detail.get("phase") != "forward"}
+        forward = {key: id for id, key in explained.items() if id not in later}
+        return {id: forward[explained[id]] for id in later if explained[id] in forward}
 
     def _leaders(self, results: Iterable[Result]) -> dict[str, str]:
         """For each finding that is only a consequence of another, as a wrong gradient is of a wrong output, the other.
