@@ -35,8 +35,7 @@ class Examination:
     )  # of each module's own code
     whole_errors: dict[Phase, list[TensorError]] = field(default_factory=dict)  # of the model as a whole
     overridden: frozenset[str] = frozenset()  # the modules whose own code was compared by itself
-    harmless: list[str] = field(default_factory=list)  # the tensors that differ to no effect, in words
-    kept: frozenset[str] = frozenset()  # the names of the tensors that were not overridden
+    harmless: dict[str, str] = field(default_factory=dict)  # as in `Analysis`
     log: PassLog = field(default_factory=PassLog)
     losses: list[float] = field(default_factory=list)
     optimizer: Module = field(default_factory=lambda: Module(""))
@@ -86,7 +85,6 @@ class _EagerExaminer:
         snapshot, found, random = self.prepared.snapshot, self.found, self.prepared.random_in_eval_mode
         self.forward_pass = analysis = overriding.forward(self.side, snapshot, self.paths)
         found.overridden, found.harmless, found.log = analysis.request.paths, analysis.harmless, analysis.log
-        found.kept = analysis.request.kept
         found.errors["forward"] = {
             path: errors for path, errors in analysis.errors.items() if path not in random
         }

@@ -13,7 +13,7 @@ from difftest._models.harmless import without_harmless
 from difftest._models.kernels import without_kernel_rounding
 from difftest._models.narrowing import ModuleIncomparable, isolated_fault, narrowed
 from difftest._models.observing import Observation, observed
-from difftest._models.report import Phase
+from difftest._models.report import Phase, shown_name
 from difftest._models.sides import ModelAnswer, ModelSide
 from difftest._models.snapshots import Snapshot
 from difftest._models.worker.records import (
@@ -36,7 +36,9 @@ class Analysis:
     log: PassLog
     faults: list[Fault] = field(default_factory=list)
     errors: dict[str, list[TensorError]] = field(default_factory=dict)  # of each module's own code, by path
-    harmless: list[str] = field(default_factory=list)  # the tensors that differ to no effect, in words
+    harmless: dict[str, str] = field(
+        default_factory=dict
+    )  # in words, by name, the tensors that differ to no effect
 
     def judge(self, snapshot: Snapshot, call: ModuleCall, what: str, error: TensorError) -> Fault | None:
         """Charges a tensor to the call, and gives the fault if there is one."""
@@ -56,11 +58,11 @@ def forward(side: ModelSide, snapshot: Snapshot, paths: frozenset[str]) -> Analy
     unseen = {crossing.leaf.name for crossing in seen.crossings if crossing.leaf.name not in seen.values}
     settled = replace(seen.request, skipped=frozenset(seen.failed), kept=seen.request.kept | unseen)
     analysis = Analysis(settled, seen.log)
-    analysis.harmless = [
-        f"{crossing.maker.path or '(model)'}: {crossing.description}"
-        for crossing in seen.crossings
-        if crossing.maker and crossing.leaf.name in seen.request.kept
-    ]
+    kept = (crossing for crossing in seen.crossings if crossing.leaf.name in seen.request.kept)
+    analysis.harmless = {
+        crossing.leaf.name: f"an {'output' if crossing.is_output else 'input'} of {shown_name(crossing.call.path)}"
+        for crossing in kept
+    }
     errors = without_kernel_rounding(side, snapshot, seen.request, seen.expectation, seen.errors)
     charge_crossings(analysis, snapshot, seen, errors)
     analysis.faults += _failures(snapshot, seen)

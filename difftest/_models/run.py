@@ -159,7 +159,9 @@ class _ModelRun:
             path for path in verdicts.order if found.overridden and path not in found.overridden
         ]
         self._note(target, "Compared only as part of the module around them", not_overridden)
-        self._note(target, "Differs with no effect on what follows", found.harmless)
+        self._note(
+            target, "Differs with no effect on what follows", list(dict.fromkeys(found.harmless.values()))
+        )
         self._note(target, f"Not compared in full, since {BLUNT}", list(map(shown_name, verdicts.blunt)))
         for note in tie_notes(self.setup.layout, found.side):
             own.note(note)

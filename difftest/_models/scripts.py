@@ -104,8 +104,11 @@ class ScriptWriter:
         snapshot = self.fault.snapshot
         for call in (innermost, *snapshot.callers_of(innermost)):
             # Alone, a module that takes over some of its caller's work would differ even once it is mended.
-            is_divided = any(leaf.requires_grad and leaf.name in self.found.kept for leaf in call.leaves)
-            if self.side.can_isolate(call) and not is_divided:
+            needed = call.leaves if self.fault.phase == "backward" else call.inputs.values()
+            moved = (leaf.name for leaf in needed if leaf.requires_grad and leaf.name in self.found.harmless)
+            if self.side.can_isolate(call) and not any(
+                snapshot.cotangents[gradient_of(name)].any() for name in moved
+            ):
                 yield call
         yield snapshot.whole
 
@@ -170,6 +173,7 @@ class ScriptWriter:
             return ""
         expectation, buffers = fault.snapshot.expectation(request), set(map(state_key, side.binding.buffers))
         names = [name for name in answer.values if (name in buffers) == (fault.phase == "training")]
+        names = [name for name in names if name not in self.found.harmless]
         for share in _SHARES:
             if found := worst(expectation.errors(answer.values, names, share=share)):
                 name, rights = found[0], expectation.rights(found[0])
