@@ -15,8 +15,6 @@ from difftest._models.sides import Bundle
 DRAWS = (1, 3, 12)  # disturbed runs of PyTorch, in each round of measuring
 # Masks hold the dtype's limit, or an infinity. Past this size there is no telling them apart.
 _HUGE = 1e30
-# Kernels approximate functions such as `exp` and `erf` to this many epsilons of 1, and not of a result in their tails.
-_TAIL_EPSILONS = 8
 
 
 def disturbance_step(dtype: str) -> float:
@@ -195,7 +193,8 @@ class Expectation:
         sizes = np.minimum(_sizes(rights[0]), _sizes(rights[-1]))
         summed_in = "float32" if is_half(dtype) else dtype
         growth = SUMMATION_FACTOR * math.sqrt(terms) * epsilon(summed_in)
-        tails = _TAIL_EPSILONS * epsilon(summed_in) * min(float(sizes.max(initial=0)), 1)
+        # Kernels approximate `exp`, `log` and `erf` to a rounding of 1, and not of a small result in their tails.
+        tails = relative_rounding(summed_in) * min(float(sizes.max(initial=0)), 1)
         allowed = np.fmax(
             max(relative_rounding(dtype), growth) * np.fmax(sizes, smallest_normal(dtype)), tails
         )

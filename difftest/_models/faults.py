@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 from difftest._data.arrays import Values
 from difftest._data.details import Detail
 from difftest._data.results import Kind, Verdict
-from difftest._models.errors import TensorError
+from difftest._models.errors import Expectation, TensorError
 from difftest._models.report import Phase
 from difftest._models.sides import Bundle
-from difftest._models.snapshots import Snapshot
+from difftest._models.snapshots import Crossing, Snapshot
 from difftest._models.worker.lines import Line
 from difftest._models.worker.records import ModuleCall, Reply
 
@@ -43,6 +43,9 @@ class Fault:
     error: TensorError | None = None
     before: str = ""  # the path of the child to which the module passes a wrong input, if it does
     update: Update | None = None
+    crossing: tuple[Crossing, Expectation] | None = (
+        None  # the wrong tensor of an overridden pass, and its truth
+    )
     # For an exception, its type and text, and when it was raised.
     facts: Detail = field(default_factory=Detail)
 

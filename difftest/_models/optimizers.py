@@ -108,7 +108,7 @@ class _Trial:
             error = error_of(actual - before.astype(float), [truth - before.astype(float)], allowed, dtype)
         self.errors.append(error)
         if error.exceeds:
-            rate = f" and {self.factor:g} times the learning rate" if self.factor != 1 else ""
+            rate = f" and {self.factor:,.0f} times the learning rate" if self.factor != 1 else ""
             source = "PyTorch's gradients" if self.is_real else f"made-up gradients{rate}"
             what = f"at step {number}, with {source}, the update of {weight}"
             fault = wrong_values(OPTIMIZER, "training", self.steps[0].snapshot, None, what, error)

@@ -81,12 +81,13 @@ def charge_crossings(
     """Charges each tensor that passes between modules to the module that made it."""
     for crossing in seen.crossings:
         if crossing.maker and (error := errors.get(crossing.leaf.name)):
-            fault = analysis.judge(snapshot, crossing.maker, crossing.description, error)
-            if fault and not crossing.is_output:
-                fault = replace(
-                    fault, line=seen.log.called_at.get(crossing.call.key), before=crossing.call.path
-                )
-            analysis.faults += filter(None, [fault])
+            if fault := analysis.judge(snapshot, crossing.maker, crossing.description, error):
+                fault = replace(fault, crossing=(crossing, seen.expectation))
+                if not crossing.is_output:
+                    fault = replace(
+                        fault, line=seen.log.called_at.get(crossing.call.key), before=crossing.call.path
+                    )
+                analysis.faults.append(fault)
 
 
 def _failures(snapshot: Snapshot, seen: Observation) -> Iterator[Fault]:

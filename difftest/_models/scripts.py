@@ -24,6 +24,7 @@ from difftest._models.worker.records import (
     gradient_of,
     state_key,
 )
+from difftest._source.literals import tuple_of
 from difftest._source.scripts import DATA_FILE, opening
 
 _COMPARE = """\
@@ -45,6 +46,11 @@ assert count(result) == {due}, f"it returns {{count(result)}} tensors or numbers
 _DTYPE = """\
 dtype = str(np.asarray({value}).dtype if isinstance({value}, (int, float, list)) else {value}.dtype).rpartition(".")[2].lower()
 assert dtype != {wrong!r}, {message!r}
+"""
+_ANSWERING = """\
+given = []  # the arguments of each child's call. The children do not run, and answer with PyTorch's outputs.
+def answer(path, results):
+    vars(find(path))[{entry!r}] = lambda *args, **kwargs: given.append((args, kwargs)) or results.pop(0)
 """
 _COMMENT = "# It loads your own file, so it passes once that, or the framework, is mended."
 # A slip between a module's children may be lost in the noise of them all, so a script may hold them to less.
@@ -94,10 +100,60 @@ class ScriptWriter:
         if self.fault.call is None:
             return []  # Making the model is what fails.
         calls = list(self._calls(self.fault.call))
+        if calls[0] is self.fault.call and (lines := self._without_children(calls[0])):
+            return lines
         for call in calls:
             if ending := self._ending(call):
                 return [*self._module(call), ending]
         return self._module(calls[0])
+
+    def _without_children(self, call: ModuleCall) -> list[str]:
+        """Runs only the code between the module's children, which answer with PyTorch's outputs.
+
+        Their own noise and faults then hide nothing. There are no lines if a child returns more than plain tensors.
+        """
+        snapshot, log, side = self.fault.snapshot, self.found.log, self.side
+        children = [
+            inner
+            for inner in snapshot.calls.values()
+            if inner.path in self.found.overridden
+            and snapshot.caller_among(self.found.overridden, inner) is call
+        ]
+        if not (self.fault.crossing and children) or snapshot.label == "eval" or call.key not in log.returned:
+            return []
+        results: dict[str, list[str]] = {}
+        arrays = {}
+        for child in children:
+            places = log.returned[child.key].places if child.key in log.returned else {}
+            is_plain = list(places) in ([""], [f"[{index}]" for index in range(len(places))]) and places
+            if not is_plain or any(
+                leaf.is_number or leaf.name in self.found.harmless for leaf in places.values()
+            ):
+                return []
+            arrays |= {leaf.name: snapshot.recording[1][leaf.name] for leaf in places.values()}
+            tensors = [f"tensor(data[{leaf.name!r}], {leaf.dtype!r})" for leaf in places.values()]
+            results.setdefault(side.binding.modules[child.path], []).append(
+                tensors[0] if "" in places else tuple_of(tensors)
+            )
+        crossing, expectation = self.fault.crossing
+        name, key = crossing.leaf.name, crossing.call.key
+        places = log.returned[key].places if crossing.is_output else log.calls[key].inputs
+        place, leaf = next((place, leaf) for place, leaf in places.items() if leaf.name == name)
+        holder = "result" if crossing.is_output else f"given[{children.index(crossing.call)}]"
+        rights = expectation.rights(name)
+        self.arrays |= {
+            **arrays,
+            "expected": np.stack(rights),
+            "allowed": expectation.tolerance(name, rights),
+        }
+        *setting_up, calling = self._module(call)
+        return [
+            *setting_up,
+            _ANSWERING.format(entry=self.kit.entry),
+            *(f"answer({path!r}, [{', '.join(sources)}])" for path, sources in results.items()),
+            calling,
+            _COMPARE.format(what=crossing.description, actual=_as_array(leaf, holder + place)),
+        ]
 
     def _calls(self, innermost: ModuleCall) -> Iterator[ModuleCall]:
         """The calls that a script could run, from the guilty one outward to the model with its loss."""
@@ -135,6 +191,7 @@ class ScriptWriter:
         return [self.kit.assign, copying] if names else []
 
     def _module(self, call: ModuleCall) -> list[str]:
+        """The last of these lines makes the call."""
         side, snapshot, program = self.side, self.fault.snapshot, self._program(call)
         names = [
             name
@@ -187,10 +244,7 @@ class ScriptWriter:
     def _source_of(self, name: str, call: ModuleCall, returned: Returned) -> str:
         """Source that gives the tensor of that name as a NumPy array, after the call."""
         binding, shaped = self.side.binding, 'to_numpy({}).reshape(data["expected"][0].shape)'
-        sources = {
-            leaf.name: f"{'np.asarray' if leaf.is_number else 'to_numpy'}(result{place})"
-            for place, leaf in returned.places.items()
-        }
+        sources = {leaf.name: _as_array(leaf, f"result{place}") for place, leaf in returned.places.items()}
         sources |= {
             state_key(held): shaped.format(f"find({binding.tensors[held]!r})") for held in binding.buffers
         }
@@ -231,3 +285,7 @@ class ScriptWriter:
         self.arrays |= {"expected": update.truth[None], "allowed": update.allowed}
         actual = 'to_numpy(weight).reshape(data["expected"][0].shape)'
         return [*lines, _COMPARE.format(what=weight, actual=actual)]
+
+
+def _as_array(leaf: Leaf, source: str) -> str:
+    return f"np.asarray({source})" if leaf.is_number else f"to_numpy({source})"

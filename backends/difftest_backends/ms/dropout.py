@@ -7,15 +7,14 @@ import traceback
 @ms.ops.constexpr(reuse_result=False)
 def dropout_constant(shape, p, shared_axes, dtype):
     return ms.Tensor(dropout_factors(shape, p, shared_axes).astype("float64" if dtype == ms.float64 else "float32"), dtype)
-drawn = set()
 def mask_primitive(primitive, shared_axes):
     def call(self, x, draw=primitive.__call__):
         mask = draw(self, x)[1]
         callers = [frame.f_code for frame, _ in traceback.walk_stack(None)]
         recomputes = any(code.co_name in ("bprop", "recompute_function") and "recompute" in code.co_filename for code in callers)
         key = hash(mask.asnumpy().tobytes())
-        dropout["seed"] = int(recomputes and key not in drawn)
-        drawn.add(key)
+        dropout["seed"] = int(recomputes and key not in dropout["drawn"])
+        dropout["drawn"].add(key)
         dropout["used"].append((1 - self.keep_prob, shared_axes > 0))
         return x * dropout_constant(x.shape, 1 - self.keep_prob, shared_axes, x.dtype), mask
     primitive.__call__ = call
@@ -34,10 +33,12 @@ def masking(draw, shared_axes):
 for shared_axes, name in enumerate(("dropout", "dropout1d", "dropout2d", "dropout3d")):
     setattr(ms.ops, name, masking(getattr(ms.ops, name), shared_axes))
 ms.ops.function.nn_func._inner_dropout = masking(ms.ops.function.nn_func._inner_dropout, 0)
-def drop_elements(self, x):
-    return ms.ops.dropout(x, 1 - self.keep_prob if self.p is None else self.p, self.training)
-def drop_channels(self, x):
-    return ms.ops.dropout2d(x, 1 - self.keep_prob, self.training)
-ms.nn.Dropout.construct, ms.nn.Dropout2d.construct = drop_elements, drop_channels
+class Elements:
+    def construct(self, x):
+        return ms.ops.dropout(x, 1 - self.keep_prob if self.p is None else self.p, self.training)
+class Channels:
+    def construct(self, x):
+        return ms.ops.dropout2d(x, 1 - self.keep_prob, self.training)
+ms.nn.Dropout.construct, ms.nn.Dropout2d.construct = Elements.construct, Channels.construct
 """
 DROPOUT = _PRIMITIVES + _FUNCTIONS

@@ -28,7 +28,7 @@ find = lambda path: functools.reduce(part, filter(None, path.split(".")), model)
 # runs alone. The draws are spread evenly, so that even a small tensor loses its share.
 _MASKS = """\
 import functools
-dropout = {"by_axis": False, "seed": 0, "used": []}
+dropout = dict(by_axis=False, seed=0, used=[], drawn=set())
 @functools.lru_cache(16)
 def dropout_draws(shape, by_axis, seed):
     spread = lambda size: (np.random.default_rng([seed, size]).permutation(size) + 0.37) / size
@@ -67,7 +67,7 @@ def loading_source(kit: ModelKit, loading: Loading, masks: bool = True) -> str:
 
 def state_source(kit: ModelKit, state: ModelState, masks: bool = True) -> str:
     flags = f"for path, flag in {list(state.training)!r}: find(path).{kit.set_training}(flag)\n"
-    return flags + f"dropout['by_axis'] = {state.masks_by_axis}\n" * masks
+    return flags + f"dropout.update(by_axis={state.masks_by_axis}, seed=0, used=[], drawn=set())\n" * masks
 
 
 def optimizer_source(kit: ModelKit, binding: Binding, rate_factor: float) -> str:

@@ -281,7 +281,6 @@ class ModelServer:
                         self._loaded[own] = file
         exec(model_program.state_source(self.kit, state), self.scope)
         exec(model_program.seeding(self.kit, state.seed), self.scope)
-        self.dropouts()
         with self.kit.disturbing(*state.disturbance) if state.disturbance else contextlib.nullcontext():
             yield
 
