@@ -80,14 +80,13 @@ def charge_crossings(
 ) -> None:
     """Charges each tensor that passes between modules to the module that made it."""
     for crossing in seen.crossings:
-        if crossing.maker and (error := errors.get(crossing.leaf.name)):
-            if fault := analysis.judge(snapshot, crossing.maker, crossing.description, error):
-                fault = replace(fault, crossing=(crossing, seen.expectation))
-                if not crossing.is_output:
-                    fault = replace(
-                        fault, line=seen.log.called_at.get(crossing.call.key), before=crossing.call.path
-                    )
-                analysis.faults.append(fault)
+        maker, error = crossing.maker, errors.get(crossing.leaf.name)
+        if maker and error and (fault := analysis.judge(snapshot, maker, crossing.description, error)):
+            if not crossing.is_output:
+                fault = replace(
+                    fault, line=seen.log.called_at.get(crossing.call.key), before=crossing.call.path
+                )
+            analysis.faults.append(replace(fault, crossing=(crossing, seen.expectation)))
 
 
 def _failures(snapshot: Snapshot, seen: Observation) -> Iterator[Fault]:

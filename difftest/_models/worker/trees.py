@@ -30,7 +30,8 @@ def items_of(value: Any) -> list[tuple[str, Any, Any]]:
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", key, item) for key, item in value.items() if type(key) in (str, int)]
     if isinstance(value, (tuple, list)):
-        return [(f"[{index}]", index, item) for index, item in enumerate(value)]
+        keys = getattr(value, "_fields", range(len(value)))
+        return [(f"[{index}]", key, item) for index, (key, item) in enumerate(zip(keys, value))]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [
             (f".{field.name}", field.name, getattr(value, field.name)) for field in dataclasses.fields(value)
@@ -63,7 +64,7 @@ def with_tensors(value: Any, replacements: Mapping[str, Any], place: str = "") -
     if not changed:
         return value
     if isinstance(value, tuple):
-        items = [changed.get(index, item) for index, item in enumerate(value)]
+        items = [changed.get(key, item) for _, key, item in items_of(value)]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     copied = copy.copy(value)
     for key, item in changed.items():
