@@ -17,6 +17,8 @@ class Members(NamedTuple):
 
 class ModelKit:
     ported: ClassVar[bool] = False  # the backend runs a hand port, and not the PyTorch file itself
+    # The installed packages that are the framework. A line in any other is shown as a library's.
+    packages: ClassVar[tuple[str, ...]] = ()
     entry: ClassVar[str] = "forward"  # the method that a module's author writes
     set_training: ClassVar[str] = "train"  # the method that takes True or False
     unkept: ClassVar[tuple[str, ...]] = ()  # PyTorch's buffers that the backend's layers lack

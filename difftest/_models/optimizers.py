@@ -33,10 +33,16 @@ def optimizer_faults(side: ModelSide, training: Training) -> tuple[list[Fault], 
     return [fault for trial in (real, *made_up) for fault in trial.faults], errors, real.optimizer
 
 
+def _largest_setting(optimizer: Module, name: str) -> object:
+    """A setting that varies between groups of parameters is a tuple of its values."""
+    value = optimizer.settings.get(name)
+    return max(value) if isinstance(value, tuple) and None not in value else value
+
+
 def _gradient_sizes(own: Module, torch: Module) -> Iterator[float]:
     """An epsilon shows only beside gradients that are about as small."""
     yield 1.0
-    first, second = own.settings.get("eps"), torch.settings.get("eps")
+    first, second = _largest_setting(own, "eps"), _largest_setting(torch, "eps")
     if (
         isinstance(first, float)
         and isinstance(second, float)
@@ -47,7 +53,7 @@ def _gradient_sizes(own: Module, torch: Module) -> Iterator[float]:
 
 def _made_up(side: ModelSide, training: Training, size: float) -> "_Trial":
     """Steps at a learning rate near 1. At a usual one, a weight's last bit would hide its decay."""
-    rate = training.optimizer.settings.get("lr")
+    rate = _largest_setting(training.optimizer, "lr")
     factor = 2.0 ** round(-math.log2(rate)) if isinstance(rate, float) and 0 < rate < 1 else 1.0
     raised = _Trial(side, training, training.made_up_steps(size, factor), factor)
     if factor == 1 or not (raised.faults or raised.failure):

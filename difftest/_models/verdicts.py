@@ -143,6 +143,8 @@ class Verdicts:
         if error and fault.kind and math.isfinite(error.size):
             detail["errors"] = {fault.kind: [error.size, error.relative_size]}
         meta = {"source": culprit.line, "code": culprit.code} if culprit.line else None
+        if culprit.library_line:
+            meta = {**(meta or {}), "library": f"{culprit.library_line}: {culprit.library_code}"}
         kinds = [fault.kind] if fault.kind else []
         fields = {
             "kind": fault.kind,

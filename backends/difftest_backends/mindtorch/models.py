@@ -11,6 +11,7 @@ _AS_TORCH = (
 
 
 class MindTorchModels(CellModels):
+    packages = ("mindspore", "mindtorch")
     setup = _AS_TORCH
     unkept = ("num_batches_tracked",)  # its layers have this buffer, and never count
     module_class = "torch.nn.Module"

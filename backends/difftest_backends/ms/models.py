@@ -120,6 +120,7 @@ class MindSporeModels(CellModels):
     setup = _KEEP_CONTEXT
     wrappers: ClassVar[Mapping[str, str]] = dict.fromkeys(("_OutputTo16", "_OutputTo32"), "_backbone")
     ported = True
+    packages = ("mindspore",)
     entry = "construct"
     set_training = "set_train"
     unkept = ("num_batches_tracked",)

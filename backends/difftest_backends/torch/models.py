@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 from difftest.adapter import Members, ModelKit
+from difftest_backends.param_groups import over_groups
 
 _UPDATE = """\
 def update(optimizer, parameters, grads):
@@ -61,6 +62,7 @@ functional.scaled_dot_product_attention = attention
 
 
 class TorchModels(ModelKit):
+    packages: ClassVar[tuple[str, ...]] = ("torch",)
     setup = _NO_CHECKPOINTS
     dropout = _DROPOUT
     scale_rate = _SCALE_RATE
@@ -75,7 +77,7 @@ class TorchModels(ModelKit):
         return Members(module._modules, module._parameters, module._buffers)
 
     def settings(self, holder: Any) -> dict[str, Any]:
-        return dict(getattr(holder, "param_groups", [vars(holder)])[0])
+        return over_groups(holder.param_groups) if hasattr(holder, "param_groups") else dict(vars(holder))
 
     def widen(self, model: Any, dtype: str) -> None:
         model.double() if dtype == "float64" else model.float()

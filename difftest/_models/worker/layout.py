@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from difftest._data.model_kit import ModelKit
-from difftest._models.worker.lines import Line, line_of_function
+from difftest._models.worker.lines import Line, line_of_function, line_of_module
 from difftest._models.worker.records import (
     FILE,
     LOSS,
@@ -27,8 +27,10 @@ _MAX_ITEMS = 8  # of a tuple that counts as a setting, or that is searched for t
 def plain_settings(kit: ModelKit, holder: Any) -> dict[str, Any]:
     def is_plain(value: Any) -> bool:
         if type(value) in (tuple, list):
-            return 0 < len(value) <= _MAX_ITEMS and all(type(item) in (int, float) for item in value)
-        return type(value) in (bool, int, float, str)
+            return 0 < len(value) <= _MAX_ITEMS and all(
+                item is None or type(item) in (int, float) for item in value
+            )
+        return value is None or type(value) in (bool, int, float, str)
 
     public = (item for item in kit.settings(holder).items() if not item[0].startswith("_"))
     return {name: value for name, value in public if is_plain(value) and name not in _NO_SETTINGS}
@@ -74,7 +76,7 @@ class LayoutReader:
             module = getattr(module, inner)
         # mindtorch's layers hold some of MindSpore's own cells, which have no partner in PyTorch and are not listed.
         if self._first_names.setdefault(id(module), path) == path and isinstance(module, self.module_class):
-            line = line_of_function(getattr(module, self.kit.entry)) or self.creation_lines.get(id(module))
+            line = line_of_module(getattr(module, self.kit.entry), self.creation_lines.get(id(module)))
             self.modules[path] = Module(
                 type(module).__name__,
                 bool(module.training),

@@ -22,7 +22,13 @@ from difftest._data.trees import map_leaves
 from difftest._models.worker import program as model_program
 from difftest._models.worker.hooks import CotangentHook, ModuleHook, OverridingHook, RecordingHook
 from difftest._models.worker.layout import LayoutReader, plain_settings
-from difftest._models.worker.lines import Line, is_ours, line_of_error, recording_creation_lines
+from difftest._models.worker.lines import (
+    Line,
+    is_ours,
+    line_of_error,
+    recording_creation_lines,
+    set_framework,
+)
 from difftest._models.worker.records import (
     LOSS,
     Binding,
@@ -49,6 +55,7 @@ Execute = Callable[[str, Mapping[str, Any]], "dict[str, Any]"]
 class ModelServer:
     def __init__(self, adapter: Adapter, device: str, mode: Mode, execute: Execute) -> None:
         assert adapter.models
+        set_framework(adapter.models.packages)
         self.adapter, self.kit, self.execute = adapter, adapter.models, execute
         self.device, self.mode = device, mode
         self.scope: dict[str, Any] = {}
@@ -258,7 +265,11 @@ class ModelServer:
         self.scope["update"](optimizer, parameters, grads)
         del grads
         _save(bundle, {state_key(name): self._read_state(name) for name in self.binding.trainable})
-        return Module(type(optimizer).__name__, settings=plain_settings(self.kit, optimizer))
+        return Module(
+            type(optimizer).__name__,
+            settings=plain_settings(self.kit, optimizer),
+            remarks=self.kit.remarks(optimizer),
+        )
 
     def drop_optimizer(self) -> None:
         """Frees the optimizer's state and gradients, which are several times the model's size."""
