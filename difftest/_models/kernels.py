@@ -6,6 +6,11 @@ from difftest._models.errors import Expectation, TensorError
 from difftest._models.sides import IsolatedPass, ModelPass, ModelSide
 from difftest._models.snapshots import Snapshot
 
+_WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
+MOST_ROUNDING = (
+    0.01  # a larger error is the port's, even if it comes from a formula that a wider dtype would cure
+)
+
 
 def without_kernel_rounding(
     side: ModelSide,
@@ -15,7 +20,7 @@ def without_kernel_rounding(
     errors: dict[str, TensorError],
 ) -> dict[str, TensorError]:
     """The errors, with each small one that vanishes in a wider dtype allowed. The resolution then shows its size."""
-    small = [name for name, error in errors.items() if error.exceeds and not error.is_gross]
+    small = [name for name, error in errors.items() if error.exceeds and error.relative_size <= MOST_ROUNDING]
     excused = {
         name: errors[name]
         for name, error in in_a_wider_dtype(side, snapshot, request, expectation, small).items()
@@ -35,7 +40,9 @@ def in_a_wider_dtype(
     side: ModelSide, snapshot: Snapshot, request: ModelPass, expectation: Expectation, names: list[str]
 ) -> dict[str, TensorError]:
     """The errors of these tensors there. One that the backend has no such kernel for is left out."""
-    if not names or side.widened is None:
-        return {}
-    answer = snapshot.run(side.widened, request)
-    return expectation.errors(answer.values, names) if answer.outcome.ok else {}
+    found: dict[str, TensorError] = {}
+    for dtype, wider in _WIDER.items():
+        own = [name for name in names if expectation.precision(name).dtype == dtype]
+        if own and (widened := side.widened(wider)) and (answer := snapshot.run(widened, request)).outcome.ok:
+            found |= expectation.errors(answer.values, own)
+    return found

@@ -22,7 +22,6 @@ from difftest._models.worker.records import (
     OverriddenPass,
     PassLog,
     described,
-    enclosing_paths,
     gradient_of,
     state_key,
 )
@@ -149,10 +148,9 @@ def _for_a_weight(
         return [fault]
     names = [other for other, first in side.binding.firsts.items() if first == name != other]
     sharers = [snapshot.owner_of(other, paths) for other in names]
-    if guilty & {*(call.path for call in sharers), *enclosing_paths(owner.path)}:
-        return []
-    callers = [] if sharers else [call for call in snapshot.callers_of(owner) if call.path in paths]
-    user = next(filter(is_wrong_alone, [*sharers, *callers]), owner)
+    callers = [call for call in snapshot.callers_of(owner) if call.path in paths]
+    users = (call for call in sharers or callers if call.path in guilty or is_wrong_alone(call))
+    user = next(users, owner)
     return [replace(fault, path=user.path, call=user)]
 
 

@@ -4,14 +4,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from difftest._models.faults import Fault
-from difftest._models.kernels import in_a_wider_dtype
+from difftest._models.kernels import MOST_ROUNDING, in_a_wider_dtype
 from difftest._models.narrowing import ModuleIncomparable
 from difftest._models.observing import observed
 from difftest._models.overriding import Analysis, charge_crossings
 from difftest._models.sides import ModelSide
 from difftest._models.snapshots import SIZES, Snapshot
-
-_BEYOND_ROUNDING = 0.01  # as a share of the largest wrong element
 
 
 def probe_faults(
@@ -44,7 +42,7 @@ def probe_faults(
             if (
                 wide[name].exceeds
                 if name in wide
-                else _BEYOND_ROUNDING < errors[name].relative_size < float("inf")
+                else MOST_ROUNDING < errors[name].relative_size < float("inf")
             )
         }
         found = Analysis(seen.request, seen.log)

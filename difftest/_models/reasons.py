@@ -76,7 +76,8 @@ def known_causes(fault: Fault, kind: str, rules: Iterable[Rule], mode: str) -> I
     for rule in rules:
         fits = all(rule.allows(*pair) for pair in place.items()) and rule.describes("message", message)
         is_ordinary = any(rule.allows("sample", sample) for sample in _ORDINARY_SAMPLES)
-        if fits and is_ordinary and rule.allows("kind", fault.kind or ""):
+        is_within = fault.error is None or fault.size <= min(rule.bounds)
+        if fits and is_ordinary and is_within and rule.allows("kind", fault.kind or ""):
             for op in {ops[family(listed)] for listed in rule.ops if family(listed) in ops}:
                 yield f"it may be a known difference in {op}: {rule.reason.removesuffix('.')}"
 

@@ -122,7 +122,7 @@ class ScriptWriter:
         if not (self.fault.crossing and children) or snapshot.label == "eval" or call.key not in log.returned:
             return []
         results: dict[str, list[str]] = {}
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for child in children:
             places = log.returned[child.key].places if child.key in log.returned else {}
             is_plain = list(places) in ([""], [f"[{index}]" for index in range(len(places))]) and places

@@ -91,6 +91,7 @@ class ModelSide:
     calls: dict[str, ModuleCall] = field(default_factory=dict)  # by key, as the backend's own code makes them
     # The most by which its kernels' rounding has passed a module's tolerance, as a multiple of that.
     excess: float = 1
+    _widened: dict[str, ModelSide | None] = field(default_factory=dict)
     _answers: dict[object, ModelAnswer] = field(default_factory=dict)
 
     def own(self, call: ModuleCall) -> ModuleCall:
@@ -102,14 +103,14 @@ class ModelSide:
         is_paired = call.path in self.binding.modules
         return is_paired and can_be_isolated(call) and can_be_isolated(self.own(call))
 
-    @cached_property
-    def widened(self) -> ModelSide | None:
-        """The same model in the next wider dtype, if the backend can make that."""
-        dtypes = {self.layout.tensors[self.binding.tensors[name]].dtype for name in self.binding.trainable}
-        if self.client.target.mode != "eager" or self.binding.in_float64:
-            return None
-        client = self.client.widened("float32" if dtypes & {"float16", "bfloat16"} else "float64")
-        return ModelSide(client, self.layout, self.binding, self.folder, self.calls) if client else None
+    def widened(self, dtype: str) -> ModelSide | None:
+        """The same model in that wider dtype, if the backend can make it."""
+        if dtype not in self._widened:
+            client = self.client.widened(dtype) if self.client.target.mode == "eager" else None
+            self._widened[dtype] = (
+                ModelSide(client, self.layout, self.binding, self.folder, self.calls) if client else None
+            )
+        return self._widened[dtype]
 
     def ask(self, method: str, *arguments: Any) -> ModelAnswer:
         """Sends a request whose last argument is a new bundle, which the worker fills."""
@@ -127,5 +128,6 @@ class ModelSide:
     def close(self) -> None:
         self._answers.clear()
         self.client.close()
-        if widened := vars(self).pop("widened", None):
+        for widened in filter(None, self._widened.values()):
             widened.close()
+        self._widened.clear()

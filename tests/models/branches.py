@@ -74,7 +74,7 @@ class Norm(Branch):
 
 class Gelu(Branch):
     def forward(self, x):
-        return F.gelu(self.fc(x) / 50)
+        return F.gelu(self.fc(x) / 5)
 
 
 class Saturating(Branch):
@@ -110,7 +110,7 @@ class Reading(Branch):
         return self.fc(x) @ self.fc.weight
 
 
-class Compiled(Residual):
+class Jitted(Residual):
     pass
 
 
@@ -130,7 +130,7 @@ class Listed(nn.Module):
 
 BRANCHES = (
     *(Masking, MaskedLogits, Residual, Channels, Attention, Norm, Gelu, Saturating, HalfBuffer, Faint),
-    *(Tripled, Reading, Compiled, Checkpointed, Listed),
+    *(Tripled, Reading, Jitted, Checkpointed, Listed),
 )
 
 

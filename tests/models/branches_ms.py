@@ -61,7 +61,7 @@ class Norm(Branch):
 
 class Gelu(Branch):
     def construct(self, x):
-        return ops.gelu(self.fc(x) / 50, "none")
+        return ops.gelu(self.fc(x) / 5, "none")
 
 
 class Saturating(Branch):
@@ -96,7 +96,7 @@ class Reading(Branch):
         return self.fc(x) @ self.fc.weight
 
 
-class Compiled(Residual):
+class Jitted(Residual):
     @ms.jit
     def construct(self, x):
         return self.drop(self.fc(x)) + x
@@ -114,8 +114,9 @@ class Checkpointed(Branch):
 class Listed(nn.Cell):
     def __init__(self):
         super().__init__()
-        ones = ms.Tensor([1.0] * 8, ms.bfloat16)
-        self.factors = ms.ParameterTuple(ms.Parameter(ones.copy(), name=name) for name in "ab")
+        self.factors = ms.ParameterTuple(
+            ms.Parameter(ms.Tensor([1.0] * 8, ms.bfloat16), name) for name in "ab"
+        )
 
     def construct(self, x):
         return x * self.factors[0].float() + self.factors[1].float()
@@ -123,7 +124,7 @@ class Listed(nn.Cell):
 
 BRANCHES = (
     *(Masking, MaskedLogits, Residual, Channels, Attention, Norm, Gelu, Saturating, HalfBuffer, Faint),
-    *(Tripled, Reading, Compiled, Checkpointed, Listed),
+    *(Tripled, Reading, Jitted, Checkpointed, Listed),
 )
 
 

@@ -31,19 +31,23 @@ def checkpoint(function, *args, use_reentrant=None, context_fn=None, determinism
     return function(*args, **kwargs)
 torch.utils.checkpoint.checkpoint = checkpoint
 """  # noqa: E501
-# The attribute is what `torch.compiler.assume_constant_result` sets, which would import all of Dynamo.
+# Dynamo must not trace the making of a mask. The attribute is what `torch.compiler.assume_constant_result` sets, without
+# its import of Dynamo. Such a function may return only one tensor in a graph, so this one returns a name.
 # Attention to an identity matrix gives the weights, so that they can be masked like any other tensor.
 _DROPOUT = """\
-def dropout_constant(shape, p, shared_axes, dtype, device):
+class masks: pass
+def mask_name(shape, p, shared_axes, dtype, device):
     dropout["used"].append((p, shared_axes > 0))
-    return torch.tensor(dropout_factors(shape, p, shared_axes)).to(dtype).to(device)
-dropout_constant._dynamo_marked_constant = True
+    name = f"mask_{abs(hash((shape, p, shared_axes, str(dtype), str(device))))}"
+    setattr(masks, name, torch.tensor(dropout_factors(shape, p, shared_axes)).to(dtype).to(device))
+    return name
+mask_name._dynamo_marked_constant = True
 def masking(most_shared):
     def masked(input, p=0.5, training=True, inplace=False):
         if not training or not p:
             return input
         shared = min(most_shared, input.ndim - (2 if most_shared == 2 else 1)) if most_shared else 0
-        factors = dropout_constant(tuple(input.shape), p, shared, input.dtype, input.device)
+        factors = getattr(masks, mask_name(tuple(input.shape), p, shared, input.dtype, input.device))
         return input.mul_(factors) if inplace else input * factors
     return masked
 functional = torch.nn.functional

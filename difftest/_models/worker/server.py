@@ -31,6 +31,7 @@ from difftest._models.worker.lines import (
 )
 from difftest._models.worker.records import (
     LOSS,
+    OPTIMIZER,
     Binding,
     Dropout,
     Layout,
@@ -219,6 +220,7 @@ class ModelServer:
         # A compiler treats the layers' training flags as constants, so each setting of them needs its own program.
         key = f"{state.training}{program.definitions}"
         with self._in_state(state):
+            self._tell_each_its_mode()
             if key not in self._programs:
                 if self.mode != "eager":
                     self.adapter.reset(self.mode)
@@ -295,6 +297,15 @@ class ModelServer:
         with self.kit.disturbing(*state.disturbance) if state.disturbance else contextlib.nullcontext():
             yield
 
+    def _modules(self) -> list[Any]:
+        """Outer ones come first."""
+        return [self.scope["find"](path) for path in self.layout.modules if path not in (LOSS, OPTIMIZER)]
+
+    def _tell_each_its_mode(self) -> None:
+        """A method under `ms.jit` keeps the graph of the other mode, unless its own module is told of the change."""
+        for module, flag in [(module, module.training) for module in self._modules()]:
+            getattr(module, self.kit.set_training)(flag)
+
     def _rounded(self, values: Values, name: str) -> Values:
         """The values as PyTorch's tensor of that name holds them, so that a wider side starts from the same numbers."""
         dtype = self.binding.dtypes[name]
@@ -308,8 +319,7 @@ class ModelServer:
             lambda leaf: tensors[leaf] if isinstance(leaf, Leaf) else leaf, (root_call.args, root_call.kwargs)
         )
         modules = {path: self.scope["find"](self.binding.modules[path]) for path in paths if path != LOSS}
-        everything = [self.scope["find"](path) for path in self.layout.modules if not path.startswith("<")]
-        with self.kit.as_plain_python(everything), hook.around(modules, self.kit):
+        with self.kit.as_plain_python(self._modules()), hook.around(modules, self.kit):
             output = self.scope["model"](*args, **kwargs)
             has_loss = LOSS in self.layout.modules
             return hook.wrapped(LOSS, self.scope["user"].loss)(output) if has_loss else output
