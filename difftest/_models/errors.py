@@ -13,6 +13,7 @@ from difftest._data.arrays import Values, epsilon, is_inexact, smallest_normal
 from difftest._models.sides import Bundle
 
 DRAWS = (1, 3, 12)  # disturbed runs of PyTorch, in each round of measuring
+_BEYOND_LUCK, _FEW = 100, 8  # times its tolerance; elements
 # Masks hold the dtype's limit, or an infinity. Past this size there is no telling them apart.
 _HUGE = 1e30
 
@@ -132,6 +133,7 @@ class Expectation:
 
     `own` is what PyTorch gives in the model's dtypes. `disturbed` runs it again for a draw's number, and gives None if
     that fails. Each draw costs a pass, so noise is measured only for as long as some element is in doubt.
+    `by_module` says that each tensor comes from the code of one module.
     """
 
     def __init__(
@@ -140,10 +142,11 @@ class Expectation:
         own: Bundle,
         precision: Callable[[str], Precision],
         disturbed: Callable[[int], Bundle | None],
+        by_module: bool,
     ) -> None:
         self.truth, self.own, self.precision, self._disturbed = truth, own, precision, disturbed
         self._noise: Bundle | None = None  # the most that each element has moved
-        self._rounds = 0
+        self._rounds, self._by_module = 0, by_module
 
     def errors(
         self,
@@ -170,10 +173,17 @@ class Expectation:
             for name in (self.truth if names is None else names)
             if all(name in side for side in sides)
         }
-        while self._rounds < len(DRAWS) and any(map(_may_be_noise, found.values())):
+        while self._rounds < len(DRAWS) and any(map(self._may_be_noise, found.values())):
             self._measure_noise()
-            found |= {name: error(name) for name, doubted in found.items() if _may_be_noise(doubted)}
+            found |= {name: error(name) for name, doubted in found.items() if doubted.exceeds}
         return found
+
+    def _may_be_noise(self, error: TensorError) -> bool:
+        """The last round is there for the rare draw that crosses a kink, and in one module that moves few elements."""
+        count = math.prod(error.shapes[1])
+        is_everywhere = error.wrong > max(count / 2, _FEW) and error.size > _BEYOND_LUCK * error.allowed
+        is_settled = self._by_module and self._rounds == len(DRAWS) - 1 and is_everywhere
+        return error.exceeds and not error.is_misshapen and not is_settled
 
     def rights(self, name: str) -> list[Values]:
         """The truth, and PyTorch's own answer. They part where it overflows, or masks with its dtype's least number."""
@@ -217,10 +227,6 @@ class Expectation:
                     most.get(name, 0), shift.astype("float32") if own.itemsize < 8 else shift
                 )
         self._noise, self._rounds = Bundle(self.truth.folder, most), self._rounds + 1
-
-
-def _may_be_noise(error: TensorError) -> bool:
-    return error.exceeds and not error.is_misshapen
 
 
 def _pooled(noise: Values, sizes: Values) -> Values:

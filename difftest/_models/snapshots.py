@@ -243,8 +243,8 @@ class Snapshot:
 
         if request not in self._expectations:
             own, truth = (self._on_pytorch(side, request) for side in (single, self.reference.double))
-            precisions = self._precisions(request)
-            self._expectations[request] = Expectation(truth, own, precisions.__getitem__, disturbed)
+            precision, by_module = self._precisions(request).__getitem__, isinstance(request, OverriddenPass)
+            self._expectations[request] = Expectation(truth, own, precision, disturbed, by_module)
         return self._expectations[request]
 
     def _at_least(self, dtype: str, *others: str) -> str:
