@@ -2,9 +2,11 @@
 
 .venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale] [layers] [sweep] [lerp]
 
-`power` gives the figures of docs/verdicts.md instead. It runs only when it is named.
+`power` gives the figures of docs/verdicts.md instead, and `slips` those of docs/porting.md. Each runs only when it is
+named. The options choose a part of `slips`.
 """
 
+import argparse
 import json
 import os
 import random
@@ -22,6 +24,9 @@ import psutil
 from difftest._workers.backends import find
 from difftest._workers.environments import cache_folder
 from power import report as power_report
+from slips import report as slips_report
+from slips.sources import DTYPES, MODELS
+from slips.trials import Selection
 
 DIFFTEST = str(Path(sys.executable).with_name("difftest"))
 ARITY = {
@@ -248,13 +253,39 @@ def power():
     print(*power_report.lines(power_report.measure()), sep="\n")
 
 
+def slips(asked):
+    selection = Selection(asked.model or MODELS, asked.dtype or DTYPES, asked.share, asked.seeds)
+    results = slips_report.measure(selection)
+    print(*slips_report.lines(results), sep="\n")
+    if asked.misses:
+        slips_report.keep_misses(results, asked.misses)
+
+
+def parsed_arguments(names):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--model", action="append", choices=MODELS)
+    parser.add_argument("--dtype", action="append", choices=DTYPES)
+    parser.add_argument("--share", type=float, default=1.0, help="of the mutants and rewrites, from 0 to 1")
+    parser.add_argument("--seeds", type=int, default=20, help="how many for each right port")
+    parser.add_argument("--misses", type=os.path.abspath, metavar="FOLDER", help="gets the files of each miss")
+    asked = parser.parse_args()
+    if unknown := set(asked.names).difference(names):
+        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(names)}")
+    if not 0 <= asked.share <= 1:
+        parser.error("--share is from 0 to 1")
+    return asked
+
+
 if __name__ == "__main__":
     benchmarks = {
         each.__name__: each for each in (suite, mindtorch, start, crash, scale, layers, sweep, lerp)
     }
+    named_only = {"power": power, "slips": lambda: slips(asked)}
+    asked = parsed_arguments([*benchmarks, *named_only])
     os.environ.setdefault("GLOG_v", "3")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         use_a_cache_of_its_own()
-        for name in sys.argv[1:] or benchmarks:
-            {**benchmarks, "power": power}[name]()
+        for name in asked.names or benchmarks:
+            {**benchmarks, **named_only}[name]()

@@ -1,0 +1,1 @@
+"""Measures `difftest model` from both sides: the generated slips that it catches and locates, and its false alarms."""

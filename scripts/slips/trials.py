@@ -1,0 +1,142 @@
+"""Makes the ports that are tried, sorts them by plain runs, and has difftest judge them."""
+
+import ast
+import math
+import multiprocessing
+import random
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+from difftest._run.options import resolve
+from difftest._run.session import Session
+from slips.judging import BACKENDS, Judgement, judging
+from slips.mutations import mutants_of
+from slips.rewrites import rewrites_of
+from slips.sources import sources_of
+
+# In units of the right port's own error, as plain.py measures it: a mutant that moves a result by more than SLIP
+# counts. One that moves it by more than FAINT is judged too, and reported apart. A rewrite must stay below FAINT.
+SLIP, FAINT = 100, 10
+_SLIPS_BESIDE_A_REWRITE = 1
+_RIGHT_WITHIN = {"float32": 1e-5, "float16": 1e-2}
+
+
+@dataclass(frozen=True)
+class Selection:
+    models: list
+    dtypes: list
+    share: float  # of the mutants, and of the rewrites
+    seeds: int  # for each right port
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: str
+    dtype: str
+    sort: str  # "right", "rewrite", "slip", "slip beside a rewrite", "faint", or why a mutant is left out
+    operator: str
+    change: str
+    source: str
+    seed: int = 0
+    module: str | None = None  # the one that should be the first guilty
+    movement: float = 0.0
+    judgement: Judgement | None = None
+
+
+def _in_plain_process(function, *arguments):
+    return getattr(import_module("slips.plain"), function)(*arguments)
+
+
+class PlainProcess:
+    """Keeps the frameworks out of this process, since a mutant may crash MindSpore."""
+
+    def __init__(self):
+        self._pool = None
+
+    def ask(self, *question):
+        if not self._pool:
+            spawning = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(1, spawning, _in_plain_process, ("start",))
+        return self._pool.submit(_in_plain_process, "ask", *question).result()
+
+    def movement(self, model, dtype, source, trains):
+        try:
+            movement = self.ask(model, dtype, "movement", source, trains)
+            if movement == "it raises" and not self.ask(model, dtype, "is_sound"):
+                self.close()
+            return movement
+        except BrokenProcessPool:
+            self.close()
+            return "it crashes"
+
+    def close(self):
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None
+
+
+def _module(mutant, owners):
+    if mutant.function in ("loss", "make_optimizer"):
+        return mutant.function.removeprefix("make_")
+    owner = next((owners[line] for line in mutant.lines if line in owners), "")
+    return f"{owner}.{mutant.layer}".strip(".")
+
+
+def _sorted_by(trial, movement):
+    if isinstance(movement, str):
+        return replace(trial, sort=movement)
+    if movement > FAINT:
+        return replace(trial, sort="slip" if movement > SLIP else "faint", movement=movement)
+    return replace(trial, sort="it changes only the rounding" if movement else "it changes nothing")
+
+
+def _part(items, name, share, shard, shards):
+    chosen = random.Random(name).sample(items, math.ceil(share * len(items)))
+    return chosen[shard::shards]
+
+
+def _changed_ports(plain, model, dtype, *part):
+    port = sources_of(model, dtype)[1]
+    if (error := plain.ask(model, dtype, "own_error")) > _RIGHT_WITHIN[dtype]:
+        raise AssertionError(f"the port of {model} in {dtype} is not right: it is off by {error:.2g}")
+    mutants, owners = list(mutants_of(port)), plain.ask(model, dtype, "owners")
+
+    def planted(mutant, source):
+        trial = Trial(model, dtype, "", mutant.operator, mutant.change, source, module=_module(mutant, owners))
+        return _sorted_by(trial, plain.movement(model, dtype, source, trial.module == "optimizer"))
+
+    for mutant in _part(mutants, f"{model} {dtype}", *part):
+        yield planted(mutant, mutant.source)
+    port = ast.unparse(ast.parse(port)) + "\n"
+    fitting = [(name, rewrite) for name, rewrite in rewrites_of(model).items() if rewrite(port) != port]
+    for name, rewrite in _part(fitting, f"{model} {dtype}", *part):
+        movement = plain.movement(model, dtype, rewrite(port), "optimizer" in name)
+        if isinstance(movement, str) or movement > FAINT:
+            raise AssertionError(f"{name} is not harmless to {model} in {dtype}: {movement}")
+        yield Trial(model, dtype, "rewrite", name, name, rewrite(port))
+        shuffled = random.Random(f"{model} {dtype} {name}").sample(mutants, len(mutants))
+        both = (planted(one, source) for one in shuffled if (source := rewrite(one.source)) != one.source)
+        slips = (trial for trial in both if trial.sort == "slip")
+        for _, trial in zip(range(_SLIPS_BESIDE_A_REWRITE), slips, strict=False):
+            yield replace(trial, sort="slip beside a rewrite", change=f"{trial.change}, with {name}")
+
+
+def trials(selection, shard=0, shards=1):
+    """This shard's part of the trials, each with its judgement unless it is left out."""
+    with closing(Session(resolve({"backends": BACKENDS, "modes": "eager"}))) as session, closing(PlainProcess()) as plain:
+        backends = {name: session.manager.backends[name] for name in session.start()}
+        if session.problems:
+            raise RuntimeError("; ".join(session.problems))
+        for model in selection.models:
+            for dtype in selection.dtypes:
+                net, port = sources_of(model, dtype)
+                with judging(backends, net, port, 0) as judge:
+                    for trial in _changed_ports(plain, model, dtype, selection.share, shard, shards):
+                        is_judged = trial.movement or trial.sort == "rewrite"
+                        yield replace(trial, judgement=judge(trial.source)) if is_judged else trial
+                for seed in range(selection.seeds)[shard::shards]:
+                    with judging(backends, net, port, seed) as judge:
+                        yield Trial(model, dtype, "right", "none", f"seed {seed}", port, seed, judgement=judge(port))
