@@ -26,7 +26,7 @@ from difftest._workers.environments import cache_folder
 from power import report as power_report
 from slips import report as slips_report
 from slips.sources import DTYPES, MODELS
-from slips.trials import Selection
+from slips.trials import jobs_for
 
 DIFFTEST = str(Path(sys.executable).with_name("difftest"))
 ARITY = {
@@ -254,8 +254,8 @@ def power():
 
 
 def slips(asked):
-    selection = Selection(asked.model or MODELS, asked.dtype or DTYPES, asked.share, asked.seeds)
-    results = slips_report.measure(selection)
+    jobs = jobs_for(asked.model or MODELS, asked.dtype or DTYPES, asked.share, asked.seeds)
+    results = slips_report.measure(jobs)
     print(*slips_report.lines(results), sep="\n")
     if asked.misses:
         slips_report.keep_misses(results, asked.misses)
@@ -266,14 +266,14 @@ def parsed_arguments(names):
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--model", action="append", choices=MODELS)
     parser.add_argument("--dtype", action="append", choices=DTYPES)
-    parser.add_argument("--share", type=float, default=1.0, help="of the mutants and rewrites, from 0 to 1")
+    parser.add_argument("--share", type=float, default=0.5, help="of the mutants and rewrites; 0.5 tries each in one dtype")
     parser.add_argument("--seeds", type=int, default=20, help="how many for each right port")
     parser.add_argument("--misses", type=os.path.abspath, metavar="FOLDER", help="gets the files of each miss")
     asked = parser.parse_args()
     if unknown := set(asked.names).difference(names):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(names)}")
-    if not 0 <= asked.share <= 1:
-        parser.error("--share is from 0 to 1")
+    if not 0 <= asked.share <= 1 or asked.seeds < 0 or not (asked.share or asked.seeds):
+        parser.error("--share is from 0 to 1, --seeds is 0 or more, and one of them is above 0")
     return asked
 
 

@@ -1,6 +1,7 @@
 """Runs the trials on every core, and prints their figures."""
 
 import itertools
+import multiprocessing
 import os
 import sys
 from collections import Counter, defaultdict
@@ -12,20 +13,23 @@ from slips.sources import sources_of
 from slips.trials import FAINT, SLIP, trials
 
 
-def measure(selection):
-    cores = sorted(os.sched_getaffinity(0))
-    with ProcessPoolExecutor(len(cores)) as pool:
-        parts = [pool.submit(_listed, selection, core, shard, len(cores)) for shard, core in enumerate(cores)]
+def measure(jobs):
+    cores = sorted(os.sched_getaffinity(0))[: len(jobs)]
+    with multiprocessing.Manager() as manager, ProcessPoolExecutor(len(cores)) as pool:
+        queue = manager.Queue()
+        for job in [*jobs, *[None] * len(cores)]:
+            queue.put(job)
+        parts = [pool.submit(_listed, queue, core) for core in cores]
         return list(itertools.chain.from_iterable(part.result() for part in parts))
 
 
-def _listed(selection, core, shard, shards):
-    # MindSpore's threads spin while they wait, so two shards that share cores slow each other.
+def _listed(queue, core):
+    # MindSpore's threads spin while they wait, so two jobs that share cores slow each other.
     os.sched_setaffinity(0, {core})
     results = []
-    for trial in trials(selection, shard, shards):
+    for trial in trials(iter(queue.get, None)):
         results.append(trial)
-        if is_missed(trial) or is_misplaced(trial) or is_false_alarm(trial):
+        if is_wrongly_judged(trial):
             print(described(trial), file=sys.stderr, flush=True)
     return results
 
@@ -49,6 +53,14 @@ def is_misplaced(trial):
 
 def is_false_alarm(trial):
     return is_right(trial) and bool(trial.judgement.guilty or trial.judgement.incomplete)
+
+
+def is_wrongly_judged(trial):
+    return is_missed(trial) or is_misplaced(trial) or is_false_alarm(trial)
+
+
+def _is_faint_and_unseen(trial):
+    return trial.sort == "faint" and not trial.judgement.guilty
 
 
 def described(trial):
@@ -81,7 +93,7 @@ def lines(results):
         "Slips that do not fail": filter(is_missed, results),
         "Slips with another first guilty module": filter(is_misplaced, results),
         "Right ports that fail": filter(is_false_alarm, results),
-        "Faint mutants that do not fail": (trial for trial in faint if not trial.judgement.guilty),
+        "Faint mutants that do not fail": filter(_is_faint_and_unseen, results),
     }
     for title, chosen in listed.items():
         yield f"{title}:"
@@ -101,7 +113,7 @@ def keep_misses(results, folder):
     listed = (
         trial
         for trial in results
-        if is_missed(trial) or is_misplaced(trial) or is_false_alarm(trial) or (trial.sort == "faint" and not trial.judgement.guilty)
+        if is_wrongly_judged(trial) or _is_faint_and_unseen(trial)
     )
     for number, trial in enumerate(listed):
         own = Path(folder, f"{number}-{trial.model}-{trial.dtype}-{trial.operator}".replace(" ", "-"))

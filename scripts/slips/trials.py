@@ -1,6 +1,7 @@
 """Makes the ports that are tried, sorts them by plain runs, and has difftest judge them."""
 
 import ast
+import itertools
 import math
 import multiprocessing
 import random
@@ -9,27 +10,34 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib import import_module
+from typing import NamedTuple
 
-from difftest._run.options import resolve
-from difftest._run.session import Session
-from slips.judging import BACKENDS, Judgement, judging
+from slips.judging import Judgement, judging, started_backends
 from slips.mutations import mutants_of
 from slips.rewrites import rewrites_of
-from slips.sources import sources_of
+from slips.sources import DTYPES, sources_of
 
 # In units of the right port's own error, as plain.py measures it: a mutant that moves a result by more than SLIP
 # counts. One that moves it by more than FAINT is judged too, and reported apart. A rewrite must stay below FAINT.
 SLIP, FAINT = 100, 10
-_SLIPS_BESIDE_A_REWRITE = 1
+_SLIPS_BESIDE_A_REWRITE = 2
 _RIGHT_WITHIN = {"float32": 1e-5, "float16": 1e-2}
 
 
-@dataclass(frozen=True)
-class Selection:
-    models: list
-    dtypes: list
-    share: float  # of the mutants, and of the rewrites
-    seeds: int  # for each right port
+class Job(NamedTuple):
+    """The trials that share one preparation of PyTorch's side."""
+
+    model: str
+    dtype: str
+    share: float  # of the mutants and of the rewrites; 0 stands for the right port itself
+    seed: int = 0
+
+
+def jobs_for(models, dtypes, share, seeds):
+    """The long ones come first, so that the cores finish together."""
+    pairs = list(itertools.product(models, dtypes))
+    changed = [Job(*pair, share) for pair in pairs if share]
+    return changed + [Job(*pair, 0, seed) for seed in range(seeds) for pair in pairs]
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,13 @@ def _sorted_by(trial, movement):
     return replace(trial, sort="it changes only the rounding" if movement else "it changes nothing")
 
 
-def _part(items, name, share, shard, shards):
-    chosen = random.Random(name).sample(items, math.ceil(share * len(items)))
-    return chosen[shard::shards]
+def _part(items, model, dtype, share):
+    """The dtypes take from opposite ends of one shuffled list, so with a share of a half each item is taken once."""
+    shuffled = random.Random(model).sample(items, len(items))
+    return shuffled[:: 1 if dtype == DTYPES[0] else -1][: math.ceil(share * len(items))]
 
 
-def _changed_ports(plain, model, dtype, *part):
+def _changed_ports(plain, model, dtype, share):
     port = sources_of(model, dtype)[1]
     if (error := plain.ask(model, dtype, "own_error")) > _RIGHT_WITHIN[dtype]:
         raise AssertionError(f"the port of {model} in {dtype} is not right: it is off by {error:.2g}")
@@ -108,11 +117,11 @@ def _changed_ports(plain, model, dtype, *part):
         trial = Trial(model, dtype, "", mutant.operator, mutant.change, source, module=_module(mutant, owners))
         return _sorted_by(trial, plain.movement(model, dtype, source, trial.module == "optimizer"))
 
-    for mutant in _part(mutants, f"{model} {dtype}", *part):
+    for mutant in _part(mutants, model, dtype, share):
         yield planted(mutant, mutant.source)
     port = ast.unparse(ast.parse(port)) + "\n"
     fitting = [(name, rewrite) for name, rewrite in rewrites_of(model).items() if rewrite(port) != port]
-    for name, rewrite in _part(fitting, f"{model} {dtype}", *part):
+    for name, rewrite in _part(fitting, model, dtype, share):
         movement = plain.movement(model, dtype, rewrite(port), "optimizer" in name)
         if isinstance(movement, str) or movement > FAINT:
             raise AssertionError(f"{name} is not harmless to {model} in {dtype}: {movement}")
@@ -124,19 +133,23 @@ def _changed_ports(plain, model, dtype, *part):
             yield replace(trial, sort="slip beside a rewrite", change=f"{trial.change}, with {name}")
 
 
-def trials(selection, shard=0, shards=1):
-    """This shard's part of the trials, each with its judgement unless it is left out."""
-    with closing(Session(resolve({"backends": BACKENDS, "modes": "eager"}))) as session, closing(PlainProcess()) as plain:
-        backends = {name: session.manager.backends[name] for name in session.start()}
-        if session.problems:
-            raise RuntimeError("; ".join(session.problems))
-        for model in selection.models:
-            for dtype in selection.dtypes:
-                net, port = sources_of(model, dtype)
-                with judging(backends, net, port, 0) as judge:
-                    for trial in _changed_ports(plain, model, dtype, selection.share, shard, shards):
-                        is_judged = trial.movement or trial.sort == "rewrite"
-                        yield replace(trial, judgement=judge(trial.source)) if is_judged else trial
-                for seed in range(selection.seeds)[shard::shards]:
-                    with judging(backends, net, port, seed) as judge:
-                        yield Trial(model, dtype, "right", "none", f"seed {seed}", port, seed, judgement=judge(port))
+def _judged(trial, judge):
+    if trial.sort == "rewrite" or trial.module == "optimizer":
+        return judge(trial.source)
+    # Steps of training are half of the cost. They come last, so they cannot change a first guilty module.
+    without_steps = judge(trial.source, steps=0)
+    return without_steps if without_steps.guilty else judge(trial.source)
+
+
+def trials(jobs):
+    """Each trial of these jobs, with its judgement unless it is left out."""
+    with started_backends() as backends, closing(PlainProcess()) as plain:
+        for model, dtype, share, seed in jobs:
+            net, port = sources_of(model, dtype)
+            with judging(backends, net, port, seed) as judge:
+                if not share:
+                    yield Trial(model, dtype, "right", "none", f"seed {seed}", port, seed, judgement=judge(port))
+                    continue
+                for trial in _changed_ports(plain, model, dtype, share):
+                    is_judged = trial.movement or trial.sort == "rewrite"
+                    yield replace(trial, judgement=_judged(trial, judge)) if is_judged else trial
