@@ -22,8 +22,10 @@ _Found = list[tuple[Cause, Finding]]
 
 def render(summary: Summary) -> str:
     root = Element("testsuites", name="difftest")
-    if isinstance(seconds := summary.run.info.seconds, (int, float)):
-        root.set("time", f"{seconds:.3f}")
+    # Calls are batched, cached and run side by side, so a test's time is its results' share of the run's.
+    seconds = summary.run.info.seconds if isinstance(summary.run.info.seconds, (int, float)) else 0.0
+    per_result = seconds / max(summary.totals.total(), 1)
+    times: dict[Element, float] = {root: seconds}
     findings: dict[tuple[str, Target, str], _Found] = defaultdict(list)
     for cause in summary.new_causes:
         for finding in (summary.findings[id] for id in cause.findings):
@@ -43,7 +45,9 @@ def render(summary: Summary) -> str:
         left_out = Counter({state: states.pop(state) for state in _LEFT_OUT if state in states})
         for suffix, part in (("", states), (" known", known), (" not compared", left_out)):
             if part:
-                _test(suites[target], f"{op}[{check}]{suffix}", part, group, findings[key])
+                test = _test(suites[target], f"{op}[{check}]{suffix}", part, group, findings[key])
+                times[test] = part.total() * per_result
+                times[suites[target]] = times.get(suites[target], 0.0) + times[test]
     for suite, kind, given in (
         ("baseline", "lost", summary.run.info.lost),
         ("required", "unmet", summary.run.info.unmet),
@@ -58,6 +62,9 @@ def render(summary: Summary) -> str:
     for element in (root, *root):
         for attribute, tag in _TOTALS.items():
             element.set(attribute, str(sum(1 for _ in element.iter(tag))))
+    del root.attrib["skipped"]  # Jenkins' schema allows it only on a suite
+    for element in (root, *root, *root.iter("testcase")):
+        element.set("time", f"{times.get(element, 0.0):.3f}")
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
@@ -69,13 +76,13 @@ def _suite(root: Element, name: str, versions: str) -> Element:
     return suite
 
 
-def _test(suite: Element, name: str, states: Counter[str], group: ResultGroup, findings: _Found) -> None:
+def _test(suite: Element, name: str, states: Counter[str], group: ResultGroup, findings: _Found) -> Element:
     test = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
     counts = ", ".join(f"{states[name]:,} {state.label}" for name, state in STATES.items() if states[name])
     state = gravest(states)
     if state not in _TAGS:
         SubElement(test, "system-out").text = counts
-        return
+        return test
     lines = [
         ": ".join(filter(None, (example.sample, example.kind or shown, example.message)))
         for shown in STATES
@@ -89,6 +96,7 @@ def _test(suite: Element, name: str, states: Counter[str], group: ResultGroup, f
             lines += ["", *_described(cause, finding)]
     outcome = SubElement(test, _TAGS[state], type=state, message=one_line(message, 500))
     outcome.text = printable("\n".join(lines))
+    return test
 
 
 def _described(cause: Cause, finding: Finding) -> list[str]:

@@ -113,7 +113,8 @@ def test_junit_passes_only_what_agrees(store, written):
         "tanh[output]": "failure",
         "run": "error",
     }
-    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["8", "2", "2", "3"]
+    assert [root.get(name) for name in ("tests", "failures", "errors")] == ["8", "2", "2"]
+    assert [suite.get("skipped") for suite in root] == ["3", "0"]
     assert "rerun: difftest run tanh" in tests["tanh[output]"].text
     assert "wraps" in tests["add[output] known"].get("message")
 
