@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from difftest._data.arrays import array
+import numpy as np
+
+from difftest._data.arrays import Array, array
 from difftest._data.case import Case
 from difftest._data.errors import IncompleteError
 from difftest._data.options import Options
@@ -20,6 +22,9 @@ from difftest.families import sample
 
 # This spelling kills the worker, as a faulty kernel would. The case's second call shows that the run recovers.
 _CRASH = "__import__('os').abort() if crash else a + a"
+_CONVOLUTION = (
+    "np.einsum('nchwij,ocij->nohw', np.lib.stride_tricks.sliding_window_view(input, (3, 3), (2, 3)), weight)"
+)
 _SWITCHED_OFF: dict[str, Any] = dict.fromkeys(("install", "self_check", "depth", "known", "triage"), False)
 
 
@@ -28,6 +33,7 @@ class _SelfCheck(NamedTuple):
     device: str
     name: str
     failure: str  # empty if it went as it should
+    lack: str = ""  # why the backend could not run it, which is neither a pass nor a failure
 
 
 def passes(options: Options, started: Mapping[str, BackendInfo]) -> bool:
@@ -37,10 +43,15 @@ def passes(options: Options, started: Mapping[str, BackendInfo]) -> bool:
     if not checks:
         raise IncompleteError("no framework has started, so there is nothing to test")
     for check in checks:
-        outcome = f"FAILED, {check.failure}" if check.failure else "ok"
+        passed = f"not run, {check.lack}" if check.lack else "ok"
+        outcome = f"FAILED, {check.failure}" if check.failure else passed
         print(blanked(f"  {check.backend} on {check.device}, {check.name}: {outcome}"))
-    failed, total = sum(bool(check.failure) for check in checks), len(checks)
-    print(f"{failed} of {total} failed: do not trust verdicts there." if failed else f"All {total} passed.")
+    failed, total = sum(bool(check.failure) for check in checks), sum(not check.lack for check in checks)
+    not_run = f" {len(checks) - total} could not run." if total < len(checks) else ""
+    summary = (
+        f"{failed} of {total} failed: do not trust verdicts there." if failed else f"All {total} passed."
+    )
+    print(summary + not_run)
     return not failed
 
 
@@ -67,6 +78,8 @@ def _self_checks(options: Options, started: Mapping[str, BackendInfo]) -> Iterat
                 for id in ("placed-sum", "crashing-first", "crashing-next", "planted-sum")
             )
             yield _SelfCheck(name, device, "placement", _failure(placed, "agree"))
+            for op in ("product", "convolution"):
+                yield _precision(name, device, op, results.get((name, device, f"{op}-float32")))
             yield _SelfCheck(
                 name, device, "crash recovery", _failure(crashed, "crash") or _failure(after, "agree")
             )
@@ -80,11 +93,36 @@ def _cases(kinds: set[str], reference: str) -> list[Case]:
 
     x, y = array([[0.5, -1.25], [2.0, 3.5]]), array([[1.0, 0.25], [-4.0, 0.75]])
     crashing = sample(x, True, id="first") + sample(x, False, id="next")
+    rng = np.random.default_rng(0)
+    # Libraries keep their reduced-precision kernels for sizes that are large, and multiples of 8 or 16.
+    matrices = sample(_inexact(rng, 64, 64), _inexact(rng, 64, 64), id="float32")
+    images = sample(_inexact(rng, 2, 32, 10, 10), _inexact(rng, 32, 32, 3, 3), id="float32")
+    formula: dict[str, Any] = {reference: _CONVOLUTION}
     return [
+        case("product", matrices, "a, b", "a @ b", "a @ b"),
+        Case("nn.functional.conv2d:convolution", images, params="input, weight", **formula),
         case("placed", sample(x, y, id="sum"), "a, b", "a @ b + b", "a @ b + b"),
         case("crashing", crashing, "a, crash", _CRASH, "a if crash else a + a"),
         case("planted", sample(x, y, id="sum"), "a, b", "a + b * 1.25", "a + b"),
     ]
+
+
+def _inexact(rng: np.random.Generator, *shape: int) -> Array:
+    """Numbers that all shrink when they are rounded or cut to 10 or 11 bits of mantissa, as TF32 and HF32 do.
+
+    They are positive, so the errors of a sum's terms add up, to hundreds of times what float32 itself loses.
+    """
+    return array(rng.integers(1024, 2048, shape) / 1024 + 0.875 * 2**-12, "float32")
+
+
+def _precision(backend: str, device: str, op: str, result: Result | None) -> _SelfCheck:
+    name = f"precision of a {op}"
+    if result and result.verdict == "unsupported":
+        return _SelfCheck(
+            backend, device, name, "", first_sentences(result.message, 200) or "it is unsupported"
+        )
+    hint = "; is TF32 or HF32 on?" if result and result.kind in ("precision", "value") else ""
+    return _SelfCheck(backend, device, name, _failure(result, "agree") + hint)
 
 
 def _failure(result: Result | None, verdict: str, kind: str | None = None) -> str:

@@ -235,6 +235,10 @@ class Adapter:
         """In a worker of its own: how many of each device there are."""
         return {"cpu": 1}
 
+    def missing_devices(self) -> dict[str, str]:
+        """In that worker, after `devices`: the devices that the framework cannot use here, each with the reason."""
+        return {}
+
     def preload(self, mode: str) -> None:
         """In the workers' parent: imports once what the mode would otherwise import in each worker."""
 

@@ -105,6 +105,9 @@ class MindNLP(TorchLike, OnMindSpore):
         """MindNLP chooses its kernels for one device when it is imported, so a worker cannot take another."""
         return {"cpu": 1}
 
+    def missing_devices(self) -> dict[str, str]:
+        return dict.fromkeys(("gpu", "ascend"), "difftest runs MindNLP only on the CPU")
+
     def documented_devices(self, function: Any) -> list[str]:
         """MindNLP's docstrings are MindSpore's or PyTorch's, and promise nothing of its own kernels."""
         return []

@@ -9,7 +9,7 @@ import typer
 from difftest._cli.flags import Given, Names, argument, switch, taking
 from difftest._cli.help_pages import Command, CommandGroup
 
-_SELFTEST = "Also check placement, crash recovery and a planted bug on each device."
+_SELFTEST = "Also check placement, precision, crash recovery and a planted bug on each device."
 env = typer.Typer(cls=CommandGroup, help="List, build and remove the environments that difftest manages.")
 
 
@@ -57,6 +57,8 @@ def doctor(given: Given, selftest: Annotated[bool, switch("--selftest", _SELFTES
         print(f"  versions     {backend.info.version_text}")
         print(f"  devices      {', '.join(backend.info.devices)}{absent and f' (not found: {absent})'}")
         print(f"  modes        {', '.join(modes)}")
+        for device, cause in backend.info.missing_devices.items():
+            print(f"  no {device:9} {cause}")
         for mode, cause in backend.missing_modes.items():
             mend = "install that Python, then remove and build the environment with `difftest env`"
             print(f"  no {mode:9} {cause}; {mend}")

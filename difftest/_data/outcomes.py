@@ -48,10 +48,17 @@ class BackendInfo:
     modes: list[Mode] = field(default_factory=list)  # those that the run uses
     recorded: bool = False  # it ran on another machine, and its outcomes come from a recording
     packages: str = ""  # the folder of the packages that `--with` adds to its interpreter
+    missing_devices: dict[Device, str] = field(
+        default_factory=dict
+    )  # why each is missing, where that is known
 
     @property
     def version_text(self) -> str:
         return ", ".join(f"{package} {version}" for package, version in self.versions.items())
+
+    def why_missing(self, device: Device) -> str:
+        """The reason in brackets, to follow the backend's name; or "" if none is known."""
+        return f" ({self.missing_devices[device]})" if device in self.missing_devices else ""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from difftest._data.errors import IncompleteError, UsageError, choose
 from difftest._data.outcomes import BackendInfo
 from difftest._workers import environments
-from difftest._workers.cards import visible
+from difftest._workers.cards import missing, visible
 from difftest._workers.client import Parent, WorkerLost
 from difftest.adapter import Adapter
 
@@ -97,11 +97,17 @@ class Backend:
         self.adapter.settings = {**self.adapter.settings, "versions": versions}
         try:
             with contextlib.closing(self.parent.fork()) as worker:
-                devices = worker.ask("devices", limit=_DETECTION_LIMIT)
+                counts, reasons = worker.ask("devices", limit=_DETECTION_LIMIT)
         except WorkerLost as lost:
             raise IncompleteError(f"while looking for devices: {lost.message}") from None
         self.info = BackendInfo(
-            self.kind, self.python, versions, greeting["processor"], visible(devices), packages=self.packages
+            self.kind,
+            self.python,
+            versions,
+            greeting["processor"],
+            visible(counts),
+            packages=self.packages,
+            missing_devices=missing(counts, reasons),
         )
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from difftest._data.outcomes import Device
+from difftest._data.outcomes import DEVICES, Device
 from difftest._workers.client import Worker
 
 _VISIBILITY = {"gpu": "CUDA_VISIBLE_DEVICES", "ascend": "ASCEND_RT_VISIBLE_DEVICES"}
@@ -32,6 +32,20 @@ def visible(counts: Mapping[Device, int]) -> dict[Device, int]:
             count = min(count, len(set(valid)))
         if count > 0:
             found[device] = count
+    return found
+
+
+def missing(counts: Mapping[Device, int], reasons: Mapping[str, str]) -> dict[Device, str]:
+    """Why each device is not `visible`, where that is known. `reasons` are the framework's own."""
+    found = {}
+    for device in (device for device in DEVICES if device not in visible(counts)):
+        variable = _VISIBILITY.get(device, "")
+        if device in reasons and not counts.get(device):
+            found[device] = " ".join(reasons[device].split())
+        elif device in counts and not visible({device: 1}):
+            found[device] = f"{variable} lists no card"
+        elif device in counts:
+            found[device] = "the driver shows no card"
     return found
 
 

@@ -56,8 +56,8 @@ class RequestHandler:
         self._servers: dict[str, Any] = {}
         self._storage = eval(f"lambda t: {adapter.storage()}") if adapter.storage() else None
 
-    def devices(self) -> Iterator[dict[str, int]]:
-        yield self.adapter.devices()
+    def devices(self) -> Iterator[tuple[dict[str, int], dict[str, str]]]:
+        yield self.adapter.devices(), self.adapter.missing_devices()
 
     def build(self, own_packages: Sequence[str]) -> Iterator[str]:
         """What the worker's outcomes depend on in its interpreter. It is empty if that cannot be told."""

@@ -33,7 +33,9 @@ def serve(setup: dict[str, Any]) -> None:
         from difftest._workers import execute
     except Exception as error:
         traceback.print_exc()
-        control.send({"failure": f"{type(error).__name__}: {error}", "versions": _installed(adapter)})
+        # PyTorch wraps the error of a device's plugin, such as torch_npu, in one that does not repeat it.
+        cause = f" Caused by: {error.__cause__}" if error.__cause__ else ""
+        control.send({"failure": f"{type(error).__name__}: {error}{cause}", "versions": _installed(adapter)})
         return
     control.send({"versions": versions, "processor": platform.machine(), "missing": adapter.missing_modes()})
     runtimes = openmp.loaded_runtimes()

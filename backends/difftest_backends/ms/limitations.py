@@ -11,9 +11,9 @@ import re
 from dataclasses import replace
 
 from difftest.adapter import Refusal, declare
+from difftest_backends import cann
 
 _DTYPE = re.compile(r"\b(bool|b?float\d+|u?int\d+|complex\d+)", re.IGNORECASE)
-_CANN_DTYPES = {"FLOAT": "float32", "DOUBLE": "float64", "BF16": "bfloat16"}
 _REFUSED = re.compile(
     r"but (?:got|get)|But got|'input' type:|kernel data type:|data type for operator|accept dtype"
 )
@@ -41,13 +41,7 @@ def _refuses_a_given_dtype(refusal: Refusal) -> bool:
 
 
 def _ascend_refuses_a_given_dtype(refusal: Refusal) -> bool:
-    """Whether Ascend refused one of the call's own dtypes.
-
-    CANN names the refused dtype, in names of its own, and then lists those that it takes.
-    """
-    named = re.findall(r"DT_(\w+)", refusal.text.partition("should be in dtype support list")[0])
-    refused = [_CANN_DTYPES.get(cann_name, cann_name.lower()) for cann_name in named[-1:]]
-    return _refuses_a_given_dtype(replace(refusal, text=f"but got {' '.join(refused)}"))
+    return _refuses_a_given_dtype(replace(refusal, text=f"but got {cann.refused_dtype(refusal.text)}"))
 
 
 def _dtypes_in(text: str) -> set[str]:
@@ -221,7 +215,7 @@ _DTYPES = (
     *declare(
         "dtype",
         "Ascend's kernel does not take this dtype",
-        "should be in dtype support list",
+        cann.DTYPE_REFUSAL,
         when=_ascend_refuses_a_given_dtype,
     ),
     *declare("dtype", "the kernel does not take this dtype", "KernelMod Init Failed", when=_has_rare_dtype),

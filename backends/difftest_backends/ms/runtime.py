@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 
 from difftest.adapter import Adapter, Capture, Environment, Gradient, Mode
 from difftest_backends.ms import pijit
+from difftest_backends.ms.devices import DEVICE_TARGETS, detect
 from difftest_backends.ms.limitations import LIMITATIONS
 
-DEVICE_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 NIGHTLY = "2.5.0.dev20250119"
 # mindtorch 0.4.0 imports on no stable MindSpore. This nightly's PI-JIT captures on Python 3.10, not 3.11.
 NIGHTLY_ENVIRONMENT = Environment(
@@ -236,16 +236,15 @@ class OnMindSpore(Adapter):
             return {}
         return {"pijit": f"PI-JIT in MindSpore {self._ms.__version__} needs Python 3.{newest[1]} or older"}
 
+    @functools.cached_property
+    def _detected(self) -> tuple[dict[str, int], dict[str, str]]:
+        return detect(self._ms)
+
     def devices(self) -> dict[str, int]:
-        found = {"cpu": 1}
-        for device in ("gpu", "ascend"):
-            try:
-                self._ms.set_context(device_target=DEVICE_TARGETS[device])
-                found[device] = getattr(self._ms.device_context, device).device_count()
-            except (RuntimeError, ValueError):
-                # The process goes on working on the CPU, so only this error tells that the device is absent.
-                continue
-        return found
+        return self._detected[0]
+
+    def missing_devices(self) -> dict[str, str]:
+        return self._detected[1]
 
     def configure(self, device: str, index: int, tuned: bool) -> None:
         if device != "cpu":

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
+from importlib import metadata
 from typing import Any, ClassVar
 
 from difftest.adapter import Capture, Environment, Gradient, Unsupported, declare
+from difftest_backends import cann
+from difftest_backends.torch.devices import detect
 from difftest_backends.torch.models import TorchModels
 from difftest_backends.torch_like import TorchLike
 
-_CONVERSIONS = """\
-tensor = lambda values, dtype: torch.tensor(values).to(getattr(torch, dtype))
-to_numpy = lambda t: (t.float() if t.dtype == torch.bfloat16 else t).numpy(force=True)
-"""
+_TENSOR = "tensor = lambda values, dtype: torch.tensor(values).to(getattr(torch, dtype))\n"
+_TO_NUMPY = "to_numpy = lambda t: (t.float() if t.dtype == torch.bfloat16 else t).numpy(force=True)\n"
 _ON_GPU = """\
 torch.set_default_device("cuda")
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 """
+# torch_npu runs an op on the CPU where the card lacks its kernel, unless this variable is set.
+# On the card, torch_npu answers a cast to float64 with float32, so an input gets its dtype before it is moved.
+_ON_ASCEND = """\
+import os; os.environ["TORCH_NPU_FALLBACK_CPU_DISABLE"] = "1"
+import torch_npu
+torch.set_default_device("npu")
+torch.npu.matmul.allow_hf32 = torch.npu.conv.allow_hf32 = False
+tensor = lambda values, dtype: torch.tensor(values, device="cpu").to(getattr(torch, dtype)).npu()
+"""
+_ON_DEVICE = {"cpu": _TENSOR, "gpu": _ON_GPU + _TENSOR, "ascend": _ON_ASCEND}
+_DEVICE_TYPES = {"cuda": "gpu", "npu": "ascend"}
 # A first gradient and a first compilation import these, which would cost each fork up to two seconds.
 _FOR_GRADIENTS = ("torch.fx.experimental.symbolic_shapes",)
 _FOR_COMPILING = (
@@ -39,7 +52,12 @@ _LIMITATIONS = (
         "Trying to use forward AD with",
         when=lambda refusal: refusal.gradient,
     ),
-    *declare("kernel", "the op has no kernel for this device or layout", "Could not run 'aten::"),
+    *declare(
+        "kernel",
+        "the op has no kernel for this device or layout",
+        "Could not run 'aten::",
+        "CPU fallback is disabled",
+    ),
     *declare("kernel", "the op has no rule for vmap", "Batching rule not implemented", "vmap: "),
     *declare(
         "dtype",
@@ -50,6 +68,12 @@ _LIMITATIONS = (
         "Low precision dtypes not supported",
         "Unsupported dtype",
         "supports .* tensors, but got (Half|BFloat16)",
+    ),
+    *declare(
+        "dtype",
+        "Ascend's kernel does not take this dtype",
+        cann.DTYPE_REFUSAL,
+        when=lambda refusal: cann.refused_dtype(refusal.text) in refusal.dtypes,
     ),
     *declare("argument", "the call's state does not fit the layer", "in loading state_dict", ops="nn.*"),
     *declare(
@@ -74,7 +98,7 @@ class Torch(TorchLike):
     tracer = "difftest_backends.torch.trace"
     models = TorchModels()
     limitations = _LIMITATIONS
-    fatal_messages = ("device-side assert", "CUDA error")
+    fatal_messages = ("device-side assert", "CUDA error", "AclrtSynchronize", "The Inner error is reported")
     primitive_line = r"primitive: (\w+)"
     carriers = r"_to_copy|clone|copy_|detach|alias|lift_fresh|empty\w*|(new_)?(ones|zeros|full)(_like)?|expand|\w*view\w*"
 
@@ -86,9 +110,7 @@ class Torch(TorchLike):
         )
 
     def preamble(self, device: str, mode: str, check: str) -> str:
-        return (
-            "import torch\nfrom torch import Tensor\n" + (_ON_GPU if device == "gpu" else "") + _CONVERSIONS
-        )
+        return f"import torch\nfrom torch import Tensor\n{_ON_DEVICE[device]}{_TO_NUMPY}"
 
     def compile(self, function: str, mode: str, dynamic: bool | None = False) -> str:
         if mode == "eager":
@@ -160,7 +182,10 @@ class Torch(TorchLike):
         import torch
 
         self._torch = torch
-        return {"torch": str(torch.__version__), "numpy": numpy.__version__}
+        versions = {"torch": str(torch.__version__), "numpy": numpy.__version__}
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions["torch_npu"] = metadata.version("torch_npu")
+        return versions
 
     def preload(self, mode: str) -> None:
         for name in _FOR_GRADIENTS if mode == "eager" else _FOR_COMPILING:
@@ -168,15 +193,23 @@ class Torch(TorchLike):
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
 
+    @functools.cached_property
+    def _detected(self) -> tuple[dict[str, int], dict[str, str]]:
+        return detect(self._torch)
+
     def devices(self) -> dict[str, int]:
-        cuda = self._torch.cuda
-        return {"cpu": 1, "gpu": cuda.device_count()} if cuda.is_available() else {"cpu": 1}
+        return self._detected[0]
+
+    def missing_devices(self) -> dict[str, str]:
+        return self._detected[1]
 
     def configure(self, device: str, index: int, tuned: bool) -> None:
         if tuned:
             self._torch.set_num_threads(1)
         if device == "gpu":
             self._torch.cuda.set_device(index)
+        if device == "ascend":
+            importlib.import_module("torch_npu").npu.set_device(index)
 
     def log_primitives(self) -> None:
         from difftest_backends.torch.primitive_log import PrimitiveLog
@@ -188,7 +221,7 @@ class Torch(TorchLike):
             return None
         dense = value.layout == self._torch.strided
         dtype = str(value.dtype if dense else value.layout).removeprefix("torch.")
-        return dtype, "gpu" if value.is_cuda else value.device.type
+        return dtype, _DEVICE_TYPES.get(value.device.type, value.device.type)
 
     def reset(self, mode: str) -> None:
         # Dynamo stops compiling after 8 recompiles, with only a warning.
