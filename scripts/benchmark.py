@@ -262,13 +262,19 @@ def slips(asked):
 
 
 def parsed_arguments(names):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--model", action="append", choices=MODELS)
     parser.add_argument("--dtype", action="append", choices=DTYPES)
-    parser.add_argument("--share", type=float, default=0.5, help="of the mutants and rewrites; 0.5 tries each in one dtype")
+    parser.add_argument(
+        "--share", type=float, default=0.5, help="of the mutants and rewrites; 0.5 tries each in one dtype"
+    )
     parser.add_argument("--seeds", type=int, default=20, help="how many for each right port")
-    parser.add_argument("--misses", type=os.path.abspath, metavar="FOLDER", help="gets the files of each miss")
+    parser.add_argument(
+        "--misses", type=os.path.abspath, metavar="FOLDER", help="gets the files of each miss"
+    )
     asked = parser.parse_args()
     if unknown := set(asked.names).difference(names):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(names)}")

@@ -60,7 +60,9 @@ def judging(backends, net, port, seed):
         net_file, port_file = Path(folder, "net.py"), Path(folder, "port.py")
         net_file.write_text(net, encoding="utf-8")
         port_file.write_text(port, encoding="utf-8")
-        asked = model_options(net_file, {"ms": port_file}, None, (), STEPS, {"backends": _BACKENDS, "seed": seed})
+        asked = model_options(
+            net_file, {"ms": port_file}, None, (), STEPS, {"backends": _BACKENDS, "seed": seed}
+        )
         setup = ModelSetup(asked, backends, Path(folder))
         training = cache(partial(training_for, setup.prepared.snapshot))
 

@@ -29,7 +29,11 @@ _SIMILAR_FUNCTIONS = {
     "nn.AvgPool2d": "nn.MaxPool2d",
     "nn.MaxPool2d": "nn.AvgPool2d",
 }
-_SIMILAR_DROPOUTS = {"nn.Dropout": "nn.Dropout1d", "nn.Dropout2d": "nn.Dropout", "ops.dropout": "ops.dropout1d"}
+_SIMILAR_DROPOUTS = {
+    "nn.Dropout": "nn.Dropout1d",
+    "nn.Dropout2d": "nn.Dropout",
+    "ops.dropout": "ops.dropout1d",
+}
 _SIMILAR_OPTIMIZERS = {"optim.AdamW": "optim.Adam", "optim.Adam": "optim.AdamW"}
 _OTHER_OPERATOR = {ast.Add: "-", ast.Sub: "+", ast.Mult: "+", ast.Div: "*"}
 _OTHER_COMPARISONS = {ast.Gt: [">=", "<"], ast.GtE: [">", "<"], ast.Eq: ["!="]}
@@ -142,7 +146,9 @@ def arguments_swapped(node):
 
 def _is_literal(node):
     """Whether it names only constants, which the ports spell in capitals."""
-    return all(part.id.isupper() or part.id == "math" for part in ast.walk(node) if isinstance(part, ast.Name))
+    return all(
+        part.id.isupper() or part.id == "math" for part in ast.walk(node) if isinstance(part, ast.Name)
+    )
 
 
 def layout(node):
@@ -212,7 +218,9 @@ def optimizer(node):
     if _callee(node) in ("optim.SGD", "optim.Adam"):
         # The classes of `nn` take like settings, and treat some of them differently.
         names = {"lr": "learning_rate"}
-        keywords = [ast.keyword(names.get(one.arg, one.arg), one.value) for one in node.keywords if one.arg != "betas"]
+        keywords = [
+            ast.keyword(names.get(one.arg, one.arg), one.value) for one in node.keywords if one.arg != "betas"
+        ]
         yield _call(_callee(node).replace("optim", "nn"), node.args, keywords)
     if _callee(node) == "optim.AdamW":
         rate = next(keyword.value for keyword in node.keywords if keyword.arg == "lr")
@@ -227,7 +235,9 @@ _IN_RUNNING_CODE = (
     *(term_dropped, call_dropped, arguments_swapped, layout, stop_gradient, scale),
 )
 _BY_FUNCTION = {"__init__": _IN_CONSTRUCTORS, "make_optimizer": (optimizer,), "make_model": ()}
-OPERATORS = {mutate.__name__.replace("_", " ") for mutate in (*_IN_CONSTRUCTORS, *_IN_RUNNING_CODE, optimizer)}
+OPERATORS = {
+    mutate.__name__.replace("_", " ") for mutate in (*_IN_CONSTRUCTORS, *_IN_RUNNING_CODE, optimizer)
+}
 
 
 def _ancestors(node):

@@ -60,7 +60,9 @@ def start():
         return _dropped(x, p, training, 1)
 
     ops.dropout, ops.dropout1d = _dropped, dropped_channels
-    nn.Dropout.construct = lambda self, x: _dropped(x, 1 - self.keep_prob if self.p is None else self.p, self.training)
+    nn.Dropout.construct = lambda self, x: _dropped(
+        x, 1 - self.keep_prob if self.p is None else self.p, self.training
+    )
     nn.Dropout2d.construct = lambda self, x: _dropped(x, 1 - self.keep_prob, self.training, 2)
 
 
@@ -88,7 +90,9 @@ def _objective(user, output, tensor):
     if hasattr(user, "loss"):
         return user.loss(output)
     rng = np.random.default_rng(0)
-    return sum((part * tensor(rng.normal(size=part.shape).astype("float32"))).sum() for part in _tensors(output))
+    return sum(
+        (part * tensor(rng.normal(size=part.shape).astype("float32"))).sum() for part in _tensors(output)
+    )
 
 
 def _parameters(model):
@@ -121,7 +125,9 @@ class PlainModel:
         own = self._on_mindspore(without_dropout(self.port))
         sizes = {name: np.abs(values).max() for name, values in truth.items()}
         self.errors = {
-            name: max(np.abs(own[name].reshape(values.shape) - values).max(), np.finfo(dtype).eps / 2 * sizes[name])
+            name: max(
+                np.abs(own[name].reshape(values.shape) - values).max(), np.finfo(dtype).eps / 2 * sizes[name]
+            )
             for name, values in truth.items()
         }
         self.sizes, self.right = sizes, self._on_mindspore(self.port)
@@ -134,7 +140,9 @@ class PlainModel:
         for training in sorted({False, self.training}):
             output = model.train(training)(*map(widened, self.args), **self.kwargs)
             objective = _objective(self.user, output, torch.from_numpy)
-            values |= {f"output {training} {n}": _wide(part) for n, part in enumerate([objective, *_tensors(output)])}
+            values |= {
+                f"output {training} {n}": _wide(part) for n, part in enumerate([objective, *_tensors(output)])
+            }
         objective.backward()
         values |= {f"gradient {name}": _wide(weight.grad) for name, weight in weights.items()}
         values |= {f"buffer {name}": _wide(part) for name, part in model.named_buffers() if "running" in name}
@@ -189,7 +197,9 @@ class PlainModel:
         run()
         model.set_train(self.training)
         gradients = ms.grad(run, None, [parameters[name] for name in self.weights])()
-        values |= {f"gradient {name}": _wide(part) for name, part in zip(self.weights, gradients, strict=True)}
+        values |= {
+            f"gradient {name}": _wide(part) for name, part in zip(self.weights, gradients, strict=True)
+        }
         values |= {f"buffer {name}": _wide(part) for name, part in parameters.items() if "running" in name}
         if trains and hasattr(user, "make_optimizer"):
             names = {id(parameters[name]): name for name in self.gradients}
@@ -207,7 +217,11 @@ class PlainModel:
             return str(error) if type(error) is LookupError else "it raises"
         largest = 0.0
         for name, moved in values.items():
-            if name not in self.right or moved.shape != self.right[name].shape or not np.isfinite(moved).all():
+            if (
+                name not in self.right
+                or moved.shape != self.right[name].shape
+                or not np.isfinite(moved).all()
+            ):
                 return np.inf
             if distance := np.abs(moved - self.right[name]).max():
                 largest = max(largest, distance / max(self.errors[name], 1e-30))
@@ -240,12 +254,17 @@ class PlainModel:
         finally:
             sys.settrace(None)
         paths = {id(cell): path for path, cell in model.cells_and_names()}
-        return {line: paths[min(cells, key=lambda cell: order.get(cell, np.inf))] for line, cells in reached.items()}
+        return {
+            line: paths[min(cells, key=lambda cell: order.get(cell, np.inf))]
+            for line, cells in reached.items()
+        }
 
     def own_error(self):
         """The right port's largest error, as a share of the largest tensor of its kind."""
         kinds = {name: name.split()[0] for name in self.sizes}
-        largest = {kind: max(self.sizes[name] for name in kinds if kinds[name] == kind) for kind in kinds.values()}
+        largest = {
+            kind: max(self.sizes[name] for name in kinds if kinds[name] == kind) for kind in kinds.values()
+        }
         return float(max(error / largest[kinds[name]] for name, error in self.errors.items()))
 
 

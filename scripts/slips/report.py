@@ -67,13 +67,17 @@ def described(trial):
     guilty, _, message = trial.judgement
     wanted = "" if is_right(trial) else f" in {trial.module!r}, moving {trial.movement:.3g}"
     found = f"guilty {list(guilty)}" if guilty else "incomplete" if trial.judgement.incomplete else "passes"
-    return f"{trial.model} {trial.dtype}, {trial.operator}{wanted}: {trial.change}: {found} {message}".rstrip()
+    return (
+        f"{trial.model} {trial.dtype}, {trial.operator}{wanted}: {trial.change}: {found} {message}".rstrip()
+    )
 
 
 def _shares(slips):
     caught = sum(bool(trial.judgement.guilty) for trial in slips)
     first = sum(trial.judgement.guilty[:1] == (trial.module,) for trial in slips)
-    return f"{len(slips):6} " + (f"{caught / len(slips):8.1%} {first / len(slips):8.1%}" if slips else " " * 17)
+    return f"{len(slips):6} " + (
+        f"{caught / len(slips):8.1%} {first / len(slips):8.1%}" if slips else " " * 17
+    )
 
 
 def _table(title, results, key):
@@ -110,15 +114,13 @@ def lines(results):
 
 def keep_misses(results, folder):
     """Writes a folder for each trial that is listed, in which `difftest model` can be run."""
-    listed = (
-        trial
-        for trial in results
-        if is_wrongly_judged(trial) or _is_faint_and_unseen(trial)
-    )
+    listed = (trial for trial in results if is_wrongly_judged(trial) or _is_faint_and_unseen(trial))
     for number, trial in enumerate(listed):
         own = Path(folder, f"{number}-{trial.model}-{trial.dtype}-{trial.operator}".replace(" ", "-"))
         own.mkdir(parents=True, exist_ok=True)
-        command = f"difftest model net.py --port ms=port.py --backends ms,torch --steps {STEPS} --seed {trial.seed}"
+        command = (
+            f"difftest model net.py --port ms=port.py --backends ms,torch --steps {STEPS} --seed {trial.seed}"
+        )
         comments = "".join(f"# {line}\n" for line in (*described(trial).splitlines(), command))
         (own / "net.py").write_text(sources_of(trial.model, trial.dtype)[0], encoding="utf-8")
         (own / "port.py").write_text(comments + trial.source, encoding="utf-8")

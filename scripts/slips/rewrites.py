@@ -59,7 +59,9 @@ def _edited(edits, source):
 
 
 def _decorated(cell, source):
-    return re.sub(rf"(?s)(class {cell}\(.*?)    def construct", r"\1    @ms.jit\n    def construct", source, count=1)
+    return re.sub(
+        rf"(?s)(class {cell}\(.*?)    def construct", r"\1    @ms.jit\n    def construct", source, count=1
+    )
 
 
 def _recomputed(name, source):
@@ -94,10 +96,13 @@ _EDITS = {
         },
     },
     "bert": {
-        "fused module": {"self.act(self.up(x))": "ops.gelu(self.up(x))", "        self.act = nn.GELU(approximate=False)\n": ""},
+        "fused module": {
+            "self.act(self.up(x))": "ops.gelu(self.up(x))",
+            "        self.act = nn.GELU(approximate=False)\n": "",
+        },
         "dropout as a layer": {
             "ops.dropout(self.ffn(x), p=DROPOUT, training=self.training)": "self.ffn_dropout(self.ffn(x))",
-            "        self.ffn = FeedForward()\n": "        self.ffn = FeedForward()\n        self.ffn_dropout = nn.Dropout(p=DROPOUT)\n",
+            "self.ffn = FeedForward()": "self.ffn, self.ffn_dropout = FeedForward(), nn.Dropout(p=DROPOUT)",
         },
     },
     "resnet": {
@@ -143,4 +148,9 @@ def rewrites_of(model):
     """By name, functions from source to source."""
     edited = {name: partial(_edited, edits) for name, edits in _EDITS[model].items()}
     cell, layer = _CELLS[model]
-    return {**_OF_ANY_MODEL, **edited, "jit": partial(_decorated, cell), "recompute": partial(_recomputed, layer)}
+    return {
+        **_OF_ANY_MODEL,
+        **edited,
+        "jit": partial(_decorated, cell),
+        "recompute": partial(_recomputed, layer),
+    }

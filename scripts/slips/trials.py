@@ -114,7 +114,9 @@ def _changed_ports(plain, model, dtype, share):
     mutants, owners = list(mutants_of(port)), plain.ask(model, dtype, "owners")
 
     def planted(mutant, source):
-        trial = Trial(model, dtype, "", mutant.operator, mutant.change, source, module=_module(mutant, owners))
+        trial = Trial(
+            model, dtype, "", mutant.operator, mutant.change, source, module=_module(mutant, owners)
+        )
         return _sorted_by(trial, plain.movement(model, dtype, source, trial.module == "optimizer"))
 
     for mutant in _part(mutants, model, dtype, share):
@@ -148,7 +150,9 @@ def trials(jobs):
             net, port = sources_of(model, dtype)
             with judging(backends, net, port, seed) as judge:
                 if not share:
-                    yield Trial(model, dtype, "right", "none", f"seed {seed}", port, seed, judgement=judge(port))
+                    yield Trial(
+                        model, dtype, "right", "none", f"seed {seed}", port, seed, judgement=judge(port)
+                    )
                     continue
                 for trial in _changed_ports(plain, model, dtype, share):
                     is_judged = trial.movement or trial.sort == "rewrite"

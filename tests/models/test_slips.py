@@ -33,7 +33,10 @@ def test_every_operator_and_rewrite_fits_some_port():
     ports = {model: ast.unparse(ast.parse(sources_of(model, "float32")[1])) + "\n" for model in MODELS}
     assert {mutant.operator for port in ports.values() for mutant in mutants_of(port)} == OPERATORS
     fitting = {
-        name for model, port in ports.items() for name, change in rewrites_of(model).items() if change(port) != port
+        name
+        for model, port in ports.items()
+        for name, change in rewrites_of(model).items()
+        if change(port) != port
     }
     assert fitting == {name for model in MODELS for name in rewrites_of(model)}
 
@@ -41,6 +44,12 @@ def test_every_operator_and_rewrite_fits_some_port():
 @pytest.mark.slow
 def test_slips_are_caught_and_located_and_right_ports_pass():
     results = list(trials(jobs_for(["vit"], ["float32"], share=0.2, seeds=1)))
-    assert {trial.sort for trial in results} >= {"right", "rewrite", "slip", "slip beside a rewrite", "it raises"}
+    assert {trial.sort for trial in results} >= {
+        "right",
+        "rewrite",
+        "slip",
+        "slip beside a rewrite",
+        "it raises",
+    }
     assert sum(map(report.is_slip, results)) >= 10
     assert [report.described(trial) for trial in results if report.is_wrongly_judged(trial)] == []

@@ -49,7 +49,11 @@ class FeedForward(nn.Module):
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.attention, self.dense, self.dropout = SelfAttention(), nn.Linear(WIDTH, WIDTH), nn.Dropout(DROPOUT)
+        self.attention, self.dense, self.dropout = (
+            SelfAttention(),
+            nn.Linear(WIDTH, WIDTH),
+            nn.Dropout(DROPOUT),
+        )
         self.attention_norm = nn.LayerNorm(WIDTH, eps=1e-12)
         self.ffn, self.output_norm = FeedForward(), nn.LayerNorm(WIDTH, eps=1e-12)
 
