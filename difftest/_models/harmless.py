@@ -72,8 +72,9 @@ class _Search:
         if not cotangent.shape == values.shape == rights[-1].shape:
             return not cotangent.any()
         felt = (cotangent != 0) & (distances(values, rights[-1]) > seen.expectation.tolerance(name, rights))
-        terms = (np.conj(cotangent[felt]) * (values[felt] - rights[-1][felt].astype(complex))).real
-        return bool(abs(terms.sum()) <= gross(crossing.leaf.dtype) * np.linalg.norm(terms) < np.inf)
+        with np.errstate(all="ignore"):
+            terms = (np.conj(cotangent[felt]) * (values[felt] - rights[-1][felt].astype(complex))).real
+            return bool(abs(terms.sum()) <= gross(crossing.leaf.dtype) * np.linalg.norm(terms) < np.inf)
 
     def _may_be_undone(self, crossing: Crossing) -> bool:
         """Whether code that the tensor reaches later looks wrong too, so that the two may cancel."""
