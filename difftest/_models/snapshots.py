@@ -337,4 +337,5 @@ def _scaled(values: Values, leaf: Leaf, size: Size) -> Values:
     # An outlier must neither overflow, nor leave the range in which softmax and `exp` are of any use.
     factor = min(factor, 16 * SIZES["large"] / largest(values[is_data]))
     factor = min(factor, 1) if size == "small" else max(factor, 1)
-    return array(np.where(is_data, values * factor, values), leaf.dtype).values
+    # A mask may share a tensor with data, and its least number must not overflow.
+    return array(values * np.where(is_data, factor, 1).astype(values.dtype), leaf.dtype).values
