@@ -246,3 +246,28 @@ def test_a_guilty_loss_may_take_a_dataclass(cli):
     assert [(culprit["module"], culprit["shown_by_script"]) for culprit in target["culprits"]] == [
         ("loss", True)
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("net", "port", "layer", "ported"),
+    [
+        (
+            "y * 0.5",
+            "y + 0.5",
+            "fc = nn.Sequential(net.fc)",
+            "fc = nn.SequentialCell(net.fc); net.fc.recompute()",
+        ),
+        (
+            "self.drop(y * 30)",
+            "self.drop(y * 30.3)",
+            "drop = nn.LayerNorm(8)",
+            "drop = nn.LayerNorm([8], epsilon=1e-5)",
+        ),
+    ],
+    ids=["after a recomputed block", "before a normalisation"],
+)
+def test_a_parents_slip_leaves_its_child_innocent(cli, net, port, layer, ported):
+    making = "def make_model():\n    net = Net()\n    net.{}\n    return net\n"
+    _, target = compare(cli, net, port, net_ends=making.format(layer), port_ends=making.format(ported))
+    assert [culprit["module"] for culprit in target["culprits"]] == [""]

@@ -98,10 +98,15 @@ class CellModels(ModelKit):
                 patch.object(recompute, "recompute_without_reentrant", _without_recomputing, create=True)
             )
             # A cell keeps its `construct` from the time when it was told to recompute, which no hook would replace.
-            for attributes in (module.__dict__ for module in modules):
-                if recomputing := attributes.get("_recompute_cell"):
+            # That is kept in a child cell or in a function, and an attribute of the same name hides either.
+            for module in modules:
+                if getattr(module, "_recompute_cell", None) is not None:
+                    attributes = vars(module)
+                    if "_recompute_cell" in attributes:
+                        stack.callback(attributes.update, _recompute_cell=attributes["_recompute_cell"])
+                    else:
+                        stack.callback(attributes.pop, "_recompute_cell")
                     attributes["_recompute_cell"] = None
-                    stack.callback(attributes.update, _recompute_cell=recomputing)
             yield
 
     def widen(self, model: Any, dtype: str) -> None:
