@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from difftest._data.errors import Unsupported
 from difftest._data.limitations import Limitation, Refusal, declare
 from difftest._data.model_kit import Members, ModelKit
+from difftest._data.model_library import ModelLibrary, ModelRequest, PortLibrary
 from difftest._data.outcomes import Capture, Mode
 
 __all__ = [
@@ -25,6 +26,9 @@ __all__ = [
     "Members",
     "Mode",
     "ModelKit",
+    "ModelLibrary",
+    "ModelRequest",
+    "PortLibrary",
     "Refusal",
     "Unsupported",
     "declare",
