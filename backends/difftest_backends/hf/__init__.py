@@ -1,0 +1,1 @@
+"""Hugging Face Transformers: the files for `hf:NAME`, written from the name of a class."""
