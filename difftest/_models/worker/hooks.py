@@ -34,7 +34,7 @@ from difftest._models.worker.records import (
     call_key,
     gradient_of,
 )
-from difftest._models.worker.trees import is_number, parts_of, template, tensors_in, with_tensors
+from difftest._models.worker.trees import is_number, parts_of, template, tensors_in, with_fields, with_tensors
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -316,10 +316,10 @@ class OverridingHook(ModuleHook):
         return copied if own is None or own.dtype == copied.dtype else copied.to(own.dtype)
 
     def _stand_in(self, result: Any) -> Any:
-        """PyTorch's result, for a call that raised or was skipped. An object's fields come as a tuple."""
+        """PyTorch's result, for a call that raised or was skipped."""
         if isinstance(result, Leaf):
             return self._override(result)
         parts = {key: self._stand_in(part) for key, part in parts_of(result).items()}
         if isinstance(result, (tuple, list, dict)):
             return parts if isinstance(result, dict) else type(result)(parts.values())
-        return (tuple(parts.values()) or None) if isinstance(result, Opaque) else result
+        return (with_fields(parts) or None) if isinstance(result, Opaque) else result

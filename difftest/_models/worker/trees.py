@@ -75,6 +75,26 @@ def with_tensors(value: Any, replacements: Mapping[str, Any], place: str = "") -
     return copied
 
 
+def with_fields(fields: Mapping[Any, Any]) -> tuple[Any, ...]:
+    """Stands in for an object. Its user may pick a field by position, by key or as an attribute."""
+
+    class Fields(tuple[Any, ...]):
+        _fields = tuple(fields)
+
+        def __new__(cls, *items: Any) -> Fields:
+            return super().__new__(cls, items)
+
+        def __getitem__(self, key: Any) -> Any:
+            return super().__getitem__(self._fields.index(key) if key in self._fields else key)
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self._fields:
+                raise AttributeError(name)
+            return self[name]
+
+    return Fields(*fields.values())
+
+
 def template(value: Any, leaves: Mapping[str, Leaf], place: str = "", depth: int = 0) -> Any:
     """The value as plain data, with a leaf at each of the given places."""
     if place in leaves:
