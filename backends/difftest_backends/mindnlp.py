@@ -23,14 +23,31 @@ _ASSIGN = (
 )
 # MindNLP imports on no later MindSpore.
 _REQUIREMENTS = ("mindspore==2.7.0", "numpy==1.26.4", "ml_dtypes==0.5.1", "tqdm", "typing_extensions")
-# `import mindnlp` imports these, or Transformers' models use them. The versions are those of MindNLP's day.
-_LIBRARIES = ("transformers==4.57.1", "diffusers==0.35.2", "ftfy", "jinja2", "sentencepiece")
+# MindNLP requires these, and PyTorch would bring Jinja. The versions are those of MindNLP's day.
+_LIBRARIES = (
+    *("transformers==4.57.1", "diffusers==0.35.2", "datasets==4.3.0", "evaluate==0.4.6"),
+    *("addict", "ftfy", "jinja2", "pyctcdecode", "pytest", "sentencepiece"),
+    "pyarrow==21.0.0",  # The newest fails to import beside NumPy 1, and its requirements do not say so.
+)
 _REQUIRING_PYTORCH = ("accelerate==1.11.0", "peft==0.17.1")  # as MindNLP does, through these
 # MindNLP's users import it before all else, and it patches Transformers. The import also sends downloads to a mirror
 # of MindNLP's choice. None is needed, since PyTorch has run first, and has left the model's files in the cache.
 _AS_ITS_USERS = """\
 import importlib.util, os; os.environ.setdefault("HF_HUB_OFFLINE", "1")
 if importlib.util.find_spec("transformers"): import mindnlp
+"""
+# Only the kernels are replaced. The functions above them must run, since some are missing or have other defaults.
+# The real kernel runs too, since it refuses some inputs.
+_DROPOUT = """\
+def masking(kernel, shared_axes):
+    def masked(input, p, *seeds):
+        kernel(input, p, *seeds)[1].asnumpy()
+        dropout["used"].append((p, shared_axes > 0))
+        factors = torch.tensor(dropout_factors(input.shape, p, shared_axes)).to(input.dtype)
+        return input * factors, factors != 0
+    return masked
+from mindtorch._apis import cpu as kernels
+kernels.dropout, kernels.dropout2d = masking(kernels.dropout, 0), masking(kernels.dropout2d, 2)
 """
 _LIMITATIONS = (
     *declare("kernel", "MindNLP has no function for this device", r"No implementation for function: \w+ on"),
@@ -41,6 +58,7 @@ _LIMITATIONS = (
 class MindNLPModels(TorchModels):
     packages = ("mindspore", "mindtorch")  # Its `torch` is a proxy, whose code lies in these.
     setup = _AS_ITS_USERS
+    dropout = _DROPOUT
     assign = _ASSIGN
     seed = "torch.manual_seed({0}); ms.set_seed({0})"
     backward_advice = (
