@@ -37,7 +37,7 @@ def test_a_users_cases_pass_xfail_fail_and_skip_under_xdist(tmp_path):
     (tmp_path / "cases/mine.py").write_text(CASES)
     (tmp_path / "rules.toml").write_text(RULES)
     options = ("--backends", "ms,torch", "--modes", "eager", "--checks", "output", "--known=rules.toml")
-    done = pytest_in(tmp_path, "cases", *options, "-k", "ms-eager", "-n", "1")
+    done = pytest_in(tmp_path, "cases", *options, "-k", "ms-eager", "-n", "1", "--junitxml=junit.xml")
     outcomes = dict(re.findall(r"^(PASSED|XFAIL|FAILED) cases/mine.py::(\S+)", done.stdout, re.MULTILINE))
     assert outcomes == {
         "PASSED": "sin[ms-eager-output]",
@@ -47,6 +47,9 @@ def test_a_users_cases_pass_xfail_fail_and_skip_under_xdist(tmp_path):
     assert "unsupported: ms has no counterpart" in done.stdout
     assert "import mindspore" in done.stdout
     assert re.search(r"stale rule.*rules.toml:5: mended long ago", done.stdout)
+    assert (
+        "<properties" not in (tmp_path / "junit.xml").read_text()
+    )  # which Jenkins' schema rejects in a test
 
 
 def test_a_projects_own_options_and_upstreams_marks_keep_working(tmp_path):

@@ -79,6 +79,18 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     return [CaseFile.from_parent(parent, path=file_path, module=module), *others]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Moves a test's rules to an attribute of its report. Jenkins' schema allows a test in JUnit XML no properties."""
+    report = yield
+    for name, value in item.user_properties[:]:
+        if name == recognition.RULES_PROPERTY:
+            item.user_properties.remove((name, value))
+            report.user_properties.remove((name, value))
+            setattr(report, name, value)
+    return report
+
+
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     """Prints the warnings of rules, and the stale ones. Under xdist no other process sees all of a rule's scope."""
     tested: dict[str, str] = {}
@@ -86,11 +98,10 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     warnings: set[str] = set()
     for reports in terminalreporter.stats.values():
         for report in reports:
-            for name, value in getattr(report, "user_properties", ()):
-                if name == recognition.RULES_PROPERTY:
-                    tested.update(value["tested"])
-                    used.update(value["used"])
-                    warnings.update(value["warnings"])
+            if rules := getattr(report, recognition.RULES_PROPERTY, None):
+                tested.update(rules["tested"])
+                used.update(rules["used"])
+                warnings.update(rules["warnings"])
     for warning in sorted(warnings):
         terminalreporter.write_line(f"difftest: warning: {warning}", yellow=True)
     for origin in sorted(tested.keys() - used):
