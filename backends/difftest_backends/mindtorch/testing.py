@@ -48,9 +48,10 @@ _backward_depth = 0
 
 
 def set_mode_by_env_config() -> None:
-    """Graph mode if TEST_MODE is 1, else PyNative; both at the STRICT syntax level."""
+    """Graph mode if TEST_MODE is 1, else PyNative; both at the STRICT syntax level, and an op raises where it is called."""
     graph = os.environ.get("TEST_MODE", "").strip() == "1"
-    ms.set_context(mode=ms.GRAPH_MODE if graph else ms.PYNATIVE_MODE, jit_syntax_level=ms.STRICT)
+    mode = ms.GRAPH_MODE if graph else ms.PYNATIVE_MODE
+    ms.set_context(mode=mode, jit_syntax_level=ms.STRICT, pynative_synchronize=True)
 
 
 def _is_device(target: str) -> bool:
@@ -154,13 +155,14 @@ def _pairs(found: Any, expected: Any, path: str = "") -> Iterator[tuple[str, Any
         yield place, found, expected
         return
     _expect_same(f"{place}length", _length(found), _length(expected))
-    for index, pair in enumerate(zip(found, expected)):
-        yield from _pairs(*pair, f"{path}[{index}]")
+    for index in range(len(found)):
+        yield from _pairs(found[index], expected[index], f"{path}[{index}]")
 
 
 def _length(value: Any) -> int | str:
     """The number of items, or of a tensor's rows. Anything else is described, for a message."""
-    sized = isinstance(value, (list, tuple)) or len(getattr(value, "shape", ())) > 0
+    is_sequence = hasattr(value, "__len__") and hasattr(value, "__getitem__") and not isinstance(value, str)
+    sized = len(value.shape) > 0 if hasattr(value, "shape") else is_sequence
     return len(value) if sized else f"a single {type(value).__name__}"
 
 
@@ -236,6 +238,9 @@ def enable_backward() -> Iterator[None]:
     global _backward_depth
     former = os.environ.get("ENABLE_BACKWARD")
     os.environ["ENABLE_BACKWARD"] = "1"
+    # PI-JIT aborts on some calls while ops are synchronous.
+    synchronous = ms.get_context("pynative_synchronize")
+    ms.set_context(pynative_synchronize=False)
     # Without this setting every `.grad` is silently None.
     _c_expression.update_pijit_default_config(infer_only=False)
     _c_expression.jit_mode_pi_enable()
@@ -244,6 +249,7 @@ def enable_backward() -> Iterator[None]:
         yield
     finally:
         _backward_depth -= 1
+        ms.set_context(pynative_synchronize=synchronous)
         # PI-JIT's state cannot be read. It was on if the variable was set, since mindtorch then turns it on.
         if former != "1":
             _c_expression.jit_mode_pi_disable()

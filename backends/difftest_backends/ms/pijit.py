@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import math
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +29,7 @@ def capture_of(jitted: Any) -> Capture | None:
 
 
 def capture_from(record: dict[str, Any]) -> Capture:
-    graphs = sum(bool(part.get("code", {}).get("phase_")) for part in _with_parts(record))
+    graphs = graphs_in(record)
     # PI-JIT counts no break where it can leave a call to Python after the graph, as for a named tuple.
     left_out = not record["break_count_"] and _calls_in(_rewritten(record)) > graphs
     return Capture(
@@ -39,6 +40,10 @@ def capture_from(record: dict[str, Any]) -> Capture:
         reason="a call is left to Python" if left_out else "",
         calls=record.get("code", {}).get("call_count_"),
     )
+
+
+def graphs_in(record: dict[str, Any], depth: float = math.inf) -> int:
+    return sum(bool(part.get("code", {}).get("phase_")) for part in _with_parts(record, depth))
 
 
 def _rewritten(record: dict[str, Any]) -> types.CodeType | None:
@@ -54,9 +59,11 @@ def _calls_in(code: types.CodeType | None) -> int:
     )
 
 
-def _with_parts(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _with_parts(record: dict[str, Any], depth: float) -> Iterator[dict[str, Any]]:
     """The record, and those of the parts after each break. The parts are constants of the rewritten code."""
+    if depth < 1:
+        return
     yield record
     for constant in getattr(_rewritten(record), "co_consts", ()):
         if isinstance(constant, types.CodeType) and (part := record_of(constant)):
-            yield from _with_parts(part)
+            yield from _with_parts(part, depth - 1)

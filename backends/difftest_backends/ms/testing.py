@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mindspore as ms
@@ -12,20 +12,24 @@ import numpy as np
 
 from difftest import assert_executed_by_graph_mode
 from difftest.plugins import check_capture
+from difftest_backends.ms import pijit
 
 __all__ = [
     "allclose_nparray",
+    "allclose_nparray_recursive",
     "assert_equal",
     "assert_executed_by_graph_mode",
     "assert_graph_compile_status",
     "assert_has_graph_break",
     "assert_no_graph_break",
     "get_empty_tensor",
+    "has_graph",
     "is_empty",
     "match_array",
     "match_value",
     "nptype_to_mstype",
     "pi_jit_with_config",
+    "reset_func",
     "tensor_to_numpy",
 ]
 __tracebackhide__ = True
@@ -54,6 +58,17 @@ def assert_graph_compile_status(
     check_capture(func, "was not compiled as expected", needs_graph=True, **counts)
 
 
+def has_graph(jcr: Any, *, depth: int = 2) -> bool:
+    """Whether a record of `get_code_extra` has a compiled graph, within that many levels of its parts."""
+    return jcr is not None and pijit.graphs_in(jcr, depth) > 0
+
+
+def reset_func(func: Any) -> None:
+    """Makes PI-JIT forget what it compiled for the function."""
+    if not ms._c_expression.clear_jit_compile_results(getattr(func, "__wrapped__", func)):
+        raise AssertionError(f"expected a PI-JIT record of {func!r} to clear, found none")
+
+
 def pi_jit_with_config(function: Any = None, jit_config: Any = None, *, fullgraph: bool = False) -> Any:
     """A decorator, with or without arguments, that puts a function or a Cell under PI-JIT with this configuration."""
     # From MindSpore 2.6 on, `ms.jit` does not hand a configuration on to PI-JIT. The class has moved once since.
@@ -73,14 +88,17 @@ def pi_jit_with_config(function: Any = None, jit_config: Any = None, *, fullgrap
 def assert_equal(expected: Any, actual: Any, decimal: int = 7, err_msg: str = "") -> None:
     """Containers of the same types, at any depth, with tensors that are equal to that many decimals."""
     for found, right, where in _paired(actual, expected, err_msg, same_types=True):
-        if hasattr(right, "asnumpy") != hasattr(found, "asnumpy"):
+        if _is_tensor(right) and not _is_tensor(found):
             raise AssertionError(_other_type(found, right, where))
-        if hasattr(right, "asnumpy") or isinstance(right, np.ndarray):
-            if tuple(np.shape(_as_numpy(found))) != tuple(right.shape):
-                shapes = f"expected the shape {tuple(right.shape)}, found {np.shape(_as_numpy(found))}"
-                raise AssertionError(f"{shapes}. {where}".rstrip())
-            match_array(found, right, decimal, where)
-        elif found != right and not (found != found and right != right):
+        if _is_tensor(right) or isinstance(right, np.ndarray):
+            found, right = np.asarray(_as_numpy(found)), _as_numpy(right)
+            if found.shape != right.shape and not found.size == right.size == 1:
+                raise AssertionError(
+                    f"expected the shape {right.shape}, found {found.shape}. {where}".rstrip()
+                )
+            are_numbers = not {found.dtype.kind, right.dtype.kind} & set("OSU")
+            match_array(found.reshape(right.shape), right, decimal if are_numbers else 0, where)
+        elif not _holds(right == found) and not (_holds(found != found) and _holds(right != right)):
             raise AssertionError(f"expected {right!r}, found {found!r}. {where}".rstrip())
 
 
@@ -91,18 +109,29 @@ def match_value(actual: Any, expected: Any, error: int = 0, err_msg: str = "") -
 
 
 def match_array(actual: Any, expected: Any, error: int = 0, err_msg: str = "") -> None:
-    """Tensors, numbers or sequences are equal, or if `error` is positive, equal to that many decimals."""
+    """Tensors, numbers, sequences or dicts are equal, or if `error` is positive, equal to that many decimals."""
     actual, expected = _as_numpy(actual), _as_numpy(expected)
-    if isinstance(actual, list) and isinstance(expected, list) and any(map(_has_axes, actual + expected)):
+    if isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        match_value(actual, expected, error, err_msg)
+    elif isinstance(actual, list) and isinstance(expected, list) and any(map(_has_items, actual + expected)):
         # Items are compared one by one, because a function's outputs may have different shapes.
         if len(actual) != len(expected):
             raise AssertionError(f"expected {len(expected)} items, found {len(actual)}. {err_msg}".rstrip())
         for index, (found, right) in enumerate(zip(actual, expected)):
-            match_array(found, right, error, f"{err_msg} (item {index})".lstrip())
-    elif error > 0:
-        np.testing.assert_almost_equal(np.asarray(actual), np.asarray(expected), error, err_msg)
+            where = f"{err_msg} (item {index})".lstrip()
+            # NumPy would compare a single number with each element of the other side.
+            if _has_items(found) != _has_items(right):
+                raise AssertionError(f"expected {right!r}, found {found!r}. {where}")
+            match_array(found, right, error, where)
     else:
-        np.testing.assert_equal(np.asarray(actual), np.asarray(expected), err_msg)
+        # A Python float stays as it is, since NumPy then compares it in the precision of the other side.
+        found, right = (
+            np.asarray(side) if isinstance(side, (int, list)) else side for side in (actual, expected)
+        )
+        if error > 0:
+            np.testing.assert_almost_equal(found, right, error, err_msg)
+        else:
+            np.testing.assert_equal(found, right, err_msg)
 
 
 def allclose_nparray(
@@ -122,11 +151,24 @@ def allclose_nparray(
         )
 
 
+def allclose_nparray_recursive(
+    data_expected: Any, data_me: Any, rtol: float, atol: float, equal_nan: bool = True
+) -> None:
+    """`allclose_nparray`, over nested tuples of arrays."""
+    if not isinstance(data_me, tuple):
+        allclose_nparray(data_expected, data_me, rtol, atol, equal_nan)
+        return
+    if len(data_expected) != len(data_me):
+        raise AssertionError(f"expected {len(data_expected)} items, found {len(data_me)}")
+    for expected, found in zip(data_expected, data_me):
+        allclose_nparray_recursive(expected, found, rtol, atol, equal_nan)
+
+
 def tensor_to_numpy(data: Any) -> Any:
     """A tensor as an array, or nested tuples of tensors as the same tuples of arrays."""
     if isinstance(data, tuple):
         return tuple(tensor_to_numpy(item) for item in data)
-    if not hasattr(data, "asnumpy"):
+    if not _is_tensor(data):
         raise AssertionError(f"expected a tensor or a tuple of tensors, found {type(data).__name__}")
     return data.asnumpy()
 
@@ -151,15 +193,17 @@ def is_empty(variable: Any) -> bool:
 
 def _paired(actual: Any, expected: Any, where: str, same_types: bool) -> Iterator[tuple[Any, Any, str]]:
     """The leaves of two structures side by side, each with its place. It fails where the structures differ."""
-    is_dict = isinstance(actual, dict) or isinstance(expected, dict)
-    sequences = [isinstance(side, (list, tuple)) for side in (actual, expected)]
-    if not is_dict and not (any if same_types else all)(sequences):
+    is_dict = isinstance(expected, dict if same_types else Mapping)
+    sequence = (list if isinstance(expected, list) else tuple) if same_types else (list, tuple)
+    kind: Any = Mapping if is_dict else sequence
+    if not isinstance(expected, kind) or not (same_types or is_dict or isinstance(actual, kind)):
         yield actual, expected, where
         return
-    sequence = (list if isinstance(expected, list) else tuple) if same_types else (list, tuple)
-    kind = dict if is_dict else sequence
-    if not isinstance(actual, kind) or not isinstance(expected, kind):
+    if not isinstance(actual, kind):
         raise AssertionError(_other_type(actual, expected, where))
+    if is_dict and any(map(_is_tensor, expected)):
+        # A tensor's hash is its identity, so equal keys are found by their order.
+        actual, expected, is_dict = list(actual.items()), list(expected.items()), False
     found, right = (dict(side if is_dict else enumerate(side)) for side in (actual, expected))
     if found.keys() != right.keys():
         counts = (
@@ -177,16 +221,27 @@ def _other_type(found: Any, right: Any, where: str) -> str:
 
 
 def _as_numpy(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
         return [_as_numpy(item) for item in value]
-    if not hasattr(value, "asnumpy"):
+    if not _is_tensor(value):
         return value
     # NumPy has no bfloat16, and float32 holds each of its values.
     return (value.float() if value.dtype == ms.bfloat16 else value).asnumpy()
 
 
-def _has_axes(value: Any) -> bool:
-    return isinstance(value, list) or np.ndim(value) > 0
+def _is_tensor(value: Any) -> bool:
+    # Its type is asked, because the class `Tensor` is a value too.
+    return hasattr(type(value), "asnumpy")
+
+
+def _has_items(value: Any) -> bool:
+    return isinstance(value, (list, Mapping)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _holds(comparison: Any) -> bool:
+    """Whether a comparison gave true, which may be a tensor of one element."""
+    answer = np.asarray(_as_numpy(comparison))
+    return answer.size == 1 and bool(answer)
 
 
 def _broadcast(first: Any, second: Any) -> bool:

@@ -1,5 +1,6 @@
 """A user's tests, in upstream's style. test_exec.py runs them through `difftest exec mindtorch`."""
 
+import collections
 import os
 import subprocess
 import sys
@@ -109,6 +110,22 @@ def test_the_partial_comparisons():
     ]:
         with pytest.raises(AssertionError, match=r"expected .*, found"):
             compare(first, second)
+
+
+def test_a_list_is_compared_with_any_sequence():
+    x = torch.tensor([1.0, 2.0])
+    param_compare([x, x], torch.stack([x, x]))
+    param_compare(collections.deque([x]), [x])
+    number_compare([0, 1], range(2))
+    with pytest.raises(AssertionError, match=r"item \[1\], value"):
+        number_compare([0, 2], range(2))
+
+
+def test_an_op_raises_where_it_is_called_also_after_enable_backward():
+    with enable_backward():
+        assert not ms.get_context("pynative_synchronize")
+    with pytest.raises((RuntimeError, ValueError)):
+        ms.ops.gather(ms.Tensor([1.0]), ms.Tensor([5]), 0)
 
 
 def test_grad_test_needs_that_very_error():

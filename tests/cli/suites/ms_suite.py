@@ -1,5 +1,6 @@
 """A user's tests, in upstream's style. test_exec.py runs them through `difftest exec ms`."""
 
+import collections
 import contextlib
 
 import mindspore as ms
@@ -100,6 +101,87 @@ def test_match_array():
     for actual, expected, error in [(Tensor([1.0001]), [1.0], 0), (1.1, 1, 3), ([[1], [2]], [[1]], 0)]:
         with pytest.raises(AssertionError, match="my note"):
             match_array(actual, expected, error, "my note")
+
+
+@pytest.mark.parametrize("error", [0, 3])
+@pytest.mark.parametrize("compare", [match_array, testing.match_value])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: {"a": np.array([1.0, x])},
+        lambda x: {"a": Tensor([1.0, x]), "b": 1},
+        lambda x: {"a": {"b": [np.ones(3), np.array([x, np.nan])]}},
+        lambda x: [{"a": np.array([1.0, x])}, {}],
+        lambda x: ({"a": Tensor([x, x])}, Tensor([1])),
+        lambda x: collections.OrderedDict(a=np.full((2, 2), x)),
+        lambda x: collections.UserDict(a=np.full(2, x)),
+        lambda x: {Tensor(x): 1.0},
+        lambda x: {x: np.ones(2)},
+    ],
+)
+def test_dicts_match_by_their_keys_and_values(make, compare, error):
+    compare(make(2.0), make(2.0), error)
+    with pytest.raises(AssertionError, match="my note"):
+        compare(make(2.0), make(2.5), error, "my note")
+
+
+@pytest.mark.parametrize(
+    "value", [None, "a", {1, 2}, range(2), slice(1), Tensor, ms.float32, [Tensor, None], 2**70]
+)
+def test_values_that_are_no_numbers_equal_themselves_only(value):
+    for compare in (match_array, testing.match_value, testing.assert_equal):
+        compare(value, value)
+        with pytest.raises(AssertionError):
+            compare(value, 7)
+
+
+def test_a_number_equals_a_tensor_of_one_element():
+    match_array(np.float32(0.1), 0.1)
+    for expected, actual in [
+        (3, Tensor(3)),
+        (True, Tensor([True])),
+        (Tensor(3), Tensor([3])),
+        (np.array(3), Tensor(3)),
+    ]:
+        testing.assert_equal(expected, actual)
+    for expected, actual in [
+        (3, Tensor(4)),
+        (3, Tensor([3, 3])),
+        (Tensor(3), Tensor([3, 3])),
+        (3, [3]),
+        (3, {}),
+    ]:
+        with pytest.raises(AssertionError):
+            testing.assert_equal(expected, actual)
+    with pytest.raises(AssertionError):
+        match_array([Tensor([1, 1])], [1])
+
+
+def test_any_sequence_matches_a_tensor():
+    match_array([range(2), collections.deque([2, 3])], [Tensor([0, 1]), (2, 3)])
+
+
+def test_allclose_over_nested_tuples():
+    one = np.ones(2)
+    testing.allclose_nparray_recursive([one, (one,)], (one, (one + 1e-6,)), 1e-5, 0)
+    for other in [(one, (one * 2,)), (one,)]:
+        with pytest.raises(AssertionError):
+            testing.allclose_nparray_recursive((one, (one,)), other, 1e-5, 0)
+
+
+def test_a_record_has_a_graph_until_it_is_reset():
+    @jit
+    def late(x):
+        return x * 5
+
+    def record():
+        return ms._c_expression.get_code_extra(late.__wrapped__)
+
+    assert not testing.has_graph(record())
+    late(Tensor([1.0]))
+    assert testing.has_graph(record()) and not testing.has_graph(record(), depth=0)
+    testing.reset_func(late)
+    assert not testing.has_graph(record())
 
 
 def test_allclose_nparray_forgives_a_small_share():
