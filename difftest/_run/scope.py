@@ -62,9 +62,8 @@ def chosen_devices(
     for device in options.devices:
         lacking = [name for name, backend in described.items() if device not in backend.devices]
         if lacking and (lacking != [options.reference] or len(described) == 1):
-            problems.append(
-                f"the device {device} is not present for {', '.join(lacking)}; see `difftest doctor`"
-            )
+            named = ", ".join(name + described[name].why_missing(device) for name in lacking)
+            problems.append(f"the device {device} is not present for {named}; see `difftest doctor`")
     return {
         name: [device for device in backend.devices if options.wants("devices", device)]
         for name, backend in described.items()

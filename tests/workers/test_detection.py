@@ -55,6 +55,17 @@ def test_doctor_says_why_mindspore_has_no_card(cli, release, reason):
     assert re.match(r"libmindspore_ascend\S* did not load: lib\w+\.so.*CANN", found["ascend"])
 
 
+@without_cards
+@pytest.mark.slow
+def test_a_run_that_asks_for_the_card_gives_the_reason(cli):
+    calls = cli.write_calls([{"op": "sin", "args": [tensor([1.0])]}])
+    done = cli("run", calls, "--backends", "ms,numpy", "--devices", "gpu,ascend", "--out", "run")
+    said = " ".join((done.stdout + done.stderr).split())
+    assert done.returncode == 3
+    assert "the device gpu is not present for ms (CUDA_HOME is not set" in said and NEEDS in said
+    assert "the device ascend is not present for ms (libmindspore_ascend" in said
+
+
 @pytest.mark.parametrize(
     ("counts", "visible", "reason"),
     [
@@ -71,6 +82,7 @@ def test_a_hidden_card_is_told_from_none(monkeypatch, counts, visible, reason):
 
 
 @without_cards
+@pytest.mark.slow
 def test_doctor_says_that_torch_lacks_torch_npu(cli):
     assert reasons(cli("doctor", "--backends", "torch"))["ascend"] == "torch_npu is not installed"
 
