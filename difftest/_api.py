@@ -1,7 +1,6 @@
 """The Python API."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from difftest._cluster import executor_for
 from difftest._data.case import Case
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding
+from difftest._data.folders import PathHider
 from difftest._data.manifests import INTERRUPTED
 from difftest._data.results import Result
 from difftest._models import run as model_run
@@ -24,6 +24,7 @@ from difftest._report.tally import Ending
 from difftest._report.terminal import incomplete
 from difftest._run.options import resolve
 from difftest._run.pipeline import execute
+from difftest._store.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Run:
     causes: list[Cause] = field(default_factory=list)
     model: dict[str, Any] | None = None  # what model.json holds, for a run of a whole model
     unmet: list[str] = field(default_factory=list)  # what had to be compared of your kernels, and was not
+    kept: list[str] = field(default_factory=list)  # the files in `folder` that you had edited or added
 
 
 def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
@@ -46,7 +48,7 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     cases = [item for item in selection if isinstance(item, Case)]
     check_cases(cases)
     named = [item for item in selection if not isinstance(item, Case)]
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         resolved = resolve({**options, "selection": named, "out": options.get("out") or scratch})
         return _run_of(execute(resolved, Progress(), executor_for, cases=cases), options)
 
@@ -61,7 +63,7 @@ def model(
     **options: Any,
 ) -> Run:
     """Does what `difftest model` does. `packages` are those of `--with`, and other options are keywords as for `run`."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         given = {**options, "out": options.get("out") or scratch}
         ending = model_run.execute(model_options(file, port, map, packages, steps, given), Progress())
         return _run_of(ending, options)
@@ -75,7 +77,8 @@ def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
         report = ModelReport.from_json(ended.model or {})
         entries = Entries(ended.findings, ended.causes)
         lines = [*model_lines.answer(report), *model_lines.evidence(report, entries, ended.folder)]
-        raise AssertionError("\n".join(line.plain for line in [*lines, *incomplete(ended.problems)]))
+        text = "\n".join(line.plain for line in [*lines, *incomplete(ended.problems)])
+        raise AssertionError(PathHider({}).text(text))
     return ended
 
 
@@ -87,4 +90,14 @@ def _run_of(ending: Ending, options: Mapping[str, Any]) -> Run:
     folder = stored.folder if options.get("out") else None
     answer = report.to_json() if report else None
     problems, unmet = stored.info.problems, stored.info.unmet
-    return Run(results, ending.findings, ending.exit_code, problems, folder, ending.causes, answer, unmet)
+    return Run(
+        results,
+        ending.findings,
+        ending.exit_code,
+        problems,
+        folder,
+        ending.causes,
+        answer,
+        unmet,
+        stored.info.kept,
+    )

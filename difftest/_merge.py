@@ -1,6 +1,5 @@
 """`difftest merge`: joins the shards of a run."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +8,16 @@ from typing import Any, TypeVar
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call
 from difftest._data.errors import UsageError
+from difftest._data.folders import key_of
 from difftest._data.options import Trait
-from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
 from difftest._run.inputs import TENSORS
 from difftest._run.life import ActiveRun
+from difftest._source.scripts import DATA_FILE, SCRIPT
+from difftest._store.ledger import data_of
 from difftest._store.ownership import check_run_folder
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import writing
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         ),
         lost=[line for shard in shards for line in shard.lost],
         seals={},
+        folders={key: folder for shard in reversed(shards) for key, folder in shard.folders.items()},
         pending_options=None,
         pending_findings=[],
         judging=min(shard.judging for shard in shards),
@@ -57,6 +58,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
         seconds=round(sum(shard.seconds or 0 for shard in shards), 1),
     )
     with ActiveRun(info, out) as merged:
+        info.folders[key_of(str(merged.writer.folder))] = str(merged.writer.folder)
         merged.writer.start(info)
         merged.writer.rewrite(result for run in runs for result in run.results())
         for run, calls in zip(runs, found, strict=True):
@@ -115,14 +117,17 @@ def _adopt_findings(run: StoredRun, calls: list[Call], conclusion: Conclusion) -
         # The shard that holds the result which stands for the finding has the right reproducer.
         if merged is None or (merged.sample, merged.mode) != (finding.sample, finding.mode):
             continue
-        subfolder, folder = Path("findings", finding.id), conclusion.run.folder
-        if (run.folder / subfolder).is_dir():
-            # A shard's report of a cause lacks what the other shards found.
-            stale = shutil.ignore_patterns("cause.md")
-            with writing(folder):
-                shutil.copytree(run.folder / subfolder, folder / subfolder, ignore=stale, dirs_exist_ok=True)
-        command = finding.command and rerun_command(finding, folder, run.info.options)
+        paths = {
+            SCRIPT: finding.repro,
+            DATA_FILE: finding.repro and data_of(finding.repro),
+            "call.jsonl": finding.call_file,
+        }
+        files = {
+            name: (run.folder / path).read_bytes()
+            for name, path in paths.items()
+            if run.holds(path) and (run.folder / path).is_file()
+        }
         named = [call for call in calls if call.id.partition("/")[0] == finding.sample]
         own = [call for call in named if finding.op in (call.op, call.case.partition(":")[0])]
         own.sort(key=lambda call: call.id == (finding.found_as or finding.sample))
-        conclusion.adopt(replace(finding, command=command), [] if finding.known else own)
+        conclusion.adopt(finding, files, [] if finding.known else own)

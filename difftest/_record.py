@@ -1,7 +1,7 @@
 """`difftest record`: runs the plan on the backends at hand, and judges nothing."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,12 +38,12 @@ def recording_options(given: Mapping[str, Any]) -> Options:
 def record(options: Options, progress: Progress) -> RecordingInfo:
     plan, writer = selection_for(options), RecordingWriter(Path(options.out))
     # A recording has no reference, so no backend may be left out as one.
-    with closing(Local(replace(options, self_check=True))) as local:
+    with ExitStack() as stack, closing(Local(replace(options, self_check=True))) as local:
         described = local.start()
         devices = chosen_devices(options, described, local.problems)
         if not any(devices.values()):
             raise IncompleteError("; ".join(local.problems) or "there is no backend to record")
-        writer.start()
+        stack.enter_context(writer.replacing())
 
         def record_unit(numbered: tuple[int, Unit]) -> tuple[int, str, dict[str, str]]:
             number, unit = numbered
@@ -56,14 +56,15 @@ def record(options: Options, progress: Progress) -> RecordingInfo:
         for entry in local.map_unordered(record_unit, enumerate(plan.units(local.borrow))):
             done.append(entry)
             progress.advance(entry[1])
-    done.sort(key=lambda entry: entry[0])
-    backends = {
-        name: replace(backend, devices=dict.fromkeys(devices[name], 1)) for name, backend in described.items()
-    }
-    units = [unit for _, unit, _ in done]
-    parts = {name: checksum for _, _, checksums in done for name, checksum in checksums.items()}
-    info = RecordingInfo(RECORDING_FORMAT, options, backends, units, parts, local.problems, local.notes)
-    writer.finish(info)
+        done.sort(key=lambda entry: entry[0])
+        backends = {
+            name: replace(backend, devices=dict.fromkeys(devices[name], 1))
+            for name, backend in described.items()
+        }
+        units = [unit for _, unit, _ in done]
+        parts = {name: checksum for _, _, checksums in done for name, checksum in checksums.items()}
+        info = RecordingInfo(RECORDING_FORMAT, options, backends, units, parts, local.problems, local.notes)
+        writer.finish(info)
     return info
 
 

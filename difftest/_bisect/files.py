@@ -12,10 +12,11 @@ from typing import Any
 
 from difftest._bisect.records import History, HistoryKey, ReleaseResult
 from difftest._data.errors import UsageError
+from difftest._data.files import append_lines, replace_file
 from difftest._data.records import from_fields
+from difftest._store.ledger import Ledger
 from difftest._store.ownership import HISTORIES, files_of_run
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import replace_file, writing
 
 JOURNAL = "bisect-progress.jsonl"
 _HEADING = "difftest bisect"
@@ -27,9 +28,9 @@ def read_histories(run: StoredRun) -> list[History]:
     return run.records(HISTORIES, partial(from_fields, History)) if is_ours else []
 
 
-def write_histories(folder: Path, histories: Iterable[History]) -> None:
+def write_histories(ledger: Ledger, histories: Iterable[History]) -> None:
     entries = ",\n".join(json.dumps(asdict(history)) for history in histories)
-    replace_file(folder / HISTORIES, ["[\n", entries, "\n]\n"])
+    ledger.write({HISTORIES: f"[\n{entries}\n]\n".encode()})
 
 
 class Journal:
@@ -106,8 +107,7 @@ class Journal:
             self._take(entry)
 
     def _append(self, line: str) -> None:
-        with writing(self._path), self._path.open("a", encoding="utf-8") as file:
-            file.write(line + "\n")
+        append_lines(self._path, [line + "\n"])
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

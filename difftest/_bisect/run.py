@@ -1,7 +1,6 @@
 """A bisection from start to end. Its folder is the run on the newest release, with the histories beside it."""
 
 import itertools
-import shlex
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -14,6 +13,7 @@ from difftest._bisect.records import History
 from difftest._bisect.request import Request
 from difftest._bisect.search import ReleaseSearch
 from difftest._data.causes import Cause
+from difftest._data.commands import quoted
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.findings import UNSTABLE
 from difftest._data.options import Options, Trait
@@ -82,7 +82,7 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
                 search.search()
                 bisected = _conclude(search, run, writer)
         except KeyboardInterrupt:
-            say(f"Interrupted; go on with `difftest bisect --resume --out {shlex.quote(shown_path(folder))}`")
+            say(f"Interrupted; go on with `difftest bisect --resume --out {quoted(shown_path(folder))}`")
             raise
         except IncompleteError:
             _clean_up(journal, say, remove)
@@ -158,8 +158,8 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
         if errors := [f"{key.op}: {seen.message}" for key, seen in states.items() if seen.state == "error"]:
             problems.append(f"{counted(len(errors), 'error')} on {release}, such as in {errors[0]}")
     problems += [problem for problem in run.info.problems if problem not in run.info.uncompared]
-    write_histories(run.folder, found)
+    write_histories(writer.ledger, found)
     run.info.notes = list(dict.fromkeys([*run.info.notes, *notes]))
     writer.write_info(run.info)
-    causes = store_causes(run, findings, with_histories(make_causes(run, findings), found))
+    causes = store_causes(run, writer.ledger, findings, with_histories(make_causes(run, findings), found))
     return Bisected(run, found, causes, notes, problems)

@@ -1,6 +1,5 @@
 """A bisection's answer: its histories in groups, for the page and for the terminal."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,9 @@ from rich.text import Text
 from difftest._bisect.records import History
 from difftest._bisect.run import Bisected
 from difftest._data.causes import Cause
+from difftest._data.commands import quoted
 from difftest._report.cause_lines import command_for
-from difftest._report.terminal import console, incomplete, line
+from difftest._report.terminal import console, incomplete, kept_files, line
 from difftest._report.text import counted, one_line, shown_path, some
 from difftest._store.ownership import HISTORIES
 from difftest._store.run_reader import StoredRun
@@ -64,7 +64,13 @@ def grouped(histories: Iterable[History], causes: Iterable[Cause]) -> dict[str, 
 
 def show(bisected: Bisected) -> None:
     lines = _lines(bisected.run, bisected.histories, bisected.causes)
-    console().print(*map(line, bisected.notes), *lines, *incomplete(bisected.problems), sep="\n")
+    console().print(
+        *map(line, bisected.notes),
+        *lines,
+        *kept_files(bisected.run),
+        *incomplete(bisected.problems),
+        sep="\n",
+    )
 
 
 def _lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]) -> Iterator[Text]:
@@ -82,7 +88,7 @@ def _lines(run: StoredRun, histories: Sequence[History], causes: Sequence[Cause]
     parts = ", ".join(f"{count:,} {heading.lower()}" for heading, count in counts.items())
     total = counted(len(histories), "result")
     yield Text(f"\nOf {total}: {parts}." if parts else "\nNothing was compared.", "bold")
-    page = f"`difftest report {shlex.quote(shown_path(run.folder))}` writes a page"
+    page = f"`difftest report {quoted(shown_path(run.folder))}` writes a page"
     cause = f", and `{command_for(run, 'show ID')}` prints a cause" * bool(causes)
     yield line(f"Each is in {shown_path(run.folder / HISTORIES)}. {page}{cause}.")
 

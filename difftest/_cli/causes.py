@@ -1,12 +1,17 @@
 """`difftest show` and `difftest known`."""
 
+import os
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from difftest._cli.flags import Names, argument, option
+from difftest._data.commands import quoted
 from difftest._data.errors import UsageError, read_text
+from difftest._data.files import is_stream, write_output
 
 _IDS = "A cause's id or its start, its number in the list, or the id of one of its findings."
 _RUN = "The run's folder. Default: the latest here that has the cause."
@@ -43,26 +48,32 @@ def known(
     from difftest._bisect.causes import causes_with_histories
     from difftest._data.options import Options
     from difftest._report.cause_lookup import look_up
+    from difftest._report.posting import for_posting, hider_for
     from difftest._report.rule_drafts import drafts
     from difftest._report.text import counted
     from difftest._run.scope import rules_for
 
     run, _, chosen = look_up(ids, folder, causes_with_histories)
-    texts = list(drafts(run, chosen))
+    titled = [replace(cause, title=hider_for(run.info).text(cause.title)) for cause in chosen]
+    texts = list(drafts(for_posting(run, wildcard="*"), titled))
     if out is None:
-        typer.echo("\n".join(texts), nl=False)
+        # A file of rules is UTF-8 whatever the locale, also one that the shell makes of this output.
+        typer.echo("\n".join(texts) if sys.stdout.isatty() else "\n".join(texts).encode(), nl=False)
         return
-    before = ""
-    if out.is_file():
+    if is_stream(out):
+        write_output(out, ["\n".join(texts)])
+        return
+    for name in {out.name, os.path.basename(os.path.realpath(out))}:
+        if not name.lower().endswith(".toml") or name in ("pyproject.toml", "difftest.toml"):
+            raise UsageError(f"--out names a file of rules such as known.toml, not {name}")
+    before, content = "", b""
+    if os.path.isfile(out):
         # This refuses a file that does not hold rules, so that a mistyped --out spoils nothing.
         rules_for(Options(known_files=(str(out),), adapters=run.info.options.adapters))
-        before = read_text(out)
-    added = [text for text in texts if text not in before]
-    try:
-        with out.open("a", encoding="utf-8") as file:
-            file.write("\n".join([""] * bool(before and added) + added))
-    except OSError as error:
-        raise UsageError(f"cannot write {out}: {error.strerror}") from None
+        before, content = read_text(out), out.read_bytes()
+    if added := [text for text in texts if text not in before]:
+        new = "\n".join([""] * bool(before) + added)
+        write_output(out, [content, new.replace("\n", "\r\n") if b"\r\n" in content else new])
     had = f"; it had those of {len(texts) - len(added)} already" * (added != texts)
     typer.echo(f"Added the rules of {counted(len(added), 'cause')} to {out}{had}.")
-    typer.echo(f"Edit their reasons and scopes, then run with --known {out}")
+    typer.echo(f"Edit their reasons and scopes, then run with --known {quoted(str(out))}")

@@ -3,11 +3,8 @@
 import contextlib
 import errno
 import gc
-import math
-import os
-import signal
+import io
 import sys
-import time
 from functools import partial
 from typing import Annotated, NoReturn
 
@@ -15,10 +12,11 @@ import typer
 
 from difftest._cli import bisect, causes, diff, exec, machine, model, report, run, trace
 from difftest._cli.help_pages import Command, CommandGroup
+from difftest._cli.signals import discard_output, stop_on_signals
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.files import OUT_OF_SPACE
 
-_GRACE_SECONDS = 3
-_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE)
+_CANNOT_WRITE = (*OUT_OF_SPACE, errno.EPIPE)
 # At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
@@ -60,32 +58,19 @@ def _common(
     """Differential testing of tensor ops and whole models across MindSpore, mindtorch and PyTorch."""
 
 
-def _stop_on_signals() -> None:
-    """Turns SIGTERM into Ctrl-C, so that a job that is told to stop keeps its results."""
-    last = -math.inf
-
-    def stop(number: int, frame: object) -> None:
-        nonlocal last
-        # Supervisors and users often send a second signal at once, which would break the saving of results.
-        if time.monotonic() - last > _GRACE_SECONDS:
-            last = time.monotonic()
-            raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-
-
 def _give_up(message: str, status: int) -> NoReturn:
     with contextlib.suppress(OSError):
         print(f"difftest: {message}", file=sys.stderr, flush=True)
     # On its way out Python would try again to write what is buffered, and replace the status if that fails.
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    discard_output(stream.fileno() for stream in (sys.stdout, sys.stderr))
     sys.exit(status)
 
 
 def main() -> None:
-    _stop_on_signals()
+    stop_on_signals()
+    # A terminal's encoding may lack a character of a rule's reason, and none has those of a name that is not UTF-8.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         try:

@@ -12,6 +12,7 @@ from difftest._data.arrays import Array, overlap
 from difftest._data.calls import PROGRAM, Again, Call, Dynamic, Ref, Vmap, is_layer, is_optimizer
 from difftest._data.encoding import Spill, decode, encode, is_indices, require_names
 from difftest._data.errors import UsageError, unknown
+from difftest._data.files import replace_file
 from difftest._data.program_lines import decode_program, encode_program
 from difftest._data.trees import arrays_in, leaves
 
@@ -55,8 +56,7 @@ def encode_call(call: Call, spill: Spill | None = None) -> dict[str, Any]:
 
 
 def write_calls(path: Path, calls: Iterable[Call]) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(encode_call(call)) + "\n" for call in calls)
+    replace_file(path, (json.dumps(encode_call(call)) + "\n" for call in calls))
 
 
 def read_calls(path: Path, resolve: Callable[[Call], Call] = lambda call: call) -> Iterator[Call]:

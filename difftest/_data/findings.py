@@ -58,13 +58,20 @@ class Finding:
     command: str = ""
     plot: list[list[float]] = field(default_factory=list)  # [input, error in ULPs], for inexact unary ops
     found_as: str = ""  # its call's id in found.jsonl, where that is not its sample's
+    calls: str = ""  # the path of its call file, where the user has taken the usual name
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value or name != "found_as"}
+        return {
+            name: value for name, value in asdict(self).items() if value or name not in ("found_as", "calls")
+        }
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Finding:
         return from_fields(cls, with_facts(entry))
+
+    @property
+    def call_file(self) -> str:
+        return self.calls or f"findings/{self.id}/call.jsonl"
 
     @property
     def failed_check(self) -> str:

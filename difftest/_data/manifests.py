@@ -74,6 +74,12 @@ class RunInfo:
     pending_options: Options | None = None
     pending_findings: list[PendingFinding] = field(default_factory=list)
 
+    # The working folder, the home and the folders of the inputs. Reports leave them out, and scripts look them up here.
+    folders: dict[str, str] = field(default_factory=dict)
+    kept: list[str] = field(
+        default_factory=list
+    )  # the files in the run's folder that the user edited or added
+
     @property
     def is_rerun(self) -> bool:
         """Whether `--failed` made the run, and has findings left to compare again."""

@@ -2,12 +2,12 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from difftest._data.commands import command_line
 from difftest._data.errors import UsageError, read_text
 from difftest._data.options import Options
 from difftest._report.text import shown_path
@@ -45,7 +45,7 @@ class ModelOptions:
         for owner in filter(owners.__contains__, self.packages):
             for package in self.packages[owner]:
                 words += ["--with", f"{owner}={package}" if owner else package]
-        return shlex.join(words)
+        return command_line(words)
 
     def packages_for(self, backend: str) -> list[str]:
         """What is asked of a package for this backend replaces what is asked of it for all."""

@@ -111,4 +111,4 @@ def read_report(run: StoredRun) -> ModelReport | None:
     if run.info.kind != "model" or not (path := run.folder / MODEL).exists():
         return None
     with refusing_damage(path):
-        return ModelReport.from_json(read_manifest(path, "model's run", MODEL_FORMAT))
+        return ModelReport.from_json(run.treat(read_manifest(path, "model's run", MODEL_FORMAT)))

@@ -1,6 +1,6 @@
 """A run of a whole model from start to end: set up, examine, store."""
 
-import tempfile
+import os
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ from difftest._run.scope import chosen_devices, deliberate_rules, load_rule_file
 from difftest._run.session import Session
 from difftest._store.ownership import MODEL
 from difftest._store.run_writer import write_json
+from difftest._store.scratch import scratch_folder
 from difftest._triage.investigate import TriageReport
 
 _ScriptKey = tuple[str, Target, str, str]
@@ -39,9 +40,10 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     out = checked_out_folder(options, "model", asked.ports.values())
     # The shipped rules are for ops, and a module's path may happen to be an op's name.
     rules = load_rule_files(map(Path, options.known_files if options.known else ()), options)
-    info = new_info(options, "model")
+    info = new_info(options, "model", map(os.path.dirname, asked.ports.values()))
     run = ActiveRun(info, out, rules)
-    with closing(Session(options)) as session, tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
+    # The workers write to the folder, so they end before it is removed.
+    with scratch_folder() as scratch, closing(Session(options)) as session:
         provision(asked, session.manager)
         info.backends, info.notes, info.problems = session.start(), session.notes, session.problems
         # An earlier run is not replaced by one in which only the reference has started.
@@ -50,7 +52,7 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
             raise IncompleteError("; ".join(info.problems))
         progress.stage("Loading the model", 1)
         started = {name: session.manager.backends[name] for name in info.backends}
-        setup = ModelSetup(asked, started, Path(scratch))
+        setup = ModelSetup(asked, started, scratch)
         progress.stage(f"Training on {options.reference}", 1)
         prepared = setup.prepared
         training = None if prepared.random_in_eval_mode else training_for(prepared.snapshot, asked.steps)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from difftest._data.files import encoded, replace_file
 from difftest._data.findings import NOT_SHOWN
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault, worst
@@ -25,7 +26,7 @@ from difftest._models.worker.records import (
     state_key,
 )
 from difftest._source.literals import tuple_of
-from difftest._source.scripts import DATA_FILE, opening
+from difftest._source.scripts import DATA_FILE, SCRIPT, opening
 
 _COMPARE = """\
 what, actual, expected = {what!r}, {actual}, data["expected"]  # in float64 first, and then as PyTorch has it itself
@@ -68,15 +69,15 @@ class ScriptWriter:
         """The script's files, and its finding's label. It has been run, and is labelled if it does not show the fault."""
         body = self._body()
         with tempfile.TemporaryDirectory(dir=self.side.folder) as folder:
-            for name, content in (files := self._files(headline, body, "")).items():
-                Path(folder, name).write_bytes(content)
-            outcome = self.side.client.run_script(str(Path(folder, "repro.py")))
+            for name, content in self._files(headline, body, "", posted=False).items():
+                replace_file(Path(folder, name), [content])
+            outcome = self.side.client.run_script(str(Path(folder, SCRIPT)))
         is_asserted = self.fault.verdict == "differ" and self.fault.kind != "raises"
         if not outcome.ok and (outcome.message == AssertionError.__name__ or not is_asserted):
-            return files, ""
+            return self._files(headline, body, ""), ""
         return self._files(headline, body, NOT_SHOWN), NOT_SHOWN
 
-    def _files(self, headline: str, body: list[str], label: str) -> dict[str, bytes]:
+    def _files(self, headline: str, body: list[str], label: str, posted: bool = True) -> dict[str, bytes]:
         client = self.side.client
         backend, hangs = client.backend, self.fault.verdict == "timeout"
         lines = [
@@ -84,13 +85,13 @@ class ScriptWriter:
             _COMMENT,
             f"data = np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))",
             *([f"faulthandler.dump_traceback_later({client.limit:g}, exit=True)"] if hangs else []),
-            model_program.loading_source(self.kit, client.loading, self._has_masks),
+            model_program.loading_source(self.kit, client.loading, self._has_masks, posted),
             model_program.making_source(self.kit),
             *body,
         ]
         np.savez(buffer := io.BytesIO(), **self.arrays)
         return {
-            "repro.py": "".join(line.rstrip("\n") + "\n" for line in lines if line).encode(),
+            SCRIPT: encoded("".join(line.rstrip("\n") + "\n" for line in lines if line)),
             DATA_FILE: buffer.getvalue(),
         }
 

@@ -1,15 +1,15 @@
 """A model's run in the terminal: the answer, then the evidence, and last the counts."""
 
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from rich.text import Text
 
+from difftest._data.commands import quoted
 from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
 from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, read_report, shown_name
 from difftest._report.tally import Ending
-from difftest._report.terminal import console, incomplete, line
+from difftest._report.terminal import console, incomplete, kept_files, line
 from difftest._report.text import counted, shown_path, some
 
 MAX_ENTRIES = 8  # shown in full for each target
@@ -123,8 +123,9 @@ def _first_and_last(losses: list[float | None]) -> str:
 def _closing(ending: Ending) -> Iterator[Text]:
     info, folder = ending.run.info, shown_path(ending.run.folder)
     yield _line("")
+    yield from kept_files(ending.run)
     yield from incomplete(info.problems)
     new = sum(not cause.known for cause in ending.causes)
     outcome = counted(new, "cause") if new else "The run is incomplete" if ending.exit_code else "Nothing new"
-    page = f"`difftest report {shlex.quote(folder)}` writes a page with plots."
+    page = f"`difftest report {quoted(folder)}` writes a page with plots."
     yield _line(f"{outcome}; {info.seconds} s; saved in {folder}. {page}")

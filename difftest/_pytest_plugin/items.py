@@ -93,7 +93,7 @@ class CaseFile(pytest.File):
             for subject, plan in plans.items():
                 yield from self._checks(shared, subject, plan)
         except UsageError as error:
-            raise self.CollectError(str(error)) from None
+            raise self.CollectError(shared.posted(str(error))) from None
 
     def _cases(self, everything: bool) -> list[Case]:
         for package in packages():
@@ -140,7 +140,7 @@ class CheckItem(pytest.Item):
         try:
             results = shared.results(self.plan, self.backend, self.mode, siblings)
         except IncompleteError as error:
-            raise pytest.fail.Exception(f"difftest: {error}", pytrace=False) from None
+            raise pytest.fail.Exception(self._posted(f"difftest: {error}"), pytrace=False) from None
         results, rules = shared.marked([result for result in results if result.check == self.check.name])
         if any(rules.values()):
             self.user_properties.append((RULES_PROPERTY, rules))
@@ -149,23 +149,25 @@ class CheckItem(pytest.Item):
     def _conclude(self, shared: PluginSession, results: list[Result]) -> None:
         if errors := [result for result in results if result.verdict == "error"]:
             cause = f"an error of difftest's or the case's own, on {errors[0].sample}:\n{errors[0].message}"
-            pytest.fail(cause, pytrace=False)
+            pytest.fail(self._posted(cause), pytrace=False)
         if any(result.new for result in results):
             lines = []
             for found in shared.investigated(results):
                 lines.append(f"{title(found.finding)}, sample {found.finding.sample}")
                 lines += [f"  {name:12} {text}" for name, text in facts(found.finding)]
                 lines += ["", found.files.get("repro.py", b"").decode()]
-            pytest.fail("\n".join(lines), pytrace=False)
+            pytest.fail(self._posted("\n".join(lines)), pytrace=False)
         required = Required()
         for result in results:
             required.add(result)
         if unmet := required.unmet():
-            pytest.fail("\n".join([f"{UNMET}:", *unmet, HOW_TO_ACCEPT]), pytrace=False)
+            pytest.fail(self._posted("\n".join([f"{UNMET}:", *unmet, HOW_TO_ACCEPT])), pytrace=False)
         if lost := shared.lost(self.backend, self.mode, self.check):
-            pytest.fail("compared in the baseline, and no longer:\n" + "\n".join(lost), pytrace=False)
+            pytest.fail(
+                self._posted("compared in the baseline, and no longer:\n" + "\n".join(lost)), pytrace=False
+            )
         if reasons := dict.fromkeys(result.reason for result in results if result.known):
-            pytest.xfail(" | ".join(reasons))
+            pytest.xfail(self._posted(" | ".join(reasons)))
         # Calls that both sides reject make a pass only where they are all that the test has.
         if not any(result.compared for result in results) and not (
             results and all(result.rejected for result in results)
@@ -173,7 +175,11 @@ class CheckItem(pytest.Item):
             causes = Counter(
                 f"{result.verdict}: {result.message}" for result in results if not result.rejected
             )
-            pytest.skip(causes.most_common(1)[0][0] if causes else "nothing to compare")
+            pytest.skip(self._posted(causes.most_common(1)[0][0]) if causes else "nothing to compare")
+
+    def _posted(self, text: str) -> str:
+        """The text for pytest's reports, which end up in JUnit XML and the logs of CI."""
+        return _session_of(self.config).posted(text, str(self.path.parent))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # Under its bare name, pytest would show the dots of `linalg.det` as `::`.

@@ -11,6 +11,7 @@ from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer
 from difftest._data.case import Case
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.folders import PathHider, folders_here
 from difftest._data.manifests import RunInfo
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Target
@@ -18,6 +19,8 @@ from difftest._data.results import Result
 from difftest._data.tasks import Unit
 from difftest._plan.catalogue import Catalogue
 from difftest._plan.selection import Plan
+from difftest._report.posting import folders_named
+from difftest._report.text import printable
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for
 from difftest._run.session import Session
 from difftest._triage.grouping import Grouping
@@ -70,13 +73,21 @@ class PluginSession:
         """The results with the known ones marked, and the rules that they tested and used."""
         known = Known(self._rules, self._described)
         marked = [known.mark(result) for result in results]
-        tested = {rule.origin: rule.reason for rule in known.stale()}
+        tested = {self.posted(rule.origin): rule.reason for rule in known.stale()}
         marked = self._baseline.mark(marked) if self._baseline else marked
-        return marked, {"tested": tested, "used": sorted(known.used), "warnings": self._warnings}
+        return marked, {
+            "tested": tested,
+            "used": sorted(map(self.posted, known.used)),
+            "warnings": self._warnings,
+        }
 
     @cached_property
     def _warnings(self) -> list[str]:
-        return rule_warnings(self._rules, Catalogue(self.collected))
+        return [self.posted(warning) for warning in rule_warnings(self._rules, Catalogue(self.collected))]
+
+    def posted(self, text: str, *folders: str) -> str:
+        """The text without the user's paths, and without what xdist cannot send or XML cannot hold."""
+        return printable(PathHider(folders_here([*folders_named(self.options), *folders])).text(text))
 
     def lost(self, backend: str, mode: Mode, check: Check) -> list[str]:
         """What the baseline compared of the current plan, and this test no longer does."""

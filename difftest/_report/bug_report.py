@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from difftest._data.causes import Cause
 from difftest._data.findings import Finding, what_its_script_does
+from difftest._data.folders import PathHider
 from difftest._data.manifests import RunInfo
 from difftest._report.markdown import code
-from difftest._report.text import shown_values
+from difftest._report.text import printable, shown_values
 
 Rows = list[tuple[str, str]]
 
@@ -61,16 +62,19 @@ def scope(finding: Finding) -> str:
     return f"{spellings} on {finding.backend} ({', '.join(filter(None, where))})"
 
 
-def of_finding(finding: Finding, script: str, info: RunInfo) -> str:
-    return _markdown(title(finding), facts(finding), script, [finding], info)
+def of_finding(finding: Finding, script: str, info: RunInfo, hider: PathHider) -> str:
+    return printable(hider.text(_markdown(title(finding), facts(finding), script, [finding], info)))
 
 
-def of_cause(cause: Cause, findings: Mapping[str, Finding], script: str, info: RunInfo) -> str:
+def of_cause(
+    cause: Cause, findings: Mapping[str, Finding], script: str, info: RunInfo, hider: PathHider
+) -> str:
     own = [findings[id] for id in cause.findings]
     others = "\n".join(f"- {code(scope(finding), 1000)}" for finding in own[1:])
     also = [f"## What else it affects\n\nThese have in common {code(cause.joined_by, 1000)}.\n\n{others}"]
-    heading = re.sub(r"[\\`*\[\]<>@#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cause.title)
-    return _markdown(heading, cause_facts(cause, own[0]), script, own, info, also if others else [])
+    heading = re.sub(r"[\\`*\[\]<>@#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", hider.text(cause.title))
+    text = _markdown(heading, cause_facts(cause, own[0]), script, own, info, also if others else [])
+    return printable(hider.text(text))
 
 
 def _markdown(

@@ -1,6 +1,5 @@
 """Causes as lines for the terminal: in brief, with their evidence, and in full."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from rich.text import Text
 
 from difftest._data.causes import Cause
+from difftest._data.commands import quoted
 from difftest._data.findings import Finding, what_its_script_does
 from difftest._report.bug_report import cause_facts, scope
 from difftest._report.text import blanked, counted, shown_path, some
@@ -17,7 +17,7 @@ from difftest._store.run_writer import is_latest
 
 def command_for(run: StoredRun, words: str) -> str:
     """A command that works on this run. The latest one needs no naming."""
-    named = "" if is_latest(run.folder) else f" --run {shlex.quote(shown_path(run.folder))}"
+    named = "" if is_latest(run.folder) else f" --run {quoted(shown_path(run.folder))}"
     return f"difftest {words}{named}"
 
 

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import math
-import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from importlib import resources
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from difftest._data.commands import command_line, quoted
 from difftest._data.findings import Finding
 from difftest._data.results import VERDICTS
 from difftest._report.rerun_command import rerun_flags
@@ -208,12 +208,12 @@ def _origin(meta: object) -> str:
 
 def _portable_command(finding: Finding, run: StoredRun) -> str:
     """The finding's command, with its calls in it: a reader of the page lacks the run's folder."""
-    calls = run.text_of(f"findings/{finding.id}/call.jsonl").splitlines()
+    calls = run.text_of(finding.call_file).splitlines()
     flags = rerun_flags(finding, run.info.options)
     if not (calls and flags):
         return ""
-    file = shlex.quote(f"./{finding.id}.jsonl")
-    return f"printf '%s\\n' {shlex.join(calls)} > {file}\ndifftest run {file} {shlex.join(flags)}"
+    file = quoted(f"./{finding.id}.jsonl")
+    return f"printf '%s\\n' {command_line(calls)} > {file}\ndifftest run {file} {command_line(flags)}"
 
 
 def _points(plot: list[list[float]]) -> list[tuple[float, float | None]]:

@@ -1,8 +1,8 @@
 """The command that runs one finding again."""
 
-import shlex
 from pathlib import Path
 
+from difftest._data.commands import command_line
 from difftest._data.findings import Finding
 from difftest._data.options import OFF_FLAGS, Options, Trait
 from difftest._report.text import shown_path
@@ -11,8 +11,8 @@ from difftest._report.text import shown_path
 def rerun_command(finding: Finding, run_folder: Path, options: Options) -> str:
     """The command, which is empty for a recorded backend, since that is on another machine."""
     flags = rerun_flags(finding, options)
-    calls = shown_path(run_folder / "findings" / finding.id / "call.jsonl")
-    return shlex.join(["difftest", "run", calls, *flags]) if flags else ""
+    calls = shown_path(run_folder / finding.call_file)
+    return command_line(["difftest", "run", calls, *flags]) if flags else ""
 
 
 def rerun_flags(finding: Finding, options: Options) -> list[str]:

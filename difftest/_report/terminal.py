@@ -1,6 +1,5 @@
 """A run in the terminal: a table, the evidence, and last the answer. It is plain text when piped."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -10,11 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from difftest._data.causes import Cause
+from difftest._data.commands import quoted
 from difftest._data.findings import Finding
 from difftest._report.cause_lines import CauseLines, command_for
 from difftest._report.required import HOW_TO_ACCEPT, MISSING, UNMET
 from difftest._report.tally import Ending, Tally
 from difftest._report.text import blanked, counted, shown_path, some
+from difftest._store.run_reader import StoredRun
 
 MAX_DETAILED = 10
 MIN_BRIEF = 3
@@ -48,6 +49,13 @@ def incomplete(problems: Iterable[str]) -> list[Text]:
     return [line(f"Incomplete: {problem}", "bold magenta") for problem in problems]
 
 
+def kept_files(run: StoredRun) -> list[Text]:
+    paths = [shown_path(run.folder / name) for name in run.info.kept]
+    more = [f"  and {len(paths) - MAX_LISTED} more, which run.json lists"] * (len(paths) > MAX_LISTED)
+    texts = [f"Kept, since you edited or added it: {path}" for path in paths[:MAX_LISTED]]
+    return [line(text, "yellow") for text in texts + more]
+
+
 def show(ending: Ending) -> None:
     out, info, tally = console(), ending.run.info, ending.tally
 
@@ -58,6 +66,8 @@ def show(ending: Ending) -> None:
         out.print(_table(tally, info.targets), soft_wrap=False)
     for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
         out.print(line(text, style))
+    for kept in kept_files(ending.run):
+        out.print(kept)
     new = [cause for cause in ending.causes if not cause.known]
     lines = CauseLines(ending.run, {finding.id: finding for finding in ending.findings})
     for number, cause in enumerate(new[:MAX_DETAILED], 1):
@@ -67,7 +77,7 @@ def show(ending: Ending) -> None:
 
 def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -> list[Text]:
     """What is wrong with the run, its counts, as many causes as fit the screen, and how to see the rest."""
-    info, folder = ending.run.info, shlex.quote(shown_path(ending.run.folder))
+    info, folder = ending.run.info, quoted(shown_path(ending.run.folder))
     uncompared = (line(text, "bold magenta") for text in info.uncompared if text not in info.problems)
     answer = [*uncompared, *incomplete(info.problems), _counts(ending, len(new))]
     if not new:

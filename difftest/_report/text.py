@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from difftest._data.files import encoded
 from difftest._data.findings import Finding
 
 # Control characters drive terminals and XML cannot hold them, and UTF-8 cannot hold a lone surrogate.
@@ -18,7 +19,10 @@ def printable(text: object) -> str:
 
 def blanked(text: str) -> str:
     """The text with a space for each control character, so that a file or a framework cannot steer the terminal."""
-    return "".join(character if character.isprintable() or character == "\n" else " " for character in text)
+    escaped = encoded(text).decode()
+    return "".join(
+        character if character.isprintable() or character == "\n" else " " for character in escaped
+    )
 
 
 def shown_path(path: Path | str) -> str:

@@ -1,5 +1,6 @@
 """The end of a run: its results grouped into findings, those investigated, and then joined into causes."""
 
+import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,17 +11,20 @@ from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 from difftest._data.case import Borrow
 from difftest._data.causes import Cause
+from difftest._data.files import replace_file
 from difftest._data.findings import Finding
 from difftest._data.results import Result
 from difftest._data.tasks import group_of
 from difftest._plan.selection import Plan
 from difftest._report import bug_report
+from difftest._report.posting import hider_for
 from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Tally
 from difftest._run.scope import deliberate_rules
 from difftest._run.stored_causes import make_causes, store_causes
+from difftest._source.scripts import DATA_FILE, SCRIPT, with_hidden_paths
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import RunWriter, replace_file, write_json
+from difftest._store.run_writer import RunWriter, write_json
 from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
 from difftest._triage.investigate import TriageDepth, TriageReport, TriageRequest
@@ -30,7 +34,7 @@ class Conclusion:
     """The counts and findings of a run's stored results, to which triage adds what it learns."""
 
     def __init__(self, writer: RunWriter, run: StoredRun) -> None:
-        self.writer, self.run = writer, run
+        self.writer, self.run, self._hider = writer, run, hider_for(run.info)
         self.tally, self._grouping = Tally(), Grouping()
         for result in run.results():
             self.tally.add(result)
@@ -64,22 +68,37 @@ class Conclusion:
 
     def add_report(self, triaged: TriageReport) -> None:
         """Takes over what triage learnt of a finding, and writes its script and its bug report."""
-        finding, files, info = triaged.finding, dict(triaged.files), self.run.info
-        subfolder = f"findings/{finding.id}"
-        if "call.jsonl" in files:
-            finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
-        if "repro.py" in files:
-            finding = replace(finding, repro=f"{subfolder}/repro.py", report=f"{subfolder}/report.md")
-            files["report.md"] = bug_report.of_finding(finding, files["repro.py"].decode(), info).encode()
-        if files:
-            self.writer.write_files(subfolder, files)
-        else:
+        finding = self._with_files(triaged.finding, triaged.files)
+        if not triaged.files:
             self._unshrunk[finding.id] = finding
         self.findings[finding.id] = finding
         self._found[finding.id] = triaged.calls
 
-    def adopt(self, finding: Finding, calls: list[Call]) -> None:
+    def _with_files(self, finding: Finding, files: Mapping[str, bytes]) -> Finding:
+        """Writes the files beside any that the user has edited. The finding that it returns has their paths."""
+        ledger, info, subfolder = self.writer.ledger, self.run.info, f"findings/{finding.id}"
+        if "call.jsonl" in files:
+            name = ledger.free_name(usual := f"{subfolder}/call.jsonl")
+            ledger.write({name: b"".join(map(self._posted_call, files["call.jsonl"].splitlines()))})
+            finding = replace(finding, calls="" if name == usual else name)
+            finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
+        if SCRIPT in files:
+            posted = with_hidden_paths(files[SCRIPT], self._hider)
+            repro, script = ledger.write_script(subfolder, posted, files.get(DATA_FILE))
+            finding = replace(finding, repro=repro, report=ledger.free_name(f"{subfolder}/report.md"))
+            report = bug_report.of_finding(finding, script.decode(errors="replace"), info, self._hider)
+            ledger.write({finding.report: report.encode()})
+        return finding
+
+    def _posted_call(self, line: bytes) -> bytes:
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            call = json.loads(line)
+            line = json.dumps({**call, "meta": self._hider.values(call["meta"])}).encode()
+        return line + b"\n"
+
+    def adopt(self, finding: Finding, files: Mapping[str, bytes], calls: list[Call]) -> None:
         """Takes over what another run learnt of one of these findings."""
+        finding = self._with_files(finding, files)
         merged = self.findings[finding.id]
         self.findings[finding.id] = replace(
             finding, count=merged.count, modes=merged.modes, spellings=merged.spellings
@@ -94,7 +113,7 @@ class Conclusion:
         if not self.run.info.is_rerun:
             ranked = self._write_found(ranked)
         write_json(self.run.folder / "findings.json", [finding.to_json() for finding in ranked])
-        return ranked, store_causes(self.run, ranked, make_causes(self.run, ranked))
+        return ranked, store_causes(self.run, self.writer.ledger, ranked, make_causes(self.run, ranked))
 
     def _write_found(self, findings: list[Finding]) -> list[Finding]:
         """Writes found.jsonl. The findings that it returns say under which id that file has their call."""

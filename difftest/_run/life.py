@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from difftest._data.folders import folders_here
 from difftest._data.manifests import INTERRUPTED, JUDGING, RunInfo, RunKind
 from difftest._data.options import Options
 from difftest._data.outcomes import Target
 from difftest._report.coverage import note_uncompared
+from difftest._report.posting import folders_named
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
 from difftest._store.ownership import check_run_folder
@@ -21,10 +23,14 @@ from difftest._store.run_writer import RunWriter
 from difftest._triage.known import Known
 
 
-def new_info(options: Options, kind: RunKind) -> RunInfo:
+def new_info(options: Options, kind: RunKind, more_folders: Iterable[str] = ()) -> RunInfo:
+    """`more_folders` hold inputs that the options do not name."""
+    folders = folders_here([*folders_named(options), *more_folders])
     now = datetime.now(UTC).isoformat(timespec="seconds")
     reference = str(Target(options.reference))
-    return RunInfo(options=options, kind=kind, reference=reference, started=now, judging=JUDGING)
+    return RunInfo(
+        options=options, kind=kind, reference=reference, started=now, judging=JUDGING, folders=folders
+    )
 
 
 def checked_out_folder(options: Options, kind: RunKind, more_inputs: Iterable[str] = ()) -> Path | None:

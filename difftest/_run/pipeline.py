@@ -45,7 +45,7 @@ def execute(
     progress: Progress,
     make_executor: MakeExecutor = Local,
     *,
-    cases: Iterable[Case] = (),
+    cases: Sequence[Case] = (),
     plan: Plan | None = None,
     kind: RunKind = "ops",
     resumed: StoredRun | None = None,
@@ -66,7 +66,7 @@ def execute(
     with closing(make_executor(options, recording)) as executor:
         plan = plan or selection_for(options, cases)
         rules, baseline = rules_for(options), baseline_for(options)
-        info = new_info(options, kind)
+        info = new_info(options, kind, (case.folder for case in cases))
         info.digest, info.inputs = plan.digest, input_digests(options, plan, rules)
         info.notes, info.problems = executor.notes, executor.problems
         info.notes += [f"warning: {warning}" for warning in rule_warnings(rules, plan.catalogue)]

@@ -13,7 +13,8 @@ from difftest._data.outcomes import MODES, BackendInfo, Device
 from difftest._data.tasks import PlannedCall, Unit, group_of
 from difftest._execute.runner import Replayer
 from difftest._plan.selection import Selection
-from difftest._store.recordings import RecordingReader, checksum_of
+from difftest._store.ledger import checksum_of
+from difftest._store.recordings import RecordingReader
 from difftest._workers import backends
 
 

@@ -1,6 +1,5 @@
 """`--resume` and `--failed`: runs that start from an earlier one."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from difftest._data.callfile import read_calls
 from difftest._data.errors import IncompleteError, UsageError, read_text
+from difftest._data.files import replace_file
 from difftest._data.options import Trait
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
@@ -17,6 +17,7 @@ from difftest._run.pending import Rerun, pending_findings
 from difftest._run.pipeline import execute
 from difftest._store import run_writer
 from difftest._store.run_reader import StoredRun
+from difftest._store.scratch import scratch_folder
 
 
 def _earlier(given: Mapping[str, Any]) -> StoredRun:
@@ -65,8 +66,8 @@ def rerun_findings(
             )
         return None
     # The findings are copied, since --out may be the very folder that holds them.
-    with tempfile.TemporaryDirectory() as folder:
-        (copy := Path(folder, "found.jsonl")).write_text(rerun.calls, encoding="utf-8")
+    with scratch_folder() as folder:
+        replace_file(copy := folder / "found.jsonl", [rerun.calls])
         options = resolve({**given, "all": False, "selection": copy}, rerun.options.for_found_calls())
         return execute(options, progress, make_executor, rerun=rerun)
 

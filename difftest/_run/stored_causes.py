@@ -8,11 +8,12 @@ from difftest._data.causes import Cause
 from difftest._data.errors import IncompleteError
 from difftest._data.findings import Finding
 from difftest._report import bug_report
-from difftest._report.text import printable
+from difftest._report.posting import hider_for
 from difftest._run.scope import deliberate_rules
+from difftest._store.ledger import Ledger
 from difftest._store.ownership import files_of_run
 from difftest._store.run_reader import StoredRun
-from difftest._store.run_writer import replace_file, write_json
+from difftest._store.run_writer import json_text
 from difftest._triage.causes import joined
 
 
@@ -22,16 +23,18 @@ def causes_of(run: StoredRun) -> list[Cause]:
     return _stored(run, findings) or make_causes(run, findings)
 
 
-def store_causes(run: StoredRun, findings: Sequence[Finding], causes: list[Cause]) -> list[Cause]:
+def store_causes(
+    run: StoredRun, ledger: Ledger, findings: Sequence[Finding], causes: list[Cause]
+) -> list[Cause]:
     """Writes causes.json, and a bug report beside the best script of each cause. The causes get those reports' paths."""
     by_id = {finding.id: finding for finding in findings}
+    hider = hider_for(run.info)
     for cause in causes:
-        if script := run.text_of(cause.repro):
-            cause.report = str(PurePosixPath(cause.repro).with_name("cause.md"))
-            if run.holds(cause.report):
-                text = bug_report.of_cause(cause, by_id, script, run.info)
-                replace_file(run.folder / cause.report, [printable(text)])
-    write_json(run.folder / "causes.json", [cause.to_json() for cause in causes])
+        if (script := run.text_of(cause.repro)) and run.holds(str(PurePosixPath(cause.repro).parent)):
+            cause.report = ledger.free_name(str(PurePosixPath(cause.repro).with_name("cause.md")))
+            text = bug_report.of_cause(cause, by_id, script, run.info, hider)
+            ledger.write({cause.report: text.encode()})
+    ledger.write({"causes.json": json_text([cause.to_json() for cause in causes]).encode()})
     return causes
 
 
@@ -45,7 +48,7 @@ def with_causes_stored(run: StoredRun) -> list[Cause]:
     causes = make_causes(run, findings)
     if run.info.state != "running" and not is_foreign:
         with contextlib.suppress(IncompleteError):
-            store_causes(run, findings, causes)
+            store_causes(run, Ledger(run.folder), findings, causes)
     return causes
 
 

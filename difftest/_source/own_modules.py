@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 
 from difftest._data.case import signature
 from difftest._data.steps import Step
+from difftest._source.locating import locate
 from difftest.adapter import Adapter
 
 
@@ -34,7 +36,7 @@ def import_lines(step: Step, adapter: Adapter) -> str:
     paths = own_names(step, adapter)
     if not paths:
         return ""
-    lines = [f"import pkgutil, sys; sys.path += [{step.folder!r}] * ({step.folder!r} not in sys.path)"]
+    lines = [_extending_path(step.folder)]
     lines += [f"import {root}" for root in dict.fromkeys(path[0] for path in paths)]
     for root, *inner in (path[:-1] for path in paths if len(path) > 2):
         # A package need not import its own submodules. MindSpore's parser fails on one that has no file.
@@ -42,6 +44,25 @@ def import_lines(step: Step, adapter: Adapter) -> str:
             f"pkgutil.resolve_name({'.'.join([root, *inner])!r}); {root}.__file__ = {root}.__file__ or ''"
         )
     return "\n".join(lines)
+
+
+def _extending_path(folder: str) -> str:
+    return f"import pkgutil, sys; sys.path += [{folder!r}] * ({folder!r} not in sys.path)"
+
+
+def for_a_script(source: str, steps: Sequence[Step], adapter: Adapter) -> str:
+    """The steps' program, changed so that it finds their own modules without an absolute path."""
+    spelled = [inner for step in steps for inner in (step, *step.inner)]
+    for folder in dict.fromkeys(step.folder for step in spelled):
+        roots = {name[0] for step in spelled if step.folder == folder for name in own_names(step, adapter)}
+        patterns = (root + suffix for root in sorted(roots) for suffix in ("", ".py", "*.so"))
+        line = "import pkgutil"  # This is enough for modules that are installed.
+        if module := next((path for pattern in patterns for path in Path(folder).glob(pattern)), None):
+            located = locate(str(module))
+            own = f"os.path.dirname(os.path.join(project, {located.name!r}))"
+            line = f"{located.source}{line}; sys.path.append({own})"
+        source = source.replace(_extending_path(folder), line)
+    return source
 
 
 @cache

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 from difftest._data.findings import what_its_script_does
+from difftest._data.folders import PathHider, home
 from difftest._data.outcomes import BackendInfo, Target
+from difftest._source.locating import locate
 from difftest.adapter import Adapter
 
-DATA_FILE = "arrays.npz"
+SCRIPT, DATA_FILE = "repro.py", "arrays.npz"
 # With this line the first thing that a script prints is its error or crash, and not warnings or a traceback.
 _ERROR_FIRST = (
     'warnings.simplefilter("ignore"); faulthandler.enable(); sys.excepthook = lambda kind, error, trace: '
@@ -21,7 +26,7 @@ def opening(
     return [
         _comment(headline),
         _comment(f"{seen} {what_its_script_does(label).capitalize()}."),
-        *([adding_packages(info.packages)] if info.packages else []),
+        *([_adding_to_a_script(info.packages)] if info.packages else []),
         "import numpy as np; from numpy import inf, nan; import faulthandler, sys, traceback, warnings",
         "; ".join(filter(None, (adapter.quiet, _ERROR_FIRST))),
         adapter.prelude(),
@@ -29,13 +34,32 @@ def opening(
     ]
 
 
+def _adding_to_a_script(folder: str) -> str:
+    if Path(folder).is_relative_to(Path.cwd()) and not Path(home()).is_relative_to(Path.cwd()):
+        located = locate(folder)
+        return located.source + _adding(f"os.path.join(project, {located.name!r})")
+    if Path(folder).is_relative_to(home()):
+        return _adding(f"os.path.expanduser({os.path.join('~', os.path.relpath(folder, home()))!r})")
+    return adding_packages(folder)
+
+
 def adding_packages(folder: str) -> str:
     """Source that puts a folder after the standard library and before the installed packages. It must precede NumPy."""
+    return _adding(repr(folder))
+
+
+def _adding(folder: str) -> str:
     return (
-        f"import site, sys; added = {folder!r}\n"
+        f"import os, site, sys; added = {folder}\n"
         'installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]\n'
         "sys.path.insert(min(installed, default=len(sys.path)), added); site.addsitedir(added)"
     )
+
+
+def with_hidden_paths(script: bytes, hider: PathHider) -> bytes:
+    """The script, whose first line may quote an error with the user's paths in it."""
+    headline, newline, rest = script.partition(b"\n")
+    return hider.text(headline.decode(errors="replace")).encode() + newline + rest
 
 
 def _comment(text: str) -> str:

@@ -15,15 +15,16 @@ from typing import Any
 from difftest._data.callfile import data_files, read_lines
 from difftest._data.calls import is_traced
 from difftest._data.errors import UsageError, read_text
+from difftest._data.files import DRAFTS
 from difftest._data.manifests import RECORDING_FORMAT, RUN_FORMAT, RunKind, kind_of
-from difftest._source.scripts import DATA_FILE
 
 PAGE = "report.html"
 MODEL = "model.json"
 HISTORIES = "bisect.json"
 _OF_EVERY_RUN = ("progress.jsonl", "results.jsonl", "findings.json", "found.jsonl")
-_OF_A_FINDING = ("repro.py", "report.md", "cause.md", "call.jsonl", DATA_FILE)
-_FINDING = re.compile(r"\w*-[0-9a-f]{8}")
+LEDGER = ".difftest-checksums"
+OF_A_FINDING = re.compile(r"(repro|report|cause|call|arrays)(\.\d+)?\.(py|md|jsonl|npz)")
+FINDING = re.compile(r"\w*-[0-9a-f]{8}")
 # For each folder of a recording, the names of its files and the fields that each of their lines has.
 _PARTS = {
     "calls": (re.compile(r"\d+\.jsonl"), {"call", "from_file"}),
@@ -59,7 +60,7 @@ def is_page(path: Path) -> bool:
 
 
 def files_of_run(folder: Path) -> Iterator[Path]:
-    """The files of the run in the folder, if there is one, apart from run.json. The user may have put others there."""
+    """The files of the run in the folder, if there is one, apart from run.json and those of its findings."""
     if (manifest := _run_in(folder)) is None:
         return
     own = {
@@ -71,9 +72,16 @@ def files_of_run(folder: Path) -> Iterator[Path]:
         PAGE: is_page(folder / PAGE),
     }
     yield from (folder / name for name, is_own in own.items() if is_own and (folder / name).is_file())
-    for path in sorted(folder.glob("findings/*/*")):
-        if _FINDING.fullmatch(path.parent.name) and path.name in _OF_A_FINDING and path.is_file():
-            yield path
+
+
+def files_of_findings(folder: Path) -> list[Path]:
+    """The files in the folders of a run's findings that have difftest's names. The user may have edited them."""
+    paths = sorted(folder.glob("findings/*/*")) if _run_in(folder) else []
+    return [
+        path
+        for path in paths
+        if FINDING.fullmatch(path.parent.name) and OF_A_FINDING.fullmatch(path.name) and path.is_file()
+    ]
 
 
 def check_run_folder(folder: Path, inputs: Iterable[str | Path] = (), kind: RunKind = "ops") -> None:
@@ -87,7 +95,7 @@ def check_run_folder(folder: Path, inputs: Iterable[str | Path] = (), kind: RunK
         if (path.exists() or path.is_symlink()) and path not in own:
             raise UsageError(f"{path} is not difftest's, and would be overwritten; choose another --out")
     for given in inputs:
-        if is_among(Path(given), own):
+        if is_among(Path(given), [*own, *files_of_findings(folder)]):
             raise UsageError(f"this run would overwrite its own input {given}; choose another --out")
 
 
@@ -96,13 +104,20 @@ def replaceable_parts(folder: Path) -> list[Path]:
     manifest = _recording_in(folder)
     found = [path for name in _PARTS for path in sorted(folder.glob(f"{name}/*"))]
     listed = manifest["parts"] if manifest else ()
-    own = [path for path in found if path.relative_to(folder).as_posix() in listed or _is_part(path)]
+    own = [
+        path
+        for path in found
+        if path.relative_to(folder).as_posix() in listed or path.match(DRAFTS) or _is_part(path)
+    ]
+    own += folder.glob(DRAFTS)
     if manifest:
         clashes = [path for path in found if _PARTS[path.parent.name][0].fullmatch(path.name)]
     else:
         # A recording that was killed has its parts, and no manifest yet.
         clashes = [*found, *(path for path in folder.glob("*") if path.name not in _PARTS)]
-    clashes += [path for path in (folder, *(folder / name for name in _PARTS)) if path.is_file()]
+    clashes += [
+        path for path in (folder, *(folder / name for name in _PARTS)) if path.exists() and not path.is_dir()
+    ]
     for path in sorted(set(clashes).difference(own)):
         raise UsageError(f"{folder} exists and is not a recording, as {path} shows; choose another --out")
     return own
@@ -123,11 +138,18 @@ def is_trace(path: Path) -> bool:
 
 def is_stored(path: Path) -> bool:
     """Whether the path is, or would be taken for, a file of some run or recording other than its page."""
-    path = path.resolve()
-    if _run_in(path.parent) and path.name in ("run.json", "causes.json", MODEL, HISTORIES, *_OF_EVERY_RUN):
+    path = Path(os.path.realpath(path))
+    if _run_in(path.parent) and path.name in (
+        "run.json",
+        "causes.json",
+        LEDGER,
+        MODEL,
+        HISTORIES,
+        *_OF_EVERY_RUN,
+    ):
         return True
     if path.parent.parent.name == "findings" and _run_in(path.parents[2]):
-        return path.name in _OF_A_FINDING
+        return bool(OF_A_FINDING.fullmatch(path.name))
     if path.parent.name in _PARTS:
         return bool(_recording_in(path.parents[1]))
     return path.name == "recording.json" and bool(_recording_in(path.parent))

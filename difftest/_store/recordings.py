@@ -4,7 +4,7 @@ recording.json is written last and holds each part's checksum. A part is one uni
 backend's outcomes for them, as JSON lines. Nothing in a recording runs as code.
 """
 
-import hashlib
+import contextlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -14,13 +14,15 @@ from difftest._data.callfile import decode_call, encode_call, read_lines
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.errors import UsageError
+from difftest._data.files import Replacement, writing
 from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo, manifest_to_json, recording_from_json
 from difftest._data.outcomes import Device
 from difftest._data.tasks import PlannedCall, Tape, Unit
+from difftest._store.ledger import checksum_of
 from difftest._store.outcome_lines import decode_outcome, encode_outcome
 from difftest._store.ownership import replaceable_parts
 from difftest._store.run_reader import read_manifest, refusing_damage
-from difftest._store.run_writer import write_json, writing
+from difftest._store.run_writer import json_text
 from difftest._store.seals import seal_of_recording
 
 _MANIFEST = "recording.json"
@@ -31,16 +33,22 @@ _FLAGS = ("from_file", "compiled", "captured", "by_backward", "further")
 
 class RecordingWriter:
     def __init__(self, folder: Path) -> None:
-        """Refuses a folder that holds something else. Nothing is changed until `start`."""
+        """Refuses a folder that holds something else. Nothing is changed until `replacing`."""
         self.folder = folder
         self._earlier = replaceable_parts(folder)
+        self._files, self._written = Replacement(), set[Path]()
 
-    def start(self) -> None:
+    @contextlib.contextmanager
+    def replacing(self) -> Iterator[None]:
+        """The block in which the recording is written. An earlier one stays whole unless the block ends well."""
         with writing(self.folder):
-            for path in (self.folder / _MANIFEST, *self._earlier):
-                path.unlink(missing_ok=True)
             for name in _SUBFOLDERS:
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
+        with self._files:
+            yield
+        with writing(self.folder):
+            for path in set(self._earlier) - self._written:
+                path.unlink(missing_ok=True)
 
     def write_unit(self, number: int, unit: Unit, tapes: Mapping[tuple[str, Device], Tape]) -> dict[str, str]:
         """`tapes` has the outcomes of each backend and device. Returns the checksums of the files written."""
@@ -56,14 +64,14 @@ class RecordingWriter:
         contents = {
             name: "".join(json.dumps(line) + "\n" for line in lines).encode() for name, lines in parts.items()
         }
-        with writing(self.folder):
-            for name, content in contents.items():
-                (self.folder / name).write_bytes(content)
+        for name, content in contents.items():
+            self._files.add(self.folder / name, [content])
+            self._written.add(self.folder / name)
         return {name: checksum_of(content) for name, content in contents.items()}
 
     def finish(self, info: RecordingInfo) -> None:
         info.seal = seal_of_recording(info)
-        write_json(self.folder / _MANIFEST, manifest_to_json(info))
+        self._files.add(self.folder / _MANIFEST, [json_text(manifest_to_json(info))])
 
 
 class RecordingReader:
@@ -121,8 +129,3 @@ def _parts_of(info: RecordingInfo) -> Iterator[str]:
         yield f"calls/{number}.jsonl"
         for name, backend in info.backends.items():
             yield from (f"outcomes/{number}-{name}-{device}.jsonl" for device in backend.devices)
-
-
-def checksum_of(content: bytes) -> str:
-    # A copy through Windows or git may have changed the line ends.
-    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()

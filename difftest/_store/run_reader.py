@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import json
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest._data.causes import Cause
+from difftest._data.commands import quoted
 from difftest._data.errors import UsageError, read_text
 from difftest._data.findings import Finding
 from difftest._data.manifests import RUN_FORMAT, RunInfo, run_from_json
@@ -66,6 +66,7 @@ def _checked(result: Result) -> Result:
 class StoredRun:
     folder: Path
     info: RunInfo
+    treat: Callable[[Any], Any] = lambda value: value  # is applied to each text and JSON value that is read
 
     @classmethod
     def open(cls, folder: Path) -> StoredRun:
@@ -127,7 +128,7 @@ class StoredRun:
     def resume_command(self, shown_folder: str) -> str:
         """The command that continues the run. It is empty for a run that `--resume` refuses, such as a search."""
         is_resumable = self.info.kind == "ops" and not self.info.is_rerun
-        return f"difftest run --resume --out {shlex.quote(shown_folder)}" if is_resumable else ""
+        return f"difftest run --resume --out {quoted(shown_folder)}" if is_resumable else ""
 
     def results(self) -> Iterator[Result]:
         """Streams the results, which may be hundreds of thousands."""
@@ -138,7 +139,7 @@ class StoredRun:
             for number, line in enumerate(file, 1):
                 try:
                     if line.removeprefix(codecs.BOM_UTF8).strip():
-                        yield _checked(Result.from_json(json.loads(line)))
+                        yield _checked(Result.from_json(self.treat(json.loads(line))))
                 except (ValueError, TypeError, AttributeError):
                     # A killed run may have been cut in the middle of its last line.
                     if line.endswith(b"\n") or self.info.state == "finished":
@@ -154,7 +155,7 @@ class StoredRun:
         """The entries of one of the run's JSON lists. There are none if the file is absent."""
         path = self.folder / name
         with refusing_damage(path):
-            return list(map(from_json, read_json(path))) if path.exists() else []
+            return list(map(from_json, self.treat(read_json(path)))) if path.exists() else []
 
     def holds(self, relative: str) -> bool:
         """Whether a path that the run names stays inside its folder, which may have come from elsewhere."""
@@ -165,5 +166,5 @@ class StoredRun:
         path = self.folder / relative
         with contextlib.suppress(OSError, ValueError):
             if self.holds(relative) and path.is_file() and path.stat().st_size <= MAX_TEXT:
-                return path.read_text(encoding="utf-8", errors="replace")
+                return str(self.treat(path.read_text(encoding="utf-8", errors="replace")))
         return ""

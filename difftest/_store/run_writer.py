@@ -6,16 +6,18 @@ import json
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.errors import UsageError
+from difftest._data.files import DRAFTS, Replacement, append_lines, replace_file, writing
 from difftest._data.manifests import RunInfo, run_to_json
 from difftest._data.results import Result
-from difftest._source.scripts import DATA_FILE
-from difftest._store.ownership import MODEL, files_of_run
+from difftest._store.ledger import Ledger, numbered
+from difftest._store.ownership import MODEL, PAGE, files_of_run
 from difftest._store.progress import Part, as_cut_short, line_for, whole_parts
 from difftest._store.run_reader import StoredRun
 from difftest._store.seals import SEALED, seal_of_file, seal_of_part, seal_of_run
@@ -50,31 +52,21 @@ def _next_folder() -> Path:
     return (RUNS / str(number)).absolute()
 
 
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise IncompleteError(f"cannot write to {path}: {error.strerror}") from None
-
-
-def replace_file(path: Path, chunks: Iterable[str]) -> None:
-    partial = path.with_name(f".{path.name}.difftest-partial")
-    with writing(path):
-        try:
-            with partial.open("w", encoding="utf-8") as file:
-                file.writelines(chunks)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=1) + "\n"
 
 
 def write_json(path: Path, value: Any) -> None:
-    replace_file(path, [json.dumps(value, indent=1), "\n"])
+    replace_file(path, [json_text(value)])
 
 
 def as_lines(results: Iterable[Result]) -> Iterator[str]:
     return (json.dumps(result.to_json()) + "\n" for result in results)
+
+
+def _manifest_text(info: RunInfo) -> str:
+    info.seals["run.json"] = seal_of_run(info)
+    return json_text(run_to_json(info))
 
 
 class RunWriter:
@@ -95,31 +87,56 @@ class RunWriter:
 
     def start(self, info: RunInfo, pending_calls: str = "") -> None:
         """Replaces the earlier run, if there is one. `pending_calls` is the found.jsonl that a rerun starts from."""
-        found = self.folder / "found.jsonl"
+        found, findings = self.folder / "found.jsonl", self.folder / "findings"
         with writing(self.folder):
-            earlier = list(files_of_run(self.folder))
-            if info.is_rerun:
-                replace_file(found, [pending_calls])
-            # progress.jsonl is deleted first, so that a run that is killed here cannot resume with the earlier run's parts.
-            (self.folder / "progress.jsonl").unlink(missing_ok=True)
-            self.write_info(info)
+            own, users = self.ledger.split()
+            earlier = [path for path in files_of_run(self.folder) if path.name not in users]
+            earlier += [self.folder / name for name in own]
+            earlier += [*self.folder.glob(DRAFTS), *findings.glob(f"*/{DRAFTS}")]
+            self._copy_edited_records()
+            with Replacement() as files:
+                if info.is_rerun:
+                    files.add(found, [pending_calls])
+                # With progress.jsonl emptied first, a run that is killed here cannot resume with the earlier run's parts.
+                files.add(self.folder / "progress.jsonl", [])
+                files.add(self.folder / "run.json", [_manifest_text(info)])
             for path in earlier:
                 if not (info.is_rerun and path == found):
                     path.unlink(missing_ok=True)
-            for emptied in [*{path.parent for path in earlier} - {self.folder}, self.folder / "findings"]:
+            for emptied in [*{path.parent for path in earlier} - {self.folder}, findings]:
                 with contextlib.suppress(OSError):
                     emptied.rmdir()
+            self.ledger.clear()
             (self.folder / "results.jsonl").touch()
             self.link_as_latest()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder)
+
+    def _copy_edited_records(self) -> None:
+        """A run needs the names of its JSON files, so one that the user has changed is kept as a copy."""
+        with contextlib.suppress(UsageError):
+            seals = StoredRun.open_unchecked(self.folder).info.seals
+            for path in files_of_run(self.folder):
+                is_changed = path.name in seals and seal_of_file(path) != seals[path.name]
+                if path.name != PAGE and (is_changed or self.ledger.is_edited(path.name)):
+                    stem, content = f"{path.stem}.edited", path.read_bytes()
+                    names = (numbered(f"{stem}{path.suffix}", number) for number in itertools.count(1))
+                    copy = next(name for name in names if not os.path.lexists(self.folder / name))
+                    replace_file(self.folder / copy, [content])
 
     def link_as_latest(self) -> None:
         if self._is_numbered:
             link = RUNS / f"latest.{self.folder.name}"
-            link.symlink_to(self.folder.name)
-            link.replace(RUNS / "latest")
+            with writing(RUNS):
+                link.symlink_to(self.folder.name)
+                link.replace(RUNS / "latest")
 
     def resume(self, run: StoredRun, info: RunInfo) -> set[Part]:
         """Drops the results of parts that are not whole, and returns the others."""
+        self.ledger.store()
+        self._copy_edited_records()
         has_results = (self.folder / "results.jsonl").exists()
         whole = whole_parts(run) if has_results else {}
         replace_file(self.folder / "progress.jsonl", itertools.starmap(line_for, whole.items()))
@@ -129,13 +146,12 @@ class RunWriter:
         return set(whole)
 
     def add(self, unit: str, target: str, results: Sequence[Result]) -> None:
-        with self._mutex, writing(self.folder):
-            if not self._open:
-                return
-            with (self.folder / "results.jsonl").open("a", encoding="utf-8") as file:
-                file.writelines(as_lines(results))
-            with (self.folder / "progress.jsonl").open("a", encoding="utf-8") as file:
-                file.write(line_for((unit, target), seal_of_part(results)))
+        with self._mutex:
+            if self._open:
+                append_lines(self.folder / "results.jsonl", as_lines(results))
+                append_lines(
+                    self.folder / "progress.jsonl", [line_for((unit, target), seal_of_part(results))]
+                )
 
     def stop_adding(self) -> None:
         """Makes `add` do nothing. Call it before workers are ended, so that their deaths are not stored as crashes."""
@@ -146,23 +162,18 @@ class RunWriter:
         replace_file(self.folder / "results.jsonl", as_lines(results))
 
     def write_info(self, info: RunInfo) -> None:
-        info.seals["run.json"] = seal_of_run(info)
-        write_json(self.folder / "run.json", run_to_json(info))
+        replace_file(self.folder / "run.json", [_manifest_text(info)])
 
     def finish(self, info: RunInfo) -> None:
         """Writes run.json for the last time, with the seals of a run that has finished."""
         if info.state == "finished":
             names = (name for name in SEALED if name != MODEL or info.kind == "model")
             info.seals = {name: seal_of_file(self.folder / name) for name in names}
+        info.kept = [
+            *self.ledger.split()[1],
+            *sorted(path.name for path in self.folder.glob("*.edited.json*")),
+        ]
         self.write_info(info)
-
-    def write_files(self, subfolder: str, files: dict[str, bytes]) -> None:
-        with writing(self.folder):
-            (self.folder / subfolder).mkdir(parents=True, exist_ok=True)
-            # A finding that is shrunk after all may no longer need the arrays that its first script did.
-            (self.folder / subfolder / DATA_FILE).unlink(missing_ok=True)
-            for name, content in files.items():
-                (self.folder / subfolder / name).write_bytes(content)
 
     def close(self) -> None:
         self._lock.release()

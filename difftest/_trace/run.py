@@ -2,22 +2,25 @@
 
 import json
 import os
-import shlex
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from difftest._data.callfile import data_files
 from difftest._data.calls import Call, is_layer, is_optimizer
+from difftest._data.commands import quoted
 from difftest._data.errors import IncompleteError, UsageError
+from difftest._data.files import Replacement, destination, is_stream
+from difftest._data.folders import PathHider, folders_here
 from difftest._data.op_names import op_names
 from difftest._plan.catalogue import Catalogue
 from difftest._run.options import configured
 from difftest._store import ownership
+from difftest._store.run_reader import read_json
+from difftest._store.run_writer import json_text
+from difftest._store.scratch import scratch_folder
 from difftest._trace.tally import TraceTally, tally_path
 from difftest._workers import backends, bootstrap, client
 
@@ -41,15 +44,17 @@ def trace(
         raise IncompleteError("no backend can trace a script")
     options = configured()
     backend = backends.find(name, {name: python.removeprefix(f"{name}=")} if python else options.python)
-    with tempfile.TemporaryDirectory(prefix="difftest-") as scratch:
-        written = Path(scratch) / "tally.json"
+    # The tracer writes to a temporary folder, so that an earlier trace stays whole until this one is.
+    with scratch_folder() as scratch:
+        draft = scratch / out.name
+        written = tally_path(draft)
         setup = {
             "bootstrap": bootstrap.__file__,
             "packages": client.package_folders(backend.adapter),
             "tracer": backend.adapter.tracer,
             "script": str(script),
             "arguments": args,
-            "out": os.path.abspath(out),
+            "out": str(draft),
             "tally": str(written),
             "keep": keep,
             "max_bytes": max_bytes,
@@ -58,7 +63,7 @@ def trace(
         status = _run([backend.provide(install and options.install), "-c", _START, json.dumps(setup)])
         tally = TraceTally.read(written) if written.exists() else None
         if tally and tally.kept and not tally.failure:
-            shutil.copyfile(written, tally_path(out))
+            _store(draft, out, script)
 
     # The script has standard output to itself.
     for line in tally.lines() if tally and (tally.kept or tally.unrecorded) else []:
@@ -69,16 +74,14 @@ def trace(
     if not tally or not tally.kept:
         cause = f"{ending} before any tensor call" if status else "made no tensor call that can be recorded"
         raise IncompleteError(f"{script} {cause}, so {out} was not written")
-    print(
-        f"Kept {tally.kept} in {out}. Check them with: difftest run {shlex.quote(str(out))}", file=sys.stderr
-    )
+    print(f"Kept {tally.kept} in {out}. Check them with: difftest run {quoted(str(out))}", file=sys.stderr)
     if status:
         raise IncompleteError(f"{script} {ending}; {out} has its calls up to then")
 
 
 def _prepare(out: Path, inputs: list[Path]) -> None:
     """Makes the folder of `out`. It refuses, before the script runs, to replace anything but an earlier trace."""
-    if out.suffix != ".jsonl" or out.is_dir():
+    if {out.suffix, Path(os.path.realpath(out)).suffix} != {".jsonl"} or out.is_dir() or is_stream(out):
         raise UsageError(
             f"--out names a call file such as calls.jsonl, not {out}; put -- before the script's"
         )
@@ -99,11 +102,27 @@ def _prepare(out: Path, inputs: list[Path]) -> None:
             TraceTally.read(tally_path(out))
         except UsageError:
             raise UsageError(f"{tally_path(out)} exists and is not a trace's; choose another --out") from None
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out.parent).close()
-    except OSError as error:
-        raise UsageError(f"cannot write {out}: {error.strerror}") from None
+    for path in (out, tensors, tally_path(out)):
+        destination(path)
+
+
+def _store(draft: Path, out: Path, script: Path) -> None:
+    """Moves the trace into place. It may be posted, so the lines of source that it names lose the user's folders."""
+    hider = PathHider(folders_here([os.path.dirname(os.path.abspath(script))]))
+    tensors, drafted = out.with_suffix(".tensors"), draft.with_suffix(".tensors")
+    with Replacement() as files, draft.open("rb") as lines:
+        if drafted.exists():
+            with drafted.open("rb") as file:
+                files.add(destination(tensors), iter(lambda: file.read(2**20), b""))
+        # A script that was killed may have left half a line.
+        calls = (json.loads(line) for line in lines if line.endswith(b"\n"))
+        files.add(
+            destination(out),
+            (json.dumps({**call, "meta": hider.values(call["meta"])}) + "\n" for call in calls),
+        )
+        files.add(destination(tally_path(out)), [json_text(hider.values(read_json(tally_path(draft))))])
+    if not drafted.exists():
+        tensors.unlink(missing_ok=True)
 
 
 def _about_the_catalogue() -> dict[str, Any]:
@@ -123,10 +142,10 @@ def _run(command: list[str]) -> int:
     except OSError as error:
         raise IncompleteError(f"cannot run {command[0]}: {error.strerror}") from None
     # The terminal sends Ctrl-C to the script too, which may want to save its work first.
-    handlers: dict[int, Any] = {
-        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number)),
-    }
+    handlers: dict[int, Any] = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
+    for passed_on in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(passed_on) != signal.SIG_IGN:
+            handlers[passed_on] = signal.signal(passed_on, lambda number, _: process.send_signal(number))
     try:
         return process.wait()
     finally:

@@ -12,12 +12,14 @@ from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Side
+from difftest._data.files import encoded
 from difftest._data.outcomes import Batch, Target
 from difftest._data.results import ERROR_KINDS
 from difftest._data.steps import Form, Step
 from difftest._source.literals import tensor_lines
+from difftest._source.own_modules import for_a_script
 from difftest._source.program import build
-from difftest._source.scripts import DATA_FILE, opening
+from difftest._source.scripts import DATA_FILE, SCRIPT, opening
 
 _EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what it leaves behind"
 # Errors can surface late, so a script reads the values as its worker did. To print a tensor is not the same:
@@ -45,7 +47,7 @@ def write(
             program.inputs, cache(lambda name: script.array(program.inputs[name].values)), adapter.broadcast
         )
         lines.extend(made if len(made) <= 3 else ["; ".join(made)])
-        return program.source
+        return for_a_script(program.source, steps, adapter)
 
     is_about_an_error = judgement.verdict != "differ" or judgement.mismatches[0].kind in ERROR_KINDS
     lines += [_READ] * (is_about_an_error or bool(earlier))
@@ -59,7 +61,7 @@ def write(
     else:
         source = source_of([script.task.step], [shown.target.outcome.expression])
     lines += _checked(source, shown.check, judgement, script, timeout)
-    files = {"repro.py": "".join(line.rstrip("\n") + "\n" for line in lines if line).encode()}
+    files = {SCRIPT: encoded("".join(line.rstrip("\n") + "\n" for line in lines if line))}
     if script.large_arrays:
         np.savez_compressed(buffer := io.BytesIO(), **script.large_arrays)
         files[DATA_FILE] = buffer.getvalue()

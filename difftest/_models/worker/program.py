@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from difftest._data.folders import PROJECT
 from difftest._data.model_kit import ModelKit
 from difftest._data.trees import leaves, map_leaves
 from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, ModelState, ModuleCall, Opaque
 from difftest._source.literals import literal, tuple_of
+from difftest._source.locating import locate
 from difftest._source.own_modules import with_own_modules
 from difftest.adapter import Adapter, Gradient
 
 _LOAD = """\
 import functools, importlib.machinery, os, sys, types
-os.chdir({folder!r}); sys.argv = [{file!r}]; sys.path.insert(0, os.path.dirname(sys.argv[0]))
+os.chdir({folder}); sys.argv = [{file}]; sys.path.insert(0, os.path.dirname(sys.argv[0]))
 user = sys.modules["user_model"] = types.ModuleType("user_model"); user.__file__ = sys.argv[0]
 importlib.machinery.SourceFileLoader("user_model", sys.argv[0]).exec_module(user)
 """
@@ -53,14 +55,23 @@ def seeding(kit: ModelKit, seed: int) -> str:
     return f"import random; random.seed({small}); np.random.seed({small}); {kit.seed.format(small)}"
 
 
-def loading_source(kit: ModelKit, loading: Loading, masks: bool = True) -> str:
-    """Imports the user's file as `user`. With `masks`, its dropout uses the masks that all backends share."""
+def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: bool = False) -> str:
+    """Imports the user's file as `user`. With `masks`, its dropout uses the masks that all backends share.
+
+    Source that may be `posted` has no absolute path, and looks for the file.
+    """
+    locating, folder, file = "", repr(loading.folder), repr(loading.file)
+    if posted:
+        locating, name, in_project = locate(loading.file)
+        folder = "project" if in_project else f'folders.get({PROJECT!r}, ".")'
+        file = f"os.path.normpath(os.path.join(project, {name!r}))"
     parts = [
+        locating,
         kit.setup,
         (_MASKS + kit.dropout) * masks,
         kit.reseeding * loading.reseeded,
         seeding(kit, loading.seed),
-        _LOAD.format(**vars(loading)),
+        _LOAD.format(folder=folder, file=file),
     ]
     return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
