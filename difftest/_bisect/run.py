@@ -160,6 +160,7 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
     problems += [problem for problem in run.info.problems if problem not in run.info.uncompared]
     write_histories(writer.ledger, found)
     run.info.notes = list(dict.fromkeys([*run.info.notes, *notes]))
+    run.info.kept = writer.users_files()
     writer.write_info(run.info)
     causes = store_causes(run, writer.ledger, findings, with_histories(make_causes(run, findings), found))
     return Bisected(run, found, causes, notes, problems)

@@ -114,12 +114,12 @@ def _check_destinations(run: "StoredRun", paths: dict[str, Path]) -> None:
 
 
 def _check_kind(flag: str, path: Path) -> None:
-    """A name that tells nothing, as that of a CI job's summary does, is taken unless it has other content."""
+    """A name that tells nothing, as that of a CI job's summary does, is taken if the file is new, empty or a report."""
     kind, suffix = _KINDS[flag], path.suffix.lower()
     if suffix in kind.suffixes:
         return
     if suffix in _TELLING_SUFFIXES:
         raise UsageError(f"{flag} names a file that ends in {kind.suffixes[0]}, not {path.name}")
     with contextlib.suppress(OSError), path.open("rb") as file:
-        if (start := file.read(1000)) and kind.mark not in start:
+        if (start := file.read(1000)) and not any(other.mark in start for other in _KINDS.values()):
             raise UsageError(f"{path} exists and is not a report; name another file")

@@ -53,7 +53,7 @@ class PathHider:
         names = {}
         for folder in [*known.values(), *map(str, Path(project).parents)]:
             name = in_project(folder, project, own_home)
-            if name is None and folder in (own_home, home()):
+            if folder != project and folder in (own_home, home()):
                 name = "~"
             elif name is None and folder in known.values() and folder not in ("/usr", "/tmp"):
                 name = _ELSEWHERE

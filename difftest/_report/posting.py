@@ -28,9 +28,8 @@ def _environment_of(python: str | None) -> str:
 
 
 def hider_for(info: RunInfo, wildcard: str = "") -> PathHider:
-    named = [*folders_named(info.options)]
-    for backend in info.backends.values():
-        named += filter(os.path.isabs, [_environment_of(backend.python), backend.packages])
+    environments = (_environment_of(backend.python) for backend in info.backends.values())
+    named = [*folders_named(info.options), *filter(os.path.isabs, environments)]
     return PathHider({**{key_of(folder): folder for folder in named}, **info.folders}, wildcard)
 
 

@@ -46,9 +46,11 @@ def with_causes_stored(run: StoredRun) -> list[Cause]:
     if stored := _stored(run, findings):
         return stored
     causes = make_causes(run, findings)
-    if run.info.state != "running" and not is_foreign:
+    if run.info.state != "running" and not (
+        is_foreign or (ledger := Ledger(run.folder)).is_edited(path.name)
+    ):
         with contextlib.suppress(IncompleteError):
-            store_causes(run, Ledger(run.folder), findings, causes)
+            store_causes(run, ledger, findings, causes)
     return causes
 
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from difftest._data.findings import what_its_script_does
-from difftest._data.folders import PathHider, home
+from difftest._data.folders import PathHider, home, in_project
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._source.locating import locate
 from difftest.adapter import Adapter
@@ -35,9 +35,9 @@ def opening(
 
 
 def _adding_to_a_script(folder: str) -> str:
-    if Path(folder).is_relative_to(Path.cwd()) and not Path(home()).is_relative_to(Path.cwd()):
-        located = locate(folder)
-        return located.source + _adding(f"os.path.join(project, {located.name!r})")
+    relative = in_project(folder, os.getcwd(), home())
+    if relative and not Path(home()).is_relative_to(Path.cwd()):
+        return locate(folder).source + _adding(f"os.path.join(project, {relative!r})")
     if Path(folder).is_relative_to(home()):
         return _adding(f"os.path.expanduser({os.path.join('~', os.path.relpath(folder, home()))!r})")
     return adding_packages(folder)

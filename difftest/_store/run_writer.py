@@ -169,11 +169,11 @@ class RunWriter:
         if info.state == "finished":
             names = (name for name in SEALED if name != MODEL or info.kind == "model")
             info.seals = {name: seal_of_file(self.folder / name) for name in names}
-        info.kept = [
-            *self.ledger.split()[1],
-            *sorted(path.name for path in self.folder.glob("*.edited.json*")),
-        ]
+        info.kept = self.users_files()
         self.write_info(info)
+
+    def users_files(self) -> list[str]:
+        return [*self.ledger.split()[1], *sorted(path.name for path in self.folder.glob("*.edited.json*"))]
 
     def close(self) -> None:
         self._lock.release()
