@@ -1,5 +1,6 @@
 """A run of a whole model from start to end: set up, examine, store."""
 
+import itertools
 import os
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -40,7 +41,8 @@ def execute(asked: ModelOptions, progress: Progress) -> Ending:
     out = checked_out_folder(options, "model", asked.ports.values())
     # The shipped rules are for ops, and a module's path may happen to be an op's name.
     rules = load_rule_files(map(Path, options.known_files if options.known else ()), options)
-    info = new_info(options, "model", map(os.path.dirname, asked.ports.values()))
+    named = [*asked.ports.values(), *itertools.chain(*asked.packages.values())]
+    info = new_info(options, "model", map(os.path.dirname, filter(os.path.isabs, named)))
     run = ActiveRun(info, out, rules)
     # The workers write to the folder, so they end before it is removed.
     with scratch_folder() as scratch, closing(Session(options)) as session:

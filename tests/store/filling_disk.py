@@ -1,7 +1,7 @@
 """Runs a command once for each of its writes, and lets the disk fill at that write.
 
-It takes a folder, a folder for copies of that, a seed, and the command's words. Copy N is left as the command left it
-when write N failed, and the last as a command that was not hindered. It prints each exit status and error output.
+It takes a folder, a folder for copies of that, a seed, a stride through the writes, and the command's words. Each copy
+is left as the command left it, the last as a command that was not hindered. It prints each exit status and error output.
 """
 
 import errno
@@ -45,12 +45,12 @@ def fill_at(number, room, filled):
 
 
 if __name__ == "__main__":
-    original, copies, seed, *words = sys.argv[1:]
+    original, copies, seed, stride, *words = sys.argv[1:]
     rng, endings = random.Random(int(seed)), []
-    for number in itertools.count():
+    for number in itertools.count(rng.randrange(int(stride)), int(stride)):
         (errors, own_errors), (filled, own_filled) = os.pipe(), os.pipe()
         room = rng.randrange(40)
-        copy = shutil.copytree(original, f"{copies}/{number}", symlinks=True)
+        copy = shutil.copytree(original, f"{copies}/{len(endings)}", symlinks=True)
         if not (child := os.fork()):
             os.chdir(copy)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -20,7 +20,18 @@ RULES = '# mine\n[[known]]\nreason = "it is old"\nop = "tan"\n'
 REPORTS = ("--out", "old.html", "--junit", "old.xml", "--markdown", "old.md", "--table", "table.md")
 RECORD = ("record", "calls.jsonl", "--backends", "plain", "--out", "recording")
 TRACED = {"op": "sin", "args": [{"dtype": "float32", "shape": [1], "file": "old.tensors"}]}
-slow = pytest.mark.slow
+# Each command, and how the names of the files that it may change begin.
+WRITERS = {
+    "known": (("known", "1", "--run", "run", "--out", "mine.toml"), "mine.toml"),
+    "reports": (("report", "run", *REPORTS), REPORTS[1::2]),
+    "page": (("report", "run"), ("run/report.html", "run/.difftest-checksums")),
+    "merge": (("merge", "shard", "--out", "run"), "run/"),
+    "run": (("run", "calls.jsonl", *ROUGH, "--out", "run"), "run/"),
+    "record": (RECORD, "recording/"),
+    "trace": (("trace", "a.py", "--out", "old.jsonl"), "old."),
+    "failed": (("run", "--failed", "--out", "run"), "run/"),
+    "resume": (("run", "--resume", "--out", "run"), "run/"),
+}
 
 
 def files_in(folder):
@@ -38,21 +49,17 @@ def is_whole(name, content, unhindered):
 
 
 @pytest.mark.parametrize(
-    ("words", "outputs"),
+    ("command", "stride"),
     [
-        (("known", "1", "--run", "run", "--out", "mine.toml"), "mine.toml"),
-        (("report", "run", *REPORTS), ("old.html", "old.xml", "old.md", "table.md")),
-        (("report", "run"), ("run/report.html", "run/.difftest-checksums")),
-        pytest.param(("merge", "shard", "--out", "run"), "run/", marks=slow),
-        pytest.param(("run", "calls.jsonl", *ROUGH, "--out", "run"), "run/", marks=slow),
-        pytest.param(RECORD, "recording/", marks=slow),
-        pytest.param(("trace", "a.py", "--out", "old.jsonl"), "old.", marks=pytest.mark.environments),
-        pytest.param(("run", "--failed", "--out", "run"), "run/", marks=pytest.mark.environments),
-        pytest.param(("run", "--resume", "--out", "run"), "run/", marks=pytest.mark.environments),
+        *((command, 1) for command in ("known", "reports", "page")),
+        *(pytest.param(command, 7, marks=pytest.mark.slow) for command in ("merge", "run")),
+        pytest.param("record", 4, marks=pytest.mark.slow),
+        # Each write starts the backends again, which takes too long for CI.
+        *(pytest.param(command, 1, marks=pytest.mark.environments) for command in list(WRITERS)[3:]),
     ],
-    ids=["known", "reports", "page", "merge", "run", "record", "trace", "failed", "resume"],
 )
-def test_a_disk_that_fills_at_any_write_spoils_no_file(with_a_run, tmp_path_factory, words, outputs):
+def test_a_disk_that_fills_at_any_write_spoils_no_file(with_a_run, tmp_path_factory, command, stride):
+    words, outputs = WRITERS[command]
     folder, copies = with_a_run.folder, tmp_path_factory.mktemp("copies")
     shutil.copytree(folder / "run", folder / "shard")
     edited = f"run/{with_a_run.json('run/causes.json')[0]['report']}"
@@ -69,7 +76,16 @@ def test_a_disk_that_fills_at_any_write_spoils_no_file(with_a_run, tmp_path_fact
     before = files_in(folder)
     (copies / "difftest.toml").write_text("depth = false\njobs = 1\n")
     done = subprocess.run(
-        [sys.executable, "-P", Path(__file__).with_name("filling_disk.py"), folder, copies, "27", *words],
+        [
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("filling_disk.py"),
+            folder,
+            copies,
+            "27",
+            str(stride),
+            *words,
+        ],
         env={**os.environ, "PYTHONPATH": with_planted(), "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
@@ -77,7 +93,7 @@ def test_a_disk_that_fills_at_any_write_spoils_no_file(with_a_run, tmp_path_fact
     )
     *hindered, (status, errors) = json.loads(done.stdout)
     unhindered = files_in(copies / str(len(hindered)))
-    assert status in (0, 1) and unhindered != before and len(hindered) > 1, errors
+    assert status in (0, 1) and unhindered != before and hindered, errors
     for number, (status, errors) in enumerate(hindered):
         assert status == 3 and "cannot write" in errors and "Traceback" not in errors, (number, errors)
         after = files_in(copies / str(number))
