@@ -127,8 +127,9 @@ def recording_from_json(stored: Mapping[str, Any]) -> RecordingInfo:
 def manifest_to_json(manifest: RunInfo | RecordingInfo) -> dict[str, Any]:
     stored = {name: value for name, value in asdict(manifest).items() if value is not None}
     for backend in stored["backends"].values():
-        if not backend["recorded"]:
-            del backend["recorded"]
+        for name in ("recorded", "packages", "missing_devices"):
+            if not backend[name]:
+                del backend[name]
     return stored
 
 

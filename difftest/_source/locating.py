@@ -13,12 +13,31 @@ import json, os, pathlib, sys; here = pathlib.Path(globals().get("__file__", "re
 folders = json.loads(manifest.read_bytes()).get("folders", {{}}) if manifest.exists() else {{}}
 project = next((os.path.abspath(f) for f in ({places}, *here.parents) if pathlib.Path(f, {name!r}).exists()), "") or sys.exit({lacking!r})
 """  # noqa: E501
+# Such an entry gets a stand-in that imports from the same folder. A module's `__file__` stays as it is.
+_RESPELLING = r"""# MindSpore cannot compile while sys.path, or the file name of a function, is not UTF-8.
+import importlib.machinery, importlib.util, linecache, os, pkgutil
+def respell(Loader=importlib.machinery.SourceFileLoader):
+    escaped = lambda path: str(path).encode(errors="backslashreplace").decode()
+    def get_code(loader, module):
+        if escaped(loader.path) == loader.path: return super(Loader, loader).get_code(module)
+        name, text = escaped(loader.path.removeprefix(os.getcwd() + os.sep)), importlib.util.decode_source(loader.get_data(loader.path))
+        linecache.cache[name] = (len(text), None, text.splitlines(True), name)
+        return compile(text, name, "exec", dont_inherit=True)
+    sys.path_importer_cache.update({escaped(entry): pkgutil.get_importer(entry) for entry in sys.path if escaped(entry) != str(entry)})
+    Loader.get_code, sys.path[:] = get_code, dict.fromkeys(map(escaped, sys.path))
+respell()
+"""  # noqa: E501
 
 
 class Located(NamedTuple):
     source: str  # binds `project`, the absolute path of a folder, and the run's `folders`
     name: str  # the path relative to that folder
     in_project: bool  # whether that folder is the one in which difftest ran
+
+
+def respelling(folder: str) -> str:
+    """Source that must follow the adding of this folder to `sys.path`. For nearly every folder there is none."""
+    return "" if folder.isprintable() else _RESPELLING
 
 
 def locate(path: str) -> Located:

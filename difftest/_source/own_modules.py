@@ -11,7 +11,7 @@ from pathlib import Path
 
 from difftest._data.case import signature
 from difftest._data.steps import Step
-from difftest._source.locating import locate
+from difftest._source.locating import locate, respelling
 from difftest.adapter import Adapter
 
 
@@ -36,7 +36,7 @@ def import_lines(step: Step, adapter: Adapter) -> str:
     paths = own_names(step, adapter)
     if not paths:
         return ""
-    lines = [_extending_path(step.folder)]
+    lines = [_extending_path(step.folder), *respelling(step.folder).splitlines()]
     lines += [f"import {root}" for root in dict.fromkeys(path[0] for path in paths)]
     for root, *inner in (path[:-1] for path in paths if len(path) > 2):
         # A package need not import its own submodules. MindSpore's parser fails on one that has no file.

@@ -46,12 +46,20 @@ def make_model():
 def make_inputs():
     return torch.randn(4, 3)
 """
+LAYERS = """\
+from mindspore import nn, ops
+
+class Activation(nn.Cell):
+    def construct(self, x):
+        return ops.leaky_relu(x)
+"""
 PORT = """\
+from layers import Activation
 from mindspore import nn
 
 def make_model():
     assert open("settings.txt").read()
-    return nn.SequentialCell(nn.Dense(3, 3), nn.LeakyReLU())
+    return nn.SequentialCell(nn.Dense(3, 3), Activation())
 """
 
 
@@ -96,7 +104,11 @@ def python(script, folder):
 
 @pytest.mark.parametrize(
     ("project", "is_inside"),
-    [(f"home-wumpus/xanadu & {GBK}", True), ("data/xanadu", True), ("home-wumpus/xanadu", False)],
+    [
+        (f"home-wumpus/xanadu & {GBK}", True),
+        pytest.param("data/xanadu", True, marks=pytest.mark.slow),
+        pytest.param("home-wumpus/xanadu", False, marks=pytest.mark.slow),
+    ],
     ids=["gbk-in-home", "outside-home", "from-elsewhere"],
 )
 def test_a_run_of_kernels_and_calls(tmp_path, project, is_inside):
@@ -122,9 +134,10 @@ def test_a_run_of_kernels_and_calls(tmp_path, project, is_inside):
 @pytest.mark.slow
 def test_a_model(tmp_path):
     user = User(tmp_path, f"home-wumpus/xanadu{GBK}")
-    user.write({"net.py": NET, "ports/port.py": PORT, "settings.txt": "wide"})
+    user.write({"net.py": NET, "ports/port.py": PORT, "ports/layers.py": LAYERS, "settings.txt": "wide"})
     words = ("model", "net.py", "--port", "ms=ports/port.py", "--backends", "ms,torch", "--steps", "0")
-    assert user.difftest(*words, "--no-self-check", "--out", "run").returncode == 1
+    assert user.difftest(*words, "--modes", "graph", "--no-self-check", "--out", "run").returncode == 1
+    assert {(row["mode"], row["kind"]) for row in user.rows() if row["kind"]} == {("eager", "value")}
     user.assert_nothing_leaks(user.folder / "run")
     assert python(user.folder / "run" / user.json("run/findings.json")[0]["repro"], "/").startswith(
         "AssertionError"

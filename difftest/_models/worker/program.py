@@ -10,14 +10,14 @@ from difftest._data.model_kit import ModelKit
 from difftest._data.trees import leaves, map_leaves
 from difftest._models.worker.records import FILE, LOSS, Binding, Leaf, Loading, ModelState, ModuleCall, Opaque
 from difftest._source.literals import literal, tuple_of
-from difftest._source.locating import locate
+from difftest._source.locating import locate, respelling
 from difftest._source.own_modules import with_own_modules
 from difftest.adapter import Adapter, Gradient
 
 _LOAD = """\
 import functools, importlib.machinery, os, sys, types
 os.chdir({folder}); sys.argv = [{file}]; sys.path.insert(0, os.path.dirname(sys.argv[0]))
-user = sys.modules["user_model"] = types.ModuleType("user_model"); user.__file__ = sys.argv[0]
+{respelling}user = sys.modules["user_model"] = types.ModuleType("user_model"); user.__file__ = sys.argv[0]
 importlib.machinery.SourceFileLoader("user_model", sys.argv[0]).exec_module(user)
 """
 _MAKE_MODEL = """\
@@ -71,7 +71,7 @@ def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: 
         (_MASKS + kit.dropout) * masks,
         kit.reseeding * loading.reseeded,
         seeding(kit, loading.seed),
-        _LOAD.format(folder=folder, file=file),
+        _LOAD.format(folder=folder, file=file, respelling=respelling(loading.file)),
     ]
     return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
