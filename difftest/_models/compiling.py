@@ -10,7 +10,7 @@ from difftest._models.examination import Examination
 from difftest._models.forms import form_faults
 from difftest._models.narrowing import ModuleIncomparable, narrowed
 from difftest._models.preparation import PreparedModel
-from difftest._models.report import PHASES, Phase
+from difftest._models.report import STEP_PHASES, Phase
 from difftest._models.sides import IsolatedPass, ModelSide
 from difftest._models.snapshots import Snapshot
 from difftest._models.training import Training
@@ -26,7 +26,8 @@ def in_compiled_mode(
     found = Examination(side, prepared, training, eager=eager)
     examiner = _CompiledExaminer(found)
     found.run_phases(examiner.forward, examiner.backward, examiner.train)
-    found.gaps = (eager.gaps if eager else {}) | found.gaps
+    in_eager_mode = eager.gaps if eager else {}
+    found.gaps = {phase: gap for phase, gap in in_eager_mode.items() if phase in found.phases} | found.gaps
     return found
 
 
@@ -58,7 +59,7 @@ class _CompiledExaminer:
         self._begin("training")
         assert self.found.training
         for step in self.found.training.steps:
-            for phase in PHASES[2 if step.snapshot is self.found.prepared.snapshot else 0 :]:
+            for phase in STEP_PHASES[2 if step.snapshot is self.found.prepared.snapshot else 0 :]:
                 if not self.found.faults:
                     self._narrow(step.snapshot, step.snapshot.whole, phase, "training")
 

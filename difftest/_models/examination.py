@@ -1,4 +1,4 @@
-"""Examines a model on one target in eager mode: forward, backward and in training."""
+"""Examines a model on one target in eager mode: forward, backward, in training and in generation."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,16 +7,17 @@ from difftest._data.outcomes import Capture
 from difftest._models import overriding
 from difftest._models.errors import TensorError
 from difftest._models.faults import Fault, failure
+from difftest._models.generation import generation_faults
 from difftest._models.masks import with_fitting_masks
 from difftest._models.narrowing import ModuleIncomparable, isolated_fault, narrowed
 from difftest._models.optimizers import optimizer_faults
 from difftest._models.preparation import PreparedModel
 from difftest._models.probes import probe_faults
-from difftest._models.report import PHASES, Phase, shown_name
+from difftest._models.report import PHASES, STEP_PHASES, Phase, shown_name
 from difftest._models.sides import ModelSide
 from difftest._models.snapshots import Snapshot
 from difftest._models.training import Training, training_for
-from difftest._models.worker.records import OPTIMIZER, Module, PassLog, Reply, enclosing_paths
+from difftest._models.worker.records import GENERATE, OPTIMIZER, Module, PassLog, Reply, enclosing_paths
 from difftest._report.text import some
 
 NOTHING_TO_COMPARE = _NO_GRADIENTS, _NO_STEPS = "no weight of the model gets a gradient", "--steps is 0"
@@ -47,6 +48,12 @@ class Examination:
     def faults(self) -> list[Fault]:
         return list(self._faults.values())
 
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        """A compiler gets the model alone, so only eager mode has generation."""
+        generates = GENERATE in self.prepared.snapshot.reference.single.layout.modules
+        return PHASES if generates and self.side.client.target.mode == "eager" else STEP_PHASES
+
     def blame(self, faults: Iterable[Fault]) -> None:
         """A module keeps one fault of each sort for each phase. A later one takes its place only if it is much graver."""
         for fault in faults:
@@ -55,14 +62,14 @@ class Examination:
                 self._faults[fault.sort] = replace(fault, before=first.before)
 
     def run_phases(self, *actions: Callable[[], None]) -> None:
-        for phase, action in zip(PHASES, actions, strict=True):
+        for phase, action in zip(self.phases, actions, strict=False):
             try:
                 action()
             except ModuleIncomparable as cause:
                 self.blame(cause.faults)
                 self.gaps[phase] = str(cause)
         if names := some(sorted(map(shown_name, self.prepared.snapshot.forced_to_eval)), 5):
-            for phase in PHASES:
+            for phase in STEP_PHASES:
                 self.gaps.setdefault(
                     phase, f"the code of {names} is random in train mode, so it ran in eval mode"
                 )
@@ -71,7 +78,7 @@ class Examination:
         if self.prepared.random_in_eval_mode:
             names = ", ".join(sorted(map(shown_name, self.prepared.random_in_eval_mode)))
             raise ModuleIncomparable(f"the code of {names} draws random numbers even in eval mode")
-        if phase != "forward" and self.training is None:
+        if phase in ("backward", "training") and self.training is None:
             raise ModuleIncomparable(_NO_GRADIENTS)
         if phase == "training" and self.training and not self.training.steps:
             raise ModuleIncomparable(_NO_STEPS)
@@ -114,11 +121,17 @@ class _EagerExaminer:
         found.losses = list(training.own_losses(self.side))
         for step in training.steps:
             # The first step's outputs and gradients have been compared already.
-            for phase in PHASES[2 if step.snapshot is self.prepared.snapshot else 0 :]:
+            for phase in STEP_PHASES[2 if step.snapshot is self.prepared.snapshot else 0 :]:
                 self._as_a_whole(step.snapshot, phase)
         faults, errors, found.optimizer = optimizer_faults(self.side, training)
         found.errors.update({"training": {OPTIMIZER: errors}} if errors else {})
         found.blame(faults)
+
+    def generate(self) -> None:
+        self.found.check_possible("generation")
+        faults, errors = generation_faults(self.side, self.prepared.in_eval_mode or self.prepared.snapshot)
+        self.found.whole_errors["generation"] = errors
+        self.found.blame(faults)
 
     def _as_a_whole(self, snapshot: Snapshot, phase: Phase) -> None:
         """Runs the model without overrides, and locates a difference that no fault found so far explains.
@@ -155,7 +168,7 @@ def in_eager_mode(side: ModelSide, prepared: PreparedModel, training: Training |
     if training and fitted is not prepared:
         training = training_for(fitted.snapshot, len(training.steps))
     examiner = _EagerExaminer(Examination(side, fitted, training), paths)
-    examiner.found.run_phases(examiner.forward, examiner.backward, examiner.train)
+    examiner.found.run_phases(examiner.forward, examiner.backward, examiner.train, examiner.generate)
     return examiner.found
 
 
@@ -175,6 +188,7 @@ def _inside_own_backward(side: ModelSide) -> set[str]:
 
 def construction_failure(side: ModelSide, prepared: PreparedModel, reply: Reply) -> Examination:
     """The examination of a backend on which making the model fails, though it works on PyTorch."""
-    found = Examination(side, prepared, None, dict.fromkeys(PHASES[1:], "the model cannot be made"))
+    found = Examination(side, prepared, None)
+    found.gaps = dict.fromkeys(found.phases[1:], "the model cannot be made")
     found.blame([failure("", "forward", prepared.snapshot, None, reply)])
     return found

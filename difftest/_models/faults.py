@@ -46,6 +46,7 @@ class Fault:
     crossing: tuple[Crossing, Expectation] | None = (
         None  # the wrong tensor of an overridden pass, and its truth
     )
+    generated: str = ""  # the name of the logits, or of the tokens, that `generate` got wrong
     # For an exception, its type and text, and when it was raised.
     facts: Detail = field(default_factory=Detail)
 

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from difftest._models.errors import Expectation, TensorError
-from difftest._models.sides import IsolatedPass, ModelPass, ModelSide
+from difftest._models.sides import ModelPass, ModelSide
 from difftest._models.snapshots import Snapshot
+from difftest._models.worker.records import OverriddenPass
 
 _WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 MOST_ROUNDING = (
@@ -26,7 +27,7 @@ def without_kernel_rounding(
         for name, error in in_a_wider_dtype(side, snapshot, request, expectation, small).items()
         if not error.exceeds
     }
-    if not isinstance(request, IsolatedPass):
+    if isinstance(request, OverriddenPass):
         side.excess = max([side.excess, *(error.size / error.allowed for error in excused.values())])
     return errors | {
         name: replace(

@@ -89,7 +89,7 @@ def charge_crossings(
 
 
 def _failures(snapshot: Snapshot, seen: Observation) -> Iterator[Fault]:
-    """A caller may fail on the stand-in for a failed child's result, unless that is one tensor."""
+    """A caller may fail on the substitute for a failed child's result, unless that is one tensor."""
     calls = [call for call in snapshot.in_order_of_return() if call.key in seen.failed]
     excused = {
         caller.key

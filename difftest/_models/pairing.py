@@ -10,8 +10,8 @@ from difftest._data.errors import UsageError, unknown
 from difftest._data.model_kit import ModelKit
 from difftest._models.worker.records import (
     FILE,
+    FUNCTIONS,
     LOSS,
-    OPTIMIZER,
     Binding,
     Layout,
     TensorInfo,
@@ -69,7 +69,9 @@ def pair(
     # Where two paths lead to one module, the renamed one wins over the one that merely has the same name.
     claims = {own_path(path): path for path in sorted(torch.modules, key=lambda path: own_path(path) != path)}
     modules = {
-        path: own_name for own_name, path in claims.items() if own_name in own.modules and path != OPTIMIZER
+        path: own_name
+        for own_name, path in claims.items()
+        if own_name in own.modules and path not in FUNCTIONS
     }
     modules |= {path: path for path in ("", LOSS) if path in torch.modules}
     tensors, errors, uncopied = {}, [], []

@@ -7,19 +7,20 @@ from typing import Any, Literal
 
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
-from difftest._models.worker.records import LOSS, OPTIMIZER
+from difftest._models.worker.records import FUNCTIONS
 from difftest._store.ownership import MODEL
 from difftest._store.run_reader import StoredRun, read_manifest, refusing_damage
 
 MODEL_FORMAT = 1
-Phase = Literal["forward", "backward", "training"]
-PHASES: tuple[Phase, ...] = ("forward", "backward", "training")
+Phase = Literal["forward", "backward", "training", "generation"]
+STEP_PHASES: tuple[Phase, ...] = ("forward", "backward", "training")  # every model has these
+PHASES: tuple[Phase, ...] = (*STEP_PHASES, "generation")
 # A phase "inherits" if it is wrong only because an earlier one is.
 Standing = Literal["agrees", "differs", "inherits", "not compared"]
 
 
 def public_path(path: str) -> str:
-    return {LOSS: "loss", OPTIMIZER: "optimizer"}.get(path, path)
+    return path.strip("<>") if path in FUNCTIONS else path
 
 
 def shown_name(path: str) -> str:

@@ -13,10 +13,12 @@ from difftest._data.findings import NOT_SHOWN
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault, worst
 from difftest._models.forms import due_count, other_dtypes
-from difftest._models.sides import IsolatedPass
+from difftest._models.sides import GenerationPass, IsolatedPass
 from difftest._models.worker import program as model_program
 from difftest._models.worker.records import (
+    GENERATE,
     OPTIMIZER,
+    TOKENS,
     Leaf,
     ModuleCall,
     Returned,
@@ -98,6 +100,8 @@ class ScriptWriter:
     def _body(self) -> list[str]:
         if self.fault.path == OPTIMIZER:
             return self._optimizer()
+        if self.fault.path == GENERATE:
+            return self._generation()
         if self.fault.call is None:
             return []  # Making the model is what fails.
         calls = list(self._calls(self.fault.call))
@@ -191,9 +195,9 @@ class ScriptWriter:
         copying = 'for name in data: name.startswith("held ") and assign(find(name[5:]), data[name])'
         return [self.kit.assign, copying] if names else []
 
-    def _module(self, call: ModuleCall) -> list[str]:
+    def _module(self, call: ModuleCall, program: model_program.ModuleProgram | None = None) -> list[str]:
         """The last of these lines makes the call."""
-        side, snapshot, program = self.side, self.fault.snapshot, self._program(call)
+        side, snapshot, program = self.side, self.fault.snapshot, program or self._program(call)
         names = [
             name
             for name in side.binding.tensors
@@ -254,6 +258,19 @@ class ScriptWriter:
             key = source.name if isinstance(source, Leaf) else state_key(source)
             sources[gradient_of(key)] = ("to_numpy({})" if is_input else shaped).format(f"grads[{index}]")
         return sources[name]
+
+    def _generation(self) -> list[str]:
+        fault, snapshot, request = self.fault, self.fault.snapshot, GenerationPass()
+        root_call = snapshot.reference.root_call
+        lines = self._module(root_call, model_program.generating(root_call, self.side.client.backend.adapter))
+        if not (name := fault.generated):
+            return lines
+        expectation = snapshot.expectation(request)
+        rights = expectation.rights(name)
+        allowed = np.zeros(()) if name == TOKENS else expectation.tolerance(name, rights)
+        self.arrays |= {"expected": np.stack(rights), "allowed": allowed}
+        source = snapshot.run(self.side, request).outcome.value[name]
+        return [*lines, _COMPARE.format(what=described(name), actual=source)]
 
     def _optimizer(self) -> list[str]:
         """Only the weight with the largest error is given gradients, which keeps the data file small."""

@@ -12,12 +12,17 @@ from difftest._models.client import ModelClient
 from difftest._models.options import ModelOptions
 from difftest._models.pairing import Pairing, check_renames, pair
 from difftest._models.preparation import load_or_refuse, prepare_model
-from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Layout, Loading
+from difftest._models.worker.records import FILE, GENERATE, LOSS, OPTIMIZER, Layout, Loading
 from difftest._models.worker.trees import is_closed, parts_of
 from difftest._report.text import shown_path, some
 from difftest._workers.backends import Backend
 
 MAX_ERRORS = 20  # weights that a message names
+_FUNCTIONS = {
+    LOSS: "loss(output)",
+    OPTIMIZER: "make_optimizer(parameters)",
+    GENERATE: "generate(model, inputs)",
+}
 
 
 class ModelSetup:
@@ -66,7 +71,7 @@ class ModelSetup:
         with closing(self.connect(Target(name))) as client:
             layout, _ = load_or_refuse(client)
         port, model = shown_path(self.asked.ports[name]), shown_path(self.asked.file)
-        for path, function in ((LOSS, "loss(output)"), (OPTIMIZER, "make_optimizer(parameters)")):
+        for path, function in _FUNCTIONS.items():
             if (path in layout.modules) != (path in self.layout.modules):
                 has, lacks = (port, model) if path in layout.modules else (model, port)
                 raise UsageError(f"{lacks}: it defines no function {function}, and {has} does")

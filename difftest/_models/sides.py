@@ -1,4 +1,4 @@
-"""A model that is loaded on one target, and the two kinds of pass that it can run."""
+"""A model that is loaded on one target, and the kinds of pass that it can run."""
 
 from __future__ import annotations
 
@@ -68,7 +68,14 @@ class IsolatedPass:
     differentiate: bool = False
 
 
-ModelPass = IsolatedPass | OverriddenPass
+@dataclass(frozen=True)
+class GenerationPass:
+    """The user's `generate`, with nothing overridden."""
+
+    differentiate: bool = False
+
+
+ModelPass = IsolatedPass | OverriddenPass | GenerationPass
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,9 +16,10 @@ from difftest._data.arrays import COMPLEXES, FLOATS, Values, array, is_inexact
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._models.errors import Expectation, Precision, disturbance_step, largest
 from difftest._models.pairing import training_modes
-from difftest._models.sides import Bundle, IsolatedPass, ModelAnswer, ModelPass, ModelSide
+from difftest._models.sides import Bundle, GenerationPass, IsolatedPass, ModelAnswer, ModelPass, ModelSide
 from difftest._models.worker.records import (
     LOSS,
+    TOKENS,
     Disturbance,
     Leaf,
     ModelState,
@@ -113,6 +115,8 @@ class Snapshot:
             what = self.reference.root_call, list(self.calls.values()), request, cotangents
             answer = side.ask("overridden", state, *what, str(progress_file))
             return replace(answer, running=progress_file.read_text(encoding="utf-8"))
+        if isinstance(request, GenerationPass):
+            return side.ask("generate", state, self.reference.root_call)
         call = side.own(request.call)
         if not request.differentiate:
             return side.ask("isolated", state, call, None, "")
@@ -253,6 +257,12 @@ class Snapshot:
     def _precisions(self, request: ModelPass) -> dict[str, Precision]:
         """That of each tensor that the pass may give. No tensor is judged by the dtype of one that it does not meet."""
         found, binding = {}, self.reference.single.binding
+        if isinstance(request, GenerationPass):
+            # Logits are often cast to float32 once they are computed, so the weights say how precise they are.
+            dtypes = [binding.dtypes[name] for name in binding.trainable]
+            dtypes += [leaf.dtype for leaf in self.model.outputs.values() if is_inexact(leaf.dtype)]
+            logits = Precision(self._at_least("float64", *dtypes))
+            return defaultdict(lambda: logits, {TOKENS: Precision("int64")})
         is_overridden = isinstance(request, OverriddenPass)
         calls = [request.call] if isinstance(request, IsolatedPass) else list(self.calls.values())
         sizes = {call.path: max((math.prod(leaf.shape) for leaf in call.leaves), default=1) for call in calls}

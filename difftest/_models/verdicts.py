@@ -17,7 +17,12 @@ from difftest._models.worker.records import OPTIMIZER, Module, enclosing_paths
 from difftest._store.rules import Rule
 
 UNIT = "model#0"  # a model is one unit of work
-_CHECKS: dict[Phase, str] = {"forward": "output", "backward": "grad", "training": "output"}
+_CHECKS: dict[Phase, str] = {
+    "forward": "output",
+    "backward": "grad",
+    "training": "output",
+    "generation": "output",
+}
 _UNPAIRED = "it has no partner that is called as often, so the module around it answers for it"
 BLUNT = "its rounding is as large as a gross error would be"
 
@@ -51,7 +56,11 @@ class Verdicts:
         results: dict[Fault, Result] = {}
         for fault in sorted(self.found.faults, key=lambda fault: PHASES.index(fault.phase)):
             earlier = {other: result for other, result in results.items() if other.path == fault.path}
-            if not any(_follows_from(fault, *pair) for pair in earlier.items()):
+            if fault.phase == "generation":
+                follows = any(_spoils_generation(fault, *pair) for pair in results.items())
+            else:
+                follows = any(_follows_from(fault, *pair) for pair in earlier.items())
+            if not follows:
                 is_first = _CHECKS[fault.phase] not in {result.check for result in earlier.values()}
                 sample = "own-code" if is_first else f"own-code-{fault.phase}-{fault.kind or fault.verdict}"
                 results[fault] = self.mark(self._failing(fault, sample))
@@ -61,11 +70,15 @@ class Verdicts:
     def standings(self) -> dict[Phase, Standing]:
         found, standings = self.found, dict["Phase", "Standing"]()
         in_eager_mode = Verdicts(found.eager, self.rules, self.mark).standings if found.eager else {}
-        for phase in PHASES:
+        for phase in found.phases:
             if any(fault.phase == phase for fault in self.failing) or in_eager_mode.get(phase) == "differs":
                 standings[phase] = "differs"
             elif phase in found.gaps:
                 standings[phase] = "not compared"
+            elif phase == "generation":
+                standings[phase] = (
+                    "inherits" if any(fault.phase == phase for fault in found.faults) else "agrees"
+                )
             else:
                 # Wrong outputs give wrong gradients, and those give wrong updates.
                 standings[phase] = "inherits" if "differs" in standings.values() else "agrees"
@@ -113,7 +126,7 @@ class Verdicts:
                     for path, error in worst
                 ]
         answer.losses = list(map(finite, found.losses))
-        agreeing = (phase for phase in PHASES if self.standings[phase] == "agrees")
+        agreeing = (phase for phase in found.phases if self.standings[phase] == "agrees")
         answer.resolutions = {
             phase: resolution for phase in agreeing if (resolution := self._resolution(phase))
         }
@@ -166,7 +179,7 @@ class Verdicts:
                     yield self._result(path, "own-code", phase, "agree", resolution=_resolution(errors[path]))
                 elif path not in found.overridden:
                     yield self._result(path, "own-code", phase, "skipped", message=_UNPAIRED)
-        for phase in PHASES:
+        for phase in found.phases:
             if self.standings[phase] == "agrees":
                 yield self._result("", phase, phase, "agree", resolution=self._resolution(phase))
             elif phase in found.gaps:
@@ -179,6 +192,17 @@ def _follows_from(fault: Fault, earlier: Fault, result: Result) -> bool:
     if not (is_later and fault.error and earlier.error) or fault.is_graver_than(earlier):
         return False
     return not (result.known and fault.error.is_gross)
+
+
+def _spoils_generation(fault: Fault, earlier: Fault, result: Result) -> bool:
+    """Whether a fault of the forward pass explains that of generation: wrong numbers, or else an error or a crash."""
+    if earlier.phase != "forward":
+        return False
+    if not fault.error:
+        return (fault.verdict, fault.line) == (earlier.verdict, earlier.line) and not earlier.error
+    return bool(earlier.error) and not (
+        result.known and fault.is_graver_than(earlier) and fault.error.is_gross
+    )
 
 
 def _worst(errors: Sequence[TensorError]) -> TensorError:

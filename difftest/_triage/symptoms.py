@@ -33,7 +33,11 @@ _CHECK_SIGNATURES = {
     "jvp": " in forward mode",
     "again": " when it is called again with another number",
 }
-_PHASE_SIGNATURES = {"backward": "has a wrong gradient", "training": "trains wrongly"}
+_PHASE_SIGNATURES = {
+    "backward": "has a wrong gradient",
+    "training": "trains wrongly",
+    "generation": "generates wrongly",
+}
 _STAGE_SIGNATURES = {
     "backward": "its gradient",
     "making": "making the model",

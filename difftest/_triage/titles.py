@@ -82,6 +82,7 @@ _WORDING = {
     "module forward": ("gives wrong values{why}", ""),
     "module backward": ("has a wrong gradient{why}", ""),
     "module training": ("trains wrongly{why}", ""),
+    "module generation": ("generates wrongly{why}", ""),
 }
 _OTHERWISE = ("differs{when}: {brief}", "")
 # These symptoms have their topic only on edge inputs that many ops mishandle alike. Elsewhere the op is the topic.

@@ -275,7 +275,7 @@ class OverridingHook(ModuleHook):
                 self.log.raised[key] = self.framework.failure(error)
             finally:
                 self._switch_to(self._running[:-1])
-        return self._stand_in(call.result)
+        return self._substitute(call.result)
 
     def _switch_to(self, running: list[str]) -> None:
         if dropouts := self.framework.dropouts():
@@ -315,11 +315,11 @@ class OverridingHook(ModuleHook):
         copied = self.variables[leaf.name] * 1  # The user's code may change it in place.
         return copied if own is None or own.dtype == copied.dtype else copied.to(own.dtype)
 
-    def _stand_in(self, result: Any) -> Any:
+    def _substitute(self, result: Any) -> Any:
         """PyTorch's result, for a call that raised or was skipped."""
         if isinstance(result, Leaf):
             return self._override(result)
-        parts = {key: self._stand_in(part) for key, part in parts_of(result).items()}
+        parts = {key: self._substitute(part) for key, part in parts_of(result).items()}
         if isinstance(result, (tuple, list, dict)):
             return parts if isinstance(result, dict) else type(result)(parts.values())
         return (with_fields(parts) or None) if isinstance(result, Opaque) else result

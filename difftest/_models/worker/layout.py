@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,7 @@ from difftest._data.model_kit import ModelKit
 from difftest._models.worker.lines import Line, line_of_function, line_of_module
 from difftest._models.worker.records import (
     FILE,
+    GENERATE,
     LOSS,
     OPTIMIZER,
     Layout,
@@ -34,6 +36,15 @@ def plain_settings(kit: ModelKit, holder: Any) -> dict[str, Any]:
 
     public = (item for item in kit.settings(holder).items() if not item[0].startswith("_"))
     return {name: value for name, value in public if is_plain(value) and name not in _NO_SETTINGS}
+
+
+def _takes_two(function: Any) -> bool:
+    """Files also have a `generate` of their own, with other parameters, which is not meant for difftest."""
+    try:
+        inspect.signature(function).bind("model", "inputs")
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 class LayoutReader:
@@ -66,6 +77,8 @@ class LayoutReader:
             self.modules[LOSS] = Module("function", settings=settings, line=line or line_of_function(loss))
         if callable(maker := named.get("make_optimizer")):
             self.modules[OPTIMIZER] = Module("optimizer", line=line_of_function(maker))
+        if _takes_two(generate := named.get("generate")):
+            self.modules[GENERATE] = Module("function", line=line_of_function(generate))
         return Layout(self.modules, self.tensors, self.kit.mixed_dtype(model))
 
     def _add_module(self, path: str, module: Any, inside: tuple[int, ...] = ()) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from difftest._data.folders import PROJECT
 from difftest._data.model_kit import ModelKit
@@ -26,6 +27,14 @@ inside = lambda o: inside(getattr(o, {wrappers}[type(o).__name__])) if type(o)._
 part = lambda o, p: user if p == {file!r} else o[int(p)] if isinstance(o, (list, tuple)) else o[p] if isinstance(o, dict) else getattr({owner}, p)
 find = lambda path: functools.reduce(part, filter(None, path.split(".")), model)
 """  # noqa: E501
+_GENERATE = """\
+outputs, step = [], model.{entry}
+vars(model)[{entry!r}] = functools.wraps(step)(lambda *args, **kwargs: outputs.append(step(*args, **kwargs)) or outputs[-1])
+try:
+    result = user.generate(model, {inputs})
+finally:
+    del vars(model)[{entry!r}]
+"""
 # A mask depends on nothing but the shape and the rate, so it is the same on every backend, and in a module that
 # runs alone. The draws are spread evenly, so that even a small tensor loses its share.
 _MASKS = """\
@@ -110,19 +119,32 @@ class _Name(str):
         return str(self)
 
 
+def _source(value: object, names: Mapping[Leaf, _Name], adapter: Adapter) -> str:
+    named = map_leaves(lambda leaf: names[leaf] if isinstance(leaf, Leaf) else leaf, value)
+    return literal(named, iter(()), adapter.dtype_source)
+
+
+def _names(call: ModuleCall) -> dict[Leaf, _Name]:
+    return {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(call.inputs.values()))}
+
+
+def generating(root_call: ModuleCall, adapter: Adapter) -> ModuleProgram:
+    """It leaves what `generate` returns in `result`, and what the model gave it at each step in `outputs`."""
+    assert adapter.models
+    names = _names(root_call)
+    call = _GENERATE.format(entry=adapter.models.entry, inputs=_source(root_call.result, names, adapter))
+    return ModuleProgram("", call, {str(name): leaf for leaf, name in names.items()}, {}, [])
+
+
 def isolated(
     call: ModuleCall, binding: Binding, adapter: Adapter, mode: str, outputs: Mapping[str, Leaf] | None = None
 ) -> ModuleProgram:
     """If `outputs` says where this backend's result has each output, the program differentiates them."""
     adapter = with_own_modules(adapter, ["user_model"])
-    names = {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(call.inputs.values()))}
+    names = _names(call)
     # A compiler needs at least one tensor among the arguments.
     inputs = {str(name): leaf for leaf, name in names.items()} or {"x0": Leaf("", (), "float32")}
-
-    def source(value: object) -> str:
-        named = map_leaves(lambda leaf: names[leaf] if isinstance(leaf, Leaf) else leaf, value)
-        return literal(named, iter(()), adapter.dtype_source)
-
+    source = partial(_source, names=names, adapter=adapter)
     given = [*map(source, call.args), *(f"{name}={source(value)}" for name, value in call.kwargs.items())]
     called = f"module({', '.join(given)})"
     lines = ["module = user.loss" if call.path == LOSS else f"module = find({binding.modules[call.path]!r})"]

@@ -16,7 +16,9 @@ from difftest._models.worker.lines import Line
 
 MAX_CALLS = 20_000
 # These paths hold characters that no module's path does.
-LOSS, OPTIMIZER, FILE = "<loss>", "<optimizer>", "<file>"
+LOSS, OPTIMIZER, GENERATE, FILE = "<loss>", "<optimizer>", "<generate>", "<file>"
+FUNCTIONS = (LOSS, OPTIMIZER, GENERATE)  # the paths of the file's functions, which are judged like modules
+TOKENS = "tokens"  # in a bundle, those that `generate` returns
 Role = Literal["weight", "frozen", "buffer", "attribute"]
 
 
@@ -28,10 +30,23 @@ def gradient_of(name: str) -> str:
     return f"d {name}"
 
 
+def logits_key(step: int, row: int) -> str:
+    return f"logits {step} {row}"
+
+
+def step_and_row(key: str) -> tuple[int, int]:
+    _, step, row = key.split()
+    return int(step), int(row)
+
+
 def described(name: str) -> str:
     """A tensor's name in a bundle, in words: "d out fc#1 0" is "the gradient of its output"."""
     if name.startswith("d "):
         return f"the gradient of {described(name.removeprefix('d '))}"
+    if name == TOKENS:
+        return "the list of tokens"
+    if name.startswith("logits "):
+        return "the list of logits at step {}, for row {},".format(*step_and_row(name))
     if name.startswith("held "):
         return name.removeprefix("held ")
     what, number = "its output" if name.startswith("out ") else "its input", name.rpartition(" ")[2]
@@ -72,7 +87,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Layout:
-    modules: dict[str, Module]  # with `LOSS` and `OPTIMIZER`, where the file defines them
+    modules: dict[str, Module]  # with those of `FUNCTIONS` that the file defines
     tensors: dict[str, TensorInfo]
     mixed_dtype: str = ""  # the dtype of a port that asks its framework for mixed precision
     selected_mode: str = ""  # the compiled mode that the file asks for, which the worker ignores

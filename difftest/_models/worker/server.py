@@ -20,6 +20,7 @@ from difftest._data.errors import Unsupported, UsageError
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import map_leaves
 from difftest._models.worker import program as model_program
+from difftest._models.worker.decoding import decoded
 from difftest._models.worker.hooks import CotangentHook, ModuleHook, OverridingHook, RecordingHook
 from difftest._models.worker.layout import LayoutReader, plain_settings
 from difftest._models.worker.lines import (
@@ -30,8 +31,8 @@ from difftest._models.worker.lines import (
     set_framework,
 )
 from difftest._models.worker.records import (
+    FUNCTIONS,
     LOSS,
-    OPTIMIZER,
     Binding,
     Dropout,
     Layout,
@@ -124,7 +125,10 @@ class ModelServer:
         recorder = RecordingHook(self, bundle)
         inputs, (args, kwargs) = recorder.leaves("given", arguments, recorder.tensors(arguments))
         _save(bundle, recorder.values)
-        return ModuleCall("", "", None, bundle, args, kwargs, inputs)
+        as_given = (
+            kwargs if isinstance(given, Mapping) else args if isinstance(given, (tuple, list)) else args[0]
+        )
+        return ModuleCall("", "", None, bundle, args, kwargs, inputs, result=as_given)
 
     def bind(self, binding: Binding) -> None:
         self.binding = binding
@@ -246,6 +250,19 @@ class ModelServer:
         capture = self.adapter.capture(scope["run"], self.mode) if self.mode != "eager" else None
         return Outcome("ok", returned, capture=capture)
 
+    def generate(self, state: ModelState, root_call: ModuleCall, bundle: str) -> dict[str, str]:
+        """Runs the user's `generate`, and gives the source of each array that it saves."""
+        program = model_program.generating(root_call, self.adapter)
+        with self._in_state(state), np.load(root_call.bundle) as given:
+            inputs = {name: self.make(given[leaf.name], leaf.dtype) for name, leaf in program.inputs.items()}
+            scope = self.execute(program.call, {**self.scope, **inputs})
+        rows = next((leaf.shape[0] for leaf in program.inputs.values() if leaf.shape), 1)
+        sources = decoded(scope["result"], scope["outputs"], rows, self.dtype_of)
+        scope["to_numpy"] = self.read
+        _save(bundle, {name: eval(source, scope) for name, source in sources.items()})
+        scope.clear()
+        return sources
+
     def update(self, state: ModelState, gradients: str, rate_factor: float | None, bundle: str) -> Module:
         """One step of the user's optimizer, which keeps its own state from the step before.
 
@@ -299,7 +316,7 @@ class ModelServer:
 
     def _modules(self) -> list[Any]:
         """Outer ones come first."""
-        return [self.scope["find"](path) for path in self.layout.modules if path not in (LOSS, OPTIMIZER)]
+        return [self.scope["find"](path) for path in self.layout.modules if path not in FUNCTIONS]
 
     def _tell_each_its_mode(self) -> None:
         """A method under `ms.jit` keeps the graph of the other mode, unless its own module is told of the change."""
