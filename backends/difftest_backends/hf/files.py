@@ -23,17 +23,17 @@ class Recipe(NamedTuple):
     inputs: Inputs
     padding_id: int
     generates: bool = False
+    gain: int = 1  # a random weight's variance, times the number of its inputs
     dtype: str = "float32"
     pretrained: str = ""
     has_generation_config: bool = False  # the pretrained model has that file
 
 
 def torch_file(recipe: Recipe) -> str:
-    header = (
-        f'"""Transformers\' {recipe.model}."""\n\nimport torch\n'
-        + _import("transformers", recipe.model)
-        + ("" if recipe.pretrained else _import(recipe.config_module, recipe.config))
-    )
+    imports = [("transformers", recipe.model)]
+    if not recipe.pretrained:
+        imports.append((recipe.config_module, recipe.config))
+    header = f'"""Transformers\' {recipe.model}."""\n\nimport torch\n' + _imports(imports)
     if recipe.pretrained:
         keywords = [f"dtype=torch.{recipe.dtype}", 'attn_implementation="eager"']
         build = _call(f"    model = {recipe.model}.from_pretrained", ["PRETRAINED", *keywords])
@@ -45,7 +45,7 @@ def torch_file(recipe: Recipe) -> str:
             build += _call(
                 f"    model = {recipe.model}._from_config", ["make_config()", f"dtype=torch.{recipe.dtype}"]
             )
-        build += _SCALED_WEIGHTS
+        build += _SCALED_WEIGHTS.format(gain=recipe.gain)
     inputs = "".join(
         f'        "{name}": {_input(value, recipe.dtype)},\n' for name, value in recipe.inputs.items()
     )
@@ -61,20 +61,24 @@ def torch_file(recipe: Recipe) -> str:
 def mindone_file(recipe: Recipe) -> str:
     casts = recipe.dtype != "float32" or bool(recipe.pretrained)
     generation = _generate(recipe, "ms.tensor(rows, dtype=tensor.dtype)")
+    imports = [("mindone.transformers", "modeling_utils"), (recipe.config_module, recipe.config)]
+    if recipe.has_generation_config:
+        imports.append(("transformers", "GenerationConfig"))
     header = (
         f'"""mindone\'s port of {recipe.model}."""\n\n'
         + ("import mindspore as ms\n" if casts or len(generation) > 1 else "")
-        + _import("mindone.transformers", "modeling_utils")
-        + _import(recipe.config_module, recipe.config)
-        + (_import("transformers", "GenerationConfig") if recipe.has_generation_config else "")
+        + _imports(imports)
         + "\ntry:\n"
-        + _import("mindone.transformers", recipe.model, "    ")
+        + _imports([("mindone.transformers", recipe.model)], "    ")
         + "except ImportError:  # mindone does not export every class that it has\n"
-        + _import(f"mindone.transformers.{recipe.model_module}", recipe.model, "    ")
+        + _imports([(f"mindone.transformers.{recipe.model_module}", recipe.model)], "    ")
     )
     build = _WITHOUT_INITIALISATION.format(call=_call(f"        model = {recipe.model}", ["make_config()"]))
     if casts:
         build += f"    model.to(ms.{recipe.dtype})\n"
+    if recipe.pretrained and recipe.dtype != "float32":
+        kept = "*(model._keep_in_fp32_modules or []), " if recipe.dtype == "float16" else ""
+        build += _KEPT_IN_FLOAT32.format(kept=kept)
     if recipe.has_generation_config:
         build += "    model.generation_config = GenerationConfig.from_pretrained(PRETRAINED)\n"
     return _joined(
@@ -89,8 +93,8 @@ _SCALED_WEIGHTS = """\
     # The usual initialisation suits a wide model. In this one, it would let activations vanish.
     for weight in model.parameters():
         if weight.requires_grad and weight.ndim > 1:
-            gain = 2 if weight.ndim == 4 else 1
-            torch.nn.init.normal_(weight, std=(gain * weight.shape[0] / weight.numel()) ** 0.5)
+            fan_in = weight.numel() // weight.shape[0]
+            torch.nn.init.normal_(weight, std=({gain} / fan_in) ** 0.5)
 """
 _WITHOUT_INITIALISATION = """\
     # Every weight is copied from PyTorch, so none is initialised. That also skips the tying.
@@ -100,6 +104,13 @@ _WITHOUT_INITIALISATION = """\
     finally:
         modeling_utils._init_weights = True
     model.tie_weights()
+"""
+_KEPT_IN_FLOAT32 = """\
+    # from_pretrained keeps these in float32.
+    kept = {{{kept}*(model._keep_in_fp32_modules_strict or [])}}
+    for name, weight in model.parameters_and_names():
+        if kept.intersection(name.split(".")):
+            weight.set_dtype(ms.float32)
 """
 _PAD_LEFT = '''\
 def pad_left(tensor, mask):
@@ -119,7 +130,7 @@ def _generate(recipe: Recipe, tensor: str) -> list[str]:
         if pads_left and name in ("input_ids", "attention_mask")
         else f'{name}=inputs["{name}"]'
         for name, value in recipe.inputs.items()
-        if not isinstance(value, bool) and not name.startswith(("decoder_", "token_type"))
+        if not isinstance(value, bool) and not name.startswith(("decoder_", "encoder_", "token_type"))
     ]
     settings = [
         f"max_new_tokens={NEW_TOKENS}",
@@ -195,11 +206,17 @@ def _call(start: str, arguments: list[str]) -> str:
     return start + _bracketed("(", arguments, ")", indent, len(start) - indent) + "\n"
 
 
-def _import(module: str, name: str, indent: str = "") -> str:
-    start = f"{indent}from {module} import "
-    if len(start + name) <= _COLUMNS:
-        return f"{start}{name}\n"
-    return f"{start}(\n{indent}    {name},\n{indent})\n"
+def _imports(imports: list[tuple[str, str]], indent: str = "") -> str:
+    """A statement for each module of these pairs of a module and a name."""
+    text = ""
+    for module in sorted({module for module, _ in imports}):
+        names = sorted(name for source, name in imports if source == module)
+        start = f"{indent}from {module} import "
+        if len(line := start + ", ".join(names)) <= _COLUMNS:
+            text += f"{line}\n"
+        else:
+            text += f"{start}(\n" + "".join(f"{indent}    {name},\n" for name in names) + f"{indent})\n"
+    return text
 
 
 def _joined(*parts: str) -> str:

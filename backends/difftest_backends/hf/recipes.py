@@ -5,18 +5,22 @@ from __future__ import annotations
 import copy
 import importlib
 import inspect
+import io
+import math
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from difftest.adapter import ModelRequest
 from difftest_backends.hf import inputs
 from difftest_backends.hf.architectures import Architecture
 from difftest_backends.hf.files import NEW_TOKENS, Recipe, torch_file
-from difftest_backends.hf.tiny_config import SIZES, tiny_config
+from difftest_backends.hf.tiny_config import FIRST_WORD, SIZES, tiny_config
 
 _MOST_WEIGHTS = 5_000_000
+_FAINT = 0.05  # the largest logit of a model whose activations vanish
 
 
 def working_recipe(architecture: Architecture, request: ModelRequest) -> Recipe:
@@ -27,10 +31,13 @@ def working_recipe(architecture: Architecture, request: ModelRequest) -> Recipe:
         try:
             for recipe in _recipes(architecture, request, errors):
                 try:
-                    generated = _tried(recipe)
+                    largest, generated = _tried(recipe)
                 except Exception as error:
                     errors.append(error)
                     continue
+                # A long chain of ReLUs with no normalisation halves the variance at each.
+                if largest < _FAINT and architecture.task == "IMAGE_CLASSIFICATION":
+                    recipe = recipe._replace(gain=2)
                 if generated or not recipe.generates:
                     return recipe
                 without_generation = without_generation or recipe._replace(generates=False)
@@ -70,7 +77,9 @@ def _recipes(architecture: Architecture, request: ModelRequest, errors: list[Exc
 
 def _tiny(architecture: Architecture, errors: list[Exception]) -> Iterator[tuple[dict[str, Any], Any]]:
     config_class = architecture.config_class()
-    default = config_class()
+    # A config with no default joins parts of any type. They are then BERT, as in its documentation.
+    parts = config_class.sub_configs if config_class.has_no_defaults_at_init else {}
+    default = config_class(**{name: {"model_type": "bert"} for name in parts})
     seen = []
     for sizes in SIZES:
         keywords = {
@@ -78,6 +87,8 @@ def _tiny(architecture: Architecture, errors: list[Exception]) -> Iterator[tuple
             **_for_task(architecture, default),
             "attn_implementation": "eager",
         }
+        if "decoder" in parts:
+            keywords["decoder"].update(is_decoder=True, add_cross_attention=True)
         if keywords in seen:
             continue
         seen.append(copy.deepcopy(keywords))
@@ -97,14 +108,18 @@ def _tiny(architecture: Architecture, errors: list[Exception]) -> Iterator[tuple
 
 
 def _for_task(architecture: Architecture, default: Any) -> dict[str, Any]:
-    if architecture.task == "IMAGE_CLASSIFICATION":
-        return {"num_labels": 7}
-    # An encoder's code serves as a decoder only when its config says so.
     source = inspect.getsource(importlib.import_module(architecture.model_class().__module__))
-    if architecture.task != "CAUSAL_LM" or default.is_encoder_decoder or "config.is_decoder" not in source:
-        return {}
-    is_sparse = getattr(default, "attention_type", "") == "block_sparse"  # which is never causal
-    return {"is_decoder": True, **({"attention_type": "original_full"} if is_sparse else {})}
+    # The code may read a token's id that the config does not declare, with a default beyond the tiny vocabulary.
+    undeclared = re.findall(r'getattr\(config, "(\w+_token_(?:id|index))", \d', source)
+    keywords: dict[str, Any] = {name: FIRST_WORD + number for number, name in enumerate(undeclared)}
+    if architecture.task == "IMAGE_CLASSIFICATION":
+        keywords["num_labels"] = 7
+    # An encoder's code serves as a decoder only when its config says so.
+    if architecture.task == "CAUSAL_LM" and not default.is_encoder_decoder and "config.is_decoder" in source:
+        keywords["is_decoder"] = True
+        if getattr(default, "attention_type", "") == "block_sparse":  # which is never causal
+            keywords["attention_type"] = "original_full"
+    return keywords
 
 
 def _pretrained(architecture: Architecture, pretrained: str) -> Iterator[tuple[dict[str, Any], Any]]:
@@ -129,8 +144,8 @@ def _has_generation_config(pretrained: str) -> bool:
     return True
 
 
-def _tried(recipe: Recipe) -> bool:
-    """Raises unless the model gives finite logits. Returns whether it also generates."""
+def _tried(recipe: Recipe) -> tuple[float, bool]:
+    """Raises unless the model gives finite logits. Returns the largest, and whether the model also generates."""
     import torch
 
     file: dict[str, Any] = {}
@@ -139,13 +154,16 @@ def _tried(recipe: Recipe) -> bool:
     with _at_most(float("inf") if recipe.pretrained else _MOST_WEIGHTS):
         model = file["make_model"]()
     with torch.no_grad():
-        if not torch.isfinite(model(**file["make_inputs"]())[0]).all():
-            raise ValueError("its output is not finite")
+        largest = float(model(**file["make_inputs"]())[0].abs().max())
+    if not math.isfinite(largest):
+        raise ValueError("its output is not finite")
+    if not recipe.generates:
+        return largest, False
     try:
         logits = file["generate"](model, file["make_inputs"]()).logits
-        return len(logits) == NEW_TOKENS and not any(step.isnan().any() for step in logits)
+        return largest, len(logits) == NEW_TOKENS and not any(step.isnan().any() for step in logits)
     except Exception:
-        return False
+        return largest, False
 
 
 @contextmanager
@@ -167,14 +185,14 @@ def _at_most(limit: float) -> Iterator[None]:
 
 @contextmanager
 def _isolated() -> Iterator[None]:
-    """Trials print no warning, and leave the random generator as it was."""
+    """Trials print nothing, and leave the random generator as it was."""
     import torch
 
     logging = importlib.import_module("transformers.utils.logging")
     verbosity = logging.get_verbosity()
     logging.set_verbosity(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.random.fork_rng(devices=[]):
             warnings.simplefilter("ignore")
             yield
     finally:

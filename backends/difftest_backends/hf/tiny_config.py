@@ -11,6 +11,7 @@ VOCABULARY = 67
 FIRST_WORD = 10  # the ids below are left to special tokens, and so are the last few
 LAST_WORD = 56
 WINDOW = 4
+MEDIA_TOKENS = 4  # how many tokens of a text stand for its image or its sound
 _MOST_LAYERS = 5
 
 
@@ -22,6 +23,9 @@ class Sizes(NamedTuple):
     key_heads: int = 2
     head_width: int = 16  # not width / heads, where the config has a field for it
     oblong: bool = True  # the config's image is not square
+    depth: int = 1  # of a stage
+    chunk: int = WINDOW
+    names_rope: bool = False  # the config says that its rotary embedding is the usual one
 
 
 # What is tried in turn. Each gives up something that a model may not allow.
@@ -32,16 +36,21 @@ SIZES = (
     Sizes(head_width=8, key_heads=6, oblong=False),
     Sizes(width=32, heads=4, head_width=8, oblong=False),
     Sizes(width=32, heads=4, head_width=8, key_heads=4, oblong=False),
+    Sizes(head_width=8, oblong=False, depth=3, names_rope=True),
+    Sizes(width=128, heads=4, head_width=32, oblong=False, chunk=8),
 )
 
 # Features that are off or rare by default, and that a model of two layers should still have.
 _FEATURES: Mapping[str, Any] = {
-    r"use_sliding_window": True,
+    r"use_sliding_window|relative_attention|use_relative_position_bias": True,
+    r"pos_att_type": ["p2c", "c2p"],
+    r"clip_qkv": 2.0,
+    r"num_kv_shared_layers": 0,
     r"sliding_window(_size)?": WINDOW,
     r"max_window_layers|first_k_dense_replace|(attn|expert)_layer_offset": 1,
     r"(attn|expert)_layer_period|sliding_window_pattern|global_attn_every_n_layers|no_rope_layer_interval": 2,
     r"interleave_moe_layer_step|(en|de)coder_sparse_step": 2,
-    r"attn_layer_indices|full_attn_idxs": [1],
+    r"attn_layer_indices|full_attn_idxs|global_attn_indexes": [1],
     r"use_mamba_kernels|reference_compile": False,
 }
 _LAYERS = r"(.*_)?(num|n)_(hidden_|encoder_|decoder_)?layers?|(.*_)?(en|de)coder_layers|num_blocks"
@@ -58,14 +67,16 @@ def _limits(sizes: Sizes) -> dict[str, int]:
     return {
         r"type_vocab_size|task_type_vocab_size": 3,
         r"(.*_)?vocab(_size)?(_per_layer_input)?": VOCABULARY,
-        _WIDTH: sizes.width,
+        _WIDTH + "|hidden_size_global": sizes.width,
         r"word_embed_proj_dim|(input_)?embedding_size|entity_emb_size|pooler_output_size": 24,
         r"(.+_)(hidden_size|embed_dim|embedding_size)|lru_width|(.*_)?(output|projection|projector_input)_dim": 40,
         r"(moe|shared|shared_expert)_intermediate_size|expert_ffn_hidden_size": 20,
+        r".*_out_channel|(output|.*_conv)_channels": 24,
         r"decoder_ffn_dim": 40,
         r"(.*_)?intermediate_size(_mlp)?|(.*_)?ffn_dim|d_?ff|dim_ff|[dn]_inner|feed_forward_size|(hidden|mlp)_dim": 56,
         r"d_ext|d_spout|intra_bottleneck_size|hidden_size_per_layer_input|shared_representation_size": 24,
         r"(num_)?decoder_attention_heads": 4,
+        r"num_cross_attention_heads": 1,  # what it attends to may have any width
         r"mamba_n_heads|n_mamba_heads|linear_num_value_heads": 4,
         r"num_key_value_heads|num_kv_heads|kv_n_heads|linear_num_key_heads": sizes.key_heads,
         r"(num_|n_)?(.*_)?attention_heads|(num|n)_heads?": sizes.heads,
@@ -79,13 +90,16 @@ def _limits(sizes: Sizes) -> dict[str, int]:
         r"(moe_)?num_(local_)?experts|n_routed_experts": 4,
         r"num_experts_per_tok|moe_k|moe_top_?k|zero_expert_num|n_group|(mamba_)?n_?groups": 2,
         r"topk_group|n_shared_experts|num_sparse_(en|de)coder_layers|num_random_blocks": 1,
-        r"num_feedforward_networks|num_self_attends_per_block|num_switch_layers|stage_numb_of_layers": 2,
-        r"(attention_)?window(_size)?|local_attention|(attention_|mamba_)?chunk_size|(global_)?block_size": WINDOW,
-        r"local_attn_chunk_length|num_groups|groups_width|block_multiple_of": WINDOW,
+        r"num_feedforward_networks|num_self_attends_per_block|num_switch_layers|downsample_rate": 2,
+        r"(mamba_)?chunk_size": sizes.chunk,
+        r"(attention_)?window(_size)?|local_attention|attention_chunk_size|(global_)?block_size": WINDOW,
+        r"local_attn_chunk_length|num_conv_pos_embeddings|block_multiple_of": WINDOW,
         r"local_radius": 3,
         # An input within one chunk is not hashed, which would draw random numbers.
         r"lsh_attn_chunk_length": 20,
-        r"(.*_)?num_buckets": 8,
+        r"mm_tokens_per_image|image_seq_length": MEDIA_TOKENS,
+        r"num_codebooks": 2,
+        r"num_patches": 16,
         r"(relative|relative_attention|position_bias)_max_distance": 12,
         r"original_max_position_embeddings": 32,
         r"(.*_)?max_(.*_)?position(_embedding)?s|n_positions|n_ctx|max_seq_len|context_length": 64,
@@ -125,11 +139,12 @@ def tiny_config(default: Any, sizes: Sizes) -> dict[str, Any]:
     """The keywords that make a tiny config of the class of `default`. A config within it is a dict."""
     declared = _declared(type(default))
     values = {name: getattr(default, name, given) for name, given in declared.items()}
+    values.update({name: getattr(default, name, None) for name in default.sub_configs})
     features = _features(default, declared)
     if _named(values, _WIDTH_FACTOR) or any(
         _is_list(values[name], int) for name in _named(values, _CHANNELS + "|depths")
     ):
-        keywords = _stages(values)
+        keywords = _stages(values, sizes)
     else:
         keywords = {**_integers(declared, values, sizes), **features, **_images(values, sizes)}
         keywords.update(_related(declared, values, keywords, sizes))
@@ -137,10 +152,13 @@ def tiny_config(default: Any, sizes: Sizes) -> dict[str, Any]:
     keywords.update(_factors(values))
     keywords.update(_special_tokens(default, values))
     for name, value in values.items():
+        part_class = default.sub_configs.get(name)
+        if value is None and part_class and part_class.__name__ != "AutoConfig":
+            value = part_class()
         if _is_config(value):
             keywords[name] = tiny_config(value, sizes)
             # The outer config looks such a part up by its type.
-            if type(default).sub_configs.get(name) is not type(value) and value.model_type:
+            if part_class is not type(value) and value.model_type:
                 keywords[name]["model_type"] = value.model_type
     ordered = {name: keywords[name] for name in declared if name in keywords}
     return {
@@ -199,6 +217,16 @@ def _related(
         related["block_size"] = 2
     if "axial_pos_shape" in values:
         related.update(axial_pos_shape=[4, 16], axial_pos_embds_dim=[8, sizes.width - 8])
+    if _named(values, ".*_max_distance"):
+        related.update(dict.fromkeys(_named(values, "(.*_)?num_buckets"), 8))
+    if "num_mel_bins" in values and "max_source_positions" in values:
+        # A text gets one token for two positions of the sound, be they pooled or stacked.
+        related["max_source_positions"] = 2 * MEDIA_TOKENS
+        related.update(dict.fromkeys(_named(values, "intermediate_size"), 2 * sizes.width))
+    if "conv_dim" in values:
+        related["conv_dim"] = [8] * len(values["conv_dim"])
+    if sizes.names_rope and values.get("rope_scaling", ()) is None:
+        related["rope_scaling"] = {"rope_type": "default"}
     if "cutoffs" in values:
         related["cutoffs"] = [VOCABULARY // 3, VOCABULARY // 2]
     if "languages" in values:
@@ -223,6 +251,7 @@ def _layers(config_class: Any, declared: Mapping[str, Any], features: Mapping[st
     count = 2
     if counts and "layer_types" not in features:
         lists = _kinds(config_class(**features), declared[counts[0]])
+        lists = {name: kinds for name, kinds in lists.items() if type(declared.get(name)) is not int}
         kinds = list(zip(*lists.values()))
         firsts = [index for index, kind in enumerate(kinds) if kind not in kinds[:index]]
         if lists.keys() & declared.keys():
@@ -245,12 +274,11 @@ def _layers(config_class: Any, declared: Mapping[str, Any], features: Mapping[st
 
 def _images(values: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
     """An image of 5 by 3 patches, or of 5 by 5."""
-    if type(values.get("patch_size")) is not int or "image_size" not in values:
-        return {}
-    return {"patch_size": 4, "image_size": [20, 12] if sizes.oblong else 20}
+    small = {"patch_size": 4, "image_size": [20, 12] if sizes.oblong else 20}
+    return {name: value for name, value in small.items() if type(values.get(name)) is int}
 
 
-def _stages(values: Mapping[str, Any]) -> dict[str, Any]:
+def _stages(values: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
     """For a network whose stages halve the image and widen it."""
     keywords: dict[str, Any] = {}
     factors = _named(values, _WIDTH_FACTOR)
@@ -263,15 +291,14 @@ def _stages(values: Mapping[str, Any]) -> dict[str, Any]:
     }
     # Counts of channels keep their order and their equalities. Those of the image itself stay.
     counts = {count for value in channels.values() for count in ([value] if type(value) is int else value)}
-    small = {
-        count: 8 * (rank + 1) for rank, count in enumerate(sorted(count for count in counts if count > 4))
-    }
+    step = 8 if len(counts) < 8 else 4
+    small = {count: 8 + step * rank for rank, count in enumerate(sorted(counts - {1, 2, 3, 4}))}
     for name, value in channels.items():
         keywords[name] = (
             small.get(value, value) if type(value) is int else [small.get(count, count) for count in value]
         )
     limits = {
-        _DEPTHS: 1,
+        _DEPTHS: sizes.depth,
         r"num_(attention_)?heads|stage_numb_of_layers|mlp_ratios?|expand_ratios?": 2,
         r"key_dim|num_groups|groups_width|window_size": WINDOW,
         r"image_size": 64,
@@ -282,10 +309,13 @@ def _stages(values: Mapping[str, Any]) -> dict[str, Any]:
             keywords[name] = [min(item, limit) for item in value]
         elif limit and type(value) is int:
             keywords[name] = min(value, limit)
-    if "window_size" in values:  # every second block shifts its windows
+    if "window_size" in values:  # every second block shifts its windows, and the last stage needs a whole one
         keywords["depths"][0] = 2
-    if "depth_coefficient" in values:
-        keywords["depth_coefficient"] = 1.0
+        keywords["patch_size"] = 2
+    if "resolution" in values:
+        keywords["resolution"] = values["resolution"] * keywords["image_size"] // values["image_size"]
+    # The gains of batch normalisation may be drawn from the initialiser's range, and would then stop every signal.
+    keywords.update(dict.fromkeys(_named(values, "depth_coefficient|initializer_range"), 1.0))
     return keywords
 
 
@@ -316,7 +346,7 @@ def _special_tokens(default: Any, values: Mapping[str, Any]) -> dict[str, Any]:
             keywords[name] = moved[value]
         elif value is None and re.fullmatch(r"(mask|audio|image)_token_id", name):
             keywords[name] = next(spare)
-    if "mask_token_id" in values and default.pad_token_id is None:
+    if default.pad_token_id is None and ("mask_token_id" in values or default.is_encoder_decoder):
         keywords["pad_token_id"] = 0
     if default.is_encoder_decoder and default.decoder_start_token_id is None:
         keywords["decoder_start_token_id"] = 0
