@@ -16,7 +16,10 @@ from difftest._data.results import Result
 from difftest._models import run as model_run
 from difftest._models import terminal as model_lines
 from difftest._models.entries import Entries
-from difftest._models.options import model_options
+from difftest._models.named import sweep
+from difftest._models.named.table import Row
+from difftest._models.named.terminal import summary
+from difftest._models.options import Models, model_options
 from difftest._models.report import ModelReport, read_report
 from difftest._plan.catalogue import check_cases
 from difftest._report.progress import Progress
@@ -38,6 +41,9 @@ class Run:
     model: dict[str, Any] | None = None  # what model.json holds, for a run of a whole model
     unmet: list[str] = field(default_factory=list)  # what had to be compared of your kernels, and was not
     kept: list[str] = field(default_factory=list)  # the files in `folder` that you had edited or added
+    models: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # what models.json holds, for named architectures
 
 
 def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
@@ -54,29 +60,36 @@ def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
 
 
 def model(
-    file: str | os.PathLike[str],
+    file: Models,
     *,
     port: Mapping[str, str | os.PathLike[str]] | None = None,
     map: Mapping[str, str] | None = None,
-    steps: int = 3,
+    steps: int | None = None,
     packages: Iterable[str] | Mapping[str, Iterable[str]] = (),
+    stand_ins: bool = False,
+    dtype: str | None = None,
+    pretrained: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Run:
     """Does what `difftest model` does. `packages` are those of `--with`, and other options are keywords as for `run`."""
     with scratch_folder() as scratch:
         given = {**options, "out": options.get("out") or scratch}
-        ending = model_run.execute(model_options(file, port, map, packages, steps, given), Progress())
+        asked = model_options(
+            file, port, map, packages, steps, given, dtype=dtype, pretrained=pretrained, stand_ins=stand_ins
+        )
+        ending = (sweep if asked.named else model_run).execute(asked, Progress())
         return _run_of(ending, options)
 
 
-def assert_model_agrees(file: str | os.PathLike[str], **options: Any) -> Run:
+def assert_model_agrees(file: Models, **options: Any) -> Run:
     """`model` for a test. It fails with the answer unless the command would exit with 0."""
     __tracebackhide__ = True
     ended = model(file, **options)
     if ended.exit_code:
-        report = ModelReport.from_json(ended.model or {})
-        entries = Entries(ended.findings, ended.causes)
-        lines = [*model_lines.answer(report), *model_lines.evidence(report, entries, ended.folder)]
+        lines = list(summary([Row(**row) for row in ended.models]))
+        if ended.model:
+            report, entries = ModelReport.from_json(ended.model), Entries(ended.findings, ended.causes)
+            lines = [*model_lines.answer(report), *model_lines.evidence(report, entries, ended.folder)]
         text = "\n".join(line.plain for line in [*lines, *incomplete(ended.problems)])
         raise AssertionError(PathHider({}).text(text))
     return ended
@@ -100,4 +113,5 @@ def _run_of(ending: Ending, options: Mapping[str, Any]) -> Run:
         answer,
         unmet,
         stored.info.kept,
+        list(map(asdict, read_rows(stored))),
     )

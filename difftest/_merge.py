@@ -28,7 +28,7 @@ def merge_runs(folders: Sequence[Path], out: Path | None) -> Ending:
     # The calls are read first, so that a damaged shard is refused before an earlier run in `out` is replaced.
     found = [_found_in(run) for run in runs]
     for run in runs:
-        if run.info.kind == "model":
+        if run.info.kind in ("model", "models"):
             raise UsageError(f"{run.folder} was made by `difftest model`, which has no shards")
     if out:
         if any(out.resolve() == run.folder.resolve() for run in runs):

@@ -1,14 +1,21 @@
 """`difftest model`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from difftest._cli.flags import Given, Names, argument, option, taking
+from difftest._cli.flags import EARLIER, Given, Names, argument, option, switch, taking
+from difftest._data.errors import UsageError
 
-_FILE = "Plain PyTorch, with make_model() and make_inputs(), and perhaps loss(output) and make_optimizer(parameters)."
-_PORT = "Your hand port for a backend that cannot run PyTorch's code, such as ms=port.py."
+_MODELS = (
+    "A file of plain PyTorch, with make_model() and make_inputs(). "
+    "Or Hugging Face's model types, classes or globs, such as hf:llama hf:BertForMaskedLM 'hf:qwen*'."
+)
+_PORT = (
+    "The port for a backend that cannot run PyTorch's code: a file, as in ms=port.py, or for hf: ms=mindone."
+)
+_STAND_INS = "Supply the kernels that the device lacks from others. This is always on for hf:."
+_PRETRAINED = "For hf:, a folder or a hub's name that gives the config and the weights."
 _MAP = "The port's path for a module or weight of PyTorch's, such as blocks.*.mlp=layers.*.ffn. Repeat it for more."
 _WITH = (
     "Also provide this package, to every backend or to one, such as ms=mindone==0.5.0. Repeat it for more."
@@ -16,7 +23,7 @@ _WITH = (
 
 
 @taking(
-    "devices self_check known known_files out python install inductor tuned verbose",
+    "devices self_check known known_files baseline out jobs python install inductor tuned verbose",
     backends="Default: those with a port, mindtorch and torch.",
     modes="Default: eager.",
     seed="Seeds the weights and inputs. Default: 0.",
@@ -24,11 +31,17 @@ _WITH = (
 )
 def model(
     given: Given,
-    file: Annotated[Path, argument("FILE.py", _FILE)],
+    models: Annotated[list[str], argument("FILE.py | hf:NAME...", _MODELS)],
     port: Annotated[Names, option("BACKEND=FILE", _PORT)] = None,
     renames: Annotated[Names, option("PATH=PATH", _MAP, "--map")] = None,
-    steps: Annotated[int, option("N", "Steps of training.")] = 3,
+    steps: Annotated[int | None, option("N", "Steps of training. Default: 3, and 0 for hf:.")] = None,
     packages: Annotated[Names, option("[BACKEND=]PACKAGE", _WITH, "--with")] = None,
+    stand_ins: Annotated[bool, switch("--stand-ins", _STAND_INS)] = False,
+    dtype: Annotated[str | None, option("DTYPE", "For hf:, one of float32, float16, bfloat16.")] = None,
+    pretrained: Annotated[str | None, option("NAME", _PRETRAINED)] = None,
+    resume: Annotated[
+        bool, switch("--resume", "For hf:, keep what the last run finished.", rich_help_panel=EARLIER)
+    ] = False,
 ) -> None:
     """Compare a whole model, and name the first layer that goes wrong.
 
@@ -36,11 +49,25 @@ def model(
     """
     from difftest._models import run as model_run
     from difftest._models import terminal
+    from difftest._models.named import sweep
+    from difftest._models.named import terminal as sweep_terminal
     from difftest._models.options import model_options
     from difftest._report.progress import on_terminal
 
-    asked = model_options(file, port, renames, packages or (), steps, given)
+    asked = model_options(
+        models,
+        port,
+        renames,
+        packages or (),
+        steps,
+        given,
+        dtype=dtype,
+        pretrained=pretrained,
+        stand_ins=stand_ins,
+    )
+    if resume and not asked.named:
+        raise UsageError("--resume is for named architectures, such as 'hf:*'")
     with on_terminal() as progress:
-        ending = model_run.execute(asked, progress)
-    terminal.show(ending)
+        ending = sweep.execute(asked, progress, resume) if asked.named else model_run.execute(asked, progress)
+    (sweep_terminal if asked.named else terminal).show(ending)
     raise typer.Exit(ending.exit_code)

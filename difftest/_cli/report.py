@@ -47,6 +47,7 @@ def report(
     from difftest._data.causes import Cause
     from difftest._data.records import from_fields
     from difftest._models import page as model_page
+    from difftest._models.named import page as table_page
     from difftest._report import html
     from difftest._report import junit as junit_xml
     from difftest._report.markdown import render_summary, render_table
@@ -77,7 +78,11 @@ def report(
         [from_fields(Cause, posted.treat(cause.to_json())) for cause in stored], histories
     )
     summary = Summary(posted, causes, bisection_page.headline(histories))
-    sections = [*model_page.sections(posted), *bisection_page.sections(histories, causes)]
+    sections = [
+        *table_page.sections(posted),
+        *model_page.sections(posted),
+        *bisection_page.sections(histories, causes),
+    ]
     page = partial(html.render, sections=sections)
     renderers: list[Callable[[Summary], str]] = [page, junit_xml.render, render_summary, render_table]
     takes_stdout = any(standard_stream(path) is sys.stdout for path in paths.values())

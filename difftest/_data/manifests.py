@@ -16,7 +16,7 @@ RECORDING_FORMAT = 2
 JUDGING = 2
 INTERRUPTED = 130  # the exit status of a run that was stopped
 
-RunKind = Literal["ops", "fuzz", "merged", "model"]
+RunKind = Literal["ops", "fuzz", "merged", "model", "models"]
 # The keys under which run.json holds these fields.
 _STORED_NAMES = {"pending_options": "owed", "pending_findings": "owed_findings"}
 

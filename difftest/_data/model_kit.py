@@ -25,6 +25,8 @@ class ModelKit:
     # The attribute in which each class of wrapper keeps its module. A path leaves the wrappers out.
     wrappers: ClassVar[Mapping[str, str]] = {}
     backward_advice: ClassVar[str] = ""  # how to get gradients, where `Tensor.backward()` does not give them
+    # A package of stand-ins for missing kernels, with `install()`, `lacking()`, `use(ops)`, `called()` and `Unhandled`.
+    stand_ins: ClassVar[str] = ""
 
     # Source, which follows the adapter's preamble.
     setup: ClassVar[str] = ""  # runs before the user's file is imported

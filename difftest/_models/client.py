@@ -13,6 +13,23 @@ from difftest._workers.pool import outcome_of_loss
 _SERVER = "difftest._models.worker.server:ModelServer"
 
 
+def _served(worker: Worker, server: str, limit: float, method: str, *arguments: Any) -> Reply:
+    try:
+        reply: Reply = worker.ask("serve", server, method, *arguments, limit=limit)
+    except WorkerLost as lost:
+        return Reply(outcome_of_loss(lost))
+    return reply
+
+
+def ask_once(
+    backend: Backend, device: str, limit: float, method: str, *arguments: Any, server: str = _SERVER
+) -> Outcome:
+    """Sends one request to a worker of its own, which has loaded no model."""
+    assert backend.parent
+    with closing(backend.parent.fork(device)) as worker:
+        return _served(worker, server, limit, method, *arguments).outcome
+
+
 class ModelClient:
     """A crash fails one request only: the next goes to a new worker, which loads the model again."""
 
@@ -68,11 +85,7 @@ class ModelClient:
 
     def _send(self, method: str, *arguments: Any) -> Reply:
         assert self._worker
-        try:
-            reply: Reply = self._worker.ask("serve", _SERVER, method, *arguments, limit=self.limit)
-        except WorkerLost as lost:
-            return Reply(outcome_of_loss(lost))
-        return reply
+        return _served(self._worker, _SERVER, self.limit, method, *arguments)
 
     def close(self) -> None:
         if self._worker:

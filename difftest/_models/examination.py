@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from difftest._data.failures import error_line
 from difftest._data.outcomes import Capture
-from difftest._models import overriding
+from difftest._models import overriding, stand_ins
 from difftest._models.errors import TensorError
 from difftest._models.faults import Fault, failure
 from difftest._models.generation import generation_faults
@@ -18,9 +19,13 @@ from difftest._models.sides import ModelSide
 from difftest._models.snapshots import Snapshot
 from difftest._models.training import Training, training_for
 from difftest._models.worker.records import GENERATE, OPTIMIZER, Module, PassLog, Reply, enclosing_paths
-from difftest._report.text import some
+from difftest._report.text import one_line, some
 
-NOTHING_TO_COMPARE = _NO_GRADIENTS, _NO_STEPS = "no weight of the model gets a gradient", "--steps is 0"
+NOTHING_TO_COMPARE = _NO_GRADIENTS, _NO_STEPS, _NO_GENERATE = (
+    "no weight of the model gets a gradient",
+    "--steps is 0",
+    "the port defines no function generate(model, inputs)",
+)
 
 
 @dataclass
@@ -42,6 +47,10 @@ class Examination:
     optimizer: Module = field(default_factory=lambda: Module(""))
     capture: Capture | None = None
     eager: "Examination | None" = None  # for a compiled mode, that of the same backend and device
+    called: dict[str, bool] = field(default_factory=dict)  # as `stand_ins.called` gives it
+    wrong_kernels: tuple[
+        str, ...
+    ] = ()  # the ops whose stand-ins run because the device's kernels spoil the port
     _faults: dict[tuple[object, ...], Fault] = field(default_factory=dict)
 
     @property
@@ -57,6 +66,13 @@ class Examination:
     def blame(self, faults: Iterable[Fault]) -> None:
         """A module keeps one fault of each sort for each phase. A later one takes its place only if it is much graver."""
         for fault in faults:
+            # With stand-ins the verdict is on the port, so what the device still lacks is nobody's fault.
+            if self.side.client.loading.stand_ins is not None and stand_ins.lacks_a_kernel(self.side, fault):
+                lacking = one_line(error_line(fault.facts))
+                self.gaps.setdefault(
+                    fault.phase, f"{shown_name(fault.path)} cannot run on this device: {lacking}"
+                )
+                continue
             first = self._faults.setdefault(fault.sort, fault)
             if fault.is_graver_than(first):
                 self._faults[fault.sort] = replace(fault, before=first.before)
@@ -97,6 +113,8 @@ class _EagerExaminer:
         }
         found.blame(fault for fault in analysis.faults if fault.path not in random)
         found.check_possible("forward")
+        if "forward" in found.gaps:
+            return
         gross = {
             fault.path for fault in found.faults if fault.phase == "forward" and fault.kind != "precision"
         }
@@ -129,6 +147,8 @@ class _EagerExaminer:
 
     def generate(self) -> None:
         self.found.check_possible("generation")
+        if GENERATE not in self.side.layout.modules:
+            raise ModuleIncomparable(_NO_GENERATE)
         faults, errors = generation_faults(self.side, self.prepared.in_eval_mode or self.prepared.snapshot)
         self.found.whole_errors["generation"] = errors
         self.found.blame(faults)

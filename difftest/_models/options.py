@@ -3,19 +3,21 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from difftest._data.commands import command_line
-from difftest._data.errors import UsageError, read_text
+from difftest._data.errors import UsageError, choose, read_text
 from difftest._data.options import Options
+from difftest._models.libraries import DTYPES, NamedModels, named_models
 from difftest._report.text import shown_path
 from difftest._run.options import configured, resolve
 from difftest._workers import backends
 from difftest._workers.packages import is_path, name_of, requirement
 
-MAX_STEPS = 1000
+MAX_STEPS, _STEPS = 1000, 3
+Models = str | os.PathLike[str] | Iterable[str]  # a file, or named architectures
 _TIMEOUT = 600.0  # for one pass through the model
 Pairs = Mapping[str, Any] | Iterable[str] | str | None
 Requirements = Mapping[str, Iterable[str] | str] | Iterable[str] | str
@@ -32,14 +34,31 @@ class ModelOptions:
     packages: dict[str, list[str]]  # by the backend that `--with` names
     steps: int
     run: Options
+    stand_ins: bool = False
+    # For named architectures, `file` and the ports from libraries are written for each class, whose `name` is then set.
+    named: NamedModels | None = None
+    port_libraries: dict[str, str] = field(default_factory=dict)  # by backend
+    name: str = ""
 
-    def command(self, backend: str, mode: str) -> str:
-        """Runs one backend again."""
-        words = ["difftest", "model", shown_path(self.file)]
+    def command(self, backend: str, mode: str, name: str = "") -> str:
+        """Runs one backend again, and of named architectures only the class `name`."""
+        words = ["difftest", "model", f"{self.named.prefix}:{name}" if self.named else shown_path(self.file)]
+        words += (
+            ["--port", f"{backend}={self.port_libraries[backend]}"] if backend in self.port_libraries else []
+        )
         words += ["--port", f"{backend}={shown_path(self.ports[backend])}"] if backend in self.ports else []
         words += ["--backends", ",".join(dict.fromkeys([backend, self.run.reference])), "--modes", mode]
         words += ["--steps", str(self.steps), *(["--seed", str(self.run.seed)] if self.run.seed else [])]
-        for pair in self.renames.items() if backend in self.ports else ():
+        if self.named:
+            words += ["--dtype", self.named.dtype] * (self.named.dtype != DTYPES[0])
+            source = (
+                shown_path(self.named.pretrained)
+                if os.path.isabs(self.named.pretrained)
+                else self.named.pretrained
+            )
+            words += ["--pretrained", source] * bool(source)
+        words += ["--stand-ins"] * (self.stand_ins and not self.named)
+        for pair in self.renames.items() if backend in {*self.ports, *self.port_libraries} else ():
             words += ["--map", "=".join(pair)]
         owners = {*_owners(backend), *_owners(self.run.reference)}
         for owner in filter(owners.__contains__, self.packages):
@@ -57,31 +76,60 @@ class ModelOptions:
 
 
 def model_options(
-    file: str | os.PathLike[str],
+    models: Models,
     port: Pairs,
     renames: Pairs,
     packages: Requirements,
-    steps: int,
+    steps: int | None,
     given: Mapping[str, Any],
+    *,
+    dtype: str | None = None,
+    pretrained: str | os.PathLike[str] | None = None,
+    stand_ins: bool = False,
 ) -> ModelOptions:
+    texts = [os.fspath(model) for model in ([models] if isinstance(models, (str, os.PathLike)) else models)]
+    named = named_models(texts, dtype, os.fspath(pretrained or ""))
+    # A named architecture has no optimizer to judge.
+    steps = (0 if named else _STEPS) if steps is None else steps
     if type(steps) is not int or not 0 <= steps <= MAX_STEPS:
         raise UsageError(f"steps is a whole number from 0 to {MAX_STEPS}, not {steps!r}")
     aliases = configured().adapters
-    named = _pairs(port, "--port takes BACKEND=FILE, such as ms=port.py")
-    files = {backends.canonical_name(name, aliases): _python_file(path) for name, path in named.items()}
-    defaults = {"modes": "eager", "timeout": _TIMEOUT, "backends": [*files, *_running_pytorchs_code()]}
+    pairs = _pairs(port, "--port takes BACKEND=FILE, such as ms=port.py")
+    files = {backends.canonical_name(name, aliases): _port(path, named) for name, path in pairs.items()}
+    others = [backends.with_role("reference")] if named else _running_pytorchs_code()
+    defaults = {"modes": "eager", "timeout": _TIMEOUT, "backends": [*files, *others]}
     given = {name: value for name, value in given.items() if value is not None}
-    run = resolve({**defaults, **given, "selection": [_python_file(file)]})
+    selection = (
+        [f"{named.prefix}:{pattern}" for pattern in named.patterns] if named else [_python_file(texts[0])]
+    )
+    run = resolve({**defaults, **given, "selection": selection})
     # The truth comes from PyTorch, whether or not it is listed.
     if backends.find(run.reference, None, run.adapters).kind != (
         reference := backends.with_role("reference")
     ):
         run = resolve({"reference": reference}, run)
+    if named and run.backends == (run.reference,) and set(run.modes) == {"eager"}:
+        raise UsageError(f"there is nothing to compare with {run.reference}; add {_ways_to_test(named)}")
     ports = _ports(files, run)
     mapped = _pairs(renames, "--map takes PYTORCH_PATH=PORT_PATH, such as blocks.*.mlp=layers.*.ffn")
     if mapped and not ports:
         raise UsageError("--map names paths in a port, and there is no --port")
-    return ModelOptions(run.selection[0], ports, mapped, _packages(packages, run), steps, run)
+    libraries = {backend: port for backend, port in ports.items() if not os.path.isabs(port)}
+    own = {backend: port for backend, port in ports.items() if backend not in libraries}
+    file, added = "" if named else run.selection[0], _packages(packages, run)
+    return ModelOptions(file, own, mapped, added, steps, run, stand_ins or bool(named), named, libraries)
+
+
+def _port(given: str, named: NamedModels | None) -> str:
+    """The absolute path of a file, or the name of a library of ports."""
+    if named and not given.lower().endswith(".py"):
+        return choose("library of ports", given, named.library.ports)
+    return _python_file(given)
+
+
+def _ways_to_test(named: NamedModels) -> str:
+    ports = [f"--port ms={port}" for port in named.library.ports]
+    return " or ".join([*ports, "--backends with one that runs PyTorch's code, such as mindnlp,torch"])
 
 
 def _owners(backend: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from difftest._data.outcomes import Device, Mode
 from difftest._data.records import from_fields
 from difftest._models.worker.records import FUNCTIONS
+from difftest._store.ledger import Ledger
 from difftest._store.ownership import MODEL
 from difftest._store.run_reader import StoredRun, read_manifest, refusing_damage
 
@@ -44,6 +45,7 @@ class Culprit:
         ""  # in an installed package that is not the framework; `line` is then the user's way there
     )
     library_code: str = ""
+    silent: bool = False  # it gives a wrong result, and does not raise, crash or hang
 
 
 @dataclass
@@ -68,6 +70,11 @@ class BackendAnswer:
     first: str | None = None
     targets: list[TargetAnswer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    stand_ins: list[str] = field(default_factory=list)  # the ops whose stand-ins ran
+    wrong_kernels: list[str] = field(
+        default_factory=list
+    )  # those of them whose own kernels made the port differ
+    unusable: str = ""  # why a named architecture could not be examined at all
 
     def add(self, target: TargetAnswer, paths: list[str]) -> None:
         """`paths` are the modules in the order in which they ran, by which new guilty ones are sorted in among the others."""
@@ -108,8 +115,10 @@ class ModelReport:
 
 
 def read_report(run: StoredRun) -> ModelReport | None:
-    """None unless the run compared a whole model."""
-    if run.info.kind != "model" or not (path := run.folder / MODEL).exists():
+    """None unless the run compared one whole model."""
+    path = run.folder / MODEL
+    is_named = run.info.kind == "models" and path.exists() and not Ledger(run.folder).is_users(MODEL)
+    if not (is_named or (run.info.kind == "model" and path.exists())):
         return None
     with refusing_damage(path):
         return ModelReport.from_json(run.treat(read_manifest(path, "model's run", MODEL_FORMAT)))

@@ -4,12 +4,13 @@ import io
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from difftest._data.files import encoded, replace_file
 from difftest._data.findings import NOT_SHOWN
+from difftest._models import stand_ins
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault, worst
 from difftest._models.forms import due_count, other_dtypes
@@ -60,6 +61,11 @@ _COMMENT = "# It loads your own file, so it passes once that, or the framework, 
 _SHARES = (1, 0.25)
 
 
+class Script(NamedTuple):
+    files: dict[str, bytes]
+    label: str  # its finding's, which is empty unless the script does not show the fault
+
+
 class ScriptWriter:
     def __init__(self, found: Examination, fault: Fault) -> None:
         self.found, self.fault, self.side, self.kit = found, fault, found.side, found.side.client.kit
@@ -67,8 +73,8 @@ class ScriptWriter:
         self._has_masks = bool(found.eager.log.dropouts if found.eager else found.log.dropouts)
         self._has_masks |= any(call.dropouts for call in found.prepared.snapshot.calls.values())
 
-    def script(self, headline: str) -> tuple[dict[str, bytes], str]:
-        """The script's files, and its finding's label. It has been run, and is labelled if it does not show the fault."""
+    def script(self, headline: str) -> Script:
+        """It is run before it is returned."""
         body = self._body()
         with tempfile.TemporaryDirectory(dir=self.side.folder) as folder:
             for name, content in self._files(headline, body, "", posted=False).items():
@@ -76,8 +82,8 @@ class ScriptWriter:
             outcome = self.side.client.run_script(str(Path(folder, SCRIPT)))
         is_asserted = self.fault.verdict == "differ" and self.fault.kind != "raises"
         if not outcome.ok and (outcome.message == AssertionError.__name__ or not is_asserted):
-            return self._files(headline, body, ""), ""
-        return self._files(headline, body, NOT_SHOWN), NOT_SHOWN
+            return Script(self._files(headline, body, ""), "")
+        return Script(self._files(headline, body, NOT_SHOWN), NOT_SHOWN)
 
     def _files(self, headline: str, body: list[str], label: str, posted: bool = True) -> dict[str, bytes]:
         client = self.side.client
@@ -92,7 +98,13 @@ class ScriptWriter:
             *body,
         ]
         np.savez(buffer := io.BytesIO(), **self.arrays)
+        beside: dict[str, bytes] = {}
+        if client.loading.stand_ins is not None:
+            beside[stand_ins.ARCHIVE] = stand_ins.archive(self.kit.stand_ins)
+        if client.loading.is_generated:
+            beside[Path(client.loading.file).name] = Path(client.loading.file).read_bytes()
         return {
+            **beside,
             SCRIPT: encoded("".join(line.rstrip("\n") + "\n" for line in lines if line)),
             DATA_FILE: buffer.getvalue(),
         }

@@ -20,7 +20,7 @@ def show(ending: Ending) -> None:
     assert report
     entries = Entries(ending.findings, ending.causes)
     console().print(
-        *answer(report), *evidence(report, entries, ending.run.folder), *_closing(ending), sep="\n"
+        *answer(report), *evidence(report, entries, ending.run.folder), *closing(ending), sep="\n"
     )
 
 
@@ -31,6 +31,8 @@ def _line(text: str, style: str = "") -> Text:
 def answer(report: ModelReport) -> Iterator[Text]:
     """For each backend: how each phase stands, the first guilty module, and its line."""
     for name, backend in report.backends.items():
+        if backend.unusable:
+            yield _line(f"{name}: not compared, since {backend.unusable}", "bold magenta")
         for target in backend.targets:
             standings = ", ".join(standing_in_words(target, phase) for phase in target.standings)
             states = set(target.standings.values())
@@ -104,6 +106,7 @@ def _remarks(report: ModelReport) -> Iterator[str]:
     yield from (f"Note: {note}" for note in report.notes)
     for name, backend in report.backends.items():
         yield from (f"Note on {name}: {note}" for note in backend.notes)
+        yield from stand_in_notes(name, backend.stand_ins, backend.wrong_kernels)
         for target in backend.targets:
             for gap in dict.fromkeys(target.gaps.values()):
                 phases = " and ".join(phase for phase, reason in target.gaps.items() if reason == gap)
@@ -116,16 +119,27 @@ def _remarks(report: ModelReport) -> Iterator[str]:
                 yield f"In {counted(report.steps, 'step')} the loss goes from {own} on {name}, and from {right} on PyTorch."
 
 
+def stand_in_notes(backend: str, ran: list[str], wrong: list[str], most: int = 100) -> Iterator[str]:
+    if wrong:
+        yield f"Wrong kernels on {backend}, with which a right port differs: {some(wrong, most)}. Stand-ins took their place."
+    if ran:
+        yield f"Stand-ins ran on {backend}, so this verdict is on the port and not on their kernels: {some(ran, most)}."
+
+
 def _first_and_last(losses: list[float | None]) -> str:
     return " to ".join("no number" if loss is None else f"{loss:.4g}" for loss in (losses[0], losses[-1]))
 
 
-def _closing(ending: Ending) -> Iterator[Text]:
+def closing(ending: Ending) -> Iterator[Text]:
     info, folder = ending.run.info, shown_path(ending.run.folder)
     yield _line("")
     yield from kept_files(ending.run)
+    yield from (
+        _line(f"Compared in the baseline, and no longer: {lost}", "red") for lost in info.lost[:MAX_ENTRIES]
+    )
     yield from incomplete(info.problems)
     new = sum(not cause.known for cause in ending.causes)
-    outcome = counted(new, "cause") if new else "The run is incomplete" if ending.exit_code else "Nothing new"
+    failure = "Coverage was lost" if ending.exit_code == 1 else "The run is incomplete"
+    outcome = counted(new, "cause") if new else failure if ending.exit_code else "Nothing new"
     page = f"`difftest report {quoted(folder)}` writes a page with plots."
     yield _line(f"{outcome}; {info.seconds} s; saved in {folder}. {page}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,6 @@ from difftest._models.report import PHASES, Culprit, Phase, Standing, TargetAnsw
 from difftest._models.worker.records import OPTIMIZER, Module, enclosing_paths
 from difftest._store.rules import Rule
 
-UNIT = "model#0"  # a model is one unit of work
 _CHECKS: dict[Phase, str] = {
     "forward": "output",
     "backward": "grad",
@@ -25,6 +24,11 @@ _CHECKS: dict[Phase, str] = {
 }
 _UNPAIRED = "it has no partner that is called as often, so the module around it answers for it"
 BLUNT = "its rounding is as large as a gross error would be"
+
+
+def unit_of(name: str) -> str:
+    """A model is one unit of work. `name` is its class, if it is a named architecture."""
+    return f"{name or 'model'}#0"
 
 
 def finite(number: float) -> float | None:
@@ -36,6 +40,7 @@ class Verdicts:
     found: Examination
     rules: Sequence[Rule]  # the shipped ones for this backend
     mark: Callable[[Result], Result]  # marks a result that the user's rules accept
+    name: str = ""  # a named architecture's class, with which the op of each result then starts
 
     @cached_property
     def order(self) -> dict[str, int]:
@@ -69,7 +74,7 @@ class Verdicts:
     @cached_property
     def standings(self) -> dict[Phase, Standing]:
         found, standings = self.found, dict["Phase", "Standing"]()
-        in_eager_mode = Verdicts(found.eager, self.rules, self.mark).standings if found.eager else {}
+        in_eager_mode = replace(self, found=found.eager).standings if found.eager else {}
         for phase in found.phases:
             if any(fault.phase == phase for fault in self.failing) or in_eager_mode.get(phase) == "differs":
                 standings[phase] = "differs"
@@ -108,6 +113,9 @@ class Verdicts:
     def culprit(self, fault: Fault) -> Culprit:
         reference = self.found.prepared.snapshot.reference.single.layout
         culprit = explained(fault, *self._modules(fault.path), self.found.side, reference, self.rules)
+        culprit.silent = fault.verdict == "differ" and fault.kind != "raises"
+        if self.found.side.client.loading.is_generated and culprit.library_line:
+            culprit.line = culprit.code = ""
         if fault.error and not culprit.why.startswith("p is "):
             dropout = other_dropout(self.found.prepared.snapshot, self.found.log, fault.path)
             culprit.why = dropout or culprit.why
@@ -144,8 +152,11 @@ class Verdicts:
 
     def _result(self, path: str, sample: str, phase: Phase, verdict: Verdict, **more: Any) -> Result:
         backend, device, mode = self.found.side.client.target
-        op, spelling, check = shown_name(path), self._modules(path)[0].kind, _CHECKS[phase]
-        return Result(op, sample, backend, spelling, device, mode, check, verdict, unit=UNIT, **more)
+        op = ".".join(filter(None, (self.name, public_path(path)))) or shown_name(path)
+        spelling, check = self._modules(path)[0].kind, _CHECKS[phase]
+        return Result(
+            op, sample, backend, spelling, device, mode, check, verdict, unit=unit_of(self.name), **more
+        )
 
     def _failing(self, fault: Fault, sample: str) -> Result:
         culprit, error = self.culprit(fault), fault.error

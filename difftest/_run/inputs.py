@@ -17,12 +17,15 @@ TENSORS = "tensors in the call files"
 
 def input_digests(options: Options, plan: Plan, rules: Sequence[Rule]) -> dict[str, str]:
     """A digest of each input, by what an error message calls it."""
-    found = {
-        "known-difference rules": _digest(map(_what_decides, rules)),
-        "case files": _digest(seal_of_file(Path(file)) for file in options.cases),
-    }
+    found = digests_of_judging(options, rules)
+    found["case files"] = _digest(seal_of_file(Path(file)) for file in options.cases)
     if isinstance(plan, Selection):
         found |= {TENSORS: plan.file_contents, "samples": _digest(plan.own_samples())}
+    return found
+
+
+def digests_of_judging(options: Options, rules: Sequence[Rule]) -> dict[str, str]:
+    found = {"known-difference rules": _digest(map(_what_decides, rules))}
     # A run whose --out is its own baseline overwrites those results, so a resumed run could never match them.
     if options.baseline and options.baseline != options.out:
         found["baseline's results"] = seal_of_file(Path(options.baseline, "results.jsonl"))

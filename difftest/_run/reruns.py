@@ -22,7 +22,7 @@ from difftest._store.scratch import scratch_folder
 
 def _earlier(given: Mapping[str, Any]) -> StoredRun:
     run = StoredRun.open_unchecked(Path(given["out"]).absolute() if "out" in given else run_writer.latest())
-    if run.info.kind == "model":
+    if run.info.kind in ("model", "models"):
         raise UsageError(f"{run.folder} was made by `difftest model`; run that command again")
     return run
 

@@ -11,7 +11,16 @@ from pathlib import Path, PurePosixPath
 
 from difftest._data.files import DRAFTS, Replacement, append_lines, replace_file, writing
 from difftest._source.scripts import DATA_FILE, SCRIPT
-from difftest._store.ownership import FINDING, LEDGER, OF_A_FINDING, PAGE, files_of_findings, files_of_run
+from difftest._store.ownership import (
+    FINDING,
+    LEDGER,
+    MODEL,
+    MODEL_FILES,
+    OF_A_FINDING,
+    PAGE,
+    files_of_findings,
+    files_of_run,
+)
 
 _END_OF_A_REPORT = re.compile(rb"\n## Environment\n\n(- [^\n]*: [^\n]* on [^\n]*\n)*\n?\Z")
 
@@ -69,7 +78,7 @@ class Ledger:
         return True
 
     def split(self) -> tuple[list[str], list[str]]:
-        """The page and the files of findings: difftest's, and then the user's."""
+        """The page, and the files of findings and of named architectures: difftest's, and then the user's."""
         paths = [
             path for path in sorted(self.folder.glob("findings/*/*")) if FINDING.fullmatch(path.parent.name)
         ]
@@ -77,6 +86,13 @@ class Ledger:
             path.relative_to(self.folder).as_posix()
             for path in [*paths, *self.folder.glob(PAGE)]
             if path.name != "__pycache__" and not path.match(DRAFTS)
+        ]
+        # The folder of models may have been the user's before, so only what difftest wrote there is looked at.
+        written = (name for name, checksums in self._checksums.items() if checksums)
+        names += [
+            name
+            for name in written
+            if name.split("/")[0] in (MODEL, MODEL_FILES) and (self.folder / name).exists()
         ]
         users = dict.fromkeys(filter(self.is_users, names))
         return [name for name in names if name not in users], list(users)

@@ -19,7 +19,12 @@ from difftest._data.files import DRAFTS
 from difftest._data.manifests import RECORDING_FORMAT, RUN_FORMAT, RunKind, kind_of
 
 PAGE = "report.html"
-MODEL = "model.json"
+MODEL, MODELS = "model.json", "models.json"
+MODEL_FILES = "models"  # the folder with the files of named architectures
+ANSWERS: dict[RunKind, str] = {
+    "model": MODEL,
+    "models": MODELS,
+}  # the further file that a run of each kind has
 HISTORIES = "bisect.json"
 _OF_EVERY_RUN = ("progress.jsonl", "results.jsonl", "findings.json", "found.jsonl")
 LEDGER = ".difftest-checksums"
@@ -68,7 +73,7 @@ def files_of_run(folder: Path) -> Iterator[Path]:
         # Older releases wrote none of the next files, so one that lies beside their run may be the user's.
         "causes.json": "seals" in manifest or _lists(folder / "causes.json", "topic", "findings"),
         HISTORIES: _lists(folder / HISTORIES, "history", "states"),
-        MODEL: kind_of(manifest) == "model",
+        **{name: kind_of(manifest) == kind for kind, name in ANSWERS.items()},
         PAGE: is_page(folder / PAGE),
     }
     yield from (folder / name for name, is_own in own.items() if is_own and (folder / name).is_file())
@@ -89,7 +94,7 @@ def check_run_folder(folder: Path, inputs: Iterable[str | Path] = (), kind: RunK
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out names a folder, and {folder} is a file")
     own = [*files_of_run(folder), *[folder / "run.json"] * bool(_run_in(folder))]
-    written = ["run.json", *_OF_EVERY_RUN, "causes.json", *[MODEL] * (kind == "model")]
+    written = ["run.json", *_OF_EVERY_RUN, "causes.json", *([ANSWERS[kind]] if kind in ANSWERS else [])]
     written += ["findings", PAGE] * (not own)
     for path in (folder / name for name in written):
         if (path.exists() or path.is_symlink()) and path not in own:
@@ -143,7 +148,7 @@ def is_stored(path: Path) -> bool:
         "run.json",
         "causes.json",
         LEDGER,
-        MODEL,
+        *ANSWERS.values(),
         HISTORIES,
         *_OF_EVERY_RUN,
     ):

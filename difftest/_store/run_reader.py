@@ -18,7 +18,7 @@ from difftest._data.findings import Finding
 from difftest._data.manifests import RUN_FORMAT, RunInfo, run_from_json
 from difftest._data.records import Record, from_fields
 from difftest._data.results import VERDICTS, Result
-from difftest._store.ownership import MODEL
+from difftest._store.ownership import ANSWERS
 from difftest._store.seals import seal_of_file, seal_of_run
 
 MAX_TEXT = 1_000_000  # bytes of a script or a call file that a report shows
@@ -91,7 +91,7 @@ class StoredRun:
     def check_whole(self) -> None:
         if self.info.state != "finished":
             return
-        for name in ("results.jsonl", "findings.json", MODEL):
+        for name in ("results.jsonl", "findings.json", *ANSWERS.values()):
             self.check_sealed(name)
         if not self.info.seals and self.info.exit is not None and not self._has_its_failures():
             raise self.damaged("results.jsonl")

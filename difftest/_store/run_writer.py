@@ -17,7 +17,7 @@ from difftest._data.files import DRAFTS, Replacement, append_lines, replace_file
 from difftest._data.manifests import RunInfo, run_to_json
 from difftest._data.results import Result
 from difftest._store.ledger import Ledger, numbered
-from difftest._store.ownership import MODEL, PAGE, files_of_run
+from difftest._store.ownership import ANSWERS, MODEL_FILES, PAGE, files_of_run
 from difftest._store.progress import Part, as_cut_short, line_for, whole_parts
 from difftest._store.run_reader import StoredRun
 from difftest._store.seals import SEALED, seal_of_file, seal_of_part, seal_of_run
@@ -103,7 +103,11 @@ class RunWriter:
             for path in earlier:
                 if not (info.is_rerun and path == found):
                     path.unlink(missing_ok=True)
-            for emptied in [*{path.parent for path in earlier} - {self.folder}, findings]:
+            for emptied in [
+                *{path.parent for path in earlier} - {self.folder},
+                findings,
+                self.folder / MODEL_FILES,
+            ]:
                 with contextlib.suppress(OSError):
                     emptied.rmdir()
             self.ledger.clear()
@@ -167,7 +171,9 @@ class RunWriter:
     def finish(self, info: RunInfo) -> None:
         """Writes run.json for the last time, with the seals of a run that has finished."""
         if info.state == "finished":
-            names = (name for name in SEALED if name != MODEL or info.kind == "model")
+            names = (
+                name for name in SEALED if name not in ANSWERS.values() or name == ANSWERS.get(info.kind)
+            )
             info.seals = {name: seal_of_file(self.folder / name) for name in names}
         info.kept = self.users_files()
         self.write_info(info)

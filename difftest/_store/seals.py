@@ -14,7 +14,7 @@ from difftest._data.manifests import RecordingInfo, RunInfo
 from difftest._data.options import Options, Trait
 from difftest._data.results import Result
 
-SEALED = ("results.jsonl", "findings.json", "found.jsonl", "model.json")
+SEALED = ("results.jsonl", "findings.json", "found.jsonl", "model.json", "models.json")
 
 
 def seal_of_file(path: Path) -> str:

@@ -30,6 +30,8 @@ def serve(setup: dict[str, Any]) -> None:
         assert adapter
         versions = {**adapter.load(), "python": platform.python_version()}
         adapter.settings = {**adapter.settings, "versions": versions}
+        # What every worker of this run would import is imported here, once.
+        exec(adapter.settings.get("imports", ""), {})
         from difftest._workers import execute
     except Exception as error:
         traceback.print_exc()

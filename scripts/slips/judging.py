@@ -73,6 +73,4 @@ def judging(backends, net, port, seed):
         try:
             yield judge
         finally:
-            reference = setup.prepared.snapshot.reference
-            reference.single.close()
-            reference.double.close()
+            setup.close()

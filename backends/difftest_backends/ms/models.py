@@ -125,6 +125,7 @@ class MindSporeModels(CellModels):
     setup = _KEEP_CONTEXT
     wrappers: ClassVar[Mapping[str, str]] = dict.fromkeys(("_OutputTo16", "_OutputTo32"), "_backbone")
     ported = True
+    stand_ins = "difftest_backends.ms.stand_ins"
     packages = ("mindspore",)
     entry = "construct"
     set_training = "set_train"

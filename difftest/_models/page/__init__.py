@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
 from difftest._models.report import read_report, shown_name
+from difftest._models.terminal import stand_in_notes
 from difftest._report.html import Section, section
 from difftest._store.run_reader import StoredRun
 
@@ -13,6 +14,7 @@ def sections(run: StoredRun) -> list[Section]:
         return []
     model, entries = report.to_json(), Entries(run.findings(), run.causes())
     for name, backend in report.backends.items():
+        model["backends"][name]["notes"] += stand_in_notes(name, backend.stand_ins, backend.wrong_kernels)
         for target, shown in zip(backend.targets, model["backends"][name]["targets"], strict=True):
             shown["words"] = {phase: standing_in_words(target, phase) for phase in target.standings}
             shown["entries"] = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,11 @@ from difftest._source.locating import locate, respelling
 from difftest._source.own_modules import with_own_modules
 from difftest.adapter import Adapter, Gradient
 
+STAND_INS = "stand_ins"  # the name under which workers and scripts import a backend's stand-ins
+_USE_STAND_INS = """\
+import os, sys; sys.path.append(os.path.join(os.path.dirname(__file__), "stand_ins.zip"))
+import stand_ins; stand_ins.install(); stand_ins.use({!r})
+"""
 _LOAD = """\
 import functools, importlib.machinery, os, sys, types
 os.chdir({folder}); sys.argv = [{file}]; sys.path.insert(0, os.path.dirname(sys.argv[0]))
@@ -70,12 +76,18 @@ def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: 
     Source that may be `posted` has no absolute path, and looks for the file.
     """
     locating, folder, file = "", repr(loading.folder), repr(loading.file)
-    if posted:
+    if posted and loading.is_generated:
+        folder, file = (
+            '"."',
+            f"os.path.join(os.path.dirname(os.path.abspath(__file__)), {os.path.basename(loading.file)!r})",
+        )
+    elif posted:
         locating, name, in_project = locate(loading.file)
         folder = "project" if in_project else f'folders.get({PROJECT!r}, ".")'
         file = f"os.path.normpath(os.path.join(project, {name!r}))"
     parts = [
         locating,
+        "" if loading.stand_ins is None else _USE_STAND_INS.format(list(loading.stand_ins)),
         kit.setup,
         (_MASKS + kit.dropout) * masks,
         kit.reseeding * loading.reseeded,

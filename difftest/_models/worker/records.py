@@ -172,6 +172,8 @@ class Loading:
     float64: bool = False  # the reference computes everything in float64, to give the truth
     widened: str = ""  # a dtype that the weights and inputs get in place of a narrower one
     reseeded: bool = False  # the seeds that the file sets itself are changed too
+    stand_ins: tuple[str, ...] | None = None  # the ops that are replaced, if stand-ins are on
+    is_generated: bool = False  # difftest wrote the file, so a script has a copy beside it
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,12 @@ class ModelServer:
         self._is_truth, self._widened = loading.float64, "float64" if loading.float64 else loading.widened
         return self.layout, inputs
 
+    def lacking_kernels(self) -> list[str]:
+        return list(self.execute(f"ops = __import__({model_program.STAND_INS!r}).lacking()", {})["ops"])
+
+    def called_stand_ins(self) -> dict[str, bool]:
+        return dict(self.scope[model_program.STAND_INS].called())
+
     def script(self, path: str) -> None:
         """Runs a script's text, in a worker that has loaded no model."""
         sys.dont_write_bytecode = True

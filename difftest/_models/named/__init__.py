@@ -1,0 +1,1 @@
+"""Architectures that are named, as in `hf:llama`, and for which a library's plugin writes the files."""
