@@ -23,14 +23,13 @@ class Decoder(Config):
         num_hidden_layers=12,
         num_attention_heads=32,
         num_key_value_heads=None,
-        use_sliding_window=False,
-        sliding_window=4096,
+        sliding_window=None,
         layer_types=None,
         eos_token_id=49_999,
         image_token_id=49_000,
     ):
         vars(self).update({name: value for name, value in locals().items() if name != "self"})
-        usual = "sliding" if use_sliding_window else "full"
+        usual = "sliding" if sliding_window else "full"
         self.layer_types = layer_types or [usual if n % 6 < 5 else "full" for n in range(num_hidden_layers)]
 
 

@@ -37,12 +37,13 @@ SIZES = (
     Sizes(width=32, heads=4, head_width=8, oblong=False),
     Sizes(width=32, heads=4, head_width=8, key_heads=4, oblong=False),
     Sizes(head_width=8, oblong=False, depth=3, names_rope=True),
-    Sizes(width=128, heads=4, head_width=32, oblong=False, chunk=8),
+    Sizes(width=128, heads=4, head_width=32, oblong=False, chunk=16),
 )
 
 # Features that are off or rare by default, and that a model of two layers should still have.
+# `use_sliding_window` stays off, as in the published checkpoints. A port may refuse it, and nothing would be compared.
 _FEATURES: Mapping[str, Any] = {
-    r"use_sliding_window|relative_attention|use_relative_position_bias": True,
+    r"relative_attention|use_relative_position_bias": True,
     r"pos_att_type": ["p2c", "c2p"],
     r"clip_qkv": 2.0,
     r"num_kv_shared_layers": 0,
