@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from difftest._models import run as model_run
 from difftest._models import terminal as model_lines
 from difftest._models.entries import Entries
 from difftest._models.named import sweep
-from difftest._models.named.table import Row
+from difftest._models.named.table import Row, read_rows
 from difftest._models.named.terminal import summary
 from difftest._models.options import Models, model_options
 from difftest._models.report import ModelReport, read_report
