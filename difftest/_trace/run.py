@@ -61,6 +61,8 @@ def trace(
             **_about_the_catalogue(),
         }
         status = _run([backend.provide(install and options.install), "-c", _START, json.dumps(setup)])
+        if written.exists() and not written.stat().st_size:
+            raise IncompleteError(f"cannot write to {scratch.parent}: it has no room for the trace")
         tally = TraceTally.read(written) if written.exists() else None
         if tally and tally.kept and not tally.failure:
             _store(draft, out, script)

@@ -260,3 +260,11 @@ def test_a_layer_is_replayed_on_the_backends_own(cli, tmp_path):
         "    a.py:3 in"
     )
     assert "ms: forward agrees (calls: 2 agreeing)" in summary
+
+
+def test_a_full_temporary_folder_is_a_clear_error(cli):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))\n"
+    cli.write({"a.py": f"import torch\ntorch.ones(2).exp()\n{limit}torch.ones(99).sin()\n"})
+    done = cli("trace", "a.py")
+    assert done.returncode == 3 and "no room for the trace" in done.stderr and "Traceback" not in done.stderr
+    assert not (cli.folder / "calls.jsonl").exists()

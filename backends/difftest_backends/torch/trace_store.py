@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 from collections import Counter
@@ -94,5 +95,11 @@ class TraceWriter:
             ],
         }
         partial = self.tally.with_suffix(".partial")
-        partial.write_text(json.dumps(tally, indent=1) + "\n", encoding="utf-8")
-        partial.replace(self.tally)
+        try:
+            partial.write_text(json.dumps(tally, indent=1) + "\n", encoding="utf-8")
+            partial.replace(self.tally)
+        except OSError as error:
+            self.failure = f"cannot write {self.tally}: {error.strerror}"
+            # An empty tally needs no room, and tells difftest that the disk is full.
+            with contextlib.suppress(OSError):
+                self.tally.write_bytes(b"")
