@@ -63,3 +63,25 @@ def test_the_page_gives_resolutions_inherited_faults_and_both_lines(store, comma
         "Script: repro.py (it does not show this difference)",
     ]
     assert browser.complaints() == []
+
+
+def test_the_page_has_a_table_of_architecture_by_phase(store, command, browser):
+    folder = store([{}], digest="models")
+    right = {
+        "name": "Right",
+        "backend": "ms",
+        "forward": "agrees",
+        "backward": "agrees",
+        "stand_ins": ["mint.arange"],
+    }
+    wrong = {"name": "<b>Wrong", "backend": "ms", "first": "norm", "forward": "differs", "silent": True}
+    (folder / "models.json").write_text(
+        json.dumps([right, wrong | {"reason": "norm: off", "line": "a.py:3"}])
+    )
+    command("report", folder)
+    browser.open(folder / "report.html")
+    assert browser.texts("#architectures tbody th") == ["<b>Wrong", "Right"]
+    assert browser.texts("#architectures .agree") == ["agrees", "agrees"]
+    assert browser.texts("#architectures .skipped") == ["not compared"] * 3
+    assert "mint.arange" in browser.texts("#architectures .note")[0]
+    assert browser.complaints() == []
