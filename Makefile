@@ -7,7 +7,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@echo "Making a virtual environment in .venv"
 	@$(PYTHON) -m venv .venv
-	@echo "Installing difftest, MindSpore and PyTorch in it: several GB, and some minutes"
+	@echo "Installing difftest and the frameworks in it: several GB, and some minutes"
 	@.venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[ms,torch,cluster,dev]'
 	@.venv/bin/python -m compileall -q difftest backends cases
 	@touch $@
@@ -25,7 +25,7 @@ test-slow: setup
 
 test-all: test test-slow
 
-# These build MindNLP's environment and three of older MindSpore releases, of about 3 GB each.
+# These build the environments of MindNLP, of older MindSpore releases and of the newest PyTorch, of 3 to 7 GB each.
 test-environments: setup
 	.venv/bin/pytest tests -m environments
 

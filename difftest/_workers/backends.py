@@ -53,7 +53,6 @@ class Backend:
     info: BackendInfo = field(default_factory=BackendInfo)  # filled in when the backend has started
     missing_modes: dict[str, str] = field(default_factory=dict)
     parent: Parent | None = None
-    is_users: bool = False  # the user has named the interpreter, so nothing has checked what it holds
     packages: str = ""  # a folder of added packages, which is set before the launch
 
     def interpreter(self) -> str | None:
@@ -90,7 +89,7 @@ class Backend:
         assert self.parent
         greeting = self.parent.greeting()
         versions = greeting["versions"]
-        faults = [*(self._wrong_versions(versions) if self.is_users else ()), greeting.get("failure")]
+        faults = [*self._wrong_versions(versions), greeting.get("failure")]
         if any(faults):
             raise IncompleteError("; ".join(filter(None, faults)))
         self.missing_modes = greeting["missing"]
@@ -115,12 +114,22 @@ class Backend:
             self.parent.close()
 
     def _wrong_versions(self, versions: Mapping[str, str]) -> Iterator[str]:
-        for required, specifier in self.adapter.requires.items():
+        """What has started is checked however its interpreter came, since a build or a path can bring another version."""
+        for position, (required, specifier) in enumerate(self.adapter.requires.items()):
             name = required.removesuffix("-dev")
             with contextlib.suppress(InvalidVersion, KeyError):
+                found, has = Version(versions[name]), f"{self.python} has {name} {versions[name]}"
+                if self.version and not position:
+                    if not _is_release(found, Version(self.version)):
+                        yield f"{has}, and {self.name} asks for {self.version}{self._remedy()}"
                 # A build from source, or a nightly, counts as the release that it leads to.
-                if not SpecifierSet(specifier).contains(Version(versions[name]).base_version):
-                    yield f"{self.python} has {name} {versions[name]}, and the adapter drives only {required}{specifier}"
+                elif not SpecifierSet(specifier).contains(found.base_version):
+                    yield f"{has}, and the adapter drives only {required}{specifier}{self._remedy()}"
+
+    def _remedy(self) -> str:
+        environment = self.adapter.environment(self.version)
+        is_managed = environment and self.python == str(environments.python_of(environment))
+        return f"; `difftest env remove {self.name}` has it built again" if is_managed else ""
 
     def _installed_here(self) -> bool:
         requires = dict(self.adapter.requires)
@@ -133,6 +142,14 @@ class Backend:
             )
         except metadata.PackageNotFoundError:
             return False
+
+
+def _is_release(found: Version, asked: Version) -> bool:
+    """A build may say more of itself than was asked, as 2.13.0+cpu does, or only its release."""
+    if asked.local and found.local:
+        return found == asked
+    release, publics = Version(asked.base_version), {Version(found.public), Version(asked.public)}
+    return Version(found.base_version) == release and len(publics - {release}) <= 1
 
 
 def canonical_name(name: str, aliases: Mapping[str, str]) -> str:
@@ -161,6 +178,4 @@ def find(
             raise UsageError(f"the interpreter for {name}, {python}, is not an executable file")
         # Links are not resolved, since a virtual environment's python is that environment only under its own name.
         python = os.path.abspath(located)
-    return Backend(
-        name, kind, adapter_class(kind)(settings), version or None, python, is_users=python is not None
-    )
+    return Backend(name, kind, adapter_class(kind)(settings), version or None, python)

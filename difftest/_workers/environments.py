@@ -15,7 +15,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from difftest._data.errors import IncompleteError
-from difftest._workers import pip_settings
+from difftest._workers import installer
 from difftest.adapter import Environment
 
 # This file is written last, so a folder without it is an interrupted build and is never used.
@@ -126,13 +126,10 @@ def uv(arguments: list[str], lock_fd: int, **variables: str) -> int:
 
 
 def run_uv(arguments: list[str], variables: dict[str, str], **how: Any) -> "subprocess.CompletedProcess[str]":
-    from uv import find_uv_bin
-
-    # uv runs in the cache folder, so that the settings of the user's project do not apply. `--quiet` still shows errors.
-    index, flags = pip_settings.for_uv() if arguments[0] == "pip" else ({}, [])
-    command = [find_uv_bin(), "--quiet", *arguments, *flags]
-    environment = {**os.environ, **index, **variables}
-    return subprocess.run(command, cwd=cache_folder(), env=environment, text=True, **how)
+    try:
+        return installer.run(cache_folder() / "installer", arguments, variables, **how)
+    except OSError as error:
+        raise IncompleteError(f"cannot run uv in {cache_folder()}: {error}") from None
 
 
 def say(message: str) -> None:

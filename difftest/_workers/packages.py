@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 import subprocess
+import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from difftest._data.errors import IncompleteError, UsageError
-from difftest._workers import environments
+from difftest._workers import environments, stub_wheels
 
 _SITE = "site-packages"  # by this name, reports tell a library's lines from the user's
 _INSPECT = """\
@@ -93,12 +95,13 @@ def provide(
     missing = sorted({package for package in packages if not interpreter.has(package)})
     if not missing:
         return None
+    interpreter = _with_nightlies(interpreter, framework or ())
     installed, listed = interpreter.installed, ", ".join(missing)
     # Each attempt is what to resolve, and the packages that must keep their versions.
     attempts = [(missing, sorted(installed))]
     if framework is not None:
         kept = sorted(installed.keys() & {*framework})
-        # The framework need not be on the index, so what it requires stands in for it.
+        # The framework's own requirements hold even where no requested package requires it.
         others = installed.keys() - kept
         needs = [line for name in kept for line in interpreter.requires[name] if name_of(line) in others]
         attempts.append((sorted({*packages, *needs}), kept))
@@ -121,6 +124,16 @@ def provide(
     return environments.cached("packages", key, fill, refill=local) / _SITE
 
 
+def _with_nightlies(interpreter: Interpreter, framework: Collection[str]) -> Interpreter:
+    """A nightly is published under its framework's name with "-dev" added, and a package requires the plain name."""
+    nightlies = {name: f"{name}-dev" for name in framework if f"{name}-dev" in interpreter.installed}
+    versions = {name: interpreter.installed[nightly] for name, nightly in nightlies.items()}
+    requires = {name: interpreter.requires[nightly] for name, nightly in nightlies.items()}
+    return replace(
+        interpreter, installed=versions | interpreter.installed, requires=requires | interpreter.requires
+    )
+
+
 def _resolve(
     interpreter: Interpreter,
     requested: Sequence[str],
@@ -131,31 +144,50 @@ def _resolve(
 ) -> "subprocess.CompletedProcess[str]":
     """Lists in the folder's resolved.txt all that the requested packages need."""
     installed = interpreter.installed
-    wanted = (Path(package).as_uri() if os.path.isabs(package) else package for package in requested)
+    wanted = [Path(package).as_uri() if os.path.isabs(package) else package for package in requested]
+    command = ["pip", "compile", f"--python={interpreter.path}", "--no-header", "--no-annotate"]
+    # Each line must be one requirement, whatever the user's uv.toml asks for.
+    command += ["--no-generate-hashes", "--no-emit-index-url", "--no-emit-find-links"]
+    # uv remembers a wheel's metadata by its path, and the stubs differ from one attempt to the next.
+    links = Path(tempfile.mkdtemp(prefix="installed-", dir=folder))
+    stubs = stub_wheels.write(links, installed, interpreter.requires, pinned)
+    # uv takes one address for a package, so one that the user gives by address is pinned by its version alone.
+    located = _names([line for line in wanted if "://" in line], command, folder)
+    pins = (
+        f"{name}=={installed[name]}" if name in located else f"{name} @ {stubs[name].as_uri()}"
+        for name in pinned
+        if name in stubs
+    )
     # uv drops a requirement that is overridden by one for no platform.
     dropped = (f"{name}; sys_platform == 'none'" for name in excluded)
-    command = ["pip", "compile", f"--python={interpreter.path}", "--no-header", "--no-annotate"]
-    command += [_written(folder / "requested.txt", wanted)]
-    command += ["-c", _written(folder / "pins.txt", (_pin(name, installed[name]) for name in pinned))]
-    command += ["--override", _written(folder / "excluded.txt", dropped)]
     # uv prefers the versions that its output file already has.
-    preferences = (_pin(name, version) for name, version in {**preferred, **installed}.items())
+    versions = {**preferred, **{name: installed[name] for name in stubs}}
+    preferences = (f"{name}=={version}" for name, version in versions.items())
+    command += [_written(folder / "requested.txt", wanted), "-c", _written(folder / "pins.txt", pins)]
+    command += ["--override", _written(folder / "excluded.txt", dropped)]
     command += ["-o", _written(folder / "resolved.txt", preferences)]
-    return environments.run_uv(command, {}, capture_output=True)
+    return environments.run_uv(command, {"UV_FIND_LINKS": links.as_uri()}, capture_output=True)
+
+
+def _names(addresses: list[str], command: list[str], folder: Path) -> set[str]:
+    """The names of the packages at these addresses. A project's is known only from its metadata."""
+    if not addresses:
+        return set()
+    listed = _written(folder / "located.txt", addresses)
+    lines = environments.run_uv([*command, "--no-deps", listed], {}, capture_output=True).stdout
+    return set(re.findall(r"^([\w.-]+) @", lines, re.MULTILINE))
 
 
 def _fetch(interpreter: Interpreter, folder: Path, lock_fd: int) -> int:
     """Installs what was resolved, but for the packages that the interpreter has in those versions."""
-    present = {_pin(name, version) for name, version in interpreter.installed.items()}
+
+    def is_new(line: str) -> bool:
+        return not interpreter.has(line) and not stub_wheels.is_one(line)
+
     resolved = (folder / "resolved.txt").read_text("utf-8").splitlines()
-    new = _written(folder / "new.txt", (line for line in resolved if line.partition("+")[0] not in present))
+    new = _written(folder / "new.txt", filter(is_new, resolved))
     command = ["pip", "install", f"--python={interpreter.path}", "--no-deps", "--compile-bytecode", "-r", new]
     return environments.uv([*command, f"--target={folder / _SITE}"], lock_fd)
-
-
-def _pin(name: str, version: str) -> str:
-    """An index seldom has a build with a local label, such as 2.13.0+cpu, and has its release."""
-    return f"{name}=={version.partition('+')[0]}"
 
 
 def _written(path: Path, lines: Iterable[str]) -> str:

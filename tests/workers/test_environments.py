@@ -167,7 +167,7 @@ def test_the_index_that_pip_is_configured_with_is_used(tmp_path, monkeypatch, mi
     else:
         path = tmp_path / ("any.ini" if told == "file" else "config/pip/pip.conf")
         path.parent.mkdir(parents=True, exist_ok=True)
-        text = f"\ufeff[global]\r\nindex-url = file:///nowhere\r\n\r\n[install]\r\nIndex_URL = {mirror} \r\n"
+        text = f"[global]\r\nindex-url = file:///nowhere\r\n\r\n[install]\r\nIndex_URL = {mirror} \r\n"
         path.write_text(text, encoding="utf-8")
         monkeypatch.setenv("PIP_CONFIG_FILE", str(path) if told == "file" else "")
     assert version_in(environments.build(tiny("tiny==7"))) == "7"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -47,7 +48,10 @@ class MindSpore(OnMindSpore):
         if version in (NIGHTLY, "2.5"):
             return NIGHTLY_ENVIRONMENT
         requirements = (f"mindspore{'-dev' if '.dev' in version else ''}=={version}", "setuptools")
-        return Environment(f"ms-{version}", requirements, ("3.11", "3.10"), "about 1 GB, and 3 GB on disk")
+        # 2.7.2 is the first release with a wheel for Python 3.12, and none has one for 3.13.
+        release = tuple(map(int, re.findall(r"\d+", version)[:3]))
+        pythons = ("3.11", "3.10", *(["3.12"] if release >= (2, 7, 2) else []))
+        return Environment(f"ms-{version}", requirements, pythons, "about 1 GB, and 3 GB on disk")
 
     def preamble(self, device: str, mode: str, check: str) -> str:
         numpy_2 = not self.settings.get("versions", {}).get("numpy", "").startswith("1.")

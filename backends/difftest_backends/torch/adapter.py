@@ -106,7 +106,11 @@ class Torch(TorchLike):
         version = version or "2.13.0"
         requirements = (f"torch=={version}", "numpy", "expecttest")
         return Environment(
-            f"torch-{version}", requirements, ("3.11", "3.12", "3.10"), "up to 5 GB with CUDA", gigabytes=7
+            f"torch-{version}",
+            requirements,
+            ("3.11", "3.12", "3.13", "3.10"),
+            "up to 5 GB with CUDA",
+            gigabytes=7,
         )
 
     def preamble(self, device: str, mode: str, check: str) -> str:
