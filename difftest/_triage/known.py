@@ -9,6 +9,12 @@ from difftest._data.results import Result
 from difftest._store.rules import Rule
 
 
+def _can_go_stale(rule: Rule) -> bool:
+    """Calls that pass say nothing of one message, nor of subnormal numbers, which only some of a framework's threads flush."""
+    is_for_flushing = rule.allows("kind", "subnormal") and not rule.allows("kind", "value")
+    return "message" not in rule.scope and not is_for_flushing
+
+
 class Known:
     """Marks results as known, and records which rules applied to a result, to find those that are stale."""
 
@@ -34,8 +40,7 @@ class Known:
             self.used.update(rule.origin for rule in accepting)
             return replace(result, required=False, reason=accepting[0].reason) if accepting else result
         if not result.failing:
-            # A rule for one message is not stale because calls that never gave that message pass.
-            self.tested.update(rule.origin for rule in reaching if "message" not in rule.scope)
+            self.tested.update(rule.origin for rule in reaching if _can_go_stale(rule))
             return result
         kinds: list[str | None] = [*result.kinds] or [None]
         explaining = [[rule for rule in reaching if rule.explains(result, kind)] for kind in kinds]

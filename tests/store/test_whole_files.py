@@ -15,6 +15,7 @@ import pytest
 from conftest import COMMAND, ROUGH, with_planted
 from difftest._data.errors import IncompleteError
 from difftest._data.files import Replacement, append_lines, write_output
+from evolving_index import EVOLVING, Index
 
 RULES = '# mine\n[[known]]\nreason = "it is old"\nop = "tan"\n'
 REPORTS = ("--out", "old.html", "--junit", "old.xml", "--markdown", "old.md", "--table", "table.md")
@@ -31,7 +32,15 @@ WRITERS = {
     "trace": (("trace", "a.py", "--out", "old.jsonl"), "old."),
     "failed": (("run", "--failed", "--out", "run"), "run/"),
     "resume": (("run", "--resume", "--out", "run"), "run/"),
+    "fuzz": (("fuzz", "sin", *ROUGH, "--minutes", "0.001", "--out", "run"), "run/"),
+    "model": (
+        ("model", "net.py", "--port", "ms=port.py", "--backends", "ms,torch", "--steps", "0", "--out", "run"),
+        "run/",
+    ),
+    "bisect": (("bisect", "calls.jsonl", *EVOLVING, "--out", "run"), "run/"),
 }
+NET = "import torch\nmake_model = torch.nn.ReLU\nmake_inputs = lambda: (torch.randn(4),)\n"
+PORT = "import mindspore\nmake_model = mindspore.nn.Tanh\n"
 
 
 def files_in(folder):
@@ -70,6 +79,8 @@ def test_a_disk_that_fills_at_any_write_spoils_no_file(with_a_run, tmp_path_fact
     if words[0] == "trace":
         with_a_run.write_calls([{**TRACED, "meta": {"count": 1, "source": "a.py:1"}}], "old.jsonl")
         with_a_run.write({"old.tensors": "four"})
+    with_a_run.write({"net.py": NET, "port.py": PORT})
+    variables = Index(tmp_path_factory.mktemp("index")).variables if command == "bisect" else {}
     if "--resume" in words:
         manifest = with_a_run.json("run/run.json")
         with_a_run.write({"run/run.json": json.dumps({**manifest, "state": "interrupted"})})
@@ -86,7 +97,7 @@ def test_a_disk_that_fills_at_any_write_spoils_no_file(with_a_run, tmp_path_fact
             str(stride),
             *words,
         ],
-        env={**os.environ, "PYTHONPATH": with_planted(), "OPENBLAS_NUM_THREADS": "1"},
+        env={**os.environ, **variables, "PYTHONPATH": with_planted(), "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         check=True,
