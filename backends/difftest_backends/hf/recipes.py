@@ -128,9 +128,7 @@ def _pretrained(architecture: Architecture, pretrained: str) -> Iterator[tuple[d
     config_class = architecture.config_class()
     # Transformers would only warn, and leave every weight random.
     if stored.model_type not in (*architecture.model_types, config_class.model_type):
-        raise ValueError(
-            f"that is a model of type {stored.model_type}, and not {architecture.model_types[0]}"
-        )
+        raise ValueError(f"that is a model of type {stored.model_type}, and not {config_class.model_type}")
     yield {}, config_class.from_pretrained(pretrained)
 
 
