@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import mindspore as ms
+import numpy as np
 from mindspore import Tensor, mint, ops
 
 from .arguments import axis, require
@@ -21,14 +23,21 @@ def _finish(function: Op, input: Tensor, inplace: bool = False) -> Tensor:
     return write(input, result) if inplace else result
 
 
+def _with_values(x: Tensor, accurate: Any) -> Tensor:
+    """Has these values, and the gradient of x. The kernels of `log1p` and `expm1` lose small results."""
+    return constant(accurate, x.dtype) + (x - ops.stop_gradient(x))
+
+
 def _softplus(x: Tensor) -> Tensor:
     positive = x > exact(0)
-    return select(positive, x, exact(0)) + mint.log1p(mint.exp(select(positive, -x, x)))
+    small = mint.exp(select(positive, -x, x))
+    return select(positive, x, exact(0)) + _with_values(mint.log(small + 1), np.log1p(values(small)))
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
     positive = x > exact(0)
-    return select(positive, x, exact(alpha) * mint.expm1(select(positive, exact(0), x)))
+    negative = select(positive, exact(0), x)
+    return select(positive, x, exact(alpha) * _with_values(mint.exp(negative), np.expm1(values(negative))))
 
 
 def _is_in_place(input: Tensor, inplace: bool = False) -> bool:
@@ -93,6 +102,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 @stand_in("mint.nn.functional.relu_", trial=lambda op, x: op(x))
 def relu_(input: Tensor) -> Tensor:
+    require(input.dtype != ms.bool_, "the input must not be bool")
     zero = constant(0, input.dtype)
     return writing(lambda x: select(wide(x) <= exact(0), zero, x))(input)
 

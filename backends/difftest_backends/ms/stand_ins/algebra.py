@@ -10,20 +10,14 @@ from mindspore import Tensor, mint
 
 from .arguments import Unhandled, require
 from .dispatch import stand_in
-from .tensors import COMPLEX, constant, is_float, product, promoted, same_dtype, total, wide
-
-
-def _operand(x: Tensor) -> Tensor:
-    if x.dtype in COMPLEX or is_float(x):
-        return wide(x)
-    raise Unhandled(f"a tensor of {x.dtype}")
+from .tensors import constant, is_float, product, promoted, same_dtype, total, wide, wide_operand
 
 
 def _product(a: Tensor, b: Tensor, rank: int) -> Tensor:
     same_dtype(a, b)
     fits = a.ndim == b.ndim == rank and a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2]
     require(fits, f"tensors of the shapes {a.shape} and {b.shape} cannot be multiplied")
-    return product(_operand(a), _operand(b))
+    return product(wide_operand(a), wide_operand(b))
 
 
 def _added(input: Tensor, a: Tensor, b: Tensor, rank: int, beta: float, alpha: float) -> Tensor:
@@ -129,7 +123,8 @@ def einsum(equation: str, *operands: Any) -> Tensor:
             size[c] = size.get(c, 1) if n == 1 else n
     shapes = [tuple(size[c] for c in term) for term in terms]
     tensors = [
-        _operand(x) if x.shape == s else mint.broadcast_to(_operand(x), s) for x, s in zip(operands, shapes)
+        wide_operand(x) if x.shape == s else mint.broadcast_to(wide_operand(x), s)
+        for x, s in zip(operands, shapes)
     ]
     x, term = tensors[0], terms[0]
     for i in range(1, len(terms)):

@@ -12,7 +12,7 @@ from mindspore import Tensor, mint
 from .arguments import per_axis, require
 from .dispatch import Op, reached_through, stand_in
 from .shapes import padded
-from .tensors import Array, accumulated, product, same_dtype, take, wide_float
+from .tensors import Array, accumulated, product, same_dtype, take, wide_operand
 
 Sizes = Sequence[int]
 
@@ -54,7 +54,7 @@ def _add_windows(columns: Tensor, index: Array, batch: int, channels: int, shape
 def _finish(y: Tensor, bias: Tensor | None, input: Tensor) -> Tensor:
     if bias is not None:
         require(bias.shape == y.shape[1:2], f"bias must have the shape {y.shape[1:2]}, but has {bias.shape}")
-        y = y + wide_float(bias).reshape((y.shape[1],) + (1,) * (y.ndim - 2))
+        y = y + wide_operand(bias).reshape((y.shape[1],) + (1,) * (y.ndim - 2))
     return y.reshape(y.shape[-input.ndim :]).astype(input.dtype)
 
 
@@ -76,7 +76,7 @@ def _convolution(rank: int) -> Op:
         groups: int = 1,
     ) -> Tensor:
         same_dtype(input, weight, bias)
-        x = batched(wide_float(input), rank)
+        x = batched(wide_operand(input), rank)
         require(weight.ndim == rank + 2, f"weight must have {rank + 2} axes")
         outputs, inputs, *kernel = weight.shape
         fits = groups > 0 and outputs % groups == 0 and x.shape[1] == inputs * groups
@@ -92,7 +92,7 @@ def _convolution(rank: int) -> Op:
         index = windows(x.shape[2:], kernel, stride, dilation)
         inner = inputs * len(index)
         columns = gather_windows(x, index).reshape((x.shape[0], groups, inner, index[0].size))
-        y = _by_group(wide_float(weight).reshape((groups, outputs // groups, inner)), columns)
+        y = _by_group(wide_operand(weight).reshape((groups, outputs // groups, inner)), columns)
         return _finish(y.reshape((x.shape[0], outputs, *index.shape[1:])), bias, input)
 
     return convolve
@@ -120,7 +120,7 @@ def conv_transpose2d(
     dilation: Any = 1,
 ) -> Tensor:
     same_dtype(input, weight, bias)
-    x = batched(wide_float(input), 2)
+    x = batched(wide_operand(input), 2)
     require(weight.ndim == 4, "weight must have 4 axes")
     batch, (inputs, outputs, *kernel) = x.shape[0], weight.shape
     fits = groups > 0 and inputs % groups == 0 and x.shape[1] == inputs
@@ -131,7 +131,7 @@ def conv_transpose2d(
     require(fits, "output_padding must be less than the stride or the dilation")
     shape = [(n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(x.shape[2:], stride, kernel, dilation)]
     index = windows(shape, kernel, stride, dilation)
-    matrices = wide_float(weight).reshape((groups, inputs // groups, outputs * len(index))).swapaxes(1, 2)
+    matrices = wide_operand(weight).reshape((groups, inputs // groups, outputs * len(index))).swapaxes(1, 2)
     columns = _by_group(matrices, x.reshape((batch, groups, inputs // groups, index[0].size)))
     y = padded(_add_windows(columns, index, batch, outputs * groups, shape), [(0, e) for e in extra])
     return _finish(padded(y, [(-p, -p) for p in padding]), bias, input)

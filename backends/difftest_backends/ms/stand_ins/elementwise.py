@@ -44,7 +44,9 @@ for _op in ("mint.exp", "mint.log", "mint.tanh", "Tensor.exp", "Tensor.log", "Te
 
 @stand_in("mint.atan2", trial=lambda op, x: op(x, x))
 def atan2(input: Tensor, other: Tensor) -> Tensor:
-    dtype = promoted(input, other) if is_float(input) or is_float(other) else ms.float32
+    floats = [x for x in (input, other) if is_float(x)]
+    # A 0-d tensor does not widen one that has axes.
+    dtype = promoted(*([x for x in floats if x.ndim] or floats)) if floats else ms.float32
     return ops.atan2(wide(input), wide(other)).astype(dtype)
 
 
@@ -52,13 +54,15 @@ def _rounds_by_a_scalar(*args: Any, rounding_mode: str | None = None, **kwargs: 
     return rounding_mode is not None and not all(isinstance(x, Tensor) for x in (*args, *kwargs.values()))
 
 
-# The kernel takes a scalar only until it has been given two tensors.
-@stand_in(
-    "mint.div",
-    "Tensor.div",
-    trial=lambda op, x: op(op(x, x, rounding_mode="floor"), 2, rounding_mode="floor"),
-    only=("rounding_mode", _rounds_by_a_scalar),
-)
+def _try_rounding(op: Op, x: Tensor) -> Tensor:
+    if ms.get_context("device_target") == "CPU":
+        raise RuntimeError(
+            "The CPU kernel raises on a few calls in a hundred, at random, so one call shows nothing."
+        )
+    return op(x, 2, rounding_mode="floor")
+
+
+@stand_in("mint.div", "Tensor.div", trial=_try_rounding, only=("rounding_mode", _rounds_by_a_scalar))
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     require(
         rounding_mode in (None, "floor", "trunc"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import mindspore as ms
@@ -14,23 +15,29 @@ from .creation import full, full_like
 from .dispatch import Op, real, stand_in
 from .elementwise import div
 from .indexing import first_row
-from .tensors import COMPLEX, constant, copy, is_float, movable, overwritten, pick, positions, wide
+from .tensors import COMPLEX, constant, copy, is_float, movable, overwritten, pick, positions, select, wide
 
 
 def write(x: Tensor, new: Tensor) -> Tensor:
     """Gives x these elements, so that every tensor that shares its memory sees them.
 
-    On a CPU only assignment to an integer index does that. The other writes give x memory of its own.
+    On a CPU only assignment to an integer index does that, and autograd does not see it through `unsqueeze`.
+    Assignment to the whole is seen, but gives x memory of its own, so it follows only while a gradient is taken.
     """
     require(new.shape == x.shape, f"the result must have the tensor's shape {x.shape}, but has {new.shape}")
     require(_kind(new) <= _kind(x), f"a result of {new.dtype} cannot be written to a tensor of {x.dtype}")
-    if x.dtype == ms.bfloat16:
-        # That assignment has no kernel for bfloat16.
-        if not x.is_contiguous() or x.untyped_storage().size() != x.nbytes:
+    if not x.size:
+        return x
+    new, is_differentiated = new.astype(x.dtype), ms.common.api._pynative_executor.requires_grad()
+    with ms._no_grad():
+        if x.dtype != ms.bfloat16:
+            x.unsqueeze(0)[0] = ms.ops.stop_gradient(new)
+        elif x.is_contiguous() and x.untyped_storage().size() == x.nbytes:
+            x.copy_(ms.ops.stop_gradient(new))  # That assignment has no kernel for bfloat16.
+        else:
             raise Unhandled("a view of a bfloat16 tensor")
-        x.copy_(new.astype(x.dtype))
-    elif x.size:
-        x.unsqueeze(0)[0] = new.astype(x.dtype)
+    if is_differentiated and is_float(x):
+        x[...] = new
     return x
 
 
@@ -54,11 +61,14 @@ def _add(x: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
 
 
 def _sub(x: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
+    require(x.dtype != ms.bool_, "the tensor must not be bool")
     return x - other if alpha == 1 else x.sub(other, alpha=alpha)
 
 
 def _copy(x: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     """`non_blocking` concerns only copies between devices."""
+    if not isinstance(src, Tensor):
+        raise Unhandled("a src that is no tensor")
     return pick(src, np.broadcast_to(positions(src), x.shape)).astype(x.dtype)
 
 
@@ -90,11 +100,18 @@ def _fill_diagonal(x: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
 
 
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    bounds = [
-        constant(b, x.dtype) if b is not None and is_float(x) and not isinstance(b, Tensor) else b
-        for b in (min, max)
-    ]
-    return ms.mint.clamp(movable(x), *(movable(b) if isinstance(b, Tensor) else b for b in bounds))
+    require(min is not None or max is not None, "min or max must be given")
+    for bound, is_beyond in ((min, operator.lt), (max, operator.gt)):
+        if bound is not None:
+            require(is_float(x) or not isinstance(bound, float), "a tensor of integers takes no float bound")
+            limit = bound.astype(x.dtype) if isinstance(bound, Tensor) else constant(bound, x.dtype)
+            x = select(is_beyond(movable(x), movable(limit)), limit, x)
+    return x
+
+
+def _remainder(x: Tensor, other: Any) -> Tensor:
+    """The kernel divides integers as floats, and so loses the last digits of large ones."""
+    return x % other if is_float(x) else x - div(x, other, rounding_mode="floor") * other
 
 
 def _of_floats(op: str) -> Op:
@@ -112,7 +129,7 @@ _LOSING_WRITES: dict[str, Op] = {
     "mul_ __imul__": lambda x, other: x * other,
     "div_ __itruediv__": div,
     "__ifloordiv__": lambda x, other: div(x, other, rounding_mode="floor"),
-    "__imod__": lambda x, other: x % other,
+    "__imod__": _remainder,
     "exp_": _of_floats("mint.exp"),
     "copy_": _copy,
     "__setitem__": _assigned,

@@ -9,7 +9,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, mint, ops
 
-from .arguments import integers, require
+from .arguments import Unhandled, integers, require
 from .dispatch import stand_in
 from .in_place import write
 from .tensors import average, exact, wide, wide_float
@@ -69,6 +69,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    if not input.size:
+        raise Unhandled("an empty input")
     require(input.ndim >= 2, "the input must have at least 2 axes")
     _require_shape(
         input.shape[1:2], running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
@@ -80,7 +82,7 @@ def batch_norm(
         require(count != 1, "training needs more than 1 value for each channel")
         mean, variance = _moments(x, dims)
         for running, new in ((running_mean, mean), (running_var, variance * exact(count / (count - 1)))):
-            if running is not None and count:
+            if running is not None:
                 mixed = wide(running) * exact(1 - momentum) + new.reshape(running.shape) * exact(momentum)
                 with ms._no_grad():
                     write(running, ops.stop_gradient(mixed))

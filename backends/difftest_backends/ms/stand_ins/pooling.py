@@ -12,7 +12,7 @@ from .arguments import integer, per_axis, require
 from .convolution import batched
 from .dispatch import stand_in
 from .shapes import padded
-from .tensors import Array, constant, exact, pick, take, total, values, wide_float
+from .tensors import Array, constant, exact, pick, take, total, values, wide_operand
 
 
 def _windows(
@@ -57,7 +57,7 @@ def _average_pool(
     with_padding: bool,
     divisor: Any,
 ) -> Tensor:
-    shape, x = batched(input, rank).shape[2:], wide_float(input)
+    shape, x = batched(input, rank).shape[2:], wide_operand(input)
     require(divisor != 0, "divisor_override must not be 0")
     indices = _windows(shape, kernel, stride, padding, 1, ceil_mode)
     for dim, size, index, margin in zip(
@@ -98,7 +98,7 @@ def avg_pool2d(
 
 
 def _adaptive_pool(input: Tensor, rank: int, output_size: Any) -> Tensor:
-    shape, x = batched(input, rank).shape[2:], wide_float(input)
+    shape, x = batched(input, rank).shape[2:], wide_operand(input)
     wanted = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * rank
     require(len(wanted) == rank, f"output_size must have {rank} elements")
     for dim, size, count in zip(range(x.ndim - rank, x.ndim), shape, wanted):

@@ -58,6 +58,13 @@ def wide_float(x: Tensor) -> Tensor:
     return widened
 
 
+def wide_operand(x: Tensor) -> Tensor:
+    """As `wide`, for an op that may take integers, which float64 cannot hold."""
+    if not is_float(x):
+        raise Unhandled(f"a tensor of {x.dtype}")
+    return wide(x)
+
+
 def float_dtype(x: Tensor) -> Any:
     """The dtype of a function that turns integers into floats."""
     return x.dtype if is_float(x) else ms.float32

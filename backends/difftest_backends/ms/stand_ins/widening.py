@@ -18,7 +18,7 @@ _WHOLE = (ms.bool_, ms.uint8, ms.int8, ms.int16, ms.int32, ms.int64)
 _BFLOAT16: dict[str, Trial] = {
     "exp expm1 log log1p sin cos tanh sigmoid erf sqrt rsqrt square abs sign floor ceil round reciprocal isinf isnan "
     "isfinite triu max min sum mean F.relu F.silu F.glu F.hardswish F.hardsigmoid ops.relu ops.silu ops.gelu "
-    "Tensor.tril Tensor.norm": lambda op, x: op(x),
+    "Tensor.tril": lambda op, x: op(x),
     "amax amin softmax F.softmax ops.log_softmax Tensor.cumsum Tensor.argmax Tensor.argmin Tensor.topk "
     "Tensor.repeat_interleave Tensor.var Tensor.std Tensor.logsumexp": lambda op, x: op(x, 1),
     "matmul maximum minimum pow F.linear ops.dense Tensor.mm Tensor.__matmul__ Tensor.__pow__ Tensor.__rpow__ "
