@@ -25,6 +25,7 @@ def _activation(
 
 
 relu = unary("nn.functional.relu", compare="equal", numpy="np.maximum(input, 0)")
+relu_in_place = unary("nn.functional.relu_", compare="equal", quick=False)
 
 _SCALE, _ALPHA = 1.0507009873554805, 1.6732632423543772
 _SOFTPLUS = "np.where(input * beta > threshold, input, np.logaddexp(0, input * beta) / beta)"
