@@ -15,7 +15,8 @@ _SERVER = "difftest._models.worker.server:ModelServer"
 
 def _served(worker: Worker, server: str, limit: float, method: str, *arguments: Any) -> Reply:
     try:
-        reply: Reply = worker.ask("serve", server, method, *arguments, limit=limit)
+        with worker.confined():
+            reply: Reply = worker.ask("serve", server, method, *arguments, limit=limit)
     except WorkerLost as lost:
         return Reply(outcome_of_loss(lost))
     return reply

@@ -16,6 +16,7 @@ from difftest._models.faults import Fault, worst
 from difftest._models.forms import due_count, other_dtypes
 from difftest._models.sides import GenerationPass, IsolatedPass
 from difftest._models.worker import program as model_program
+from difftest._models.worker.bundles import StoredArrays
 from difftest._models.worker.records import (
     GENERATE,
     OPTIMIZER,
@@ -219,11 +220,11 @@ class ScriptWriter:
             *self._copying(names),
             model_program.state_source(self.kit, snapshot.state(side), self._has_masks),
         ]
-        with np.load(call.bundle) as given:
-            self.arrays |= {
-                name: given[leaf.name] if leaf.name else np.zeros((), "float32")
-                for name, leaf in program.inputs.items()
-            }
+        given = StoredArrays(call.bundle)
+        self.arrays |= {
+            name: given[leaf.name] if leaf.name else np.zeros((), "float32")
+            for name, leaf in program.inputs.items()
+        }
         for name, leaf in program.cotangents.items():
             self.arrays[name] = snapshot.cotangents_of(call)[gradient_of(leaf.name)]
         leaves = {**program.inputs, **program.cotangents}

@@ -50,7 +50,7 @@ class ModelSetup:
     def connect(self, target: Target, wrong_kernels: tuple[str, ...] = ()) -> ModelClient:
         """`wrong_kernels` are ops that get their stand-ins though the device has kernels for them."""
         # Every backend is given PyTorch's inputs, so those that it makes itself are never read.
-        return self._client(target, self._loading(target, wrong_kernels), str(self.scratch / "unread.npz"))
+        return self._client(target, self._loading(target, wrong_kernels), str(self.scratch / "unread.arrays"))
 
     def pair(self, name: str, layout: Layout) -> Pairing:
         kit = self.backends[name].adapter.models

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from difftest._data.arrays import Values
 from difftest._data.outcomes import Outcome
 from difftest._models.client import ModelClient
+from difftest._models.worker.bundles import StoredArrays, save
 from difftest._models.worker.program import can_be_isolated
 from difftest._models.worker.records import Binding, Layout, ModuleCall, OverriddenPass, Reply
 
@@ -22,42 +19,15 @@ _KEPT_ANSWERS = 4
 _SERIAL = itertools.count()
 
 
-@lru_cache(16)
-def _opened(path: str) -> Any:
-    """Opening a bundle reads its whole index, which is too slow to do for each of thousands of arrays."""
-    return np.load(path)
-
-
-class Bundle(Mapping[str, Values]):
-    """A file of arrays, which is deleted when nothing refers to it. Each array is read when it is asked for."""
+class Bundle(StoredArrays):
+    """A new file of arrays, which is deleted when nothing refers to it."""
 
     def __init__(self, folder: Path, values: Mapping[str, Any] | None = None) -> None:
-        self.folder, self.path = folder, str(folder / f"{next(_SERIAL)}.npz")
-        weakref.finalize(self, _delete, self.path)
+        super().__init__(str(folder / f"{next(_SERIAL)}.arrays"))
+        self.folder = folder
+        weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
         if values is not None:
-            np.savez(self.path, **values)
-
-    def __getitem__(self, name: str) -> Values:
-        return np.asarray(_opened(self.path)[name])
-
-    @cached_property
-    def _names(self) -> dict[str, None]:
-        return dict.fromkeys(_opened(self.path).files)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-
-def _delete(path: str) -> None:
-    # The disk gets the space back only once the file is closed.
-    _opened.cache_clear()
-    Path(path).unlink(missing_ok=True)
+            save(self.path, values)
 
 
 @dataclass(frozen=True)

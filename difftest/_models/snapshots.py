@@ -114,7 +114,7 @@ class Snapshot:
             cotangents = self.cotangents.path if request.differentiate else ""
             what = self.reference.root_call, list(self.calls.values()), request, cotangents
             answer = side.ask("overridden", state, *what, str(progress_file))
-            return replace(answer, running=progress_file.read_text(encoding="utf-8"))
+            return replace(answer, running=progress_file.read_text("utf-8", "replace").partition("\n")[0])
         if isinstance(request, GenerationPass):
             return side.ask("generate", state, self.reference.root_call)
         call = side.own(request.call)

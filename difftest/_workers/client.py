@@ -29,6 +29,7 @@ import psutil
 from difftest._data.errors import IncompleteError
 from difftest._source.scripts import adding_packages
 from difftest._workers.call_clock import CallClock
+from difftest._workers.cores import own_core
 from difftest.adapter import Adapter
 
 IMPORT_LIMIT = 600
@@ -141,7 +142,9 @@ class Parent:
         with host_end, child_end, self._control_channel():
             self._control.send(("fork", {**role, "log": log and str(log)}))
             send_handle(self._control, child_end.fileno(), self.process.pid)
-            return Worker(self, self._control.recv(), Connection(host_end.detach()), log, index)
+            has_one_thread = (mode, device) == ("eager", "cpu") and bool(role["tuned"])
+            connection = Connection(host_end.detach())
+            return Worker(self, self._control.recv(), connection, log, index, has_one_thread)
 
     def reap(self, pid: int) -> int:
         with self._control_channel():
@@ -173,13 +176,24 @@ class Parent:
 
 class Worker:
     def __init__(
-        self, parent: Parent, pid: int, connection: Connection, log: Path | None, index: int
+        self,
+        parent: Parent,
+        pid: int,
+        connection: Connection,
+        log: Path | None,
+        index: int,
+        has_one_thread: bool,
     ) -> None:
+        self._has_one_thread = has_one_thread
         self.parent, self.pid, self.index = parent, pid, index
         self._connection, self._log = connection, log
         self.steps_done = 0
         self.alive = True
         self._closing = threading.Lock()
+
+    def confined(self) -> contextlib.AbstractContextManager[None]:
+        """While it is busy, a worker whose other threads only spin is kept to one core."""
+        return own_core(self.pid) if self._has_one_thread and self.parent.spins else contextlib.nullcontext()
 
     def pause(self) -> None:
         """Stops the worker until the next request: MindSpore's idle threads spin, and would take the others' cores."""

@@ -17,7 +17,6 @@ from difftest._source.purity import is_pure
 from difftest._workers.backends import Backend
 from difftest._workers.cards import Cards
 from difftest._workers.client import Kind, Worker, WorkerLost
-from difftest._workers.cores import own_core
 from difftest._workers.threads import needs_threads
 
 LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang
@@ -130,17 +129,14 @@ class Lease:
         return outcomes
 
     def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:
-        with self._worker(steps[0]) as worker:
-            is_eager = (self.target.mode, self.target.device) == ("eager", "cpu")
-            confined = is_eager and worker.parent.tuned and worker.parent.spins and not self._is_threaded
-            with own_core(worker.pid) if confined else contextlib.nullcontext():
-                worker.request("each", steps)
-                for step in steps:
-                    limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
-                    yield self._after_step(worker, worker.reply(limit))
-                    if not worker.alive:
-                        break
-                worker.pause()
+        with self._worker(steps[0]) as worker, worker.confined():
+            worker.request("each", steps)
+            for step in steps:
+                limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
+                yield self._after_step(worker, worker.reply(limit))
+                if not worker.alive:
+                    break
+            worker.pause()
 
     def together(self, steps: Sequence[Step]) -> list[Outcome]:
         """Runs the steps, all for one kind of worker, as one program. An error, a crash or a hang is every step's."""

@@ -1,6 +1,6 @@
 """A user's model as data: its layout, the calls of its modules, and the requests that a worker answers.
 
-Values travel in bundles, which are `.npz` files, since a model's may be gigabytes. A bundle has a weight or buffer
+Values travel in bundles, which are files, since a model's may be gigabytes. A bundle has a weight or buffer
 under `state_key(name)`, a module's input or output under its `Leaf.name`, and a gradient under `gradient_of`
 either name. Names and paths are PyTorch's. Those that are called own are the backend's.
 """

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from difftest._data.errors import Unsupported, UsageError
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.trees import map_leaves
 from difftest._models.worker import program as model_program
+from difftest._models.worker.bundles import StoredArrays, save
 from difftest._models.worker.decoding import decoded
 from difftest._models.worker.hooks import CotangentHook, ModuleHook, OverridingHook, RecordingHook
 from difftest._models.worker.layout import LayoutReader, plain_settings
@@ -109,6 +109,9 @@ class ModelServer:
         elif loading.widened:
             self.kit.widen(model, loading.widened)
         self._is_truth, self._widened = loading.float64, "float64" if loading.float64 else loading.widened
+        # What the model has imported stays, so no later collection need look at it.
+        gc.collect()
+        gc.freeze()
         return self.layout, inputs
 
     def lacking_kernels(self) -> list[str]:
@@ -130,7 +133,7 @@ class ModelServer:
         arguments = ((), dict(given)) if isinstance(given, Mapping) else (positional, {})
         recorder = RecordingHook(self, bundle)
         inputs, (args, kwargs) = recorder.leaves("given", arguments, recorder.tensors(arguments))
-        _save(bundle, recorder.values)
+        save(bundle, recorder.values)
         as_given = (
             kwargs if isinstance(given, Mapping) else args if isinstance(given, (tuple, list)) else args[0]
         )
@@ -141,13 +144,13 @@ class ModelServer:
 
     def dump(self, names: Sequence[str], bundle: str) -> None:
         """Saves the tensors that the backend has under these names."""
-        _save(bundle, {state_key(name): self.read(self.scope["find"](name)) for name in names})
+        save(bundle, {state_key(name): self.read(self.scope["find"](name)) for name in names})
 
     def record(self, state: ModelState, root_call: ModuleCall, bundle: str) -> list[ModuleCall]:
         recorder = RecordingHook(self, bundle)
         with self._in_state(state), self.kit.watching(recorder.note_op):
             self._run_hooked(recorder, root_call, list(self.binding.modules))
-        _save(bundle, {**recorder.values, **self._buffers()})
+        save(bundle, {**recorder.values, **self._buffers()})
         return list(recorder.calls.values())
 
     def cotangents(
@@ -160,16 +163,16 @@ class ModelServer:
         def objective(zeros: Mapping[str, Any]) -> list[Any]:
             hook = CotangentHook(self, {call.key: call for call in calls}, zeros)
             outputs = hook.tensors(self._run_hooked(hook, root_call, list(self.binding.modules)))
-            with np.load(initial) as given:
-                places = {leaf: place for place, leaf in last.outputs.items() if leaf.requires_grad}
-                return [
-                    (outputs[place] * self.make(given[gradient_of(leaf.name)], leaf.dtype)).sum()
-                    for leaf, place in places.items()
-                ]
+            given = StoredArrays(initial)
+            places = {leaf: place for place, leaf in last.outputs.items() if leaf.requires_grad}
+            return [
+                (outputs[place] * self.make(given[gradient_of(leaf.name)], leaf.dtype)).sum()
+                for leaf, place in places.items()
+            ]
 
         zeros = {leaf.name: self.make(np.zeros(leaf.shape), leaf.dtype) for leaf in differentiable}
         with self._in_state(state):
-            _save(bundle, self._differentiate(objective, zeros, ()))
+            save(bundle, self._differentiate(objective, zeros, ()))
 
     def overridden(
         self,
@@ -183,29 +186,32 @@ class ModelServer:
     ) -> PassLog:
         """Runs an overridden pass. `cotangents` names a bundle if the pass is differentiated.
 
-        The key of the running call is kept in `progress_file`, so that the host can tell where a crash happened.
+        The key of the running call is the first line of `progress_file`, so that the host can tell where a crash happened.
         """
         by_key, paths = (
             {call.key: call for call in calls if call.path in request.paths},
             sorted(request.paths),
         )
 
-        def note_running(key: str) -> None:
-            Path(progress_file).write_text(key, encoding="utf-8")
+        overrides = StoredArrays(calls[0].bundle)
 
-        with self._in_state(state), np.load(calls[0].bundle) as overrides:
+        def note_running(key: str) -> None:
+            # Truncating the file would flush it to the disk each time.
+            os.pwrite(progress.fileno(), f"{key}\n".encode(), 0)
+
+        with self._in_state(state), open(progress_file, "r+b") as progress:
             new_hook = partial(OverridingHook, self, by_key, overrides, request, note_running)
             if not request.differentiate:
                 hook = new_hook()
                 self._run_hooked(hook, root_call, paths)
-                _save(bundle, {**hook.values, **self._buffers()})
+                save(bundle, {**hook.values, **self._buffers()})
                 return hook.log
             hooks = []
 
             def objective(variables: Mapping[str, Any]) -> list[Any]:
-                with np.load(cotangents) as given:
-                    hooks.append(new_hook(variables, given))
-                    self._run_hooked(hooks[-1], root_call, paths)
+                given = StoredArrays(cotangents)
+                hooks.append(new_hook(variables, given))
+                self._run_hooked(hooks[-1], root_call, paths)
                 return hooks[-1].terms
 
             variables = {
@@ -214,7 +220,7 @@ class ModelServer:
             }
             gradients = self._differentiate(objective, variables, self.binding.trainable)
         unused = set(map(gradient_of, variables.keys() - hooks[-1].used))
-        _save(bundle, {name: values for name, values in gradients.items() if name not in unused})
+        save(bundle, {name: values for name, values in gradients.items() if name not in unused})
         return hooks[-1].log
 
     def isolated(
@@ -236,21 +242,21 @@ class ModelServer:
                     self.adapter.reset(self.mode)
                 self._programs[key] = self.execute(program.definitions, self.scope)
             scope = self._programs[key]
-            with np.load(call.bundle) as given:
-                for name, leaf in program.inputs.items():
-                    scope[name] = self.make(given[leaf.name] if leaf.name else np.zeros(()), leaf.dtype)
+            given = StoredArrays(call.bundle)
+            for name, leaf in program.inputs.items():
+                scope[name] = self.make(given[leaf.name] if leaf.name else np.zeros(()), leaf.dtype)
+            given = StoredArrays(cotangents)
             for name, leaf in program.cotangents.items():
-                with np.load(cotangents) as given:
-                    scope[name] = self.make(given[gradient_of(leaf.name)], leaf.dtype)
+                scope[name] = self.make(given[gradient_of(leaf.name)], leaf.dtype)
             exec(program.call, scope)
         returned = None
         if outputs is None:
             reader = ModuleHook(self)
             returned, own = reader.returned(scope["result"], call)
             values = {leaf.name: reader.read(own[place]) for place, leaf in returned.places.items()}
-            _save(bundle, {**values, **self._buffers()})
+            save(bundle, {**values, **self._buffers()})
         else:
-            _save(bundle, self._gradients(program.sources, scope["grads"]))
+            save(bundle, self._gradients(program.sources, scope["grads"]))
         for name in ("result", "grads", "y", "pairs"):
             scope.pop(name, None)
         capture = self.adapter.capture(scope["run"], self.mode) if self.mode != "eager" else None
@@ -259,13 +265,14 @@ class ModelServer:
     def generate(self, state: ModelState, root_call: ModuleCall, bundle: str) -> dict[str, str]:
         """Runs the user's `generate`, and gives the source of each array that it saves."""
         program = model_program.generating(root_call, self.adapter)
-        with self._in_state(state), np.load(root_call.bundle) as given:
+        with self._in_state(state):
+            given = StoredArrays(root_call.bundle)
             inputs = {name: self.make(given[leaf.name], leaf.dtype) for name, leaf in program.inputs.items()}
             scope = self.execute(program.call, {**self.scope, **inputs})
         rows = next((leaf.shape[0] for leaf in program.inputs.values() if leaf.shape), 1)
         sources = decoded(scope["result"], scope["outputs"], rows, self.dtype_of)
         scope["to_numpy"] = self.read
-        _save(bundle, {name: eval(source, scope) for name, source in sources.items()})
+        save(bundle, {name: eval(source, scope) for name, source in sources.items()})
         scope.clear()
         return sources
 
@@ -274,7 +281,8 @@ class ModelServer:
 
         Given a factor for its learning rate, the optimizer is made afresh.
         """
-        with self._in_state(state), np.load(gradients) as given:
+        with self._in_state(state):
+            given = StoredArrays(gradients)
             if rate_factor:
                 source = model_program.optimizer_source(self.kit, self.binding, rate_factor)
                 self._trainer = self.execute(source, self.scope)
@@ -289,7 +297,7 @@ class ModelServer:
         self._loaded.clear()
         self.scope["update"](optimizer, parameters, grads)
         del grads
-        _save(bundle, {state_key(name): self._read_state(name) for name in self.binding.trainable})
+        save(bundle, {state_key(name): self._read_state(name) for name in self.binding.trainable})
         return Module(
             type(optimizer).__name__,
             settings=plain_settings(self.kit, optimizer),
@@ -306,15 +314,14 @@ class ModelServer:
         """Loads the state. A weight that is up to date is skipped, but buffers never are, since every pass changes them."""
         trainable, pending = set(self.binding.trainable), dict(self.binding.tensors)
         for file in reversed(state.bundles):
-            with np.load(file) as bundle:
-                present = set(bundle.files)
-                for name in [name for name in pending if state_key(self.binding.firsts[name]) in present]:
-                    own, first = pending.pop(name), self.binding.firsts[name]
-                    if first not in trainable or self._loaded.get(own) != file:
-                        self.scope["assign"](
-                            self.scope["find"](own), self._rounded(bundle[state_key(first)], name)
-                        )
-                        self._loaded[own] = file
+            bundle = StoredArrays(file)
+            for name in [name for name in pending if state_key(self.binding.firsts[name]) in bundle]:
+                own, first = pending.pop(name), self.binding.firsts[name]
+                if first not in trainable or self._loaded.get(own) != file:
+                    self.scope["assign"](
+                        self.scope["find"](own), self._rounded(bundle[state_key(first)], name)
+                    )
+                    self._loaded[own] = file
         exec(model_program.state_source(self.kit, state), self.scope)
         exec(model_program.seeding(self.kit, state.seed), self.scope)
         with self.kit.disturbing(*state.disturbance) if state.disturbance else contextlib.nullcontext():
@@ -336,8 +343,8 @@ class ModelServer:
 
     def _run_hooked(self, hook: ModuleHook, root_call: ModuleCall, paths: Sequence[str]) -> Any:
         """Runs the model, and then its loss if it has one, with the hook on the modules at `paths`."""
-        with np.load(root_call.bundle) as given:
-            tensors = {leaf: self.make(given[leaf.name], leaf.dtype) for leaf in root_call.inputs.values()}
+        given = StoredArrays(root_call.bundle)
+        tensors = {leaf: self.make(given[leaf.name], leaf.dtype) for leaf in root_call.inputs.values()}
         args, kwargs = map_leaves(
             lambda leaf: tensors[leaf] if isinstance(leaf, Leaf) else leaf, (root_call.args, root_call.kwargs)
         )
@@ -426,10 +433,6 @@ class ModelServer:
         message = self.adapter.explain(error) if isinstance(error, Exception) else str(error)
         outcome = Outcome("raised", message=message[:_MAX_MESSAGE], error_type=type(error).__name__)
         return Reply(replace(outcome, value=getattr(error, "name", None)), line_of_error(error))
-
-
-def _save(bundle: str, values: Mapping[str, Any]) -> None:
-    np.savez(bundle, **values)
 
 
 def _differentiable(calls: Iterable[ModuleCall]) -> list[Leaf]:
