@@ -11,6 +11,8 @@ import pytest
 from difftest._data.findings import DEPENDENT, UNSTABLE
 from difftest._store.run_reader import StoredRun
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = Path(__file__).parent / "planted"
 
 
@@ -185,7 +187,6 @@ def test_only_the_earlier_calls_that_are_needed_are_kept(buggy):
     assert {script.read_text().count("ops.bitwise_not(") for script in scripts} == {3}
 
 
-@pytest.mark.slow
 def test_a_reproducer_brings_the_earlier_calls_and_passes_once_the_bug_is_mended(buggy):
     finding = next(each for each in buggy.findings if each.op == "isinf")
     script = buggy.stored.folder / finding.repro

@@ -10,6 +10,8 @@ from difftest import array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
 
+pytestmark = pytest.mark.slow
+
 nan, inf = np.nan, np.inf
 BOTH = ("ms", "mindtorch")
 LONG = ((8, 96), (96, 8))
@@ -113,7 +115,6 @@ def test_each_difference_has_a_short_script_and_a_report(run, name):
         ("cholesky", ""),
     ],
 )
-@pytest.mark.slow
 def test_a_script_fails_when_run_alone(run, name, sign):
     done = run_script(run, rows_of(run, name)[0])
     assert done.returncode < 0 if name == "cholesky" else done.returncode == 1

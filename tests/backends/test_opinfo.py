@@ -13,6 +13,8 @@ from difftest.families import Context
 from difftest_cases import fallback, sampling
 from difftest_cases._opinfo import FINITE, drawn, given, op
 
+pytestmark = pytest.mark.slow
+
 NAMES = [
     "flip", "max.reduction_with_dim", "where", "polygamma", "einsum", "nn.functional.embedding", "gather",
     "nn.functional.nll_loss", "arange", "view_as_real", "swapaxes", "amax", "nn.functional.avg_pool2d", "cat",
@@ -56,7 +58,6 @@ def samples_of(case, calls, seed=0):
     return [call for family in case.samples for call in family(context)]
 
 
-@pytest.mark.slow
 def test_samples_do_not_depend_on_what_ran_before(read):
     assert read["first"] == read["again"]
     assert read["mode"] is False

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow
+
 F = "torch.nn.functional"
 # For each op, a function that stays within what one draw may be, but has the wrong distribution.
 WRONG = {

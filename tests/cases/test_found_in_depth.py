@@ -5,6 +5,8 @@ import pytest
 import difftest
 from conftest import tensor
 
+pytestmark = pytest.mark.slow
+
 # The op, the backend at fault, the check, a part of the sample's id, and the kind.
 BUGS = [
     ("clamp", "ms", "output", "arg1-nan", "nonfinite"),

@@ -6,6 +6,8 @@ import pytest
 
 from conftest import tensor
 
+pytestmark = pytest.mark.slow
+
 CASES = """
 import numpy as np
 from difftest import Case, array
@@ -81,7 +83,6 @@ def test_who_is_wrong(run, op, findings):
 
 
 @pytest.mark.parametrize("op", ["copied_gradient", "sum_gradient"])
-@pytest.mark.slow
 def test_a_fault_of_the_reference_has_a_script_and_a_command_that_show_it(run, op):
     finding = run.finding(op=op, backend="torch", label="")
     assert "AssertionError" in run.script(finding).stderr

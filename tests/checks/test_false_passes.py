@@ -4,6 +4,8 @@ import pytest
 
 from conftest import tensor
 
+pytestmark = pytest.mark.slow
+
 CASES = """
 import numpy as np
 from difftest import Case, array
@@ -74,7 +76,6 @@ def test_verdict(run, op, check, verdict, kind):
         ("idle", "mul_(1)", "mul_(0.9999999)"),
     ],
 )
-@pytest.mark.slow
 def test_a_script_fails_until_the_bug_is_mended(run, op, planted, mended):
     finding = run.finding(op=op, check="output")
     assert "AssertionError" in run.script(finding).stderr
@@ -106,7 +107,6 @@ def test_a_compiled_mode_that_has_no_record_of_compiling_does_not_agree(cli):
         ("x.sin()", "x.sin()[None]", "unchanged", "differ", "shape"),
     ],
 )
-@pytest.mark.slow
 def test_the_gradient_check_alone_does_not_hide_a_failure_of_the_call_itself(
     cli, right, planted, backend, verdict, kind
 ):

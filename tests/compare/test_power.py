@@ -6,6 +6,8 @@ from power import report
 from power.faults import FAULTS
 from power.trials import CHECKS, trials
 
+pytestmark = pytest.mark.slow
+
 OPS = [
     *("sin", "log1p", "div", "lerp", "nn.functional.silu"),
     *("sum", "cumsum", "var", "log_softmax", "sort", "cat"),

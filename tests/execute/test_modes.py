@@ -9,6 +9,8 @@ from difftest import Case, array, assert_executed_by_graph_mode
 from difftest._plan.catalogue import shipped_cases
 from difftest.families import sample
 
+pytestmark = pytest.mark.slow
+
 # Thirty ops of which no two give the same result, so that a program served from another's cache shows.
 OPS = """neg sin cos tan exp log sqrt rsqrt square reciprocal sigmoid floor ceil asin acos atan sinh cosh
     asinh atanh erf erfc expm1 log2 log10 sum mean prod cumsum tanh""".split()  # noqa: SIM905
@@ -19,7 +21,6 @@ def differing(rows):
     return [row for row in rows if row["verdict"] != "agree"]
 
 
-@pytest.mark.slow
 def test_thirty_ops_in_a_row_each_give_their_own_result_in_each_compiled_mode(cli):
     calls = [{"id": op, "op": op, "args": [X, 0] if op == "cumsum" else [X]} for op in OPS]
     cli(
@@ -38,7 +39,6 @@ def test_thirty_ops_in_a_row_each_give_their_own_result_in_each_compiled_mode(cl
     assert not differing(cli.rows())
 
 
-@pytest.mark.slow
 def test_batched_and_single_give_the_same_verdicts_around_a_bad_call(cli):
     wrong = {"id": "wrong", "op": "tanh", "args": [{**X, "data": [4.9, 5.01, 0.5]}]}
     invalid = {"id": "invalid", "op": "add", "args": [X, {"dtype": "float32", "shape": [2], "data": [1, 2]}]}
@@ -175,7 +175,6 @@ def test_a_trip_through_numpy_breaks_the_capture(on_mindtorch):
         assert_executed_by_graph_mode(broken)
 
 
-@pytest.mark.slow
 def test_a_hang_under_lax_costs_one_result(cli):
     matrix = {"dtype": "float32", "shape": [2, 2], "data": [[2, 1], [1, 3]]}
     calls = [{"id": "hangs", "op": "linalg.eigh", "args": [matrix]}, {"id": "next", "op": "sin", "args": [X]}]

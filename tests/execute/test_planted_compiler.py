@@ -6,6 +6,8 @@ import pytest
 
 from conftest import tensor
 
+pytestmark = pytest.mark.slow
+
 X = tensor([0.3, 0.55, 0.8])
 ROWS = tensor([[0.3, 0.55], [0.8, 0.1]])
 OPTIONS = ("--no-known", "--no-self-check", "--shrink-seconds", "0")
@@ -57,7 +59,6 @@ def test_a_bug_in_vmap_backward_or_capture_is_found_by_that_check(alone):
         ("erfc", "erf", "output", "output", "crash"),
     ],
 )
-@pytest.mark.slow
 def test_a_fault_that_needs_a_shared_compilation_is_reported_with_the_calls_it_needs(
     cli, victim, other, checks, check, what
 ):

@@ -9,6 +9,8 @@ import pytest
 
 import difftest
 
+pytestmark = pytest.mark.slow
+
 HERE, EXAMPLES = Path(__file__).parent, Path(__file__).parents[2] / "examples"
 # For each guilty module in the order in which they run: the right text, the slip, and a part of the reason.
 SLIPS = {
@@ -80,7 +82,6 @@ def test_guilty_modules_are_findings_and_causes_like_any_other(shared_cli, slipp
 
 
 @pytest.mark.parametrize("module", ["batch", "norm", "mlp.2", "optimizer"])
-@pytest.mark.slow
 def test_a_script_fails_until_the_port_is_mended(shared_cli, culprits, module, tmp_path):
     script = shared_cli.folder / "run" / culprits[module]["script"]
     write_port(tmp_path)
@@ -113,7 +114,6 @@ def test_weights_without_a_partner_are_refused_by_name(cli):
         assert told in done.stderr
 
 
-@pytest.mark.slow
 def test_a_port_that_divides_its_work_otherwise_agrees_and_a_slip_between_layers_is_the_parents(tmp_path):
     # The activation is fused into the convolution's module, and the paths differ.
     fused = "class Scaled(nn.Conv1d):\n    def construct(self, x):\n        return super().construct(x) * 30\n\n\nclass Zoo"
@@ -136,7 +136,6 @@ def test_a_port_that_divides_its_work_otherwise_agrees_and_a_slip_between_layers
 
 
 @pytest.mark.parametrize(("name", "modes"), [("convnet", "eager,graph"), ("transformer", "eager")])
-@pytest.mark.slow
 def test_the_examples_agree(cli, name, modes):
     port = f"ms={EXAMPLES / name}_ms.py"
     done = cli(

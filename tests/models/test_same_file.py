@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 IMPORTS = "import os, sys, torch\nfrom torch import nn\nimport torch.nn.functional as F\n"
 INPUTS = "def make_inputs():\n    return (torch.randn(2, 4, 8),)\n"
 FAULTY = """
@@ -58,7 +60,6 @@ def test_a_wrong_gradient_a_crash_and_a_wrong_layer_are_each_pinned(cli):
     assert "optimizer.step(grads)" in done.stdout
 
 
-@pytest.mark.slow
 def test_a_compilers_fault_is_narrowed_down_to_a_submodule(cli):
     (cli.folder / "net.py").write_text(IMPORTS + MISCOMPILED + INPUTS)
     done = cli("model", "net.py", "--backends", "torch", "--modes", "graph", "--steps", 0, "--out", "run")
@@ -89,7 +90,6 @@ def test_a_model_that_is_always_random_does_not_pass(cli):
         (PLAIN + INPUTS + "def loss(output):\n    return output\n", 2, "loss(output) returns one number"),
     ],
 )
-@pytest.mark.slow
 def test_a_file_that_does_not_work_on_pytorch_gets_a_message(cli, text, status, told):
     (cli.folder / "net.py").write_text(IMPORTS + text)
     done = cli("model", "net.py", "--backends", "torch", "--modes", "graph")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 ON_MS = ("--port", "ms=port.py", "--backends", "ms,torch", "--steps", 1, "--out", "run")
 # For each guilty module in the order in which they run: the right text, the slip, the phase, and a part of the message.
@@ -106,7 +108,6 @@ def test_the_fault_is_described_and_its_script_shows_it(culprits, module):
     assert culprit["shown_by_script"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("module", ["norm", "residual"])
 def test_the_script_of_a_slip_between_layers_passes_once_it_is_mended(shared_cli, culprits, module, tmp_path):
     [script] = [
@@ -129,7 +130,6 @@ def test_the_script_of_a_slip_between_layers_passes_once_it_is_mended(shared_cli
         ("F.dropout(y, 0.5, self.training)", "ops.dropout(y, 0.5)", "in eval mode, its output"),
     ],
 )
-@pytest.mark.slow
 def test_a_wrong_result_of_the_model_itself(cli, net, port, message):
     done, target = compare(cli, net, port)
     [culprit] = target["culprits"]
@@ -157,7 +157,6 @@ def test_gradients_a_little_too_large_are_found_in_float16(cli):
     assert list(target["standings"].values()) == ["agrees", "differs", "inherits"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("torch", "port", "why"),
     [
@@ -177,7 +176,6 @@ def test_an_optimizer_is_judged_by_its_update(cli, torch, port, why):
     assert all(why in culprit["why"] and culprit["shown_by_script"] for culprit in target["culprits"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("level", ["O1", "O2"])
 def test_a_port_in_mixed_precision_is_held_to_that_precision(cli, level):
     wrapping = f"make_model = lambda: ms.amp.auto_mixed_precision(Net(), {level!r})\n"
@@ -185,7 +183,6 @@ def test_a_port_in_mixed_precision_is_held_to_that_precision(cli, level):
     assert done.returncode == 0 and 1e-3 < target["resolutions"]["forward"] < 0.05
 
 
-@pytest.mark.slow
 def test_dropout_gets_the_same_masks_when_it_is_compiled(cli):
     done, target = compare(
         cli,
@@ -210,14 +207,12 @@ def test_what_stays_random_is_not_called_agreeing(cli, net):
     assert "is random in train mode" in done.stdout
 
 
-@pytest.mark.slow
 def test_a_recomputed_block_that_draws_its_mask_anew_has_a_wrong_gradient(cli):
     recomputing = "def make_model():\n    net = Net()\n    net.drop.recompute()\n    return net\n"
     _, target = compare(cli, "self.drop(y)", "self.drop(y)", port_ends=recomputing)
     assert [(culprit["module"], culprit["phase"]) for culprit in target["culprits"]] == [("drop", "backward")]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "status", "told"),
     [
@@ -237,7 +232,6 @@ def test_a_fault_that_its_script_does_not_show_is_examined_afresh(cli, wrong, st
     assert done.returncode == status and told in done.stdout, done.stdout
 
 
-@pytest.mark.slow
 def test_a_guilty_loss_may_take_a_dataclass(cli):
     output = "import dataclasses\n@dataclasses.dataclass\nclass Output:\n    y: object\nloss = lambda output: output.y.{}()\n"
     _, target = compare(
@@ -248,7 +242,6 @@ def test_a_guilty_loss_may_take_a_dataclass(cli):
     ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("net", "port", "layer", "ported"),
     [

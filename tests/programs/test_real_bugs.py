@@ -7,6 +7,8 @@ import pytest
 
 from conftest import tensor
 
+pytestmark = pytest.mark.slow
+
 X = tensor([2.0, -1.0])
 
 

@@ -16,6 +16,8 @@ import pytest
 
 import difftest
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "42c7319"
 LATER_CHECKS = ("gradgrad", "jvp")
 CALL_FILES = ("first.jsonl", "second.jsonl")

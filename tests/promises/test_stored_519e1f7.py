@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "519e1f7"
 RUNS = ("run", "model", "bisection")
 

@@ -11,6 +11,8 @@ import pytest
 from conftest import COMMAND, PLANTED
 from evolving_index import EVOLVING, Index
 
+pytestmark = pytest.mark.slow
+
 OPS = ("sin", "cos", "tanh", "exp", "log", "abs", "square", "sqrt", "ceil")
 
 

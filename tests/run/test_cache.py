@@ -12,6 +12,8 @@ from conftest import tensor
 from difftest._workers.import_path import import_state
 from difftest._workers.installations import installed_build
 
+pytestmark = pytest.mark.slow
+
 ON_NUMPY = ("--backends", "rough,numpy", "--reference", "numpy", "--no-known", "--no-self-check")
 KERNEL_CASE = """\
 from difftest import Case, array

@@ -12,6 +12,8 @@ import pytest
 
 from conftest import PLANTED, tensor
 
+pytestmark = pytest.mark.slow
+
 X = tensor([1, 2])
 CASES = """
 from difftest import Case, array
@@ -64,7 +66,6 @@ def closing_lines(ended):
         ),
     ],
 )
-@pytest.mark.slow
 def test_a_run_that_compared_only_the_reference_is_incomplete_and_says_why(cli, call, options, cause):
     ended = cli(
         "run", cli.write_calls([{"op": "sin", "args": [X], **call}]), *options.split(), "--out", "run"
@@ -151,7 +152,6 @@ def pytest_with_baseline(cli):
     [{"target": None}, {"target": "x.reshape(3)", "torch": "x.reshape(3)"}],
     ids=["unsupported", "rejected"],
 )
-@pytest.mark.slow
 def test_lost_coverage_fails_a_baseline_a_diff_and_pytest(cli, stored, change):
     assert stored(cli) == 0
     ended = run_with(cli, "new", "--baseline", "old", **change)
@@ -170,7 +170,6 @@ def test_what_was_rejected_or_is_no_longer_selected_is_not_lost(cli):
     assert cli("diff", "old", "new").returncode == 0
 
 
-@pytest.mark.slow
 def test_pytest_honours_a_configured_baseline(cli, stored):
     stored(cli, target="x.cos()")
     assert re.search(r"2 passed, \d+ deselected, 2 xfailed", pytest_with_baseline(cli).stdout)

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CASES = """\
 from difftest import Case, array
 from difftest.families import sample

@@ -23,6 +23,8 @@ from difftest.families import (
     with_scalar,
 )
 
+pytestmark = pytest.mark.slow
+
 KERNELS = """\
 import torch
 

@@ -19,6 +19,8 @@ import difftest
 from conftest import COMMAND
 from difftest.families import sample
 
+pytestmark = pytest.mark.slow
+
 OPS = ("tanh", "maximum", "sin", "cos", "abs", "neg", "sqrt", "add")
 WHAT = (*OPS, "--modes", "eager", "--checks", "output,grad", "--dtypes", "float32")
 RUN = ("run", *WHAT, "--backends", "ms,torch", "--no-known", "--no-triage")
@@ -78,7 +80,6 @@ def test_killed_and_resumed(whole):
     assert whole.verdicts("cut") == whole.verdicts()
 
 
-@pytest.mark.slow
 def test_shards_merged(whole):
     for index in (1, 2):
         whole(*RUN, "--shard", f"{index}/2", "--out", f"shard{index}")
@@ -131,7 +132,6 @@ def test_recorded_and_judged_elsewhere(whole):
     assert (done.returncode, "newer" in done.stderr) == (2, True)
 
 
-@pytest.mark.slow
 def test_on_a_cluster_that_loses_a_worker(whole):
     dask, address_file = Path(sys.executable).with_name("dask"), whole.folder / "scheduler.json"
     common = [

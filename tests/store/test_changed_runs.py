@@ -6,6 +6,8 @@ import pytest
 
 from conftest import ROUGH, THREE_CALLS, tensor
 
+pytestmark = pytest.mark.slow
+
 RESUME, FAILED = (("run", flag, "--out", "run") for flag in ("--resume", "--failed"))
 RULE = '[[known]]\nreason = "it is rough"\nop = "sin"\n'
 

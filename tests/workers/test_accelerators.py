@@ -9,6 +9,8 @@ import pytest
 
 from conftest import tensor
 
+pytestmark = pytest.mark.slow
+
 SPOILING = (
     "SyncStream failed for op Add",
     "Sync run failed",

@@ -13,6 +13,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def tensor(dtype, shape, data):
     return {"dtype": dtype, "shape": shape, "data": data}

@@ -10,7 +10,18 @@ from mindspore import Tensor, mint
 
 from .arguments import Unhandled, require
 from .dispatch import stand_in
-from .tensors import constant, is_float, product, promoted, same_dtype, total, wide, wide_operand
+from .tensors import (
+    INDICES,
+    constant,
+    is_float,
+    product,
+    promoted,
+    same_dtype,
+    total,
+    values,
+    wide,
+    wide_operand,
+)
 
 
 def _product(a: Tensor, b: Tensor, rank: int) -> Tensor:
@@ -105,6 +116,12 @@ def _contracted(a: Tensor, left: str, b: Tensor, right: str, needed: str) -> tup
     return result.reshape(tuple(size[c] for c in batch + rows + columns)), batch + rows + columns
 
 
+def _factor(x: Tensor) -> Tensor:
+    """Ports multiply masks of integers, and float64 holds the products of such small ones exactly."""
+    is_small = x.dtype in INDICES and abs(values(x)).max(initial=0) <= 1
+    return wide(x) if is_small else wide_operand(x)
+
+
 @stand_in("mint.einsum", "ops.einsum", trial=lambda op, x: op("ij,jk->ik", x, x))
 def einsum(equation: str, *operands: Any) -> Tensor:
     if not isinstance(equation, str):
@@ -122,10 +139,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
             )
             size[c] = size.get(c, 1) if n == 1 else n
     shapes = [tuple(size[c] for c in term) for term in terms]
-    tensors = [
-        wide_operand(x) if x.shape == s else mint.broadcast_to(wide_operand(x), s)
-        for x, s in zip(operands, shapes)
-    ]
+    tensors = [x if x.shape == s else mint.broadcast_to(x, s) for x, s in zip(map(_factor, operands), shapes)]
     x, term = tensors[0], terms[0]
     for i in range(1, len(terms)):
         x, term = _contracted(x, term, tensors[i], terms[i], result + "".join(terms[i + 1 :]))

@@ -61,7 +61,7 @@ def _add(x: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
 
 
 def _sub(x: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
-    require(x.dtype != ms.bool_, "the tensor must not be bool")
+    require(ms.bool_ not in (x.dtype, getattr(other, "dtype", None)), "neither tensor may be bool")
     return x - other if alpha == 1 else x.sub(other, alpha=alpha)
 
 
@@ -69,7 +69,10 @@ def _copy(x: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     """`non_blocking` concerns only copies between devices."""
     if not isinstance(src, Tensor):
         raise Unhandled("a src that is no tensor")
-    return pick(src, np.broadcast_to(positions(src), x.shape)).astype(x.dtype)
+    cast = src.astype(x.dtype)
+    # Only floats have a gradient, and the kernel for that of a gather refuses bool.
+    cast = cast if is_float(src) and is_float(x) else ms.ops.stop_gradient(cast)
+    return pick(cast, np.broadcast_to(positions(src), x.shape))
 
 
 def _assigned(x: Tensor, index: Any, value: Any) -> Tensor:
@@ -103,6 +106,7 @@ def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     require(min is not None or max is not None, "min or max must be given")
     for bound, is_beyond in ((min, operator.lt), (max, operator.gt)):
         if bound is not None:
+            require(x.dtype != ms.bool_ or not isinstance(bound, int), "a bool tensor takes no integer bound")
             require(is_float(x) or not isinstance(bound, float), "a tensor of integers takes no float bound")
             limit = bound.astype(x.dtype) if isinstance(bound, Tensor) else constant(bound, x.dtype)
             x = select(is_beyond(movable(x), movable(limit)), limit, x)
