@@ -48,6 +48,8 @@ def calls_for(label, calls):
         return [in_bfloat16(call) for call in ordinary if call.dtype == "float32"]
     if label == "integers":
         return [call for call in ordinary if call.dtype in ("int64", "int32", "bool")]
+    if label == "int64":
+        return [call for call in calls if call.dtype == "int64"]
     if label == "rounding_mode":
         return [by_a_number(call) for call in ordinary if call.kwargs.get("rounding_mode")]
     if label.endswith(("linear", "cubic")):

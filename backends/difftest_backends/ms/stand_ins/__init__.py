@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     elementwise,
     in_place,
     indexing,
+    integers,
     interpolation,
     losses,
     normalization,
