@@ -1,4 +1,4 @@
-"""Finds the tensors that differ between modules to no effect: another mask constant, or work that is divided otherwise.
+"""Finds the tensors that differ between modules to no effect: another mask constant, order or division of work.
 
 Such a tensor is not overridden, so the port's own value goes on, while all the others still are. Then no fault
 elsewhere can make it look harmful, and a real fault in it shows in what follows.
@@ -10,7 +10,8 @@ from itertools import groupby
 
 import numpy as np
 
-from difftest._compare.numbers import gross
+from difftest._compare.numbers import gross, relative_rounding
+from difftest._data.arrays import Values, is_inexact
 from difftest._models.errors import distances, largest
 from difftest._models.narrowing import ModuleIncomparable
 from difftest._models.observing import Observation, observed
@@ -27,7 +28,8 @@ _NO_CHANGE = 2.0**-34
 def without_harmless(side: ModelSide, snapshot: Snapshot, seen: Observation) -> Observation:
     """The pass in which each harmless difference keeps the backend's own value."""
     search = _Search(side, snapshot, seen)
-    for group in _groups([crossing for crossing in _differing(seen) if search.is_possible(crossing, seen)]):
+    possible = [crossing for crossing in _differing(seen) if search.is_possible(crossing, seen)]
+    for group in _groups(possible, seen):
         differing = _differing(search.seen)
         if rest := [crossing for crossing in group if crossing in differing]:
             search.seen = search.keeping(rest) or search.seen
@@ -39,12 +41,35 @@ def _differing(seen: Observation) -> list[Crossing]:
     return [crossing for crossing in seen.crossings if crossing.maker and crossing.leaf.name in errors]
 
 
-def _groups(crossings: Sequence[Crossing]) -> Iterator[tuple[Crossing, ...]]:
+def _groups(crossings: Sequence[Crossing], seen: Observation) -> Iterator[tuple[Crossing, ...]]:
     """Tensors may be harmless only together. Masks come first, all at once, since each layer gets the same one."""
     constants = tuple(crossing for crossing in crossings if not crossing.leaf.requires_grad)
     by_call = (tuple(group) for _, group in groupby(crossings, lambda item: (item.call.key, item.is_output)))
     alone = ((crossing,) for crossing in crossings)
-    return filter(None, dict.fromkeys([constants, *by_call, *alone]))
+    inputs = [crossing for crossing in crossings if not crossing.is_output and crossing.caller]
+    callers = dict.fromkeys(crossing.caller.key for crossing in inputs if crossing.caller)
+    by_caller = (tuple(each for each in inputs if each.caller and each.caller.key == key) for key in callers)
+    rearranged = (group for group in by_caller if all(_is_rearranged(each, seen) for each in group))
+    return filter(None, dict.fromkeys([constants, *rearranged, *by_call, *alone]))
+
+
+def _is_rearranged(crossing: Crossing, seen: Observation) -> bool:
+    """Whether it has PyTorch's elements in another order, as after a sort with ties, or broadcast."""
+    name = crossing.leaf.name
+    values, right = seen.values[name], seen.expectation.rights(name)[-1]
+    if values.shape == right.shape:
+        has_them_all = _are_near(np.sort(values, None), np.sort(right, None), crossing)
+        return has_them_all and not _are_near(values, right, crossing)
+    sizes = zip(values.shape[::-1], right.shape[::-1], strict=False)
+    return all(1 in pair or pair[0] == pair[1] for pair in sizes) and _are_near(
+        *np.broadcast_arrays(values, right), crossing
+    )
+
+
+def _are_near(first: Values, second: Values, crossing: Crossing) -> bool:
+    dtype = crossing.leaf.dtype
+    allowed = relative_rounding(dtype) * largest(second) if is_inexact(dtype) else 0
+    return bool((distances(first, second) <= allowed).all())
 
 
 class _Search:
@@ -57,6 +82,7 @@ class _Search:
             return False
         return (
             not crossing.leaf.requires_grad
+            or _is_rearranged(crossing, seen)
             or self._is_unfelt(crossing, seen)
             or self._may_be_undone(crossing)
         )
@@ -111,6 +137,10 @@ class _Search:
             ]
             if not spoilt and not spreading:
                 return after if self._has_died_out(group, after, changed) else None
+            # Until a new order has reached all that it goes to, the rest mixes two orders and says nothing.
+            if rearranged := [each for each in spreading if each.user and _is_rearranged(each, after)]:
+                spreading = rearranged
+                continue
             is_followed = spoilt <= {crossing.leaf.name for crossing in spreading}
             if not (is_followed and all(self.is_possible(crossing, after) for crossing in spreading)):
                 return None
@@ -137,7 +167,8 @@ class _Search:
         if mended or len(after.failed) < len(before.failed):
             return True
         return all(
-            self._is_unfelt(crossing, before) if crossing.leaf.requires_grad else not changed
+            _is_rearranged(crossing, before)
+            or (self._is_unfelt(crossing, before) if crossing.leaf.requires_grad else not changed)
             for crossing in group
         )
 

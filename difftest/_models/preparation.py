@@ -32,6 +32,8 @@ from difftest._models.worker.records import (
 _SPREAD = 0.2
 # Ops that draw random numbers. Code that seeds them itself repeats on PyTorch, but another framework draws others.
 _DRAWING = re.compile(r"rand\w*|(bernoulli|normal|uniform|multinomial|poisson|exponential)_?")
+# Layer drop draws one number even in eval mode, and then does not use it.
+_ONE_DRAW = "rand_scalar"
 # Given how to load the model, and a file for its inputs, this makes a client on the reference.
 Connect = Callable[[Loading, str], ModelClient]
 
@@ -199,7 +201,9 @@ def _not_repeating(snapshot: Snapshot, same_seed: bool = False) -> dict[str, Mod
     found = {}
     for call in calls.values():
         caller = snapshot.caller_among(paths, call)
-        draws = not same_seed and any(map(_DRAWING.fullmatch, call.ops))
+        is_training = snapshot.training.get(call.path) and call.path not in snapshot.forced_to_eval
+        ops = (op for op in call.ops if is_training or op != _ONE_DRAW)
+        draws = not same_seed and any(map(_DRAWING.fullmatch, ops))
         has_raised = call.key in answer.outcome.value.raised
         if draws or has_raised or any(map(differs, call.outputs.values())):
             found[call.path] = call

@@ -14,7 +14,10 @@ from difftest._models.worker.records import Module
 
 Settings = Mapping[str, Any]
 # These choose an implementation or a first value, or only name the module.
-_NO_EFFECT = ("capturable", "differentiable", "foreach", "fused", "init", "name", "name_or_path", "sparse")
+_NO_EFFECT = (
+    *("capturable", "differentiable", "foreach", "fused", "init", "sparse"),
+    *("name", "name_or_path", "loss_type"),
+)
 _AXES = ("dim", "start_dim", "end_dim")
 _PLACING = ("padding", "output_padding", "ceil_mode")  # together they say where the windows lie
 # For these, None means that another setting or the input decides.

@@ -49,7 +49,8 @@ class Watching(TorchFunctionMode):  # type: ignore[misc]
         self.notify = notify
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.notify(getattr(func, "__name__", ""))
+        is_one_draw = func is torch.rand and args in (([],), ((),), (1,))
+        self.notify("rand_scalar" if is_one_draw else getattr(func, "__name__", ""))
         return func(*args, **(kwargs or {}))
 
 
