@@ -61,9 +61,10 @@ def _is_rearranged(crossing: Crossing, seen: Observation) -> bool:
         has_them_all = _are_near(np.sort(values, None), np.sort(right, None), crossing)
         return has_them_all and not _are_near(values, right, crossing)
     sizes = zip(values.shape[::-1], right.shape[::-1], strict=False)
-    return all(1 in pair or pair[0] == pair[1] for pair in sizes) and _are_near(
-        *np.broadcast_arrays(values, right), crossing
-    )
+    if not all(1 in pair or pair[0] == pair[1] for pair in sizes):
+        return False
+    values, right = np.broadcast_arrays(values, right)
+    return _are_near(values, right, crossing)
 
 
 def _are_near(first: Values, second: Values, crossing: Crossing) -> bool:
