@@ -12,6 +12,11 @@ OTHER_NAMES = {
     "Tensor.__getitem__": "Tensor.__getitem__:advanced",
     "ops.dense": "nn.functional.linear",
     "ops.gather": "index_select",
+    "mint.scatter(scalar)": "Tensor.scatter",
+    **{
+        f"mint.nn.functional.interpolate({mode})": "nn.functional.interpolate:smooth"
+        for mode in ("linear", "bilinear", "bicubic", "trilinear")
+    },
 }
 WRITES = ("write_", "augment_", "add_through_view")
 
@@ -87,7 +92,7 @@ def held(stand_ins, most):
     cases = []
     for name in stand_ins:
         op, _, label = name.rstrip(")").partition("(")
-        original = shipped_cases()[case_name(op)]
+        original = shipped_cases()[OTHER_NAMES.get(name) or case_name(op)]
         count = most // 4 if label in ("bfloat16", "integers") else most
 
         def choose(calls, label=label, count=count):

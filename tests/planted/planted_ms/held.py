@@ -29,6 +29,7 @@ ADAPTED = {
     "ops.gather": lambda op, input, dim, index: op(input, index, dim),
     "ops.rms_norm": rms_norm,
     "Tensor.std": lambda op, input, dim=None, *, keepdim=False: op(input, dim, ddof=1, keepdims=keepdim),
+    "Tensor.var(bfloat16)": lambda op, input, dim=None, *, keepdim=False: op(input, dim, 1, keepdim),
     # The kernels of these two give int32 indices.
     "Tensor.argmin": lambda op, *args, **kwargs: op(*args, **kwargs).long(),
     "Tensor.topk": lambda op, *args, **kwargs: tuple(
@@ -47,7 +48,9 @@ def through(stand_in):
     def call(*args, **kwargs):
         if stand_in.applies and not stand_in.applies(*args, **kwargs):
             raise NotTaken(stand_in.name)
-        stand_ins.use(STAND_INS)
+        # Of an op's stand-ins, the first that fits takes the call.
+        rivals = {name for name, other in STAND_INS.items() if find(other.op) is find(stand_in.op)}
+        stand_ins.use(STAND_INS.keys() - rivals | {stand_in.name})
         result = find(stand_in.op)(*args, **kwargs)
         if not stand_ins.called().get(stand_in.name):
             raise NotTaken(stand_in.name)
@@ -55,7 +58,7 @@ def through(stand_in):
 
     if stand_in.name.endswith("(inplace)"):
         return lambda input: written(call, input)
-    adapted = ADAPTED.get(stand_in.op)
+    adapted = ADAPTED.get(stand_in.name) or ADAPTED.get(stand_in.op)
     return (lambda *args, **kwargs: adapted(call, *args, **kwargs)) if adapted else call
 
 
