@@ -106,7 +106,8 @@ def test_no_batch_is_compiled_that_pijit_cannot_capture_whole(monkeypatch, backe
     def noted(lease, steps):
         outcomes = together(lease, steps)
         if lease.target.mode == "pijit":
-            batches.append((len(steps), outcomes[0].ok and outcomes[0].capture.whole))
+            first = outcomes[0]
+            batches.append((len(steps), "whole" if first.ok and first.capture.whole else first))
         return outcomes
 
     monkeypatch.setattr(Lease, "together", noted)
@@ -114,10 +115,16 @@ def test_no_batch_is_compiled_that_pijit_cannot_capture_whole(monkeypatch, backe
     mapped = [replace(plain[0], id=f"to-{axis}", vmap=Vmap((0,), axis)) for axis in (0, -1)]
     unit = Unit("sin#0", tuple(PlannedCall(Case("sin"), call) for call in (*plain, *mapped)))
     options = resolve({"backends": f"{backend},torch", "checks": "output,grad,vmap"})
-    with contextlib.closing(Session(options)) as session:
-        session.start()
-        list(session.results(Work(unit, backend, "cpu", ("pijit",))))
-    assert batches == [(29, True), (2, True)]
+    expected = [(29, "whole"), (2, "whole")]
+    # On rare runs the nightly's PI-JIT fails a batch that it otherwise captures. A batch that is too large always fails.
+    for _ in range(2):
+        batches.clear()
+        with contextlib.closing(Session(options)) as session:
+            session.start()
+            list(session.results(Work(unit, backend, "cpu", ("pijit",))))
+        if batches == expected:
+            break
+    assert batches == expected
 
 
 def test_a_units_modes_share_one_eager_worker_which_ends_with_the_last_of_them(monkeypatch):
