@@ -7,7 +7,7 @@ from typing import Literal
 
 from difftest._data.errors import read_text
 from difftest._data.records import from_fields
-from difftest._models.report import BackendAnswer, Culprit, ModelReport, Phase, shown_name
+from difftest._models.report import PHASES, BackendAnswer, Culprit, ModelReport, Phase, shown_name
 from difftest._store.ownership import MODELS
 from difftest._store.run_reader import StoredRun, refusing_damage
 
@@ -30,7 +30,7 @@ class Row:
     # Whether some fault gives wrong results without an error, and whether all faults are known differences.
     silent: bool = False
     known: bool = False
-    # These four are of the fault in `reason`, which is the first silent one if there is one.
+    # These four are of the fault in `reason`, which `_precedence` chooses.
     module: str = ""
     phase: str = ""
     line: str = ""
@@ -71,13 +71,18 @@ def _row(row: Row, backend: BackendAnswer) -> Row:
         else:
             row.reasons[phase] = backend.unusable or next(iter(gaps), NO_GENERATION)
     row.stand_ins, row.wrong_kernels = backend.stand_ins, backend.wrong_kernels
-    if shown := min(culprits, key=lambda culprit: (culprit.known, not culprit.silent), default=None):
+    if shown := min(culprits, key=_precedence, default=None):
         row.reason, row.silent, row.known = _in_words(shown), shown.silent, shown.known
         row.module, row.phase = shown_name(shown.module), shown.phase
         row.line, row.script = shown.library_line or shown.line, shown.script
     else:
         row.reason = next(iter(row.reasons.values()), "")
     return row
+
+
+def _precedence(culprit: Culprit) -> tuple[bool, bool, int]:
+    """New before known, silent before raised, and a wrong output before a wrong gradient."""
+    return culprit.known, not culprit.silent, PHASES.index(culprit.phase)
 
 
 def _in_words(culprit: Culprit) -> str:

@@ -6,7 +6,7 @@ import math
 import re
 from typing import Any
 
-from mindspore import Tensor, mint
+from mindspore import Tensor, bool_, mint
 
 from .arguments import Unhandled, require
 from .dispatch import stand_in
@@ -117,9 +117,9 @@ def _contracted(a: Tensor, left: str, b: Tensor, right: str, needed: str) -> tup
 
 
 def _factor(x: Tensor) -> Tensor:
-    """Ports multiply masks of integers, and float64 holds the products of such small ones exactly."""
-    is_small = x.dtype in INDICES and abs(values(x)).max(initial=0) <= 1
-    return wide(x) if is_small else wide_operand(x)
+    """Ports multiply by masks of integers or booleans, and float64 holds such small products exactly."""
+    is_mask = x.dtype == bool_ or (x.dtype in INDICES and abs(values(x)).max(initial=0) <= 1)
+    return wide(x) if is_mask else wide_operand(x)
 
 
 @stand_in("mint.einsum", "ops.einsum", trial=lambda op, x: op("ij,jk->ik", x, x))

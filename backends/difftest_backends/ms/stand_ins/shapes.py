@@ -62,7 +62,10 @@ def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     return pick(self, np.tile(positions(self), counts))
 
 
-@stand_in("mint.repeat_interleave", "Tensor.repeat_interleave", trial=lambda op, x: op(x, 2, 0))
+# Without `output_size`, the method takes another way, which has a kernel on a CPU.
+@stand_in(
+    "mint.repeat_interleave", "Tensor.repeat_interleave", trial=lambda op, x: op(x, 2, 0, output_size=4)
+)
 def repeat_interleave(
     input: Tensor, repeats: Any, dim: int | None = None, *, output_size: Any = None
 ) -> Tensor:
