@@ -106,10 +106,12 @@ def provide(
         needs = [line for name in kept for line in interpreter.requires[name] if name_of(line) in others]
         attempts.append((sorted({*packages, *needs}), kept))
 
+    local = install and any(map(os.path.isabs, missing))  # its files may have changed
+
     def fill(folder: Path, lock_fd: int) -> None:
         if not install:
             raise IncompleteError(f"{listed} must be installed, which --no-install forbids")
-        environments.say(f"Installing {listed}, once, in {folder}")
+        environments.say(f"Installing {listed}{'' if local else ', once,'} in {folder}")
         for requested, pinned in attempts:
             resolution = _resolve(interpreter, requested, pinned, excluded, preferred or {}, folder)
             if not resolution.returncode:
@@ -120,7 +122,6 @@ def provide(
             raise IncompleteError(f"could not install {listed} beside the environment; uv says why above")
 
     key = [vars(interpreter), attempts, sorted(excluded), preferred, _SITE]
-    local = install and any(map(os.path.isabs, missing))  # its files may have changed
     return environments.cached("packages", key, fill, refill=local) / _SITE
 
 
@@ -187,6 +188,10 @@ def _fetch(interpreter: Interpreter, folder: Path, lock_fd: int) -> int:
     resolved = (folder / "resolved.txt").read_text("utf-8").splitlines()
     new = _written(folder / "new.txt", filter(is_new, resolved))
     command = ["pip", "install", f"--python={interpreter.path}", "--no-deps", "--compile-bytecode", "-r", new]
+    # uv would take a project's wheel from its cache until pyproject.toml changes, whatever else was edited.
+    command += [
+        f"--reinstall-package={line.split()[0]}" for line in resolved if " @ file:" in line and is_new(line)
+    ]
     return environments.uv([*command, f"--target={folder / _SITE}"], lock_fd)
 
 

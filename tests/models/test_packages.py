@@ -169,6 +169,30 @@ def test_a_package_that_the_framework_cannot_run_with_is_refused(interpreter, in
     assert needs in capfd.readouterr().err
 
 
+BUILD_BACKEND = """\
+import zipfile
+def build_wheel(folder, *others, **more):
+    with zipfile.ZipFile(f"{folder}/port-1-py3-none-any.whl", "w") as archive:
+        archive.write("port.py")
+        archive.writestr("port-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: port\\nVersion: 1\\n")
+        archive.writestr("port-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        archive.writestr("port-1.dist-info/RECORD", "")
+    return "port-1-py3-none-any.whl"
+"""
+
+
+def test_an_edit_of_a_project_folder_reaches_the_next_run(interpreter, tmp_path):
+    (project := tmp_path / "port").mkdir()
+    (project / "backend.py").write_text(BUILD_BACKEND)
+    (project / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    for source in ("scale = 2", "scale = 1"):
+        (project / "port.py").write_text(source)
+        folder = packages.provide(interpreter, [str(project)], install=True, framework=["framework"])
+        assert (folder / "port.py").read_text() == source
+
+
 def test_an_excluded_dependency_is_left_out_and_a_preferred_version_taken(interpreter, index):
     wheel(index, "library", "1", "huge")
     wheel(index, "library", "2", "huge")
