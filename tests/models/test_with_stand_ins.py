@@ -68,3 +68,23 @@ def test_a_kernel_without_a_stand_in_is_not_compared(cli):
     lacking = "y = torch.linalg.qr(y)[1]"
     done, answer = compare(cli, lacking, lacking, "--stand-ins")
     assert (done.returncode, answer["guilty"]) == (3, []) and "cannot run on this device" in done.stdout
+
+
+def in_bfloat16(cli, code):
+    net = NET.format(code).replace("(4, 4)", "(4, 4).bfloat16()").replace("(3, 4),", "(3, 4).bfloat16(),")
+    cast = "nn.Dense(4, 4); [p.set_dtype(bfloat16) for p in self.fc.get_parameters()]"
+    port = "from mindspore import bfloat16\n" + PORT.format(code).replace("nn.Dense(4, 4)", cast)
+    cli.write({"net.py": net, "port.py": port})
+    return cli(
+        "model", "net.py", "--port", "ms=port.py", "--backends", "ms,torch", "--steps", 0, "--stand-ins"
+    )
+
+
+def test_layers_in_bfloat16_are_compared(cli):
+    done = in_bfloat16(cli, "y = torch.tanh(y)")
+    assert done.returncode == 0 and "backward agrees" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_gradient_that_lacks_a_kernel_for_the_models_dtype_is_no_fault_of_the_port(cli):
+    done = in_bfloat16(cli, "y = y * self.fc.bias")
+    assert done.returncode == 3 and "backward not compared" in done.stdout, done.stdout + done.stderr

@@ -12,6 +12,9 @@ OTHER_NAMES = {
     "Tensor.__getitem__": "Tensor.__getitem__:advanced",
     "ops.dense": "nn.functional.linear",
     "ops.gather": "index_select",
+    "ops.Gather.__call__": "index_select",
+    "ops.MatMul.__call__": "mm",
+    "ops.BiasAdd.__call__": "add",
     "mint.scatter(scalar)": "Tensor.scatter",
     **{
         f"mint.nn.functional.interpolate({mode})": "nn.functional.interpolate:smooth"
@@ -50,7 +53,8 @@ def calls_for(label, calls):
     """A stand-in for one dtype runs a real kernel in another, whose ways with odd inputs are not its concern."""
     ordinary = [call for call in calls if not call.edge]
     if label == "bfloat16":
-        return [in_bfloat16(call) for call in ordinary if call.dtype == "float32"]
+        # `full` takes no tensor, and its first call is that of a float.
+        return [in_bfloat16(call) for call in ordinary if call.dtype == "float32"] or ordinary[:1]
     if label == "integers":
         return [call for call in ordinary if call.dtype in ("int64", "int32", "bool")]
     if label == "int64":

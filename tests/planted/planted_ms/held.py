@@ -1,6 +1,7 @@
 """A function for each stand-in, which calls its op as a port would, unless the stand-in would not take the call."""
 
 import numpy as np
+from mindspore import Tensor, bfloat16, ops
 
 from difftest_backends.ms import stand_ins
 from difftest_backends.ms.stand_ins.dispatch import STAND_INS, find
@@ -17,6 +18,12 @@ def rms_norm(op, input, normalized_shape, weight=None, eps=None):
     return op(input, weight, eps or float(np.finfo("float64" if input.itemsize == 8 else "float32").eps))[0]
 
 
+def bias_add(op, input, other, **rest):
+    if rest or not isinstance(other, Tensor) or input.shape != other.shape or not input.size:
+        raise NotTaken("BiasAdd needs one bias for each column")
+    return op(ops.BiasAdd(), input.reshape(1, -1), other.reshape(-1)).reshape(input.shape)
+
+
 def written(op, input):
     """What the op leaves in a copy of its input."""
     copy = input.clone()
@@ -27,6 +34,10 @@ def written(op, input):
 # For the ops that do not take the arguments of their case.
 ADAPTED = {
     "ops.gather": lambda op, input, dim, index: op(input, index, dim),
+    "ops.Gather.__call__": lambda op, input, dim, index: op(ops.Gather(), input, index, dim),
+    "ops.MatMul.__call__": lambda op, input, mat2: op(ops.MatMul(), input, mat2),
+    "ops.BiasAdd.__call__": bias_add,
+    "ops.full(bfloat16)": lambda op, size, value: op(size, value, dtype=bfloat16).float(),
     "ops.rms_norm": rms_norm,
     "Tensor.std": lambda op, input, dim=None, *, keepdim=False: op(input, dim, ddof=1, keepdims=keepdim),
     "Tensor.var(bfloat16)": lambda op, input, dim=None, *, keepdim=False: op(input, dim, 1, keepdim),

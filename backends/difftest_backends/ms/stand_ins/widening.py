@@ -26,6 +26,7 @@ _BFLOAT16: dict[str, Trial] = {
         lambda op, x: op(x, x)
     ),
     "clamp Tensor.__rsub__ Tensor.__mod__": lambda op, x: op(x, 0.5),
+    "ops.full": lambda op, x: op((2,), 1.0, dtype=x.dtype),
     "bmm": lambda op, x: op(x[None], x[None]),
     "tile flip": lambda op, x: op(x, (1,)),
     "mint.where ops.where": lambda op, x: op(x.float() > 0, x, x),
@@ -34,6 +35,10 @@ _BFLOAT16: dict[str, Trial] = {
     "mint.scatter Tensor.scatter": lambda op, x: op(x, 0, x.long(), x),
     "ops.gather": lambda op, x: op(x, first_row(), 0),
     "Tensor.index_select": lambda op, x: op(x, 0, first_row()),
+    # The layers of `nn` call primitives.
+    "ops.MatMul.__call__": lambda op, x: op(ms.ops.MatMul(), x, x),
+    "ops.BiasAdd.__call__": lambda op, x: op(ms.ops.BiasAdd(), x, x[0]),
+    "ops.Gather.__call__": lambda op, x: op(ms.ops.Gather(), x, first_row(), 0),
     "F.group_norm": lambda op, x: op(x[None], 1),
     "F.interpolate": lambda op, x: op(x[None], (3,)),
 }
