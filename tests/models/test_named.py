@@ -10,6 +10,8 @@ import pytest
 from difftest import UsageError
 from difftest._models.libraries import NamedModels
 from difftest._models.named.selection import matching
+from difftest._models.named.table import Row
+from difftest._models.named.terminal import summary
 from difftest._models.options import model_options
 
 KNOWN = {"BertForMaskedLM": ["bert"], "BertLMHeadModel": ["bert"], "XLMRobertaForMaskedLM": ["xlm-roberta"]}
@@ -57,6 +59,15 @@ def test_the_default_backends_are_those_with_a_port_and_torch():
 def test_wrong_usage_is_refused(models, more, message):
     with pytest.raises(UsageError, match=message):
         asked(*models, **more)
+
+
+def test_wrong_outputs_are_listed_before_wrong_gradients():
+    rows = [
+        Row("Albert", "ms", "embed", "agrees", "differs", silent=True, module="embed", phase="backward"),
+        Row("Bloom", "ms", "head", "differs", "differs", silent=True, module="head", phase="forward"),
+    ]
+    screen = "\n".join(line.plain for line in summary(rows))
+    assert screen.index("Bloom: head, forward") < screen.index("Albert: embed, backward")
 
 
 @pytest.fixture(scope="module")

@@ -77,11 +77,15 @@ def _counts(backend: str, rows: Sequence[Row]) -> Iterator[Text]:
 
 
 def _listed(backend: str, state: str, rows: Sequence[Row]) -> Iterator[Text]:
-    """Classes that fail at one line, or for one reason, are one entry, and the largest entries come first."""
+    """Classes that fail at one line, or for one reason, are one entry, and the largest entries come first.
+
+    Of equally large ones, those with a wrong output come before those that only train or generate wrongly.
+    """
     if not rows:
         return
     yield line("")
     yield line(f"{state.capitalize()} on {backend}:", "bold")
+    rows = sorted(rows, key=lambda row: row.forward != "differs")
     keys = [row.name if row.silent else row.line or row.reason for row in rows]
     groups, most = sorted(_grouped(rows, keys).values(), key=len, reverse=True), _STATES[state][1]
     for first, *others in groups[:most]:
