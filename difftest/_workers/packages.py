@@ -186,12 +186,11 @@ def _fetch(interpreter: Interpreter, folder: Path, lock_fd: int) -> int:
         return not interpreter.has(line) and not stub_wheels.is_one(line)
 
     resolved = (folder / "resolved.txt").read_text("utf-8").splitlines()
-    new = _written(folder / "new.txt", filter(is_new, resolved))
-    command = ["pip", "install", f"--python={interpreter.path}", "--no-deps", "--compile-bytecode", "-r", new]
+    new = list(filter(is_new, resolved))
+    command = ["pip", "install", f"--python={interpreter.path}", "--no-deps", "--compile-bytecode"]
+    command += ["-r", _written(folder / "new.txt", new)]
     # uv would take a project's wheel from its cache until pyproject.toml changes, whatever else was edited.
-    command += [
-        f"--reinstall-package={line.split()[0]}" for line in resolved if " @ file:" in line and is_new(line)
-    ]
+    command += [f"--reinstall-package={line.split()[0]}" for line in new if " @ file:" in line]
     return environments.uv([*command, f"--target={folder / _SITE}"], lock_fd)
 
 

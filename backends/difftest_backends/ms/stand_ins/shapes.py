@@ -62,7 +62,7 @@ def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     return pick(self, np.tile(positions(self), counts))
 
 
-# Without `output_size`, the method takes another way, which has a kernel on a CPU.
+# The trial passes `output_size`, since the method needs the kernel that a CPU lacks only with that argument.
 @stand_in(
     "mint.repeat_interleave", "Tensor.repeat_interleave", trial=lambda op, x: op(x, 2, 0, output_size=4)
 )
