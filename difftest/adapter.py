@@ -16,10 +16,12 @@ from difftest._data.limitations import Limitation, Refusal, declare
 from difftest._data.model_kit import Members, ModelKit
 from difftest._data.model_library import ModelLibrary, ModelRequest, PortLibrary
 from difftest._data.outcomes import Capture, Mode
+from difftest._data.script_kit import Derivative, ScriptKit
 
 __all__ = [
     "Adapter",
     "Capture",
+    "Derivative",
     "Environment",
     "Gradient",
     "Limitation",
@@ -30,6 +32,7 @@ __all__ = [
     "ModelRequest",
     "PortLibrary",
     "Refusal",
+    "ScriptKit",
     "Unsupported",
     "declare",
 ]
@@ -182,11 +185,11 @@ class Adapter:
         return math.inf
 
     def count_graphs(self) -> str:
-        """A reproducer's source that sets `graphs` and `breaks` from `run`, which has been called in mode `pijit`."""
+        """A script's source that sets `graphs` and `breaks` from `run`, which has been called in mode `pijit`."""
         raise NotImplementedError
 
     def count_compiles(self) -> str:
-        """A reproducer's source that sets `compiles` from the `run` that `dynamic` made."""
+        """A script's source that sets `compiles` from the `run` that `dynamic` made."""
         raise NotImplementedError
 
     def capture(self, run: Any, mode: str) -> Capture | None:
@@ -261,19 +264,27 @@ class Adapter:
         """What to build when no interpreter at hand has the framework, or the version asked for."""
         return None
 
-    # Causes and reproducers
+    # Scripts
+
+    title: ClassVar[str] = ""  # the framework's name, as a bug report spells it
+    scripts: ClassVar[ScriptKit] = ScriptKit()
+
+    def prelude(self) -> str:
+        """Source that does in a script, before the preamble, what `load` does in a worker."""
+        return ""
+
+    def optional_settings(self, device: str, mode: str, check: str) -> Sequence[str]:
+        """The parts of the preamble that a script has only if its bug needs them, likeliest first."""
+        return ()
+
+    # Causes
 
     native: ClassVar[str] = ""  # the backend that this one is a layer on, in the same interpreter
-    quiet: ClassVar[str] = ""  # source that silences the framework's logs in a reproducer, before its import
     # Findings are joined into causes by the primitives that ran, and by the place that raised.
     # These three are regular expressions.
     primitive_line: ClassVar[str] = ""  # in the log of `log_primitives`, its one group is a primitive's name
     carriers: ClassVar[str] = ""  # matches the primitives that only make, move or convert data
     shared_files: ClassVar[str] = ""  # is found in the "path:function" of code that raises for many ops
-
-    def prelude(self) -> str:
-        """Source that does in a reproducer, before the preamble, what `load` does in a worker."""
-        return ""
 
     def log_primitives(self) -> None:
         """In the worker: from now on, each primitive of eager mode writes its name to file descriptor 2 as it starts."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from difftest.adapter import Adapter, Gradient, Unsupported, declare
+from difftest.adapter import Adapter, Gradient, ScriptKit, Unsupported, declare
 
 _PREAMBLE = """\
 import scipy.linalg
@@ -15,8 +15,15 @@ to_numpy = np.asarray
 """
 
 
+class NumPyScripts(ScriptKit):
+    tensor = "np.array({values}, {dtype})"
+    to_numpy = "{}"
+
+
 class Formulas(Adapter):
     requires: ClassVar[dict[str, str]] = {"numpy": "", "scipy": "", "mpmath": ""}
+    title = "NumPy"
+    scripts = NumPyScripts()
     role = "referee"
     spins = False
     cached_with = ("numpy", "scipy", "mpmath")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any, ClassVar
 
 from difftest.adapter import Environment, Limitation, Refusal, declare
 from difftest_backends.ms.runtime import OnMindSpore
+from difftest_backends.ms.scripts import MindSporeScripts
 from difftest_backends.torch.models import TorchModels
-from difftest_backends.torch_like import TorchLike
+from difftest_backends.torch.scripts import TorchScripts
+from difftest_backends.torch_like import TENSOR, TorchLike
 
 _IMPORTS = "import mindspore as ms, mindtorch as torch; from mindtorch import Tensor\n"
 # A gradient has no device, which MindNLP's own methods ask for, so a tensor is read through MindSpore's.
@@ -58,8 +61,10 @@ _LIMITATIONS = (
 class MindNLPModels(TorchModels):
     packages = ("mindspore", "mindtorch")  # Its `torch` is a proxy, whose code lies in these.
     setup = _AS_ITS_USERS
+    overrides = ""
     dropout = _DROPOUT
     assign = _ASSIGN
+    plain_assign = "{slot}.assign_value(ms.Tensor({values}, {slot}.dtype))"
     seed = "torch.manual_seed({0}); ms.set_seed({0})"
     backward_advice = (
         "loss.backward() returns at once and leaves every .grad None, so nothing trains. "
@@ -67,11 +72,24 @@ class MindNLPModels(TorchModels):
     )
 
 
+class MindNLPScripts(MindSporeScripts):
+    tensor = TENSOR
+    widened = "ms.ops.cast({}, ms.float32)"
+
+    def prepare_layer(self, constructor: str, state: Mapping[str, str], training: bool, dtype: str) -> str:
+        return ""  # Its layers load their state as PyTorch's do.
+
+    def step(self, parameters: Sequence[str], gradients: Sequence[str]) -> str:
+        return TorchScripts().step(parameters, gradients)
+
+
 class MindNLP(TorchLike, OnMindSpore):
     requires: ClassVar[dict[str, str]] = {"mindnlp": ">=0.5,<0.6", "mindspore": ">=2.5,<=2.7.0"}
     # MindNLP's `torch.compile` and `Tensor.backward` do nothing, and MindSpore's compilers do not take its dispatcher.
     modes = ("eager",)
     checks = ("output", "grad", "vmap", "gradgrad")
+    title = "MindNLP"
+    scripts = MindNLPScripts()
     models = MindNLPModels()
     native = "ms"
     torch_module = "import mindtorch as torch"

@@ -4,9 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from difftest.adapter import Adapter, Gradient
+from difftest.adapter import Adapter, Derivative, Gradient
 
-__all__ = ["TorchLike"]
+__all__ = ["TENSOR", "TorchLike", "by_backward"]
+
+TENSOR = "torch.tensor({values}, dtype={dtype})"
+
+
+def by_backward(derivative: Derivative, ending: str) -> str:
+    """A script's call of `backward()`. Its last line is `ending`, and then the gradients."""
+    lines = [f"{name}.requires_grad = True" for name in derivative.wrt]
+    lines.append(f"y = {derivative.function}({', '.join(derivative.inputs)})")
+    if derivative.outputs == 1:
+        lines.append(f"y.backward({(derivative.cotangents or ['torch.ones_like(y)'])[0]})")
+    else:
+        weighted = [f"(y[{index}] * {name})" for index, name in enumerate(derivative.cotangents)]
+        terms = weighted or [f"y[{index}]" for index in range(derivative.outputs)]
+        lines.append(f"({' + '.join(f'{term}.sum()' for term in terms)}).backward()")
+    return "\n".join([*lines, f"{ending} {', '.join(f'{name}.grad' for name in derivative.wanted)}"])
 
 
 class TorchLike(Adapter):

@@ -22,6 +22,8 @@ _LOWER = array([[2, 0, 0], [0.5, 1.5, 0], [-1, 0.25, 1]])
 _FACTORED = (array(_SQUARE.values, constant=True), array([2, 3, 3], "int32"))
 _MS_SVD = "ops.svd(input, not some)"
 _SIDES = drawn(3, 2)
+_LEAST_SQUARES = "input, B, rcond=None, *, driver=None"
+_SOLUTION = "torch.linalg.lstsq(input, B)[0]"
 _GENERAL = Extra("noncontiguous", ("float64", "complex64"))
 
 
@@ -150,7 +152,27 @@ solvers = [
         params="LU, pivots, B, *, left=True, adjoint=False",
         ms="ops.lu_solve(B, LU, pivots)",
     ),
-    op("linalg.lstsq", STRUCTURED, given(drawn(4, 3), _Y), keep=_has_full_rank, grad="(y[0],)"),
+    # `ops.lstsq` returns the solution alone, so a variant compares that.
+    op(
+        "linalg.lstsq",
+        STRUCTURED,
+        given(drawn(4, 3), _Y),
+        keep=_has_full_rank,
+        grad="(y[0],)",
+        params=_LEAST_SQUARES,
+        ms="ops.lstsq(input, B)",
+    ),
+    op(
+        "linalg.lstsq:solution",
+        STRUCTURED,
+        given(drawn(4, 3), _Y) + given(_X, _SIDES) + given(_SQUARE, _U),
+        opinfo="",
+        params=_LEAST_SQUARES,
+        ms="ops.lstsq(input, B)",
+        torch=_SOLUTION,
+        mindtorch=_SOLUTION,
+        mindnlp=_SOLUTION,
+    ),
     op("linalg.pinv", _GENERAL, given(_SQUARE) + given(_X), keep=_has_full_rank, ms="ops.pinv"),
     op("pinverse", _GENERAL, given(_SQUARE), params="input, rcond=1e-15", ms="ops.pinv(input, rtol=rcond)"),
     op("linalg.matrix_rank", STRUCTURED, given(_SQUARE), opinfo=". .hermitian", keep=_has_full_rank),

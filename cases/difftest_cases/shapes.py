@@ -72,7 +72,7 @@ splitting = [
     moving("dsplit", given(_CUBE, 2)),
     moving("unbind", given(_X, 1)),
     moving("narrow", given(_X, 1, 1, 2)),
-    moving("narrow_copy", given(_X, 1, 1, 2), ms="ops.narrow", mint="mint.narrow"),
+    moving("narrow_copy", given(_X, 1, 1, 2)),
     # `ops.select` is PyTorch's `where`.
     moving("select", given(_X, 1, 2), ms="Tensor.select"),
 ]

@@ -1,197 +1,255 @@
-"""A mismatch as source: lines for a reproducer, which fail for as long as the mismatch lasts."""
+"""A mismatch as source: the last lines of a script, which fail for as long as the mismatch lasts.
 
-import ast
-import math
+They use the worker's names, such as `result`, `grads`, `x0` and `to_numpy`, which the script's writer replaces.
+"""
+
+import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftest._compare.numbers import widen
-from difftest._compare.outputs import Mismatch, as_array
-from difftest._data.arrays import Array, DType, Values
-from difftest._data.outcomes import Outcome, Unreadable
+from difftest._checks.promise_source import applied_promise, is_an_output
+from difftest._compare.closeness import Closeness, separating, significant, usual
+from difftest._compare.numbers import Discrepancy, coarsest, rounding, same, widen
+from difftest._compare.outputs import Mismatch, as_array, comparable
+from difftest._data.arrays import Array, DType, Values, is_inexact
+from difftest._data.outcomes import Outcome
 from difftest._data.tasks import Task
-from difftest._data.trees import arrays_in, leaves, subscript
-from difftest._source.literals import elements, literal, numpy_source
-from difftest._source.scripts import DATA_FILE
+from difftest._data.trees import Path, arrays_in, leaves, subscript
+from difftest._source.array_source import list_source, values_source
+from difftest._source.formatting import remark
+from difftest._source.rewriting import substituted
 from difftest.adapter import Adapter
 
-MAX_INLINE = 4096  # elements; larger arrays go in a file beside the script
-_UNEQUAL = "f'got {actual.tolist()}, expected {expected.tolist()}'"
+_SHOWN = 12  # elements; of a larger array, one is asserted
+_MOST_OUTPUTS = 3
+
+
+class Observed(NamedTuple):
+    """The values that an assertion looks at."""
+
+    source: str
+    wrong: Values
+    right: Values
 
 
 @dataclass
 class Script:
-    """A reproducer that is being written for a task."""
+    """A script that is being written for a task."""
 
     adapter: Adapter
     task: Task
     outcome: Outcome  # what the target did with the task
+    expected: Outcome = field(default_factory=lambda: Outcome("skipped"))
+    reference: str = "the reference"  # its name
     large_arrays: dict[str, Any] = field(default_factory=dict)  # what belongs in the data file
+    gives: str = ""  # a remark on the call: what it does wrong
+    observed: Observed | None = None
+
+    def values(self, values: Values) -> str:
+        """Source for these values, apart from their dtype."""
+        if source := values_source(values):
+            return source
+        name = f"a{len(self.large_arrays)}"
+        self.large_arrays[name] = values
+        return f"data[{name!r}]"
 
     def array(self, values: Values) -> str:
         """Source for a NumPy array."""
-        if values.size <= MAX_INLINE:
-            return numpy_source(Array(values.dtype.name, values.shape, values.tobytes()))
-        name = f"a{len(self.large_arrays)}"
-        self.large_arrays[name] = values
-        return f"np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))[{name!r}]"
+        return f"np.array({self.values(values)}, {values.dtype.name!r})"
+
+    def due(self, assertion: str, found: Discrepancy | None = None) -> list[str]:
+        """The assertion, with a remark on who says so."""
+        is_refereed = found and found.side in ("reference", "both")
+        return [
+            remark(
+                f"the truth, by {found.referee}" if found and is_refereed else f"as {self.reference} does"
+            ),
+            assertion,
+        ]
 
 
 def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
-    expected = mismatch.expected
-    if mismatch.kind == "structure":
-        outline = (
-            "lambda v: [outline(i) for i in v] if isinstance(v, (tuple, list)) "
-            "else {k: outline(i) for k, i in v.items()} if isinstance(v, dict) "
-            "else 'tensor' if hasattr(v, 'shape') else type(v).__name__"
-        )
-        return [f"outline = {outline}", *_equal("outline(result)", _outline(expected), "the structure")]
+    expected, actual = mismatch.expected, f"{mismatch.subject}{subscript(mismatch.path)}"
     if mismatch.subject == "input":
-        return _input_assertion(mismatch.path[0], expected, script)
-    lines = _promise(script) if mismatch.subject == "promised" else []
-    actual = f"{mismatch.subject}{subscript(mismatch.path)}"
-    if mismatch.kind == "missing":
-        return [f"assert {actual} is not None, 'the gradient is None'"]
+        return _of_an_input(mismatch.path[0], expected, script)
+    if mismatch.subject == "promised":
+        return _of_a_promise(mismatch, script)
+    if mismatch.kind == "structure":
+        script.gives = f"returns {mismatch.detail['found']}"
+        return script.due(f"assert {_structure_test('result', script.outcome.value, expected)}")
+    given: Any = dict(leaves(script.outcome.value)).get(mismatch.path)
+    if given is None and mismatch.subject == "grads":
+        script.gives = "gives None"
+        return script.due(f"assert {actual} is not None")
     if mismatch.kind == "aliasing":
         shared, right = expected
-        other, fault = (right, "does not share") if right else (shared, "shares")
-        test = f"storage({actual}) {'==' if right else '!='} storage({other})"
-        return [
-            f"storage = lambda t: {script.adapter.storage()}",
-            f"assert {test}, {f'{actual} {fault} memory with {other}'!r}",
-        ]
+        script.gives = "shares its memory" if shared else "makes a copy"
+        first, second = (
+            substituted(script.adapter.storage(), {"t": name}) for name in (actual, right or shared)
+        )
+        return script.due(f"assert {first} {'==' if right else '!='} {second}")
     if mismatch.kind == "strides":
         axes, strides = expected
-        return _equal(f"[{actual}.stride()[axis] for axis in {axes}]", strides, "the list of strides")
+        script.gives = f"has the strides {mismatch.detail['found']}"
+        return [
+            remark("as in eager mode"),
+            f"assert [{actual}.stride()[axis] for axis in {axes}] == {strides}",
+        ]
     if mismatch.kind == "shape":
-        return _equal(f"tuple({actual}.shape)", expected.shape, "the shape")
+        script.gives = f"has the shape {given.shape}"
+        return script.due(f"assert {actual}.shape == {expected.shape}, {actual}.shape")
     if mismatch.kind == "dtype":
-        return _equal(f"str({actual}.dtype).rpartition('.')[2].lower()", expected.dtype, "the dtype")
-    found = mismatch.discrepancy
-    if found is None and mismatch.subject == "promised":
-        # If there is no shape to expect, it is the promise itself that raises.
-        return lines if expected is None else [*lines, *_equal(f"np.shape({actual})", expected, "the shape")]
-    if found is None and isinstance(expected, DType):
-        return _equal(f"str({actual}).rpartition('.')[2].lower()", expected.name, "the dtype")
-    if found is None and isinstance(expected, (Array, np.ndarray, np.generic)):
-        values = expected.values if isinstance(expected, Array) else np.asarray(expected)
-        if mismatch.kind == "zero-sign":
-            return [
-                _close(f"np.signbit(to_numpy({actual}).real), {script.array(np.signbit(values.real))}", 0)
-            ]
-        wrong = as_array(dict(leaves(script.outcome.value)).get(mismatch.path))
-        return [_close(f"to_numpy({actual}), {script.array(values)}", _tolerance(wrong, values, 1e-5))]
-    if found is None:
-        return _equal(actual, expected, "the value")
-    if mismatch.subject != "promised":
-        absent = "0" if mismatch.subject == "grads" else actual
-        actual = f"to_numpy({actual}) if hasattr({actual}, 'dtype') else {absent}"
-    # Only the elements that differ are asserted: the rest may be free, or another finding's.
-    where = np.flatnonzero(found.wrong)[:8]
-    picks = "" if len(where) == found.wrong.size else f"[{where.tolist()}]"
-    expected_values = found.expected.reshape(-1)[where]
-    lines += [f"actual = np.ravel({actual}){picks}", f"expected = {script.array(expected_values)}"]
+        script.gives, due = f"gives {given.dtype}", script.adapter.dtype_source(expected.dtype)
+        return script.due(f"assert {actual}.dtype == {due}, {actual}.dtype")
+    wrong = as_array(given)
+    if wrong is None or (
+        mismatch.discrepancy is None and not isinstance(expected, (Array, np.ndarray, np.generic))
+    ):
+        script.gives = f"gives {mismatch.detail.get('found', 'another value')}"
+        due = script.adapter.dtype_source(expected.name) if isinstance(expected, DType) else repr(expected)
+        return script.due(f"assert {actual} == {due}, {actual}")
+    found = mismatch.discrepancy or _discrepancy(mismatch, wrong, getattr(expected, "values", expected))
+    return _of_values(
+        f"to_numpy({actual})" if isinstance(given, Array) else actual, wrong.values, found, script
+    )
+
+
+def _discrepancy(mismatch: Mismatch, wrong: Array, expected: Any) -> Discrepancy:
+    """For arrays that were compared by another rule than the one for numbers."""
+    right = np.asarray(expected)
     if mismatch.kind == "zero-sign":
-        return [*lines, f"assert (np.signbit(actual.real) == np.signbit(expected.real)).all(), {_UNEQUAL}"]
-    allowed = np.broadcast_to(found.allowed, found.wrong.shape).reshape(-1)[where]
-    if not allowed.any():
-        return [*lines, f"assert np.array_equal(actual, expected, equal_nan=True), {_UNEQUAL}"]
-    atol = elements(np.array([_rounded_down(bound) for bound in allowed.tolist()]))
-    # Element by element, since NumPy 1 cannot take an array of tolerances where a value is not finite.
-    close = f"np.isclose(a, e, 0, atol, equal_nan=True) for a, e, atol in zip(actual, expected, {atol})"
-    return [*lines, f"assert len(actual) == len(expected) and all({close}), {_UNEQUAL}"]
-
-
-def _equal(source: str, expected: Any, what: str) -> list[str]:
-    return [
-        f"actual, expected = {source}, {expected!r}",
-        f"assert actual == expected, f'{what} is {{actual}}, not {{expected}}'",
-    ]
-
-
-def _input_assertion(index: int, expected: Array, script: Script) -> list[str]:
-    before, now = script.task.call.arrays[index], f"to_numpy(x{index})"
-    unchanged = f"np.array_equal({now}, {script.array(before.values)}, equal_nan=True)"
-    if expected == before:
-        return [f"assert {unchanged}, f'input {index} is changed: {{x{index}}}'"]
-    # A step may be smaller than any tolerance, so the first line asks only that there is one.
-    lines = [f"assert not {unchanged}, 'input {index} is not changed'"]
-    if script.task.case.compare != "random":
-        rtol = _tolerance(dict(script.outcome.changed).get(index), expected.values, 1e-4)
-        lines.append(_close(f"{now}, {script.array(expected.values)}, strict=True", rtol))
-    return lines
-
-
-def _tolerance(wrong: Array | None, right: Values, most: float) -> float:
-    """A relative tolerance of at most `most`, which the values that were reported as wrong do not meet."""
-    if right.dtype.kind not in "fc":
-        return 0.0
-    if wrong is None or wrong.shape != right.shape:
-        return most
+        return Discrepancy("zero-sign", np.signbit(wrong.values.real) != np.signbit(right.real), right, 0.0)
     with np.errstate(all="ignore"):
-        errors = np.abs(widen(wrong.values) - widen(right)) / np.abs(widen(right))
-    # A NaN among the errors comes from two equal zeros, or from a value that no tolerance excuses.
-    worst = float(np.max(errors, where=errors > 0, initial=0))
-    return most if not worst or worst >= 2 * most else _rounded_down(worst / 2)
+        # The step of an in-place op may be smaller than any usual tolerance.
+        error = np.nan_to_num(np.abs(widen(wrong.values) - widen(right)), nan=np.inf, posinf=np.inf)
+        allowed = np.fmin(rounding(right, wrong.dtype), error.max() / 4) if is_inexact(wrong.dtype) else 0.0
+        return Discrepancy(mismatch.kind, ~same(wrong.values, right) & (error >= allowed), right, allowed)
 
 
-def _close(arguments: str, rtol: float) -> str:
-    # `assert_allclose` computes in floats, which cannot tell two large integers apart.
-    if not rtol:
-        return f"np.testing.assert_array_equal({arguments})"
-    return f"np.testing.assert_allclose({arguments}, rtol={rtol:g})"
+def _of_values(source: str, wrong: Values, found: Discrepancy, script: Script) -> list[str]:
+    """A small array is asserted whole, unless an element that was not reported would fail too."""
+    shape = found.wrong.shape
+    if wrong.shape != shape:
+        source, wrong = f"{source}.reshape({shape})", wrong.reshape(shape)
+    right, allowed = (np.broadcast_to(part, shape) for part in (found.expected, found.allowed))
+    with np.errstate(all="ignore"):
+        excess = np.nan_to_num(np.abs(widen(wrong) - widen(right)) / (allowed + 1e-300), nan=np.inf)
+    worst = np.unravel_index(np.argmax(np.where(found.wrong, excess, -1)), shape)
+    dtypes = (given.dtype for given in arrays_in(script.outcome.value) or script.task.call.arrays)
+    dtype = coarsest(*dtypes) or "float64"
+    for index in [(), worst] if wrong.size <= _SHOWN else [worst]:
+        own, due, is_reported = (np.asarray(part[index]) for part in (wrong, right, found.wrong))
+        picked = source + (f"[{', '.join(map(str, index))}]" if index else "")
+        at = picked.removeprefix(source) and f" at {picked.removeprefix(source)}"
+        script.observed, script.gives = Observed(picked, own, due), f"gives {list_source(own)}{at}"
+        if found.kind == "zero-sign":
+            if (np.signbit(own.real) == np.signbit(due.real))[~is_reported].all():
+                signs = f"np.signbit({picked}{'.real' * (own.dtype.kind == 'c')})"
+                return script.due(
+                    f"np.testing.assert_array_equal({signs}, {list_source(np.signbit(due.real))})"
+                )
+        elif due.dtype.kind not in "fc":
+            return script.due(f"np.testing.assert_array_equal({picked}, {list_source(due)})", found)
+        elif (close := separating(own, due, np.asarray(allowed[index]), dtype)) and close.holds(own)[
+            ~is_reported
+        ].all():
+            if own.dtype.kind in "fc" and close.digits < np.finfo(own.dtype).precision:
+                script.gives = f"gives {list_source(significant(own, close.digits))}{at}"
+            return script.due(_close(picked, close), found)
+    return script.due(f"np.testing.assert_array_equal({picked}, {script.array(due)})", found)
 
 
-def _promise(script: Script) -> list[str]:
-    """Lines that apply the case's promise to `result`, and leave what it returns in `promised`."""
-    task = script.task
-    definitions = [
-        node for node in ast.parse(task.case.promise_source).body if isinstance(node, ast.FunctionDef)
+def _close(source: str, close: Closeness) -> str:
+    tolerances = {"rtol": close.rtol} | ({"atol": close.atol} if close.atol else {})
+    numbers = (
+        f"{name}={np.format_float_scientific(size, trim='-', exp_digits=1) if size else 0}"
+        for name, size in tolerances.items()
+    )
+    options = list(numbers) if np.isfinite(close.expected).any() else []
+    return f"np.testing.assert_allclose({', '.join([source, list_source(close.expected), *options])})"
+
+
+def _of_an_input(index: int, expected: Array, script: Script) -> list[str]:
+    before, source = script.task.call.arrays[index], f"to_numpy(x{index})"
+    left = dict(script.outcome.changed).get(index, before)
+    if left.shape != expected.shape:
+        return script.due(f"assert x{index}.shape == {expected.shape}, x{index}.shape")
+    if same(left.values, expected.values).all():
+        return script.due(
+            f"assert x{index}.dtype == {script.adapter.dtype_source(expected.dtype)}, x{index}.dtype"
+        )
+    if script.task.case.compare == "random" and expected != before:
+        script.gives = "leaves the tensor as it was"
+        return script.due(f"assert not np.array_equal({source}, {script.array(before.values)})")
+    lines = _of_values(
+        source, left.values, _discrepancy(Mismatch("value", ""), left, expected.values), script
+    )
+    script.gives = (
+        "leaves the tensor as it was" if left == before else script.gives.replace("gives", "writes")
+    )
+    return [remark(f"{script.reference} leaves it as it was"), lines[1]] if expected == before else lines
+
+
+def _of_a_promise(mismatch: Mismatch, script: Script) -> list[str]:
+    task, found, place = script.task, mismatch.discrepancy, mismatch.path[0]
+    if found is None:
+        lines, source = applied_promise(task, script.outcome, script.expected, place, script.array)
+        # If there is no shape to expect, it is the promise itself that raises.
+        return (
+            [*lines, *script.due(f"assert np.shape({source}) == {mismatch.expected}")]
+            if mismatch.expected is not None
+            else lines
+        )
+    wrong = np.asarray(comparable(task.case, task.call, script.outcome.value)[place])
+    if (path := is_an_output(task, script.outcome, script.expected, place)) is not None:
+        output = dict(leaves(script.outcome.value))[path]
+        return _of_values(f"to_numpy(result{subscript(path)})", output.values, found, script)
+    lines, source = applied_promise(task, script.outcome, script.expected, place, script.array)
+    asserted = _of_values(source, wrong, found, script)
+    *definitions, applying = lines
+    gives, script.gives = script.gives, ""
+    return [*definitions, remark(re.sub("^gives", f"{source} is", gives)), applying, *asserted]
+
+
+def _structure_test(source: str, actual: Any, expected: Any) -> str:
+    """An expression that is false at the first place where the two differ in form. It is empty if they do nowhere."""
+    if isinstance(expected, (tuple, dict)):
+        keys = list(expected) if isinstance(expected, dict) else range(len(expected))
+        if type(actual) is not type(expected):
+            return f"isinstance({source}, {'dict' if isinstance(expected, dict) else '(tuple, list)'}), type({source})"
+        if isinstance(actual, dict) and list(actual) != keys:
+            return f"set({source}) == set({keys!r}), list({source})"
+        if len(actual) != len(expected):
+            return f"len({source}) == {len(expected)}, len({source})"
+        tests = (_structure_test(f"{source}[{key!r}]", actual[key], expected[key]) for key in keys)
+        return next(filter(None, tests), "")
+    if type(actual) is type(expected):
+        return ""
+    if isinstance(expected, Array):
+        return f"hasattr({source}, 'shape'), type({source})"
+    if expected is None:
+        return f"{source} is None, type({source})"
+    if isinstance(expected, (int, float, complex, str)):
+        return f"type({source}) is {type(expected).__name__}, type({source})"
+    return f"not hasattr({source}, '__len__'), type({source})"
+
+
+def due_answer(script: Script) -> list[str]:
+    """For a call that raises, crashes or hangs: what it should give. Reading that also brings out a late error."""
+    subject, case = "result" if script.task.form == "output" else "grads", script.task.case
+    outputs: list[tuple[Path, Array]] = [
+        (path, leaf) for path, leaf in leaves(script.expected.value) if isinstance(leaf, Array)
     ]
-    for definition in definitions:
-        for node in ast.walk(definition):
-            if isinstance(node, ast.arg):
-                node.annotation = None
-        definition.returns = None
-        definition.body = definition.body[1:] if ast.get_docstring(definition) else definition.body
-    definitions[0].name = "promise"
-    invocations = []
-    for index, call in enumerate(task.call.parts()):
-        args, kwargs = call.arguments
-        arrays = iter([f"wide({script.array(given.values)})" for given in arrays_in((args, kwargs))])
-        arguments = [literal(argument, arrays, repr) for argument in args]
-        arguments += [f"{name}={literal(argument, arrays, repr)}" for name, argument in kwargs.items()]
-        out = f"read(result[{index}])" if task.call.dynamic or task.call.again else "read(result)"
-        if task.call.vmap:
-            axes = task.call.vmap.out_axes
-            axis = axes if isinstance(axes, int) else f"{axes}[i]"
-            several = f"[each.take({index}, {axis}) for i, each in enumerate(y)]"
-            out = f"(lambda y: {several} if isinstance(y, list) else y.take({index}, {axes}))({out})"
-        invocations.append(f"promise({out}, {', '.join(arguments)})")
-    return [
-        *map(ast.unparse, definitions),
-        "wide = lambda a: a.astype({'f': float, 'c': complex}.get(a.dtype.kind, a.dtype))",
-        "read = lambda y: [read(each) for each in y] if isinstance(y, (tuple, list)) "
-        "else {k: read(each) for k, each in y.items()} if isinstance(y, dict) "
-        "else wide(to_numpy(y)) if hasattr(y, 'dtype') else y",
-        f"promised = [each for p in [{', '.join(invocations)}] for each in (p if isinstance(p, (tuple, list)) else [p])]",
-    ]
-
-
-def _outline(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_outline(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _outline(item) for key, item in value.items()}
-    if isinstance(value, Unreadable):
-        return value.what
-    return "tensor" if isinstance(value, Array) else type(value).__name__
-
-
-def _rounded_down(value: float) -> float:
-    if not 0 < value < math.inf:
-        return 0.0
-    rounded = float(f"{value:.2g}")
-    return rounded if rounded <= value else float(f"{value * 0.95:.2g}")
+    lines = []
+    for path, right in outputs[:_MOST_OUTPUTS]:
+        source = f"to_numpy({subject}{subscript(path)})"
+        is_fixed = case.compare != "random" and not case.promise and np.isfinite(right.values).all()
+        if not (is_fixed and 0 < right.size <= _SHOWN):
+            lines.append(f"assert {source}.shape == {right.shape}")
+        elif is_inexact(right.dtype):
+            lines.append(_close(source, usual(right.values, right.dtype)))
+        else:
+            lines.append(f"np.testing.assert_array_equal({source}, {list_source(right.values)})")
+    return [*script.due(lines[0]), *lines[1:]] if lines else [f"print({subject})"]

@@ -90,7 +90,7 @@ class Check:
 
     def shared_referee(self, reference: Reference, planned: PlannedCall) -> Referee | None:
         """The call's referee, made once for all targets. `backward` computes what `grad` does, so those share one."""
-        key = self.form.replace("backward", "grad"), type(self).referee, planned.call.digest
+        key = self.form.replace("backward", "grad"), type(self).referee, planned.call.digest, planned.by_ones
         if key not in reference.referees and (referee := self.referee(reference, planned)):
             reference.referees.setdefault(key, referee)
         return reference.referees.get(key)
@@ -211,7 +211,7 @@ class Check:
         return describe(outcome.value)
 
     def assertion(self, mismatch: Mismatch, script: Script) -> list[str]:
-        """The lines that follow the program in a reproducer, and fail for as long as the mismatch lasts."""
+        """The lines that follow the program in a script, and fail for as long as the mismatch lasts."""
         return assertion_of(mismatch, script)
 
 

@@ -41,11 +41,19 @@ class Comparison:
         )
 
     @property
+    def reference(self) -> str:
+        """What the target is held to, in words."""
+        target, expected = self.target, self.expected
+        if target is expected or (target.backend, target.title) != (expected.backend, expected.title):
+            return expected.title
+        return "the CPU" if target.mode == expected.mode else "eager mode"
+
+    @property
     def detail(self) -> Detail:
         call = self.task.call
         detail = Detail(call=describe_call(call), size=call.size, actual=self._shown(self.target.outcome))
         if self.expected is not self.target:
-            detail["expected"] = self._shown(self.expected.outcome)
+            detail["expected"], detail["reference"] = self._shown(self.expected.outcome), self.reference
         if self.reduction:
             detail["reduction"] = [list(change) for change in self.reduction]
         if call.steps:

@@ -41,7 +41,7 @@ def audit(reference: Reference, check: Check, answer: Answer) -> Judgement | Non
     """The verdict on the reference's own answer, if the self-check finds a gross error in it."""
     if not reference.self_check:
         return None
-    key = check.name, answer.task.call.digest
+    key = check.name, answer.task.call.digest, answer.task.planned.by_ones
     if key not in reference.audits:
         with np.errstate(all="ignore"):
             reference.audits[key] = check.audit(reference, answer)

@@ -22,6 +22,7 @@ class Answer:
     outcome: Outcome
     limitation: Limitation | None = None  # what the backend lacks for the task, if that is why it failed
     forward: Outcome | None = None  # for a gradient, the outcome of the call itself
+    title: str = ""  # the side's, as a bug report names it
     eager: Outcome | None = None  # in a compiled mode, what the same side did with the task in eager mode
 
     @property
@@ -41,6 +42,11 @@ class Side:
     runners: Mapping[Mode, Runner]
     seed: int  # of the cotangents
 
+    @property
+    def title(self) -> str:
+        """The framework's name, with the version if the user chose one, as in `ms@2.7.0`."""
+        return " ".join([self.adapter.title or self.info.kind, *self.name.split("@")[1:]])
+
     def tasks_of(self, planned: PlannedCall) -> list[Task]:
         return tasks_of(planned, self.info.kind)
 
@@ -57,7 +63,7 @@ class Side:
             limitation = self.adapter.limitation(task.refusal(outcome, mode))
         elif outcome.status == "unsupported":
             limitation = Limitation(outcome.lacks or "op", "")
-        return Answer(self.info.kind, mode, task, outcome, limitation)
+        return Answer(self.info.kind, mode, task, outcome, limitation, title=self.title)
 
     def answers(self, mode: Mode, tasks: Sequence[Task]) -> list[Answer]:
         return [self.answer(mode, *pair) for pair in zip(tasks, self.runners[mode].run(tasks), strict=True)]

@@ -4,22 +4,31 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from difftest._cli.flags import Names, argument, option
+from difftest._cli.flags import Names, argument, option, switch
 from difftest._data.commands import quoted
 from difftest._data.errors import UsageError, read_text
 from difftest._data.files import is_stream, write_output
 
+if TYPE_CHECKING:
+    from difftest._data.causes import Cause
+    from difftest._store.run_reader import StoredRun
+
 _IDS = "A cause's id or its start, its number in the list, or the id of one of its findings."
 _RUN = "The run's folder. Default: the latest here that has the cause."
 _OUT = "Add the rules to this file. Default: print them."
+_PYTEST = "Print a regression test for the cause, which needs only pytest, NumPy and the framework."
 Folder = Annotated[Path | None, option("DIR", _RUN, "--run")]
 
 
-def show(ids: Annotated[Names, argument("[ID]...", _IDS)] = None, folder: Folder = None) -> None:
+def show(
+    ids: Annotated[Names, argument("[ID]...", _IDS)] = None,
+    folder: Folder = None,
+    as_test: Annotated[bool, switch("--pytest", _PYTEST)] = False,
+) -> None:
     """Print a cause in full, or with no ID list them all."""
     from difftest._bisect.causes import causes_with_histories
     from difftest._report.cause_lines import CauseLines, command_for
@@ -27,7 +36,11 @@ def show(ids: Annotated[Names, argument("[ID]...", _IDS)] = None, folder: Folder
     from difftest._report.terminal import console
     from difftest._report.text import counted
 
+    if as_test and len(ids or ()) != 1:
+        raise UsageError("--pytest takes one cause, as in `difftest show 1 --pytest`")
     run, causes, chosen = look_up(ids or [], folder, causes_with_histories)
+    if ids and as_test:
+        return _print_test(run, chosen[0], ids[0])
     lines, out = CauseLines(run, {finding.id: finding for finding in run.findings()}), console()
     for place, cause in enumerate(chosen):
         out.print(*["\n"] * bool(place), *lines.full(causes.index(cause) + 1, cause), sep="\n")
@@ -37,6 +50,41 @@ def show(ids: Annotated[Names, argument("[ID]...", _IDS)] = None, folder: Folder
         more = f" `{command_for(run, 'show ID')}` prints one in full." if causes else ""
         unfinished = "" if run.info.state == "finished" else " The run has not finished, so it may have more."
         out.print(f"{counted(len(causes), 'cause')}.{more}{unfinished}")
+
+
+def _print_test(run: "StoredRun", cause: "Cause", name: str) -> None:
+    """`name` is what the user asked for. If that is one of the cause's findings, the test is that one's."""
+    from difftest._report.posting import for_posting
+    from difftest._report.regression_test import regression_test
+    from difftest._report.text import shown_path
+    from difftest._store.ledger import data_of
+    from difftest._workers.backends import adapter_class, entry_points
+    from difftest.adapter import ScriptKit
+
+    posted = for_posting(run)
+    own = [finding for finding in posted.findings() if finding.id in cause.findings]
+    finding = min(
+        own,
+        key=lambda finding: (finding.id.lower() != name.strip().lower(), cause.findings.index(finding.id)),
+    )
+    if not (script := run.text_of(finding.repro)):
+        how = "with --no-known" if finding.known else "without --no-triage"
+        lacking = (
+            f"its script {finding.repro} is gone" if finding.repro else f"it has no script; run its op {how}"
+        )
+        raise UsageError(f"there is no test for {cause.id}, since {lacking}")
+    kind = run.info.backends[finding.backend].kind if finding.backend in run.info.backends else ""
+    kit = adapter_class(kind).scripts if kind in entry_points() else ScriptKit()
+    place = cause.findings.index(finding.id)
+    headline = posted.treat(cause.titles[place] if place and cause.titles else cause.headline or cause.title)
+    try:
+        test = regression_test(finding, headline, script, kit)
+    except SyntaxError as error:
+        raise UsageError(f"{shown_path(run.folder / finding.repro)}:{error.lineno}: {error.msg}") from None
+    # A test is UTF-8 whatever the locale, also one that the shell makes of this output.
+    typer.echo(test if sys.stdout.isatty() else test.encode(), nl=False)
+    if (data := run.folder / data_of(finding.repro)).exists():
+        typer.echo(f"The test reads {shown_path(data)}, so copy that beside it.", err=True)
 
 
 def known(

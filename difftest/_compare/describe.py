@@ -1,13 +1,16 @@
 """Calls and values as short text."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from difftest._data.arrays import Array, DType, Values
-from difftest._data.calls import Call, Ref
+from difftest._data.calls import Call, Ref, is_layer, is_optimizer
 from difftest._data.outcomes import Unreadable
 from difftest._source.literals import elements
+from difftest._source.rewriting import substituted
+from difftest._source.spelling import statements
 
 _SHOWN = 8
 _LONGEST = 400
@@ -46,6 +49,21 @@ def describe_call(call: Call, source: str = "") -> str:
     if call.vmap:
         return f"{text} with in_axes {call.vmap.in_axes}, out_axes {call.vmap.out_axes}"
     return f"{text} compiled for shapes {call.dynamic.shapes}" if call.dynamic else text
+
+
+def describe_spelled(call: Call, expression: str) -> str:
+    """The call as a backend spells it, with each tensor in short."""
+    tensors = {f"x{index}": describe(given) for index, given in enumerate(call.arrays)}
+    if is_optimizer(call.op):
+        return f"{expression} on {describe(call.args[0])}, with the gradients {describe(call.args[1])}"
+    if is_layer(call.op):
+        mode = "" if call.kwargs.get("training", True) else " in eval mode"
+        return f"{expression}({', '.join(map(describe, call.args))}){mode}"
+    *before, value = statements(re.sub(r"^op\(", f"{call.op}(", expression))
+    if before:
+        inputs = (f"{name} = {text}" for name, text in tensors.items())
+        return "; ".join([*inputs, *before, *[value] * (value not in tensors)])
+    return substituted(value, tensors)
 
 
 def differing_elements(actual: Values, expected: Values, wrong: Values, first: Any = None) -> list[list[Any]]:

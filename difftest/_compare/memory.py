@@ -28,9 +28,13 @@ def compare_sharing(case: Case, call: Call, actual: Outcome, expected: Outcome) 
     # A copy does harm only where something writes to it, and a trace shows whether its script does.
     may_copy = case.sharing == "optional" or (is_traced(call.meta) and call.written is None)
     found = []
-    for path, _, given, right in _paired(actual, expected):
+    for path, output, given, right in _paired(actual, expected):
         if given.shares != right.shares and (given.shares or not may_copy):
             facts = Detail(where=f"output{subscript(path)}", found=_sharer(given), wanted=_sharer(right))
+            if given.shares and any(
+                (own.shape, own.data) == (output.shape, output.data) for own in call.arrays
+            ):
+                facts["is_no_op"] = True
             found.append(contrast("aliasing", "result", path, (given.shares, right.shares), facts))
     return found
 

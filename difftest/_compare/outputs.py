@@ -18,7 +18,7 @@ from difftest._data.outcomes import Unreadable
 from difftest._data.results import Detail, Kind
 from difftest._data.trees import Path, arrays_in, leaves, map_arrays, subscript
 
-# A mismatch is in one of these. All but "input" are also the names of variables in the reproducer.
+# A mismatch is in one of these. All but "input" are also the names of variables in a script.
 Subject = Literal["result", "promised", "grads", "input"]
 # The least relative error that is held against the reference, outside elementwise ops. There, the size of the terms
 # that cancel is not known.
@@ -28,7 +28,7 @@ _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "comple
 
 @dataclass(frozen=True)
 class Mismatch:
-    """One way in which an outcome differs, with what a reproducer needs to assert it."""
+    """One way in which an outcome differs, with what a script needs to assert it."""
 
     kind: Kind
     message: str
@@ -293,6 +293,9 @@ def from_discrepancy(
     }
     worst_element = f"the worst, at {detail['index']}, is {actual[index]!s}, not {reference[index]!s}"
     message = f"{count} of {actual.size} elements of {where} differ; {worst_element}"
+    detail["scale"] = float(
+        np.abs(widen(reference)).max(where=np.isfinite(reference), initial=0).clip(max=1e308)
+    )
     if found.side:
         detail |= {"wrong": found.side, "referee": found.referee, "truth": str(found.expected[index])}
     if found.ulps is not None:

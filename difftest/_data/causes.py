@@ -18,6 +18,8 @@ class Cause:
     harm: Harm
     ordinary: bool  # it shows on ordinary inputs, and not on edge inputs alone
     findings: list[str]  # the first is the one that shows it best
+    headline: str = ""  # the title for the framework's own tracker, which need not name the backend
+    titles: list[str] = field(default_factory=list)  # one for each finding
     known: bool = False  # every finding of it is known
     deliberate: str = ""  # for a porting hazard, what says that the framework means it
     joined_by: str = ""  # what its findings have in common

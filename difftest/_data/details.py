@@ -7,6 +7,10 @@ from typing import Any, Literal, TypedDict
 Wrong = Literal["target", "reference", "both"]
 AtFault = Literal["kernel", "adapter", "undecided"]
 
+Manner = Literal["zero", "negated", "doubled", "halved", "conjugated", "rounded", "ignored"]
+# What a failing call has and a passing one lacks: a sort, such as "dtype" or "argument", and then its particulars.
+Condition = list[str]
+
 
 class Detail(TypedDict, total=False):
     """The evidence for a failing result. Users read it as a dict."""
@@ -14,6 +18,7 @@ class Detail(TypedDict, total=False):
     call: str  # the call, what the reference gave and what the target gave, as short text
     expected: str
     actual: str
+    reference: str  # what gave `expected`, such as "PyTorch" or "eager mode"
     size: int  # the number of elements in the call's inputs
     where: str  # the output, gradient or input that differs, in words and as a path
     path: list[Any]
@@ -24,12 +29,14 @@ class Detail(TypedDict, total=False):
     error_text: str
     promised_device: bool  # it lacks a kernel for a device that the op's docstring lists
     defaults: str  # the arguments that remove the difference once spelled out, such as "correction=1"
+    is_no_op: bool  # the output that shares an input's memory is that input, unchanged
     flushes_inputs: bool  # the reference gives the same once its subnormal inputs are set to zero
     differing: int
     total: int
     worst: float | str  # the largest error, or "inf", and where it is
     index: list[int]
     elements: list[list[Any]]  # a few that differ, worst first: the index, the wrong value and the right one
+    scale: float  # the size of the largest right element of that array
     tolerance: str
     errors: dict[str, list[float]]  # for each kind, the largest absolute and the largest relative error
     symptoms: dict[str, list[str]]  # for each kind, what is wrong, such as "output is 0, not nan"
@@ -49,12 +56,23 @@ class Detail(TypedDict, total=False):
     phase: str
     why: str
     raised_in: Literal["making", "forward", "backward", "probe"]  # what was being done when the module raised
+    conditions: list[Condition]  # what triggers it. This and the next three are set when a finding is shrunk
+    manner: Manner  # what the wrong values are, beside the right ones
+    failing: str  # the call, and the nearest one that passes, in the backend's spelling
+    passing: str
     # The rest is what findings are joined into causes by.
     primitives: list[str]  # those that compute the output, each once
     gradient_primitives: list[str]  # those that only the gradient runs
     stopped_in: str  # the last primitive that started, if the call raised, crashed or hung
     site: str  # the function of the framework's that raised
     in_float32: bool  # the call fails alike when its inputs are cast to float32
+    needs: (
+        str  # the edge without which it does not fail, where that is not its sample's; empty if it needs none
+    )
+    leftover: bool  # the result holds what an earlier call left in memory
+    writes: list[str]  # the in-place ops that a function case calls
+    never_updates: bool  # an optimizer leaves every weight as it was
+    parameters: list[str]  # the names that the backend's function has for its positional arguments
     documented: str  # the sentence of the op's docstring that warns of this difference
     at_fault: AtFault  # for a backend that is a layer on another: the kernel under it, or its own code
     trigger: str  # for an elementwise op, the edge of the inputs at the very elements that differ

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
 from difftest._data.failures import Failure
 from difftest._data.old_messages import with_facts
+from difftest._data.op_families import family
 from difftest._data.outcomes import Device, Mode, Target
 from difftest._data.records import from_fields
 from difftest._data.results import GRADIENT_CHECKS, Detail, Kind, Verdict
 
 UNSTABLE = "unstable"
 DEPENDENT = "needs earlier calls"
-NOT_SHOWN = "not shown by its script"  # a module is wrong inside its model, and right when it runs alone
+NOT_SHOWN = "not shown by its script"  # it shows inside a model or a run, and not alone
 RECORDED = "recorded"  # its target is on another machine, so it was not run again
 
 
@@ -21,7 +23,7 @@ def what_its_script_does(label: str) -> str:
     if label == UNSTABLE:
         return "exits non-zero when the difference shows, which it does not on every run"
     if label == NOT_SHOWN:
-        return "runs the module alone, where the difference does not show"
+        return "runs it alone, where the difference does not show"
     return "exits non-zero while the difference lasts"
 
 
@@ -59,10 +61,15 @@ class Finding:
     plot: list[list[float]] = field(default_factory=list)  # [input, error in ULPs], for inexact unary ops
     found_as: str = ""  # its call's id in found.jsonl, where that is not its sample's
     calls: str = ""  # the path of its call file, where the user has taken the usual name
+    scripts: dict[Mode, str] = field(
+        default_factory=dict
+    )  # the text of its script for each of its other modes
 
     def to_json(self) -> dict[str, Any]:
         return {
-            name: value for name, value in asdict(self).items() if value or name not in ("found_as", "calls")
+            name: value
+            for name, value in asdict(self).items()
+            if value or name not in ("found_as", "calls", "scripts")
         }
 
     @classmethod
@@ -72,6 +79,18 @@ class Finding:
     @property
     def call_file(self) -> str:
         return self.calls or f"findings/{self.id}/call.jsonl"
+
+    @property
+    def subject(self) -> str:
+        """The name that the backend's users know the op by. A spelling that is a whole expression is too long."""
+        if layer := self.detail.get("layer"):
+            return f"{self.op} ({layer})"
+        if steps := self.detail.get("steps"):
+            return f"A program ({', '.join(steps)})"
+        names = [name.replace("input.", "Tensor.") for name in re.findall(r"\w+(?:\.\w+)+", self.spelling)]
+        own = (name for name in names if family(name.rpartition(".")[2]) == family(self.op))
+        is_one_call = len(names) == 1 and re.fullmatch(r"[\w.]+(\([^()]*\))?", self.spelling)
+        return names[0] if is_one_call else next(own, self.op)
 
     @property
     def failed_check(self) -> str:

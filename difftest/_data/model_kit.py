@@ -30,11 +30,15 @@ class ModelKit:
 
     # Source, which follows the adapter's preamble.
     setup: ClassVar[str] = ""  # runs before the user's file is imported
+    overrides: ClassVar[str] = ""  # the same, for what a script has only if its bug needs it
     seed: ClassVar[str] = ""  # `{}` stands for the seed
     reseeding: ClassVar[str] = ""  # for the reference: changes every seed that the user's file sets
     module_class: ClassVar[str] = ""
     parameter: ClassVar[str] = ""  # makes a trainable parameter of the tensor `{value}`, called `{name}`
     assign: ClassVar[str] = ""  # defines `assign(slot, values)`, which copies NumPy values into a tensor
+    plain_assign: ClassVar[str] = (
+        ""  # the same for a script, as a statement with `{slot}` and `{values}` of its shape
+    )
     update: ClassVar[str] = ""  # defines `update(optimizer, parameters, grads)`, which takes one step
     scale_rate: ClassVar[str] = ""  # defines `scale_rate(optimizer, factor)`, which changes the learning rate
     # Makes dropout multiply by `dropout_factors(shape, p, shared_axes)`, a NumPy array that is the same along that many

@@ -1,5 +1,6 @@
 """Which names are one op, and how much each op is used."""
 
+import re
 from functools import cache
 
 _OPERATORS = {
@@ -42,6 +43,20 @@ _SYNONYMS = [
     *([f"special.{name}", name] for name in _ALSO_IN_SPECIAL.split()),
     *(pair.split(":") for pair in (_ALIASES_AND_SYNONYMS + _SYNONYMS_ONLY).split()),
 ]
+# Each of these is written as its partner is, with one comparison or direction turned round.
+_MIRRORS = {
+    "min": "max",
+    "tril": "triu",
+    "ifftshift": "fftshift",
+    "unshuffle": "shuffle",
+    "igammac": "igamma",
+    "irfft": "hfft",
+    "rfft": "ihfft",
+    "isneginf": "isposinf",
+}
+_MIRRORED = re.compile(rf"(?<!soft)min(?=imum|$|with|grad)|{'|'.join(list(_MIRRORS)[1:])}")
+_RANK = re.compile(r"(?<=[a-z])[123]d|(?<=fft)[2n]$")
+_HAS_FORMS = re.compile("|".join([*_MIRRORS.values(), "fft", "pool", "conv", "dropout", "norm"]))
 # The ops that nearly every model or training loop calls, and then those that many do.
 _TIERS = (
     """add sub mul div neg pow sqrt rsqrt exp log abs matmul mm bmm linear sum mean max min argmax softmax log_softmax
@@ -91,6 +106,20 @@ def family(op: str) -> str:
     # `torch.lu` is the old name of `linalg.lu_factor`, and `linalg.lu` is another op.
     op = "lu_factor" if op == "lu" else op
     return plain_name(op).removesuffix("_ex").lower().replace("_", "")
+
+
+def stems(text: str) -> str:
+    """The text with each name of an op or a primitive as that of its mirror image, and without a rank.
+
+    Names that have neither stay as they are, since ids are made of them.
+    """
+
+    def stem(word: re.Match[str]) -> str:
+        name = _RANK.sub("", word[0].lower())
+        mirrored = _MIRRORED.sub(lambda match: _MIRRORS[match[0]], name)
+        return mirrored if mirrored != word[0].lower() or _HAS_FORMS.search(name) else word[0]
+
+    return re.sub(r"[A-Za-z]\w*", stem, text)
 
 
 @cache

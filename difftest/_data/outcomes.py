@@ -103,6 +103,7 @@ class Probe:
     finished: bool  # false if the last primitive, or the code after it, raised, crashed or hung
     site: str = ""
     documentation: str = ""
+    parameters: tuple[str, ...] = ()  # the positional ones of the op's function, where Python can tell
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Outcome:
     changed: tuple[tuple[int, Array], ...] = ()  # the inputs that the call changed, by index
     capture: Capture | None = None
     spelling: str = ""
-    expression: str = ""  # the call as source, so that a reproducer needs no framework to be written
+    expression: str = ""  # the call as source, so that a script needs no framework to be written
     output: Any = None  # set by a step `with_output`
     returns_input: bool = False  # an output is one of the input tensors itself
     lacks: Lack | None = None  # what is missing, if the status is unsupported

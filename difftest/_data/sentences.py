@@ -14,5 +14,5 @@ def first_sentences(text: str, limit: int) -> str:
     return line[: max((end for end in ends if end <= limit), default=ends[0])]
 
 
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+def listed(words: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

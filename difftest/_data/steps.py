@@ -31,4 +31,5 @@ class Step:
     exact: bool = False
     folder: str = ""  # of the case's file, where a module that the spelling names may lie
     tangents: tuple[Array, ...] = ()  # one for each differentiable input
+    fill: int = 0
     inner: tuple[Step, ...] = ()  # a program's steps, each with its own spelling

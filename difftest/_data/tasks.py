@@ -27,6 +27,8 @@ class PlannedCall:
     captured: bool = True  # whether the check `capture` takes it
     by_backward: bool = True  # whether the check `backward` takes it
     further: bool = True  # whether the checks of further derivatives take it
+    by_ones: bool = False  # its cotangents and tangents are ones, which a script can leave unsaid
+    fill: int = 0  # the byte with which memory is filled as it is allocated, so that a result shows what is left unwritten
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "case", case_for(self.case, self.call))
@@ -100,6 +102,7 @@ class Task:
             folder=case.folder,
             tangents=self.tangents,
             inner=inner,
+            fill=self.planned.fill,
         )
 
     @property

@@ -1,14 +1,18 @@
 """The host's end of a worker that holds a model."""
 
+import os
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from difftest._data.folders import folders_here
 from difftest._data.outcomes import Outcome, Target
 from difftest._models.worker.records import Binding, Loading, Reply
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.pool import outcome_of_loss
+from difftest._workers.running_scripts import run_script
 
 _SERVER = "difftest._models.worker.server:ModelServer"
 
@@ -45,18 +49,15 @@ class ModelClient:
         self._worker: Worker | None = None
 
     def load(self) -> Reply:
-        self._start_worker()
+        self.close()
+        assert self.backend.parent
+        self._worker = self.backend.parent.fork(self.target.device, self.target.mode)
         reply = self._send("load", self.loading, self._inputs_bundle)
         if not reply.outcome.ok:
             self.close()
         elif self.binding:
             self._send("bind", self.binding)
         return reply
-
-    def _start_worker(self) -> None:
-        self.close()
-        assert self.backend.parent
-        self._worker = self.backend.parent.fork(self.target.device, self.target.mode)
 
     def widened(self, dtype: str) -> "ModelClient | None":
         """A client of the same model with its weights in that dtype. None if it does not load so."""
@@ -65,12 +66,12 @@ class ModelClient:
         other.binding = self.binding
         return other if other.load().outcome.ok else None
 
-    def run_script(self, path: str) -> Outcome:
-        """Runs a script in a worker of its own. The message of one that raises is the type of its error."""
-        other = ModelClient(self.backend, self.target, self.loading, self.limit, self._inputs_bundle)
-        with closing(other):
-            other._start_worker()
-            return other._send("script", path).outcome
+    def run_script(self, files: Mapping[str, bytes], observed: str) -> Outcome:
+        assert self.backend.parent
+        worker = self.backend.parent.fork(self.target.device, self.target.mode, kind="threaded")
+        return run_script(
+            worker, files, folders_here([os.path.dirname(self.loading.file)]), observed, self.limit
+        )
 
     def bind(self, binding: Binding) -> None:
         self.binding = binding

@@ -10,7 +10,7 @@ from difftest._models import stand_ins
 from difftest._models.examination import Examination
 from difftest._models.faults import Fault
 from difftest._models.report import BackendAnswer, Culprit, ModelReport, shown_name
-from difftest._models.scripts import Script, ScriptWriter
+from difftest._models.scripts import Script, script_for
 from difftest._models.setup import ModelSetup
 from difftest._models.targets import TargetExaminer, UnusableModel, unexpected_gaps
 from difftest._models.ties import tie_notes
@@ -77,13 +77,8 @@ class Comparison:
         def examined() -> tuple[Verdicts, dict[Fault, Script]]:
             workers.callback((found := examiner.examine_past_wrong_kernels()).side.close)
             verdicts = Verdicts(found, rules, judging.mark, self.setup.asked.name)
-            headlines = {
-                fault: f"{result.op} on {target}: {fault.message}"
-                for fault, result in verdicts.failing.items()
-            }
-            return verdicts, {
-                fault: ScriptWriter(found, fault).script(text) for fault, text in headlines.items()
-            }
+            failing = verdicts.failing.items()
+            return verdicts, {fault: script_for(found, fault, result) for fault, result in failing}
 
         try:
             verdicts, scripts = examined()

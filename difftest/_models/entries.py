@@ -44,4 +44,10 @@ def standing_in_words(target: TargetAnswer, phase: Phase) -> str:
     if standing == "agrees" and resolution and math.isfinite(resolution):
         # It is rounded up, so that it never claims a closer agreement than was checked.
         return f"{phase} agrees to {Context(1, ROUND_UP).create_decimal(f'{resolution:.6g}'):e}"
+    if (
+        standing == "differs"
+        and target.mode != "eager"
+        and all(own.phase != phase for own in target.culprits)
+    ):
+        return f"{phase} differs as in eager mode"
     return f"{phase} inherits the fault" if standing == "inherits" else f"{phase} {standing}"

@@ -1,65 +1,32 @@
-"""A faulty module's script: the source that the worker ran for that module in isolation, and an assertion."""
+"""A faulty module's script: the plainest text that shows its fault in a fresh worker."""
 
 import io
-import tempfile
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from difftest._data.files import encoded, replace_file
-from difftest._data.findings import NOT_SHOWN
+from difftest._data.arrays import Array
+from difftest._data.files import encoded
+from difftest._data.findings import NOT_SHOWN, Finding
+from difftest._data.folders import PathHider, folders_here
+from difftest._data.records import from_fields
+from difftest._data.results import Result
 from difftest._models import stand_ins
 from difftest._models.examination import Examination
-from difftest._models.faults import Fault, worst
-from difftest._models.forms import due_count, other_dtypes
-from difftest._models.sides import GenerationPass, IsolatedPass
+from difftest._models.faults import Fault
+from difftest._models.script_body import ScriptBody
+from difftest._models.script_parts import attribute, plain_import
 from difftest._models.worker import program as model_program
-from difftest._models.worker.bundles import StoredArrays
-from difftest._models.worker.records import (
-    GENERATE,
-    OPTIMIZER,
-    TOKENS,
-    Leaf,
-    ModuleCall,
-    Returned,
-    described,
-    enclosing_paths,
-    gradient_of,
-    state_key,
-)
-from difftest._source.literals import tuple_of
-from difftest._source.scripts import DATA_FILE, SCRIPT, opening
-
-_COMPARE = """\
-what, actual, expected = {what!r}, {actual}, data["expected"]  # in float64 first, and then as PyTorch has it itself
-assert actual.shape == expected[0].shape, f"{{what}} has shape {{actual.shape}}, not {{expected[0].shape}}"
-error = np.where((actual == expected) | (actual != actual) & (expected != expected), 0, abs(actual - 1.0 * expected))
-wrong = ~(np.fmin.reduce(error) <= data["allowed"]) & np.isfinite(data["allowed"])
-assert not wrong.any(), f"{{what}} is off in {{wrong.sum()}} elements: {{actual[wrong][:3]}}, not {{expected[0][wrong][:3]}}"
-"""
-_COUNT = """\
-import dataclasses
-def count(value):
-    items = vars(value) if dataclasses.is_dataclass(value) and not isinstance(value, dict) else value
-    if isinstance(items, (tuple, list, dict)):
-        return sum(map(count, items.values() if isinstance(items, dict) else items))
-    return int(hasattr(value, "dtype") or isinstance(value, (int, float, complex)))
-assert count(result) == {due}, f"it returns {{count(result)}} tensors or numbers, not {due}"
-"""
-_DTYPE = """\
-dtype = str(np.asarray({value}).dtype if isinstance({value}, (int, float, list)) else {value}.dtype).rpartition(".")[2].lower()
-assert dtype != {wrong!r}, {message!r}
-"""
-_ANSWERING = """\
-given = []  # the arguments of each child's call. The children do not run, and answer with PyTorch's outputs.
-def answer(path, results):
-    vars(find(path))[{entry!r}] = lambda *args, **kwargs: given.append((args, kwargs)) or results.pop(0)
-"""
-_COMMENT = "# It loads your own file, so it passes once that, or the framework, is mended."
-# A slip between a module's children may be lost in the noise of them all, so a script may hold them to less.
-_SHARES = (1, 0.25)
+from difftest._source.formatting import formatted, remark
+from difftest._source.rewriting import inlined, substituted, with_plain_tensors, without_alias
+from difftest._source.scripts import DATA_FILE, LOAD_DATA, SCRIPT, heading, needed_settings, opening
+from difftest._triage.titles import headline
 
 
 class Script(NamedTuple):
@@ -67,256 +34,93 @@ class Script(NamedTuple):
     label: str  # its finding's, which is empty unless the script does not show the fault
 
 
-class ScriptWriter:
-    def __init__(self, found: Examination, fault: Fault) -> None:
-        self.found, self.fault, self.side, self.kit = found, fault, found.side, found.side.client.kit
-        self.arrays: dict[str, Any] = {}
-        self._has_masks = bool(found.eager.log.dropouts if found.eager else found.log.dropouts)
-        self._has_masks |= any(call.dropouts for call in found.prepared.snapshot.calls.values())
+def script_for(found: Examination, fault: Fault, result: Result) -> Script:
+    """It is run before it is returned."""
+    loading = found.side.client.loading
+    title = headline(from_fields(Finding, {**vars(result), "id": ""}))
+    title = PathHider(folders_here([os.path.dirname(loading.file)])).text(title)
+    if importing := plain_import(loading):
+        plain = _Writer(ScriptBody(found, fault, plain=True), title, importing)
+        if (kept := needed_settings(plain.settings, plain.shows)) is not None:
+            return Script(plain.files(kept), "")
+    whole = _Writer(ScriptBody(found, fault, plain=False), title, None)
+    label = "" if whole.shows(whole.settings) else NOT_SHOWN
+    return Script(whole.files(whole.settings, label), label)
 
-    def script(self, headline: str) -> Script:
-        """It is run before it is returned."""
-        body = self._body()
-        with tempfile.TemporaryDirectory(dir=self.side.folder) as folder:
-            for name, content in self._files(headline, body, "", posted=False).items():
-                replace_file(Path(folder, name), [content])
-            outcome = self.side.client.run_script(str(Path(folder, SCRIPT)))
-        is_asserted = self.fault.verdict == "differ" and self.fault.kind != "raises"
-        if not outcome.ok and (outcome.message == AssertionError.__name__ or not is_asserted):
-            return Script(self._files(headline, body, ""), "")
-        return Script(self._files(headline, body, NOT_SHOWN), NOT_SHOWN)
 
-    def _files(self, headline: str, body: list[str], label: str, posted: bool = True) -> dict[str, bytes]:
-        client = self.side.client
-        backend, hangs = client.backend, self.fault.verdict == "timeout"
-        lines = [
-            *opening(backend.adapter, backend.info, client.target, "output", headline, label),
-            _COMMENT,
-            f"data = np.load(__import__('pathlib').Path(__file__).with_name({DATA_FILE!r}))",
-            *([f"faulthandler.dump_traceback_later({client.limit:g}, exit=True)"] if hangs else []),
-            model_program.loading_source(self.kit, client.loading, self._has_masks, posted),
-            model_program.making_source(self.kit),
-            *body,
+@dataclass
+class _Writer:
+    body: ScriptBody
+    title: str
+    importing: (
+        tuple[str, str] | None
+    )  # for a plain script: its import of the user's file, and that module's name
+
+    def __post_init__(self) -> None:
+        self.client, self.fault = self.body.side.client, self.body.fault
+        self.is_asserted = self.fault.verdict == "differ" and self.fault.kind != "raises"
+        self.seeding = model_program.seeding(self.client.kit, self.client.loading.seed)
+
+    @cached_property
+    def settings(self) -> list[str]:
+        target = self.client.target
+        own = self.body.adapter.optional_settings(target.device, target.mode, "output")
+        # Without its seed a model may hold other constants, which only the worker's own values would give away.
+        seeding = self.seeding if self.body.wrong is not None or not self.is_asserted else ""
+        return list(filter(None, [*own, self.client.kit.overrides, seeding]))
+
+    def shows(self, kept: Sequence[str]) -> bool:
+        wrong, fault = self.body.wrong if self.importing else None, self.fault
+        outcome = self.client.run_script(self.files(kept), "" if wrong is None else "actual")
+        if not self.is_asserted:
+            is_alike = outcome.error_type == fault.facts.get("error_type", "") or not self.importing
+            return not outcome.ok and is_alike
+        if wrong is None or outcome.error_type != AssertionError.__name__:
+            return outcome.error_type == AssertionError.__name__
+        if not isinstance(outcome.value, Array) or outcome.value.size != wrong.size:
+            return False
+        margin = fault.error.size / 10 if fault.error and np.isfinite(fault.error.size) else 0
+        return np.allclose(outcome.value.values.reshape(wrong.shape), wrong, 1e-5, margin, equal_nan=True)
+
+    def files(self, kept: Sequence[str], label: str = "") -> dict[str, bytes]:
+        client, backend = self.client, self.client.backend
+        omitted = [setting for setting in self.settings if setting not in kept]
+        parts = [
+            opening(backend.adapter, backend.info, client.target, "output", omitted),
+            self._work(omitted),
         ]
-        np.savez(buffer := io.BytesIO(), **self.arrays)
-        beside: dict[str, bytes] = {}
+        top = heading(self.title, backend.adapter, backend.info, client.target, label)
+        files = {SCRIPT: encoded(top + formatted("\n\n".join(parts))), DATA_FILE: self._data}
         if client.loading.stand_ins is not None:
-            beside[stand_ins.ARCHIVE] = stand_ins.archive(self.kit.stand_ins)
+            files[stand_ins.ARCHIVE] = stand_ins.archive(client.kit.stand_ins)
         if client.loading.is_generated:
-            beside[Path(client.loading.file).name] = Path(client.loading.file).read_bytes()
-        return {
-            **beside,
-            SCRIPT: encoded("".join(line.rstrip("\n") + "\n" for line in lines if line)),
-            DATA_FILE: buffer.getvalue(),
-        }
+            files[Path(client.loading.file).name] = Path(client.loading.file).read_bytes()
+        return files
 
-    def _body(self) -> list[str]:
-        if self.fault.path == OPTIMIZER:
-            return self._optimizer()
-        if self.fault.path == GENERATE:
-            return self._generation()
-        if self.fault.call is None:
-            return []  # Making the model is what fails.
-        calls = list(self._calls(self.fault.call))
-        if calls[0] is self.fault.call and (lines := self._without_children(calls[0])):
-            return lines
-        for call in calls:
-            if ending := self._ending(call):
-                return [*self._module(call), ending]
-        return self._module(calls[0])
+    @cached_property
+    def _data(self) -> bytes:
+        np.savez(buffer := io.BytesIO(), **self.body.arrays)
+        return buffer.getvalue()
 
-    def _without_children(self, call: ModuleCall) -> list[str]:
-        """Runs only the code between the module's children, which answer with PyTorch's outputs.
-
-        Their own noise and faults then hide nothing. There are no lines if a child returns more than plain tensors.
-        """
-        snapshot, log, side = self.fault.snapshot, self.found.log, self.side
-        children = [
-            inner
-            for inner in snapshot.calls.values()
-            if inner.path in self.found.overridden
-            and snapshot.caller_among(self.found.overridden, inner) is call
-        ]
-        if not (self.fault.crossing and children) or snapshot.label == "eval" or call.key not in log.returned:
-            return []
-        results: dict[str, list[str]] = {}
-        arrays: dict[str, Any] = {}
-        for child in children:
-            places = log.returned[child.key].places if child.key in log.returned else {}
-            is_plain = list(places) in ([""], [f"[{index}]" for index in range(len(places))]) and places
-            if not is_plain or any(
-                leaf.is_number or leaf.name in self.found.harmless for leaf in places.values()
-            ):
-                return []
-            arrays |= {leaf.name: snapshot.recording[1][leaf.name] for leaf in places.values()}
-            tensors = [f"tensor(data[{leaf.name!r}], {leaf.dtype!r})" for leaf in places.values()]
-            results.setdefault(side.binding.modules[child.path], []).append(
-                tensors[0] if "" in places else tuple_of(tensors)
-            )
-        crossing, expectation = self.fault.crossing
-        name, key = crossing.leaf.name, crossing.call.key
-        places = log.returned[key].places if crossing.is_output else log.calls[key].inputs
-        place, leaf = next((place, leaf) for place, leaf in places.items() if leaf.name == name)
-        holder = "result" if crossing.is_output else f"given[{children.index(crossing.call)}]"
-        rights = expectation.rights(name)
-        self.arrays |= {
-            **arrays,
-            "expected": np.stack(rights),
-            "allowed": expectation.tolerance(name, rights),
-        }
-        *setting_up, calling = self._module(call)
-        return [
-            *setting_up,
-            _ANSWERING.format(entry=self.kit.entry),
-            *(f"answer({path!r}, [{', '.join(sources)}])" for path, sources in results.items()),
-            calling,
-            _COMPARE.format(what=crossing.description, actual=_as_array(leaf, holder + place)),
-        ]
-
-    def _calls(self, innermost: ModuleCall) -> Iterator[ModuleCall]:
-        """The calls that a script could run, from the guilty one outward to the model with its loss."""
-        snapshot = self.fault.snapshot
-        for call in (innermost, *snapshot.callers_of(innermost)):
-            # Alone, a module that takes over some of its caller's work would differ even once it is mended.
-            needed = call.leaves if self.fault.phase == "backward" else call.inputs.values()
-            moved = (leaf.name for leaf in needed if leaf.requires_grad and leaf.name in self.found.harmless)
-            if self.side.can_isolate(call) and not any(
-                snapshot.cotangents[gradient_of(name)].any() for name in moved
-            ):
-                yield call
-        yield snapshot.whole
-
-    def _request(self, call: ModuleCall) -> tuple[IsolatedPass, Returned | None]:
-        forward = self.fault.snapshot.run(self.side, IsolatedPass(call)).outcome
-        differentiate = self.fault.phase == "backward" and forward.ok
-        return IsolatedPass(call, differentiate), forward.value if forward.ok else None
-
-    def _program(self, call: ModuleCall) -> model_program.ModuleProgram:
-        (request, returned), client = self._request(call), self.side.client
-        places = returned.places if returned and request.differentiate else None
-        own = self.side.own(call)
-        return model_program.isolated(
-            own, self.side.binding, client.backend.adapter, client.target.mode, places
+    def _work(self, omitted: Sequence[str]) -> str:
+        """All that follows the preamble."""
+        kit, loading, body = self.client.kit, self.client.loading, self.body
+        lines = [LOAD_DATA * bool(body.arrays), *body.lines]
+        if self.fault.verdict == "timeout":
+            watchdog = f"faulthandler.dump_traceback_later({self.client.limit:g}, exit=True)"
+            lines = ["import faulthandler", remark("ends the script if it hangs"), watchdog, *lines]
+        source = without_alias("\n".join(line.rstrip("\n") for line in lines if line))
+        if self.importing is None:
+            loaded = model_program.loading_source(kit, loading, body.has_masks, posted=True)
+            return "\n".join([loaded, model_program.making_source(kit), source])
+        importing, name = self.importing
+        source = inlined(f"model = user.make_model()\n{source}", "find", attribute)
+        source = with_plain_tensors(source, body.adapter, "bfloat16" in source)
+        names = {"user": name, "f": "forward"} | ({} if "x1" in source else {"x0": "x"})
+        source = substituted(source, names | ({} if "w1" in source else {"w0": "cotangent"}))
+        prepared = model_program.preparing_source(kit, loading, body.has_masks) + self.seeding
+        for setting in omitted:
+            prepared = prepared.replace(setting, "")
+        return "\n\n".join(
+            [prepared, importing, re.sub(r"(?<=')user_model(?=')", Path(loading.file).stem, source)]
         )
-
-    def _copying(self, names: list[str]) -> list[str]:
-        snapshot, binding = self.fault.snapshot, self.side.binding
-        self.arrays |= {
-            state_key(binding.tensors[name]): snapshot.tensor(state_key(binding.firsts[name]))
-            for name in names
-        }
-        copying = 'for name in data: name.startswith("held ") and assign(find(name[5:]), data[name])'
-        return [self.kit.assign, copying] if names else []
-
-    def _module(self, call: ModuleCall, program: model_program.ModuleProgram | None = None) -> list[str]:
-        """The last of these lines makes the call."""
-        side, snapshot, program = self.side, self.fault.snapshot, program or self._program(call)
-        names = [
-            name
-            for name in side.binding.tensors
-            if call.path in enclosing_paths(name) or name.startswith("<")
-        ]
-        lines = [
-            *self._copying(names),
-            model_program.state_source(self.kit, snapshot.state(side), self._has_masks),
-        ]
-        given = StoredArrays(call.bundle)
-        self.arrays |= {
-            name: given[leaf.name] if leaf.name else np.zeros((), "float32")
-            for name, leaf in program.inputs.items()
-        }
-        for name, leaf in program.cotangents.items():
-            self.arrays[name] = snapshot.cotangents_of(call)[gradient_of(leaf.name)]
-        leaves = {**program.inputs, **program.cotangents}
-        lines.append(
-            "; ".join(f"{name} = tensor(data[{name!r}], {leaf.dtype!r})" for name, leaf in leaves.items())
-        )
-        return [*lines, program.definitions, program.call]
-
-    def _ending(self, call: ModuleCall) -> str:
-        """The lines that show the fault after that call. There are none if it does not show there."""
-        fault, side, (request, returned) = self.fault, self.side, self._request(call)
-        answer = fault.snapshot.run(side, request)
-        if not (answer.outcome.ok and returned):
-            return "" if fault.error else f"print({'grads' if request.differentiate else 'result'})"
-        if fault.kind == "structure":
-            return _COUNT.format(due=due_count(returned, call))
-        if fault.kind == "dtype":
-            for place, leaf, _ in other_dtypes(side, returned, call):
-                return _DTYPE.format(value=f"result{place}", wrong=leaf.dtype, message=fault.message)
-        if not fault.error:
-            return ""
-        expectation, buffers = fault.snapshot.expectation(request), set(map(state_key, side.binding.buffers))
-        names = [name for name in answer.values if (name in buffers) == (fault.phase == "training")]
-        names = [name for name in names if name not in self.found.harmless]
-        for share in _SHARES:
-            if found := worst(expectation.errors(answer.values, names, share=share)):
-                name, rights = found[0], expectation.rights(found[0])
-                self.arrays |= {
-                    "expected": np.stack(rights),
-                    "allowed": expectation.tolerance(name, rights) * share,
-                }
-                return _COMPARE.format(what=described(name), actual=self._source_of(name, call, returned))
-        return ""
-
-    def _source_of(self, name: str, call: ModuleCall, returned: Returned) -> str:
-        """Source that gives the tensor of that name as a NumPy array, after the call."""
-        binding, shaped = self.side.binding, 'to_numpy({}).reshape(data["expected"][0].shape)'
-        sources = {leaf.name: _as_array(leaf, f"result{place}") for place, leaf in returned.places.items()}
-        sources |= {
-            state_key(held): shaped.format(f"find({binding.tensors[held]!r})") for held in binding.buffers
-        }
-        for index, source in enumerate(self._program(call).sources):
-            is_input = isinstance(source, Leaf)
-            key = source.name if isinstance(source, Leaf) else state_key(source)
-            sources[gradient_of(key)] = ("to_numpy({})" if is_input else shaped).format(f"grads[{index}]")
-        return sources[name]
-
-    def _generation(self) -> list[str]:
-        fault, snapshot, request = self.fault, self.fault.snapshot, GenerationPass()
-        root_call = snapshot.reference.root_call
-        lines = self._module(root_call, model_program.generating(root_call, self.side.client.backend.adapter))
-        if not (name := fault.generated):
-            return lines
-        expectation = snapshot.expectation(request)
-        rights = expectation.rights(name)
-        allowed = np.zeros(()) if name == TOKENS else expectation.tolerance(name, rights)
-        self.arrays |= {"expected": np.stack(rights), "allowed": allowed}
-        source = snapshot.run(self.side, request).outcome.value[name]
-        return [*lines, _COMPARE.format(what=described(name), actual=source)]
-
-    def _optimizer(self) -> list[str]:
-        """Only the weight with the largest error is given gradients, which keeps the data file small."""
-        assert self.found.training
-        update, binding = self.fault.update, self.side.binding
-        steps = (
-            update.steps
-            if update
-            else [(step.snapshot, step.gradients) for step in self.found.training.steps]
-        )
-        weight = update.weight if update else binding.trainable[0]
-        self.arrays["before"] = np.stack([snapshot.tensor(state_key(weight)) for snapshot, _ in steps])
-        self.arrays["gradients"] = np.stack(
-            [gradients[gradient_of(state_key(weight))] for _, gradients in steps]
-        )
-        own = self.side.layout.tensors
-        dtypes = [own[binding.tensors[name]].dtype for name in binding.trainable]
-        lines = [
-            self.kit.assign,
-            self.kit.update,
-            model_program.optimizer_source(self.kit, binding, update.rate_factor if update else 1),
-            f"weight, dtypes = find({binding.tensors[weight]!r}), {dtypes!r}",
-            'for before, gradient in zip(data["before"], data["gradients"]):',
-            "    assign(weight, before)",
-            "    gradients = [gradient.reshape(p.shape) if p is weight else np.zeros(p.shape, 'float32') for p in parameters]",
-            "    update(optimizer, parameters, list(map(tensor, gradients, dtypes)))",
-        ]
-        if update is None:
-            return lines
-        self.arrays |= {"expected": update.truth[None], "allowed": update.allowed}
-        actual = 'to_numpy(weight).reshape(data["expected"][0].shape)'
-        return [*lines, _COMPARE.format(what=weight, actual=actual)]
-
-
-def _as_array(leaf: Leaf, source: str) -> str:
-    return f"np.asarray({source})" if leaf.is_number else f"to_numpy({source})"

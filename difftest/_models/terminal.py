@@ -7,6 +7,7 @@ from rich.text import Text
 
 from difftest._data.commands import quoted
 from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
+from difftest._models.losses import loss_verdict
 from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, read_report, shown_name
 from difftest._report.tally import Ending
 from difftest._report.terminal import console, incomplete, kept_files, line
@@ -111,12 +112,9 @@ def _remarks(report: ModelReport) -> Iterator[str]:
             for gap in dict.fromkeys(target.gaps.values()):
                 phases = " and ".join(phase for phase, reason in target.gaps.items() if reason == gap)
                 yield f"Not compared on {_place(name, target)}, {phases}: {gap}"
-            if (
-                target.standings["training"] in ("differs", "inherits")
-                and len(target.losses) == len(report.losses) > 1
-            ):
-                own, right = _first_and_last(target.losses), _first_and_last(report.losses)
-                yield f"In {counted(report.steps, 'step')} the loss goes from {own} on {name}, and from {right} on PyTorch."
+            verdict = loss_verdict(target.losses, report.losses)
+            if verdict and target.standings["training"] in ("differs", "inherits"):
+                yield f"Training on {_place(name, target)}: {verdict}"
 
 
 def stand_in_notes(backend: str, ran: list[str], wrong: list[str], most: int = 100) -> Iterator[str]:
@@ -124,10 +122,6 @@ def stand_in_notes(backend: str, ran: list[str], wrong: list[str], most: int = 1
         yield f"Wrong kernels on {backend}, with which a right port differs: {some(wrong, most)}. Stand-ins took their place."
     if ran:
         yield f"Stand-ins ran on {backend}, so this verdict is on the port and not on their kernels: {some(ran, most)}."
-
-
-def _first_and_last(losses: list[float | None]) -> str:
-    return " to ".join("no number" if loss is None else f"{loss:.4g}" for loss in (losses[0], losses[-1]))
 
 
 def closing(ending: Ending) -> Iterator[Text]:

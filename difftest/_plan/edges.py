@@ -40,7 +40,7 @@ _SHOWN_BY: dict[str, _Test] = {
     "noncontiguous": lambda given: bool(given.layout),
 }
 # The edges that single elements have.
-_OF_ELEMENTS: dict[str, _Test] = {
+OF_ELEMENTS: dict[str, _Test] = {
     **{edge: _SHOWN_BY[edge] for edge in ("nan", "inf", "subnormal", "tiny")},
     "large": lambda given: is_inexact(given.dtype) and _sizes(given) > _LARGE,
     "limits": lambda given: not is_inexact(given.dtype) and _sizes(given) > _LARGE,
@@ -59,7 +59,7 @@ def edge_at(call: Call, wrong: Values) -> str | None:
     A sample with a NaN in it has ordinary elements too, and an ordinary sample may hold a tiny one.
     The answer is None where values alone cannot tell.
     """
-    if (call.edge and call.edge not in _OF_ELEMENTS) or not call.is_plain:
+    if (call.edge and call.edge not in OF_ELEMENTS) or not call.is_plain:
         return None
     try:
         inputs = [given.holding(np.broadcast_to(given.values, wrong.shape)[wrong]) for given in call.arrays]
@@ -67,7 +67,7 @@ def edge_at(call: Call, wrong: Values) -> str | None:
         return None
     shown = {
         edge: np.any([np.broadcast_to(test(given), given.shape) for given in inputs], axis=0)
-        for edge, test in _OF_ELEMENTS.items()
+        for edge, test in OF_ELEMENTS.items()
     }
     if not np.any(list(shown.values()), axis=0).all():
         return ""
@@ -80,7 +80,7 @@ def edge_after_shrinking(edge: str, original: Call, shrunk: Call) -> str:
     A label that values alone do not show, such as `invalid` or `domain`, always stays.
     """
     if edge == "ties":
-        return edge if _has_ties(shrunk) or not _has_ties(original) else edge_of(shrunk)
+        return edge if has_ties(shrunk) or not has_ties(original) else edge_of(shrunk)
     test = _SHOWN_BY.get(edge)
     return edge_of(shrunk) if test and _shows(original, test) and not _shows(shrunk, test) else edge
 
@@ -89,6 +89,6 @@ def _shows(call: Call, test: _Test) -> bool:
     return any(np.asarray(test(given)).any() for given in call.arrays)
 
 
-def _has_ties(call: Call) -> bool:
+def has_ties(call: Call) -> bool:
     values = np.concatenate([[], *(given.values.ravel() for given in call.arrays)])
     return len(np.unique(values)) < len(values)

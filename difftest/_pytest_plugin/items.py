@@ -24,7 +24,7 @@ from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped
 from difftest._plan.selection import Plan
 from difftest._pytest_plugin.recognition import RULES_PROPERTY
 from difftest._pytest_plugin.session import PluginSession
-from difftest._report.bug_report import facts, title
+from difftest._report.facts import facts, title
 from difftest._report.required import HOW_TO_ACCEPT, UNMET, Required
 from difftest._run.options import resolve
 from difftest._run.scope import selection_for

@@ -1,105 +1,138 @@
-"""A finding or a cause in words: for the terminal, and as a bug report ready to paste."""
+"""A finding or a cause as a bug report, ready to paste for someone who has never heard of difftest."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from difftest._data.causes import Cause
-from difftest._data.findings import Finding, what_its_script_does
+from difftest._data.failures import error_line
+from difftest._data.findings import NOT_SHOWN, UNSTABLE, Finding
 from difftest._data.folders import PathHider
 from difftest._data.manifests import RunInfo
+from difftest._report.facts import Rows, origin
 from difftest._report.markdown import code
 from difftest._report.text import printable, shown_values
 
-Rows = list[tuple[str, str]]
+_MOST_OTHERS = 12
+_WARNINGS = {
+    UNSTABLE: "The script does not fail on every run.",
+    NOT_SHOWN: "This script runs the same code alone, and does not show the difference.",
+}
 
 
-def title(finding: Finding) -> str:
-    what = ", ".join(finding.kinds) or finding.verdict
-    return f"{finding.op} on {finding.backend} ({finding.device}; {', '.join(finding.modes)}), {finding.check}: {what}"
-
-
-def facts(finding: Finding) -> Rows:
-    detail, shown = finding.detail, shown_values(finding)
-    rows = [("call", detail.get("call", ""))]
-    for side, text in (("reference", shown.expected), (finding.backend, shown.actual)):
-        rows.append((side, f"gradients {text}" if text and shown.are_gradients else text))
-    if finding.kind not in (None, "raises", "capture"):
-        rows.append(("difference", finding.message))
-    if len(shown.elements) > 1 or not shown.actual:
-        listed = (f"{index} is {actual}, not {right}" for index, actual, right in shown.elements)
-        rows.append(("elements", "; ".join(listed)))
-    if "worst" in detail:
-        worst = f"{float(detail['worst']):.3g} at {detail['index']}"
-        rows.append(("worst error", f"{worst}; tolerance: {detail['tolerance']}"))
-    if side := detail.get("wrong", ""):
-        who = {"target": f"{finding.backend} is", "reference": "the reference is", "both": "both are"}[side]
-        size = f" by {detail['ulps']:g} ULPs" if "ulps" in detail else ""
-        rows.append(("referee", f"{who} wrong{size}; {detail['referee']} gives {detail['truth']}"))
-    if isinstance(finding.meta, dict) and isinstance(finding.meta.get("source"), str):
-        rows += [("your line", finding.meta["source"]), ("library", str(finding.meta.get("library", "")))]
-    rows.append(("why", detail.get("why", "")))
-    rows += [("at fault", finding.blame), ("label", finding.label), ("known", finding.reason)]
-    return [(name, text) for name, text in rows if text]
-
-
-def cause_facts(cause: Cause, best: Finding) -> Rows:
-    rows = [
-        ("class", cause.class_name),
-        ("history", cause.history),
-        ("deliberate", cause.deliberate),
-        *facts(best),
-    ]
-    return [(name, text) for name, text in rows if text]
-
-
-def scope(finding: Finding) -> str:
-    """Where a finding shows, in a line."""
-    # A case that is a Python function has the spelling "function", which names nothing.
-    named = (spelling for spelling in finding.spellings or [finding.spelling] if spelling != "function")
-    spellings = " or ".join(named) or finding.op
-    inputs = " ".join(filter(None, (finding.edge, finding.dtype)))
-    where = [finding.device, *finding.all_modes, finding.check, inputs]
-    return f"{spellings} on {finding.backend} ({', '.join(filter(None, where))})"
-
-
-def of_finding(finding: Finding, script: str, info: RunInfo, hider: PathHider) -> str:
-    return printable(hider.text(_markdown(title(finding), facts(finding), script, [finding], info)))
+def of_finding(finding: Finding, headline: str, script: str, info: RunInfo, hider: PathHider) -> str:
+    return printable(hider.text(_markdown(_heading(headline, hider), [finding], script, info)))
 
 
 def of_cause(
     cause: Cause, findings: Mapping[str, Finding], script: str, info: RunInfo, hider: PathHider
 ) -> str:
     own = [findings[id] for id in cause.findings]
-    others = "\n".join(f"- {code(scope(finding), 1000)}" for finding in own[1:])
-    also = [f"## What else it affects\n\nThese have in common {code(cause.joined_by, 1000)}.\n\n{others}"]
-    heading = re.sub(r"[\\`*\[\]<>@#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", hider.text(cause.title))
-    text = _markdown(heading, cause_facts(cause, own[0]), script, own, info, also if others else [])
-    return printable(hider.text(text))
+    notes = [
+        f"{name}: {code(text, 1000)}"
+        for name, text in (("History", cause.history), ("It may be meant", cause.deliberate))
+        if text
+    ]
+    heading = _heading(cause.headline or cause.title, hider)
+    return printable(hider.text(_markdown(heading, own, script, info, notes, _others(cause, own))))
+
+
+def _heading(text: str, hider: PathHider) -> str:
+    """A name with underscores at its ends is set as code, where backslashes would show in a tracker's title field."""
+
+    def escaped(word: re.Match[str]) -> str:
+        if re.fullmatch(r"[\w.]+", word[0]) and re.search(r"(?<![^\W_])_|_(?![^\W_])", word[0]):
+            return f"`{word[0]}`"
+        return re.sub(r"[\\`*\[\]<>@#&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", word[0])
+
+    return re.sub(r"\S+", escaped, hider.text(text))
+
+
+def _others(cause: Cause, findings: Sequence[Finding]) -> list[str]:
+    """One line for each other op or check, and none for the same again in another dtype or on another edge."""
+    titles: dict[tuple[str, ...], str] = {}
+    for finding, title in zip(findings, cause.titles, strict=False):
+        titles.setdefault((finding.subject, finding.backend, finding.failed_check), title)
+    # Where all are on one backend, that backend's maintainer needs no telling.
+    named = f" on {cause.backends[0]} " if len(cause.backends) == 1 else " "
+    lines = [f"- {code(title.replace(named, ' ', 1), 1000)}" for title in list(titles.values())[1:]]
+    more = [f"- and {len(lines) - _MOST_OTHERS} more"] * (len(lines) > _MOST_OTHERS)
+    listed = "\n".join(lines[:_MOST_OTHERS] + more)
+    return [f"## What else it affects\n\nThese seem to have the same cause:\n\n{listed}"] if lines else []
 
 
 def _markdown(
     heading: str,
-    rows: Rows,
-    script: str,
     findings: Sequence[Finding],
+    script: str,
     info: RunInfo,
+    notes: Sequence[str] = (),
     more: Sequence[str] = (),
 ) -> str:
-    width, reference = max((len(name) for name, _ in rows), default=0), info.options.reference
-    described = "\n".join(f"{name:{width}}  {text}" for name, text in rows)
-    names = dict.fromkeys([*(finding.backend for finding in findings), reference])
+    best, rows = findings[0], _what_happens(findings[0])
+    width = max((len(name) for name, _ in rows), default=0) + 1
+    described = "\n".join(f"{name + ':':{width}} {text}" for name, text in rows)
+    names = dict.fromkeys([*(finding.backend for finding in findings), info.options.reference])
     sides = {name: info.backends[name] for name in names if name in info.backends}
-    environment = "\n".join(
-        f"- {name}: {side.version_text} on {side.processor}" for name, side in sides.items()
+    environment = [f"- {side.version_text} on {side.processor}" for side in sides.values()]
+    environment.append(
+        f"- Device: {best.device.upper().replace('ASCEND', 'Ascend')}. Modes that show it: {', '.join(best.all_modes)}"
     )
     sections = [
         f"# {heading}",
-        f"## What happens\n\nThe reference is {reference}, on the CPU in eager mode.\n\n{_fenced(described, 'text')}",
-        f"## To reproduce\n\nThis script {what_its_script_does(findings[0].label)}.\n\n{_fenced(script, 'python')}",
+        "## What happens",
+        _fenced(described, "text"),
+        *notes,
+        "## To reproduce",
+        _WARNINGS.get(best.label, ""),
+        _fenced(script, "python"),
+        "It reads `arrays.npz`, which is attached." * bool(re.search(r"arrays(\.\d+)?\.npz", script)),
         *more,
-        f"## Environment\n\n{environment}",
+        "## Environment",
+        "\n".join(environment),
     ]
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _what_happens(finding: Finding) -> Rows:
+    detail, shown = finding.detail, shown_values(finding)
+    reference, actual, expected = detail.get("reference", ""), shown.actual, shown.expected
+    if finding.kind == "mutation":
+        actual, expected = (
+            f"{detail.get('where')} is {detail.get(name)} afterwards" for name in ("found", "wanted")
+        )
+    elif finding.kind == "raises" and "error_text" in detail:
+        actual = f"raises {error_line(detail)}"
+    elif shown.are_gradients:
+        actual, expected = (text and f"gradients {text}" for text in (actual, expected))
+    is_refereed = detail.get("wrong") in ("reference", "both")
+    says_more = (
+        finding.kind in ("aliasing", "strides", "capture", "default") or "layer" in detail or not actual
+    )
+    rows = [
+        ("Call", detail.get("failing") or detail.get("call", "")),
+        ("Actual", actual),
+        (
+            reference[:1].upper() + reference[1:] if is_refereed else "Expected",
+            expected and (expected if is_refereed or not reference else f"{expected}, as in {reference}"),
+        ),
+        (
+            "Difference",
+            finding.message
+            if says_more or detail.get("total", 1) > 1 or detail.get("path") not in (None, [], [0])
+            else "",
+        ),
+        (
+            "True value",
+            f"{detail['truth']}, by {detail['referee']}"
+            if "truth" in detail and (is_refereed or finding.kind == "precision")
+            else "",
+        ),
+        ("Nearest call that works", detail.get("passing", "")),
+        ("Why", detail.get("why", "")),
+        *((name.capitalize(), text) for name, text in origin(finding)),
+        ("At fault", finding.blame),
+    ]
+    return [(name, text) for name, text in rows if text]
 
 
 def _fenced(text: str, language: str) -> str:

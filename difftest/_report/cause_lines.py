@@ -9,8 +9,8 @@ from rich.text import Text
 from difftest._data.causes import Cause
 from difftest._data.commands import quoted
 from difftest._data.findings import Finding, what_its_script_does
-from difftest._report.bug_report import cause_facts, scope
-from difftest._report.text import blanked, counted, shown_path, some
+from difftest._report.facts import cause_facts, scope
+from difftest._report.text import blanked, counted, one_line, shown_path, some
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import is_latest
 
@@ -38,12 +38,13 @@ class CauseLines:
         return Text.assemble(blanked(f"{number}. {cause.title} "), (blanked(f"[{cause.id}; {tags}]"), "dim"))
 
     def brief(self, number: int, cause: Cause) -> Iterator[Text]:
-        """The title, id, class and script. The title names one backend already, so only the others are listed."""
+        """The title, difference, id, class and script. The title names one backend already, so only the others are listed."""
         best = self.findings[cause.findings[0]]
         others = [name for name in cause.backends if name != best.backend]
         reach = [f"also on {some(others, 3)}"] * bool(others)
         reach += [counted(len(cause.ops), "op")] * (len(cause.ops) > 1)
         yield self.heading(number, cause)
+        yield Text(blanked(f"   {one_line(best.message, 160)}"))
         yield Text(blanked(f"   {cause.id}: {'; '.join([cause.class_name, *reach])}"))
         if cause.repro:
             yield Text(blanked(f"   {self._path(cause.repro)}"))
@@ -51,12 +52,17 @@ class CauseLines:
     def with_evidence(self, number: int, cause: Cause) -> Iterator[Text]:
         best = self.findings[cause.findings[0]]
         yield self.heading(number, cause)
-        rows = [*cause_facts(cause, best), ("script", self._path(cause.repro)), ("rerun", best.command)]
+        rows = [
+            ("id", cause.id),
+            *cause_facts(cause, best),
+            ("script", self._path(cause.repro)),
+            ("rerun", best.command),
+        ]
         yield from (_row(name, text) for name, text in rows if text)
 
     def full(self, number: int, cause: Cause) -> Iterator[Text]:
         yield from self.with_evidence(number, cause)
-        rows = [("bug report", self._path(cause.report)), ("id", cause.id), ("topic", cause.topic)]
+        rows = [("bug report", self._path(cause.report)), ("topic", cause.topic)]
         rows.append(("joined by", cause.joined_by))
         yield from (_row(name, text) for name, text in rows if text)
         yield Text(

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -13,6 +14,7 @@ import jinja2
 
 from difftest._data.commands import command_line, quoted
 from difftest._data.findings import Finding
+from difftest._data.records import from_fields
 from difftest._data.results import VERDICTS
 from difftest._report.rerun_command import rerun_flags
 from difftest._report.summary import NOT_COMPARED, STATES, Summary
@@ -24,9 +26,9 @@ _MAX_VALUE = 2_000
 _PAGE = resources.files("difftest._report") / "page"
 # The scripts of the features' sections go between these two lists, and may use what the first defines.
 _DRAWING_SCRIPTS = ("elements.js", "plot.js", "findings.js", "causes.js")
-_STARTING_SCRIPTS = ("filters.js", "matrix.js", "address.js")
+_STARTING_SCRIPTS = ("search.js", "filters.js", "matrix.js", "address.js")
 _COPIED_FINDING_FIELDS = (
-    *("id", "op", "backend", "device", "check", "sample"),
+    *("id", "op", "backend", "device", "check", "sample", "dtype"),
     *("verdict", "kind", "edge", "known", "label", "count"),
 )
 _BAR_ORDER = ("agree", "rejected", "known", "differ", "crash", "timeout", "error", "unsupported", "skipped")
@@ -54,8 +56,11 @@ def render(summary: Summary, sections: Sequence[Section]) -> str:
     script = "\n".join([*drawing, *(section.script for section in sections), *starting])
     totals, positions = summary.totals, _numbering()
     found = [
-        (number, summary.findings[id]) for number, cause in enumerate(summary.causes) for id in cause.findings
+        (number, summary.findings[id], title)
+        for number, cause in enumerate(summary.causes)
+        for id, title in zip(cause.findings, cause.titles or itertools.repeat(cause.title), strict=False)
     ]
+    reports = {cause.findings[0]: cause.report for cause in summary.causes}
     page = _filled(
         _PAGE / "report.html",
         summary=summary,
@@ -67,10 +72,14 @@ def render(summary: Summary, sections: Sequence[Section]) -> str:
         sections=sections,
         matrix=_matrix(summary),
         causes=[
-            vars(cause) | {"findings": [positions[id] for id in cause.findings]} for cause in summary.causes
+            vars(cause) | {"findings": [positions[id] for id in cause.findings], "titles": None}
+            for cause in summary.causes
         ],
-        findings=[{**_heading(finding, summary), "cause": number} for number, finding in found],
-        details=[_details(finding, summary.run) for _, finding in found],
+        findings=[
+            {**_heading(finding, summary), "cause": number, "title": title}
+            for number, finding, title in found
+        ],
+        details=[_details(finding, summary, reports.get(finding.id, "")) for _, finding, _ in found],
         style=_text(_PAGE / "report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -116,6 +125,7 @@ def _matrix(summary: Summary) -> dict[str, Any]:
             for message in filter(None, texts):
                 reasons[op] += (*place, dtypes[dtype], states[state], messages[printable(message)])
     return {
+        "noun": summary.noun,
         "states": [{"name": name, **state._asdict()} for name, state in STATES.items()],
         "targets": [target._asdict() for target in targets],
         "checks": list(checks),
@@ -143,18 +153,30 @@ def _heading(finding: Finding, summary: Summary) -> dict[str, Any]:
         "modes": finding.all_modes,
         "spellings": list(filter(None, finding.spellings or [finding.spelling])),
         "message": clipped(finding.message, _MAX_VALUE),
-        "dtypes": sorted({finding.dtype, *summary.dtypes.get(finding.id, ())} - {""}),
+        "dtypes": sorted({finding.dtype, *summary.other_dtypes.get(finding.id, ())} - {""}),
     }
 
 
-def _details(finding: Finding, run: StoredRun) -> dict[str, Any]:
+def _example(finding: Finding) -> dict[str, Any]:
     values = shown_values(finding)
     texts = {name: clipped(getattr(values, name), _MAX_VALUE) for name in ("expected", "actual")}
+    call = clipped(finding.detail.get("call", ""), _MAX_VALUE)
+    return {"call": call, "values": values._asdict() | texts, "facts": _facts(finding)}
+
+
+def _details(finding: Finding, summary: Summary, report: str) -> dict[str, Any]:
+    """`report` is the path of a cause's bug report, if this finding shows that cause best."""
+    run, others = summary.run, summary.other_dtypes.get(finding.id, {})
+    portable = _portable_command(finding, run)
     return {
-        "call": clipped(finding.detail.get("call", ""), _MAX_VALUE),
-        "values": values._asdict() | texts,
-        "facts": _facts(finding),
-        "command": printable(_portable_command(finding, run)),
+        **_example(finding),
+        "examples": {
+            dtype: _example(from_fields(Finding, {**vars(result), "id": finding.id}))
+            for dtype, result in others.items()
+        },
+        "command": printable(portable or (finding.command if "layer" in finding.detail else "")),
+        "is_portable": bool(portable),
+        "report": printable(run.text_of(report)),
         "path": printable(finding.repro),
         "source": printable(run.text_of(finding.repro)),
         "plot": _points(finding.plot),
@@ -179,6 +201,7 @@ def _facts(finding: Finding) -> list[tuple[str, str]]:
     labelled = [
         ("Known because", finding.reason),
         ("Message", finding.message),
+        ("Passes", detail.get("passing")),
         ("Where", detail.get("where")),
         ("Elements", elements),
         ("Worst error", worst),
@@ -189,7 +212,7 @@ def _facts(finding: Finding) -> list[tuple[str, str]]:
         ("Kinds", ", ".join(finding.kinds) if len(finding.kinds) > 1 else ""),
         ("Sample", finding.sample),
         ("Spelling", ", ".join(finding.spellings or [finding.spelling])),
-        ("Origin", _origin(finding.meta)),
+        *_origin(finding.meta),
     ]
     return [(label, clipped(value, 2000)) for label, value in labelled if value]
 
@@ -200,10 +223,12 @@ def _number(value: object) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
 
 
-def _origin(meta: object) -> str:
+def _origin(meta: object) -> list[tuple[str, object]]:
+    if isinstance(meta, dict) and {"source", "code"} <= meta.keys():
+        return [("Your line", f"{meta['source']}: {meta['code']}"), ("In the library", meta.get("library"))]
     if isinstance(meta, dict):
-        return ", ".join(f"{name}: {value}" for name, value in meta.items())
-    return "" if meta is None else str(meta)
+        return [("Origin", ", ".join(f"{name}: {value}" for name, value in meta.items()))]
+    return [("Origin", "" if meta is None else str(meta))]
 
 
 def _portable_command(finding: Finding, run: StoredRun) -> str:

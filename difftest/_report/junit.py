@@ -8,7 +8,7 @@ from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.outcomes import Target
 from difftest._data.results import FAILING
-from difftest._report.bug_report import cause_facts
+from difftest._report.facts import cause_facts
 from difftest._report.summary import STATES, ResultGroup, Summary, gravest
 from difftest._report.text import clipped, one_line, printable
 

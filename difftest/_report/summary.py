@@ -81,7 +81,9 @@ class Summary:
         self.groups: dict[tuple[str, Target, str], ResultGroup] = defaultdict(ResultGroup)
         self.backends: dict[str, Counter[str]] = defaultdict(Counter)  # counts by state
         self.compared: dict[str, set[str]] = defaultdict(set)  # each backend's distinct ops
-        self.dtypes: dict[str, set[str]] = defaultdict(set)  # by finding
+        self.other_dtypes: dict[str, dict[str, Result]] = defaultdict(
+            dict
+        )  # by finding, its plainest in each
         self.spellings: dict[str, set[str]] = defaultdict(set)  # by op
         self.conclusive = 0
         for result in run.results():
@@ -108,14 +110,29 @@ class Summary:
             reasons = group.reasons.setdefault((result.dtype, state), {})
             if len(reasons) < _EXAMPLES:
                 reasons[first_sentences(result.message, _REASON_LENGTH)] = None
-        if result.finding:
-            self.dtypes[result.finding].add(result.dtype)
+        if result.finding in self.findings and result.dtype != self.findings[result.finding].dtype:
+            others = self.other_dtypes[result.finding]
+            rivals = result, others.get(result.dtype, result)
+            others[result.dtype] = min(
+                rivals, key=lambda rival: (bool(rival.edge), rival.detail.get("size", 0), rival.key)
+            )
         examples = group.examples.setdefault(state, [])
         if len(examples) < _EXAMPLES:
             message = first_sentences(result.reason if result.known else result.message, _REASON_LENGTH)
             example = Example(result.sample, result.kind or "", printable(message))
             if all(example[1:] != other[1:] for other in examples):
                 examples.append(example)
+
+    @property
+    def noun(self) -> str:
+        """What the `op` of a result names."""
+        return "module" if self.run.info.kind in ("model", "models") else "op"
+
+    @property
+    def reference(self) -> str:
+        """The reference's backend, unless it is all that the run tests."""
+        name = self.run.info.reference.rsplit("-", 2)[0]
+        return name if self.backends.keys() - {name} else ""
 
     @property
     def ops(self) -> list[str]:

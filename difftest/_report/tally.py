@@ -10,6 +10,7 @@ from difftest._data.manifests import RunInfo
 from difftest._data.results import Result
 from difftest._data.sentences import first_sentences
 from difftest._report.required import Required
+from difftest._report.uncompared import Uncompared
 from difftest._store.run_reader import StoredRun
 
 _MAX_ERRORS = 10  # results with the verdict error that are kept for the terminal
@@ -27,6 +28,7 @@ class Tally:
     # The ops that have each note, by its backend, check and text.
     notes: dict[tuple[str, str, str], dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     uncompared: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # backend, verdict and message
+    gaps: Uncompared = field(default_factory=Uncompared)  # the same results, in words
     captures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by op and backend
     by_backend: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     required: Required = field(default_factory=Required)
@@ -39,6 +41,7 @@ class Tally:
         self.totals[verdict] += 1
         self.new += result.new
         self.required.add(result)
+        self.gaps.add(result)
         state = (
             "compared" if result.compared or result.failing else "rejected" if result.rejected else "other"
         )

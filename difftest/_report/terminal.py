@@ -1,7 +1,8 @@
-"""A run in the terminal: a table, the evidence, and last the answer. It is plain text when piped."""
+"""A run in the terminal: a table, remarks, and last the answer. It is plain text when piped."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from rich import box
 from rich.console import Console
@@ -11,15 +12,18 @@ from rich.text import Text
 from difftest._data.causes import Cause
 from difftest._data.commands import quoted
 from difftest._data.findings import Finding
+from difftest._data.manifests import RunInfo
+from difftest._data.outcomes import BackendInfo
 from difftest._report.cause_lines import CauseLines, command_for
 from difftest._report.required import HOW_TO_ACCEPT, MISSING, UNMET
 from difftest._report.tally import Ending, Tally
-from difftest._report.text import blanked, counted, shown_path, some
+from difftest._report.text import blanked, clipped, counted, shown_path, some
 from difftest._store.run_reader import StoredRun
 
-MAX_DETAILED = 10
 MIN_BRIEF = 3
 MAX_LISTED = 20  # lines of any one list above the causes
+MAX_REASONS = 5
+BRIEF_LISTED = 2
 MAX_ROWS = 120
 _STYLES = {
     "agree": "green",
@@ -58,21 +62,37 @@ def kept_files(run: StoredRun) -> list[Text]:
 
 def show(ending: Ending) -> None:
     out, info, tally = console(), ending.run.info, ending.tally
-
-    for name, backend in info.backends.items():
-        role = " (the reference)" if name == info.options.reference else " (recorded)" * backend.recorded
-        out.print(line(f"{name}{role}: {backend.version_text}", "dim"))
+    new = [cause for cause in ending.causes if not cause.known]
+    # A run of one op that passes has nothing to act on, and is to fit a screen.
+    is_brief = not new and len(tally.cells) == 1
+    out.print(line(_versions(info), "dim"))
     if tally.totals:
-        out.print(_table(tally, info.targets), soft_wrap=False)
-    for text, style in (*_known_lines(ending.findings), *_capture_lines(ending), *_remarks(ending)):
+        out.print(_table(tally, info.targets, by_device=is_brief), soft_wrap=False)
+    known = _known_lines(ending, BRIEF_LISTED if is_brief else MAX_LISTED)
+    for text, style in known:
+        out.print(line(clipped(text, out.width) if is_brief else text, style))
+    for text, style in (
+        *_capture_lines(ending),
+        *_remarks(ending, BRIEF_LISTED if is_brief else MAX_REASONS),
+    ):
         out.print(line(text, style))
     for kept in kept_files(ending.run):
         out.print(kept)
-    new = [cause for cause in ending.causes if not cause.known]
     lines = CauseLines(ending.run, {finding.id: finding for finding in ending.findings})
-    for number, cause in enumerate(new[:MAX_DETAILED], 1):
-        out.print("", *lines.with_evidence(number, cause), sep="\n")
     out.print("", *_answer(ending, new, lines, out), sep="\n")
+
+
+def _versions(info: RunInfo) -> str:
+    def described(name: str, backend: BackendInfo) -> str:
+        role = " (the reference)" if name == info.options.reference else " (recorded)" * backend.recorded
+        own = [
+            f"{package} {version}"
+            for package, version in backend.versions.items()
+            if package not in ("python", "numpy")
+        ]
+        return f"{name}{role}: {', '.join(own) or backend.version_text}"
+
+    return "; ".join(described(name, backend) for name, backend in info.backends.items())
 
 
 def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -> list[Text]:
@@ -83,27 +103,31 @@ def _answer(ending: Ending, new: list[Cause], lines: CauseLines, out: Console) -
     if not new:
         return answer
 
-    def closing(left: int) -> list[Text]:
+    def with_closing(texts: list[Text], shown: int) -> list[Text]:
         one, every = (command_for(ending.run, words) for words in ("show ID", "show"))
-        rest = f"And {counted(left, 'more cause')}: `{every}` lists them all."
+        rest = [f"And {counted(len(new) - shown, 'more cause')}: `{every}` lists them all."] * (
+            shown < len(new)
+        )
         commands = f"`{one}` prints one in full. `difftest report {folder}` writes a page."
-        return [line(rest), line(commands)] if left else [line(commands)]
+        return [*answer, *texts, *map(line, [*rest, commands])]
 
-    shown = 0
-    for cause in new:
-        longer = [*answer, *lines.brief(shown + 1, cause)]
-        rows = sum(-(-text.cell_len // out.width) for text in longer + closing(len(new) - shown - 1))
+    def fits(texts: list[Text]) -> bool:
         # Two rows are left for the blank line above and the prompt below.
-        if rows > out.height - 2 and shown >= MIN_BRIEF:
-            break
-        answer, shown = longer, shown + 1
-    return answer + closing(len(new) - shown)
+        return sum(-(-text.cell_len // out.width) for text in texts) <= out.height - 2
+
+    numbered = list(enumerate(new[: out.height], 1))
+    whole = with_closing([text for pair in numbered for text in lines.with_evidence(*pair)], len(numbered))
+    if len(new) == 1 or fits(whole):
+        return whole
+    briefs = itertools.accumulate(list(lines.brief(*pair)) for pair in numbered)
+    answers = [with_closing(texts, shown) for shown, texts in enumerate(briefs, 1)]
+    return [texts for shown, texts in enumerate(answers, 1) if shown <= MIN_BRIEF or fits(texts)][-1]
 
 
-def _table(tally: Tally, targets: list[str]) -> Table:
+def _table(tally: Tally, targets: list[str], by_device: bool) -> Table:
     """The counts of verdicts, with a row for each op and target, so that any number of targets fits the width."""
     verdicts = [verdict for verdict in _STYLES if tally.totals[verdict]]
-    table = Table("op", "target", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table("op", "target", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for verdict in verdicts:
         table.add_column(verdict, justify="right", style=_STYLES[verdict])
     cells = dict(tally.cells)
@@ -114,48 +138,64 @@ def _table(tally: Tally, targets: list[str]) -> Table:
         }
         cells = {counted(len(cells), "op"): {target: counts for target, counts in summed.items() if counts}}
     for op in sorted(cells):
-        ordered = sorted(cells[op], key=[*targets, *cells[op]].index)
-        for place, target in enumerate(ordered):
-            counts = [str(cells[op][target][verdict] or "-") for verdict in verdicts]
-            table.add_row(Text(op if place == 0 else ""), Text(target), *counts)
+        rows = {target: cells[op][target] for target in sorted(cells[op], key=[*targets, *cells[op]].index)}
+        for place, (target, counts) in enumerate((_modes_together(rows) if by_device else rows).items()):
+            table.add_row(
+                Text(op if place == 0 else ""),
+                Text(target),
+                *(str(counts[verdict] or "-") for verdict in verdicts),
+            )
     return table
 
 
-def _known_lines(findings: list[Finding]) -> Iterator[tuple[str, str]]:
+def _modes_together(rows: Mapping[str, Counter[str]]) -> dict[str, Counter[str]]:
+    """One row for the modes of a backend and device. A mode in which nothing agrees keeps its own."""
+    groups: dict[str, list[str]] = {}
+    for target, counts in rows.items():
+        groups.setdefault(target.rpartition("-")[0] if counts["agree"] else target, []).append(target)
+    return {
+        ",".join([first, *(other.rpartition("-")[2] for other in others)]): sum(
+            map(rows.__getitem__, others), rows[first]
+        )
+        for first, *others in groups.values()
+    }
+
+
+def _known_lines(ending: Ending, most: int) -> Iterator[tuple[str, str]]:
     by_reason: dict[str, list[Finding]] = {}
-    for finding in findings:
+    for finding in ending.findings:
         if finding.known:
             by_reason.setdefault(finding.reason, []).append(finding)
     if by_reason:
-        yield "Known differences (--no-known shows them in full):", "yellow"
-    for reason, group in list(by_reason.items())[:MAX_LISTED]:
+        part = f", {most} of {len(by_reason)}" * (len(by_reason) > most)
+        yield f"Known differences{part} (--no-known shows them in full):", "yellow"
+    for reason, group in list(by_reason.items())[:most]:
         ops = dict.fromkeys(finding.op for finding in group)
         backends = dict.fromkeys(finding.backend for finding in group)
         results = counted(sum(finding.count for finding in group), "result")
         yield f"  {some(ops, 4)} on {', '.join(backends)}, {results}: {reason}", ""
-    if len(by_reason) > MAX_LISTED:
-        yield f"  and {counted(len(by_reason) - MAX_LISTED, 'more reason')}", ""
 
 
 def _capture_lines(ending: Ending) -> Iterator[tuple[str, str]]:
-    captures = ending.tally.captures
-    if captures:
-        yield "Graph capture in mode pijit, as graphs/breaks/compiles:", "bold"
-    for op, by_backend in sorted(captures.items())[:MAX_LISTED]:
-        stats = (
-            "{} {graphs}/{breaks}/{compiles}".format(name, **by_backend[name]) for name in sorted(by_backend)
-        )
-        yield f"  {op}: {' | '.join(stats)}", ""
+    captures, heading = ending.tally.captures, "Graph capture in mode pijit, as graphs/breaks/compiles:"
+    stats = {
+        op: " | ".join("{} {graphs}/{breaks}/{compiles}".format(name, **own[name]) for name in sorted(own))
+        for op, own in sorted(captures.items())[:MAX_LISTED]
+    }
+    if len(ending.tally.cells) == 1:
+        yield from ((f"{heading} {text}", "") for text in stats.values())
+    elif stats:
+        yield heading, "bold"
+        yield from ((f"  {op}: {text}", "") for op, text in stats.items())
     if len(captures) > MAX_LISTED:
         yield f"  and {counted(len(captures) - MAX_LISTED, 'more op')}", ""
 
 
-def _remarks(ending: Ending) -> Iterator[tuple[str, str]]:
+def _remarks(ending: Ending, most: int) -> Iterator[tuple[str, str]]:
     info, tally = ending.run.info, ending.tally
-    if tally.uncompared:
-        yield "Not compared, commonest reasons first:", "bold"
-    for (backend, verdict, message), count in tally.uncompared.most_common(5):
-        yield f"  {backend}, {count} {verdict}: {message}", "dim"
+    if tally.gaps:
+        yield "Not compared:", "bold"
+    yield from ((f"  {text}", "dim") for text in tally.gaps.lines(most))
     for rule in info.stale:
         where = shown_path(rule.origin)
         yield f"Stale rule, whose scope ran and no longer differs: {where}: {rule.reason}", "yellow"

@@ -22,12 +22,13 @@ from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Tally
 from difftest._run.scope import deliberate_rules
 from difftest._run.stored_causes import make_causes, store_causes
-from difftest._source.scripts import DATA_FILE, SCRIPT, with_hidden_paths
+from difftest._source.scripts import DATA_FILE, SCRIPT
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, write_json
 from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
 from difftest._triage.investigate import TriageDepth, TriageReport, TriageRequest
+from difftest._triage.titles import headline
 
 
 class Conclusion:
@@ -83,10 +84,10 @@ class Conclusion:
             finding = replace(finding, calls="" if name == usual else name)
             finding = replace(finding, command=rerun_command(finding, self.run.folder, info.options))
         if SCRIPT in files:
-            posted = with_hidden_paths(files[SCRIPT], self._hider)
-            repro, script = ledger.write_script(subfolder, posted, files.get(DATA_FILE))
+            repro, script = ledger.write_script(subfolder, files[SCRIPT], files.get(DATA_FILE))
             finding = replace(finding, repro=repro, report=ledger.free_name(f"{subfolder}/report.md"))
-            report = bug_report.of_finding(finding, script.decode(errors="replace"), info, self._hider)
+            text = script.decode(errors="replace")
+            report = bug_report.of_finding(finding, headline(finding), text, info, self._hider)
             ledger.write({finding.report: report.encode()})
         return finding
 

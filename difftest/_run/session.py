@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -11,8 +11,9 @@ from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
 from difftest._checks.sides import Reference, Side
 from difftest._data.findings import Finding
+from difftest._data.folders import folders_here
 from difftest._data.options import Options
-from difftest._data.outcomes import BackendInfo, Device, Mode, Probe, Target
+from difftest._data.outcomes import BackendInfo, Device, Mode, Outcome, Probe, Target
 from difftest._data.results import Result
 from difftest._data.steps import Step
 from difftest._data.tasks import Unit
@@ -28,6 +29,7 @@ from difftest._workers.backends import Backend
 from difftest._workers.databases import Databases
 from difftest._workers.pool import LONGER_LIMIT
 from difftest._workers.probing import probe
+from difftest._workers.running_scripts import run_script
 
 _HANG_SECONDS = 3  # enough for a call that is known to hang to reach the primitive in which it does
 
@@ -209,5 +211,19 @@ class Session:
             limit = _HANG_SECONDS if hangs else self.options.timeout * LONGER_LIMIT
             return probe(self.manager.pool, finding.backend, finding.device, step, limit)
 
+        def script(files: Mapping[str, bytes], in_mode: Mode, observed: str, hangs: bool) -> Outcome:
+            pool, limit = self.manager.pool, _HANG_SECONDS if hangs else self.options.timeout * LONGER_LIMIT
+            folders = folders_here(
+                case.folder
+                for planned in unit.calls
+                for case in (planned.case, *planned.case.of_steps.values())
+            )
+            with pool.using(
+                (Target(finding.backend, finding.device, in_mode), "output", "threaded"), 0, None
+            ) as worker:
+                return run_script(worker, files, folders, observed, limit)
+
         limits = self.options.shrink_seconds, self.options.timeout * LONGER_LIMIT
-        return TriageTools(comparer, probed if backend else None, native, *limits)
+        return TriageTools(
+            comparer, probed if backend else None, script if backend else None, native, *limits
+        )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from difftest._data.arrays import Array, DType, Values, carrier, overlap
+from difftest._data.arrays import Array, DType, Values, overlap
 from difftest._data.calls import Ref
 
 
@@ -40,18 +40,12 @@ def _real(value: float) -> str:
 
 
 def elements(values: Values) -> str:
-    """Nested lists in the fewest digits that give the same bits. It uses the names `nan` and `inf`."""
+    """Nested lists in the fewest digits that give the same bits."""
     if values.ndim:
         return f"[{', '.join(elements(values[index, ...]) for index in range(len(values)))}]"
     if values.dtype.kind == "c":
         return f"complex({values.real[()]!s}, {values.imag[()]!s})"
     return str(values[()])
-
-
-def numpy_source(value: Array) -> str:
-    if not value.size:
-        return f"np.zeros({value.shape}, {carrier(value.dtype)!r})"
-    return f"np.array({elements(value.values)}, {carrier(value.dtype)!r})"
 
 
 _LAID_OUT = {

@@ -9,28 +9,40 @@ from typing import NamedTuple
 from difftest._data.folders import PROJECT, home, in_project, key_of
 
 _LOCATE = """\
-import json, os, pathlib, sys; here = pathlib.Path(globals().get("__file__", "repro.py")).resolve(); manifest = here.parent / "../../run.json"
+import json, sys
+from pathlib import Path
+# The run's manifest says where the user's files were.
+here = Path(__file__).resolve()
+manifest = here.parent / "../../run.json"
 folders = json.loads(manifest.read_bytes()).get("folders", {{}}) if manifest.exists() else {{}}
-project = next((os.path.abspath(f) for f in ({places}, *here.parents) if pathlib.Path(f, {name!r}).exists()), "") or sys.exit({lacking!r})
-"""  # noqa: E501
+places = [Path(place).absolute() for place in ({places}, *here.parents)]
+project = next((place for place in places if (place / {name!r}).exists()), None)
+if project is None:
+    sys.exit({lacking})
+"""
 # Such an entry gets a stand-in that imports from the same folder. A module's `__file__` stays as it is.
-_RESPELLING = r"""# MindSpore cannot compile while sys.path, or the file name of a function, is not UTF-8.
+_RESPELLING = """\
 import importlib.machinery, importlib.util, linecache, os, pkgutil
-def respell(Loader=importlib.machinery.SourceFileLoader):
-    escaped = lambda path: str(path).encode(errors="backslashreplace").decode()
-    def get_code(loader, module):
-        if escaped(loader.path) == loader.path: return super(Loader, loader).get_code(module)
-        name, text = escaped(loader.path.removeprefix(os.getcwd() + os.sep)), importlib.util.decode_source(loader.get_data(loader.path))
-        linecache.cache[name] = (len(text), None, text.splitlines(True), name)
-        return compile(text, name, "exec", dont_inherit=True)
-    sys.path_importer_cache.update({escaped(entry): pkgutil.get_importer(entry) for entry in sys.path if escaped(entry) != str(entry)})
-    Loader.get_code, sys.path[:] = get_code, dict.fromkeys(map(escaped, sys.path))
-respell()
-"""  # noqa: E501
+# MindSpore cannot compile while sys.path, or the file name of a function, is not UTF-8.
+def escaped(path):
+    return str(path).encode(errors="backslashreplace").decode()
+def get_code(loader, module):
+    if escaped(loader.path) == loader.path:
+        return super(importlib.machinery.SourceFileLoader, loader).get_code(module)
+    name = escaped(loader.path.removeprefix(os.getcwd() + os.sep))
+    text = importlib.util.decode_source(loader.get_data(loader.path))
+    linecache.cache[name] = (len(text), None, text.splitlines(True), name)
+    return compile(text, name, "exec", dont_inherit=True)
+importlib.machinery.SourceFileLoader.get_code = get_code
+for entry in sys.path:
+    if escaped(entry) != str(entry):
+        sys.path_importer_cache[escaped(entry)] = pkgutil.get_importer(entry)
+sys.path[:] = dict.fromkeys(map(escaped, sys.path))
+"""
 
 
 class Located(NamedTuple):
-    source: str  # binds `project`, the absolute path of a folder, and the run's `folders`
+    source: str  # binds `project`, a folder's absolute `Path`, and the run's `folders`
     name: str  # the path relative to that folder
     in_project: bool  # whether that folder is the one in which difftest ran
 
@@ -47,6 +59,6 @@ def locate(path: str) -> Located:
     # A file from outside the project is known by its last name alone, which the working folder may have too.
     stored = f'folders.get({PROJECT if relative else key_of(os.path.dirname(path))!r}, ".")'
     places = f'".", {stored}' if relative else f'{stored}, "."'
-    advice = f"Run this script in the folder that has {name!a}, or leave it in its run's folder."
-    source = _LOCATE.format(places=places, name=name, lacking=advice)
-    return Located(f"# {advice}\n{source}", name, bool(relative))
+    advice = f"Run this script in the folder that has {name!a}, ", "or leave it in its run's folder."
+    source = _LOCATE.format(places=places, name=name, lacking=" ".join(map(repr, advice)))
+    return Located(source, name, bool(relative))

@@ -59,7 +59,7 @@ def for_a_script(source: str, steps: Sequence[Step], adapter: Adapter) -> str:
         line = "import pkgutil"  # This is enough for modules that are installed.
         if module := next((path for pattern in patterns for path in Path(folder).glob(pattern)), None):
             located = locate(str(module))
-            own = f"os.path.dirname(os.path.join(project, {located.name!r}))"
+            own = f"str(project / {str(Path(located.name).parent)!r})".replace(" / '.'", "")
             line = f"{located.source}{line}; sys.path.append({own})"
         source = source.replace(_extending_path(folder), line)
     return source

@@ -1,4 +1,4 @@
-"""Steps as a program. A worker runs it, and a reproducer is the same text.
+"""Steps as a program. A worker runs it, and so does a script for which no plainer form shows the bug.
 
 A program follows the backend's preamble. It finds its tensors under the names in `Program.inputs`,
 defines the function `f`, and leaves its outputs in `result`, its gradients in `grads`, or both.
@@ -29,18 +29,14 @@ class Program:
 
 def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, mode: str) -> Program:
     """The program for the steps. Several share one function, whose result then has an entry for each."""
-    first, spelled = steps[0], [*steps, *steps[0].inner]
-    adapter = with_own_modules(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
+    first, adapter = steps[0], informed(adapter, steps)
     inputs = dict(zip(input_names(), (given for step in steps for given in step.call.arrays)))
-    # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
-    lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
-    lines += dict.fromkeys(import_lines(step, adapter) for step in spelled)
+    lines = preliminaries(steps, adapter)
     if is_optimizer(first.call.op):
         return _joined([*lines, *_training(first, expressions[0], adapter)], inputs)
-    lines += [adapter.seed()] if first.seeded else []
     state: dict[str, str] = {}
     if is_layer(first.call.op):
-        state = _layer_state(first, adapter, expressions[0], inputs)
+        state = layer_state(first, adapter, expressions[0], inputs)
         training = first.call.kwargs.get("training", True)
         dtype = next((inputs[name].dtype for name in state.values()), first.call.dtype)
         lines += [f"layer = {expressions[0]}", adapter.prepare_layer(state, training, dtype)]
@@ -93,6 +89,28 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
     return _joined(lines, inputs)
 
 
+def informed(adapter: Adapter, steps: Sequence[Step]) -> Adapter:
+    """A copy of the adapter that knows the user's modules which the steps call."""
+    spelled = [*steps, *steps[0].inner]
+    return with_own_modules(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
+
+
+def preliminaries(steps: Sequence[Step], adapter: Adapter) -> list[str]:
+    """A function case's definition, the imports of the user's modules, and what else precedes the call."""
+    first = steps[0]
+    # The spelling "op" runs a function case as it is written, on a backend that has no `torch`.
+    lines = [adapter.torch_module, first.function] if first.function and first.spelling in ("", "op") else []
+    lines += dict.fromkeys(import_lines(step, adapter) for step in (*steps, *first.inner))
+    if first.fill:
+        lines.append(f"{filling(first.fill)}  # glibc now fills new memory with the byte {first.fill:#x}")
+    return [*lines, adapter.seed()] if first.seeded else lines
+
+
+def filling(byte: int) -> str:
+    """Source that sets glibc's M_PERTURB, which takes the byte's complement. A byte of 0 turns it off."""
+    return f"import ctypes\nctypes.CDLL(None).mallopt(-6, {byte and byte ^ 0xFF})"
+
+
 def _add_rounds(call: Call, params: list[str], inputs: dict[str, Array]) -> list[list[str]]:
     """The names of each round's tensors. A later round adds its own to `inputs`, since the call may write to them."""
     rounds = [params]
@@ -126,7 +144,7 @@ def _training(step: Step, constructor: str, adapter: Adapter) -> list[str]:
     ]
 
 
-def _layer_state(step: Step, adapter: Adapter, constructor: str, inputs: dict[str, Array]) -> dict[str, str]:
+def layer_state(step: Step, adapter: Adapter, constructor: str, inputs: dict[str, Array]) -> dict[str, str]:
     """The name of the tensor that goes into each of the layer's attributes."""
     state = step.call.kwargs.get("state", {})
     names = list(inputs)[len(arrays_in(step.call.args)) :]
@@ -137,8 +155,11 @@ def _in_given_shapes(names: list[str], dtype: str) -> str:
     """Source that gives each gradient its input's shape, since a backend may keep a weight in a shape of its own."""
     # The gradient is reshaped in NumPy, because on MindSpore 2.5 a view of a graph's output can be misread.
     kept = "'bfloat16'" if dtype == "bfloat16" else "to_numpy(g).dtype.name"
-    gradient = f"g if g is None or g.shape == x.shape else tensor(to_numpy(g).reshape(x.shape), {kept})"
-    return f"grads = [{gradient} for g, x in zip(grads, [{', '.join(names)}])]"
+    return (
+        "def shaped(g, like):\n"
+        f"    return g if g is None or g.shape == like.shape else tensor(to_numpy(g).reshape(like.shape), {kept})\n"
+        f"grads = list(map(shaped, grads, [{', '.join(names)}]))"
+    )
 
 
 def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]) -> str:
@@ -147,7 +168,7 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
     for index, (step, expression) in enumerate(zip(steps, expressions)):
         *before, value = statements(expression)
         # Autograd refuses a write to a leaf, so it is copied. Calls that write are not batched, so inputs start at x0.
-        body += [f"x{place} = x{place} * 1" for place in _written_inputs(step.call) if differentiated]
+        body += [f"x{place} = x{place} * 1" for place in written_inputs(step.call) if differentiated]
         body += before
         paths = [path for path, _ in step.cotangents]
         if not differentiated or (paths == [()] and not step.through):
@@ -162,7 +183,7 @@ def _define(steps: Sequence[Step], expressions: Sequence[str], params: list[str]
     return "\n    ".join([f"def f({', '.join(params)}):", *body])
 
 
-def _written_inputs(call: Call) -> list[int]:
+def written_inputs(call: Call) -> list[int]:
     """The places of the inputs that the call may write to. Through a view, a program may write to any that has a gradient."""
     if any(is_in_place(step.op) for step in call.steps):
         return [place for place, given in enumerate(call.arrays) if given.differentiable]

@@ -119,8 +119,8 @@ class Ledger:
     def write_script(self, subfolder: str, script: bytes, data: bytes | None) -> tuple[str, bytes]:
         """Returns the script's path and its text, which names its arrays."""
         name = self.free_name(f"{subfolder}/{SCRIPT}")
-        own = repr(PurePosixPath(data_of(name)).name).encode()
-        script = re.sub(rb"(?<=with_name\()'arrays(\.\d+)?\.npz'", own, script)
+        own = PurePosixPath(data_of(name)).name.encode()
+        script = re.sub(rb"(?<=with_name\(['\"])arrays(\.\d+)?\.npz", own, script)
         self.write({name: script} if data is None else {data_of(name): data, name: script})
         # A finding that is shrunk after all may no longer need the arrays that its first script did.
         if data is None:

@@ -6,31 +6,35 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from difftest._data.causes import Cause, Harm
+from difftest._data.causes import Cause
 from difftest._data.findings import Finding
 from difftest._data.op_families import family, plain_name, rarity
 from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
 from difftest._data.results import Result
 from difftest._store.rules import Rule
-from difftest._triage.joining import CauseKey, Joiner, stands_for
+from difftest._triage.consequences import stands_for
+from difftest._triage.joining import CauseKey, Joiner
 from difftest._triage.symptoms import Symptom, symptom_of
-from difftest._triage.titles import title, topic
+from difftest._triage.titles import headline, title, topic
 
-# Each harm, and whether it comes on ordinary inputs, gravest first.
-_GRAVITY: tuple[tuple[Harm, bool], ...] = (
-    ("crash", True),
-    ("silent wrong answer", True),
-    ("crash", False),
-    ("refusal", True),
-    ("silent wrong answer", False),
-    ("imprecision", True),
-    ("porting hazard", True),
-    ("refusal", False),
-    ("imprecision", False),
-    ("porting hazard", False),
-    ("convention", True),
-    ("convention", False),
+# Each harm, and whether it comes on ordinary inputs, gravest first. A minor symptom has its place with "minor".
+_GRAVITY = (
+    ("crash", "ordinary"),
+    ("silent wrong answer", "ordinary"),
+    ("crash", "edge"),
+    ("leftover", "edge"),
+    ("refusal", "ordinary"),
+    ("silent wrong answer", "edge"),
+    ("silent wrong answer", "minor"),
+    ("refusal", "minor"),
+    ("imprecision", "ordinary"),
+    ("porting hazard", "ordinary"),
+    ("refusal", "edge"),
+    ("imprecision", "edge"),
+    ("porting hazard", "edge"),
+    ("convention", "ordinary"),
+    ("convention", "edge"),
 )
 # Few programs take these derivatives, so a fault in one ranks as if it came on edge inputs.
 _SELDOM_USED = ("gradgrad", "jvp")
@@ -61,20 +65,22 @@ def joined(
             )
     symptoms = {id: symptom_of(finding) for id, finding in as_planned.items()}
     symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in reasons.items() if why}
-    keys = Joiner(findings, symptoms, backends).keys(failing)
+    keys, followers = Joiner(findings, symptoms, backends).keys(failing)
     groups: dict[CauseKey, list[Finding]] = defaultdict(list)
     for finding in sorted(
-        findings, key=lambda finding: _plainness(finding, symptoms[finding.id], [*backends, finding.backend])
+        findings,
+        key=lambda finding: _plainness(
+            finding, symptoms[finding.id], [*backends, finding.backend], finding.id in followers
+        ),
     ):
         groups[keys[finding.id]].append(finding)
     # Aliases share a topic, which has the plainest of their names.
     ops = sorted({finding.op for finding in findings}, key=_name_order, reverse=True)
     topics = {family(op): plain_name(op) for op in ops}
-    causes = [
-        _cause(key, own, symptoms[own[0].id], reasons[own[0].id], topics) for key, own in groups.items()
-    ]
-    doubtful = {finding.id for finding in findings if finding.label or symptoms[finding.id].minor}
-    return sorted(causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], doubtful))
+    causes = [_cause(key, own, symptoms, reasons[own[0].id], topics) for key, own in groups.items()]
+    return sorted(
+        causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], symptoms[cause.findings[0]])
+    )
 
 
 def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules: Sequence[Rule]) -> str:
@@ -95,11 +101,13 @@ def _name_order(op: str) -> tuple[object, ...]:
     return not name.islower(), len(name), name
 
 
-def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple[object, ...]:
+def _plainness(finding: Finding, symptom: Symptom, backends: list[str], follows: bool) -> tuple[object, ...]:
     """The least of a cause's findings by this key shows it best."""
     proves = (finding.known, not finding.repro, bool(finding.label))
-    gravity = _gravity(symptom.harm, not symptom.edge, finding)
+    gravity = _gravity(symptom, finding)
     directness = (
+        follows,
+        symptom.minor,
         "stage" in finding.detail,
         finding.failed_check != "output",
         len(finding.detail.get("primitives", ())),
@@ -111,13 +119,19 @@ def _plainness(finding: Finding, symptom: Symptom, backends: list[str]) -> tuple
 
 
 def _cause(
-    key: CauseKey, findings: list[Finding], symptom: Symptom, deliberate: str, topics: Mapping[str, str]
+    key: CauseKey,
+    findings: list[Finding],
+    symptoms: Mapping[str, Symptom],
+    deliberate: str,
+    topics: Mapping[str, str],
 ) -> Cause:
-    best = findings[0]
+    best, symptom = findings[0], symptoms[findings[0].id]
     slug = re.sub(r"[^a-z0-9]+", "-", key.name.lower())[:_SLUG_LENGTH].strip("-") or "cause"
     return Cause(
         id=f"{slug}-{hashlib.sha256(repr(key[:-1]).encode()).hexdigest()[:6]}",
         title=title(best, symptom),
+        headline=headline(best, symptom),
+        titles=[title(finding, symptoms[finding.id]) for finding in findings],
         topic=topic(best, symptom) or topics[family(best.op)],
         harm=symptom.harm,
         ordinary=not symptom.edge,
@@ -132,11 +146,14 @@ def _cause(
     )
 
 
-def _rank(cause: Cause, best: Finding, doubtful: set[str]) -> tuple[object, ...]:
+def _rank(cause: Cause, best: Finding, symptom: Symptom) -> tuple[object, ...]:
     """Among those of its harm, a cause comes late if its script does not fail by itself, or its symptom is minor."""
     reach = min(map(rarity, cause.ops)), -len(cause.ops), -cause.count
-    return cause.known, _gravity(cause.harm, cause.ordinary, best), best.id in doubtful, *reach, cause.id
+    return cause.known, _gravity(symptom, best), bool(best.label) or symptom.minor, *reach, cause.id
 
 
-def _gravity(harm: Harm, is_ordinary: bool, finding: Finding) -> int:
-    return _GRAVITY.index((harm, is_ordinary and finding.failed_check not in _SELDOM_USED))
+def _gravity(symptom: Symptom, finding: Finding) -> int:
+    inputs = "edge" if symptom.edge or finding.failed_check in _SELDOM_USED else "ordinary"
+    is_demoted = symptom.minor and (symptom.harm, inputs) != ("refusal", "edge")
+    places = [(symptom.name, inputs), *[(symptom.harm, "minor")] * is_demoted, (symptom.harm, inputs)]
+    return next(_GRAVITY.index(place) for place in places[symptom.name != "leftover" :] if place in _GRAVITY)

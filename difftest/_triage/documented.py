@@ -12,23 +12,47 @@ from difftest._data.findings import Finding
 
 _SAME = r"(?:must|should) (?:have|be|be of) the same"
 _NOT = r"(?:not supported|(?:can ?not|must not|should not) be)"
+_RANK = {"rank", "dim", "dims", "dimension", "dimensions", "shape", "d"}
+_DEMANDS = {"int", "float", "tuple", "bool", "tensor"}
+_COMMON_WORDS = {"input", "x", "the", "shape", "type", "length", "dimension", "rank"}
 
 
 def warning_of(finding: Finding, call: Call, documentation: str) -> str:
     if finding.verdict != "differ":
         return ""
-    sentences = list(_sentences(documentation))
+    is_elsewhere = re.compile("^On Ascend" if finding.device != "ascend" else "^On (CPU|GPU)")
+    sentences = [sentence for sentence in _sentences(documentation) if not is_elsewhere.match(sentence)]
     for pattern in _warnings_that_fit(finding, call):
         for sentence in sentences:
             if re.search(pattern, sentence, re.IGNORECASE):
                 return sentence
-    return ""
+    is_refusal = finding.kind == "raises" and not finding.in_gradient
+    return next((sentence for sentence in sentences if is_refusal and _restricts(sentence, finding)), "")
+
+
+def _restricts(sentence: str, finding: Finding) -> bool:
+    """Whether the sentence states the restriction that the error does: both name the same thing, and the same bound."""
+    error_type, text = finding.detail.get("error_type", ""), finding.detail.get("error_text", "")
+    if not re.match(rf"{error_type}: If |Args: .*\b(?i:only)\b.*\bsupport|.* must be divisible", sentence):
+        return False
+    demand = re.split(r"\bbut\b", text)[0].partition("]")[2] or re.split(r"\bbut\b", text)[0]
+    words, stated = (
+        set(re.findall(r"[a-z_]+|\d+", re.sub(r"\.0f?\b|[a-z]\w*[123]d\b", "", part.lower())))
+        for part in (demand, sentence)
+    )
+    argument = re.match(r"(?:Args: |\w+Error: If (?:the )?(?:(?:data |d)?type of )?)(\w+)", sentence)
+    is_same_thing = bool(argument and argument[1].lower() in words - _COMMON_WORDS) or (
+        words & _RANK and stated & _RANK
+    )
+    bounds = {word for word in words & stated if word.isdigit()} or words & stated & _DEMANDS
+    return bool(is_same_thing and bounds) or "divisible" in words & stated
 
 
 def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
     arrays, raises = call.arrays, finding.kind == "raises"
     operands = [given for given in arrays[:2] if is_inexact(given.dtype) == is_inexact(arrays[0].dtype)]
-    if len({operand.shape for operand in operands}) > 1 and finding.kind in ("value", "shape", "raises"):
+    shapes = {operand.shape for operand in operands if operand.size}
+    if len(shapes) > 1 and finding.kind in ("value", "shape", "raises"):
         yield rf"\w+ and \w+ {_SAME} shape|^other\b.*{_SAME} shape|broadcast.* {_NOT}|not support broadcast"
     if len({operand.dtype for operand in operands}) > 1 and raises:
         yield rf"{_SAME} (?:shape and )?(?:data )?d?type|TypeError: If .*d?types? .*(?:not the same|different)"
@@ -56,6 +80,11 @@ def _sentences(documentation: str) -> Iterator[str]:
     text = re.sub(r":\w+:(?=`)|`", "", re.split(r"\n\s*Examples?:", documentation)[0])
     parts = re.split(r"\n\s*(?:\.\. )?([A-Za-z ]+)::?(?=\n)", text)
     for heading, section in zip(["", *parts[1::2]], parts[::2], strict=True):
+        argument = ""
         for sentence in re.split(r"(?<=\.)\s+(?![a-z])|\n\s*- |(?<=\.)\s*\n", section):
-            if words := " ".join(sentence.split()).removeprefix("- "):
+            words = " ".join(sentence.split()).removeprefix("- ")
+            argument = named[1] if heading == "Args" and (named := re.match(r"(\w+) \(", words)) else argument
+            if argument and re.search(r"(?i)\bonly\b.*\bsupport", words):
+                yield f"Args: {argument}: {words}"
+            elif words:
                 yield f"Returns: {words}" if heading == "Returns" else words

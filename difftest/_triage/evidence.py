@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from difftest._checks.builtin import grad
 from difftest._checks.sides import Side
+from difftest._data.case import signature
 from difftest._data.findings import Finding
 from difftest._data.outcomes import Probe
 from difftest._data.results import Detail
@@ -34,8 +35,17 @@ def evidence(finding: Finding, task: Task, differentiates: bool, side: Side, pro
             detail["gradient_primitives"] = computing(Counter(last.primitives) - Counter(forward.primitives))
     if not last.finished and last.primitives:
         detail["stopped_in"] = last.primitives[-1]
+    if names := _parameters(task, forward):
+        detail["parameters"] = names
     if last.site:
         detail["site"] = last.site
     if warning := warning_of(finding, task.call, forward.documentation):
         detail["documented"] = warning
     return detail
+
+
+def _parameters(task: Task, probe: Probe) -> list[str]:
+    """A spelling that is a template takes the case's parameters, whatever the function in it does."""
+    declared = signature(task.case.params).parameters.values()
+    own = [parameter.name for parameter in declared if parameter.kind < parameter.VAR_POSITIONAL]
+    return own if own and ("(" in (task.spelling or "") or not probe.parameters) else list(probe.parameters)

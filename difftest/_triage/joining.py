@@ -5,17 +5,18 @@ evidence: the same primitive at fault, the same error from the same place, or th
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from difftest._checks import checks
+from difftest._data.calls import is_optimizer
 from difftest._data.failures import error_line
 from difftest._data.findings import Finding
-from difftest._data.op_families import family, plain_name
+from difftest._data.op_families import family, plain_name, stems
 from difftest._data.op_names import op_names
 from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
+from difftest._triage.consequences import leaders_of
 from difftest._triage.symptoms import Symptom
 
 _SHARED_CODE_COUNT = 3  # ops that run the same sequence of this many primitives share their code
@@ -50,57 +51,14 @@ class Joiner:
         for finding in findings:
             self._alike[self._appearance(finding)].append(finding)
 
-    def keys(self, results: Iterable[Result]) -> dict[str, CauseKey]:
-        """By the id of each finding."""
-        leaders = self._leaders(results) | self._forward_faults()
+    def keys(self, results: Iterable[Result]) -> tuple[dict[str, CauseKey], set[str]]:
+        """The key of each finding by its id, and the ids of those that only follow from another."""
+        leaders = leaders_of(self.findings, self.symptoms, results)
 
         def key_of(id: str) -> CauseKey:
             return key_of(leaders[id]) if id in leaders else self._key(self._innermost(self.findings[id]))
 
-        return {id: key_of(id) for id in self.findings}
-
-    def _forward_faults(self) -> dict[str, str]:
-        """For each later fault of one of PyTorch's layers, the fault of its forward pass that has the same reason.
-
-        A module of the user's own is left alone, since its code may have a second fault that the reason does not cover.
-        """
-        explained = {
-            finding.id: (finding.backend, finding.device, finding.in_eager_mode, layer, finding.detail["why"])
-            for finding in self.findings.values()
-            if f"nn.{(layer := finding.detail.get('layer'))}" in op_names()
-            and "why" in finding.detail
-            and finding.kind in ("value", "precision")
-        }
-        later = {id for id in explained if self.findings[id].detail.get("phase") != "forward"}
-        forward = {key: id for id, key in explained.items() if id not in later}
-        return {id: forward[explained[id]] for id in later if explained[id] in forward}
-
-    def _leaders(self, results: Iterable[Result]) -> dict[str, str]:
-        """For each finding that is only a consequence of another, as a wrong gradient is of a wrong output, the other.
-
-        A finding follows one of an earlier check if most of its calls fail that check too, the call that its script
-        shows among them.
-        """
-        by_call: dict[tuple[str, ...], list[Result]] = defaultdict(list)
-        for result in results:
-            if result.finding in self.findings:
-                by_call[result.key[:-1]].append(result)
-        order = {name: check.order for name, check in checks().items()}
-        calls, explained, leaders = Counter[str](), Counter[str](), {}
-        for failing in by_call.values():
-            failing.sort(key=lambda result: order.get(result.check, 0))
-            for place, result in enumerate(failing):
-                id = result.finding
-                earlier = [
-                    previous.finding
-                    for previous in failing[:place]
-                    if _may_lead(previous, result) and self._may_cause(previous.finding, id)
-                ]
-                calls[id] += 1
-                explained[id] += bool(earlier)
-                if earlier and stands_for(result, self.findings[id]):
-                    leaders[id] = earlier[-1]
-        return {id: leader for id, leader in leaders.items() if 2 * explained[id] > calls[id]}
+        return {id: key_of(id) for id in self.findings}, set(leaders)
 
     def _innermost(self, finding: Finding) -> Finding:
         """The finding that shows the same symptom with only a part of this one's primitives, or else this one.
@@ -126,17 +84,6 @@ class Joiner:
     def _appearance(self, finding: Finding) -> tuple[object, ...]:
         symptom = self.symptoms[finding.id]
         return symptom.signature, symptom.harm, finding.failed_check, finding.device, finding.in_eager_mode
-
-    def _may_cause(self, earlier: str, later: str) -> bool:
-        first, second = self.symptoms[earlier], self.symptoms[later]
-        is_numeric = {first.harm, second.harm} <= {"silent wrong answer", "imprecision"}
-        follows = (
-            first.signature == second.signature
-            or (is_numeric and first.harm == second.harm)
-            or first.harm == "porting hazard"
-        )
-        # A gradient that is missing altogether is no consequence of a wrong value.
-        return follows and self.findings[later].kind != "missing"
 
     def _packages(self, finding: Finding) -> tuple[str, str]:
         """The backend's own package, and the one that has its kernels."""
@@ -186,7 +133,10 @@ class Joiner:
         where = (finding.device, *modes, *(["meant"] if symptom.harm == "porting hazard" else []))
 
         def key(name: str, owner: str, why: str, *shared: str) -> CauseKey:
-            return CauseKey(name, owner, symptom.signature, (*where, *shared), why)
+            # An op has one key with its mirror image and its forms for other ranks.
+            is_an_op = not ("layer" in detail or "steps" in detail or symptom.systemic)
+            name, signature, *rest = map(stems if is_an_op else str, (name, symptom.signature, *shared))
+            return CauseKey(name, owner, signature, (*where, *rest), why)
 
         if layer := finding.detail.get("layer"):
             meta = finding.meta if isinstance(finding.meta, dict) else {}
@@ -202,8 +152,12 @@ class Joiner:
         check, primitives, at_fault = finding.failed_check, _primitives(finding), _at_fault(finding)
         if finding.kind == "raises":
             stopped = detail.get("stopped_in", "")
-            if _raised_by(stopped, finding) and (symptom.edge or primitives == [stopped]):
+            if _raised_by(stopped, finding) and (
+                symptom.edge or primitives == [stopped] or "promised_device" in detail
+            ):
                 return key(stopped, under, f"one error from the primitive {stopped}")
+            if detail.get("error_type") == "AttributeError" and "NumPy" in detail.get("error_text", ""):
+                return key("numpy", own, "a name that NumPy lacks")
             if site := detail.get("site", ""):
                 return key(site.partition(" ")[0], under, f"one error from {site}", site)
             owner = under if at_fault == "kernel" or (stopped and at_fault != "adapter") else own
@@ -216,7 +170,7 @@ class Joiner:
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
         owner = under if at_fault == "kernel" or (primitives and not at_fault) else own
         listed = ", ".join(primitives)
-        if len(primitives) >= _SHARED_CODE_COUNT or (primitives and finding.op not in op_names()):
+        if len(primitives) >= _SHARED_CODE_COUNT or (primitives and _is_a_function(finding)):
             name, why = "-".join(primitives[:2]), f"one symptom, from the same primitives: {listed}"
         elif primitives:
             name = re.sub(r"\dd$", "", _function_of(finding))
@@ -224,6 +178,11 @@ class Joiner:
         else:
             name, why = family(finding.op), "one symptom of one op"
         return key(name, owner, why, check, *primitives)
+
+
+def _is_a_function(finding: Finding) -> bool:
+    """Whether it is no op of PyTorch's, but code that is made of those."""
+    return finding.op not in op_names() and not is_optimizer(finding.op)
 
 
 def _raised_by(primitive: str, finding: Finding) -> bool:
@@ -234,20 +193,6 @@ def _raised_by(primitive: str, finding: Finding) -> bool:
     error = error_line(finding.detail)
     computes = primitive in (*_primitives(finding), *finding.detail.get("gradient_primitives", ()))
     return computes and (primitive.lower() in error.lower() or "RuntimeError: " in error)
-
-
-def stands_for(result: Result, finding: Finding) -> bool:
-    return (result.sample, result.mode, result.spelling) == (finding.sample, finding.mode, finding.spelling)
-
-
-def _may_lead(earlier: Result, later: Result) -> bool:
-    """Whether `later` may be a consequence of `earlier`.
-
-    A result that only repeats another check's follows that one. No check is built on `backward()`.
-    """
-    if "stage" in later.detail:
-        return earlier.check == later.failed_check
-    return earlier.check not in (later.check, "backward")
 
 
 def _function_of(finding: Finding) -> str:

@@ -1,120 +1,128 @@
-"""A finding's script: the source that the worker ran, and an assertion that fails while the difference lasts."""
+"""A finding's script: the plainest text that shows its bug in a fresh worker."""
 
-import ast
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
-from difftest._checks.assertions import Script
-from difftest._checks.check import Check
+from difftest._checks.assertions import Observed
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Side
-from difftest._data.files import encoded
-from difftest._data.outcomes import Batch, Target
-from difftest._data.results import ERROR_KINDS
-from difftest._data.steps import Form, Step
-from difftest._source.literals import tensor_lines
-from difftest._source.own_modules import for_a_script
-from difftest._source.program import build
-from difftest._source.scripts import DATA_FILE, SCRIPT, opening
+from difftest._compare.numbers import same, widen
+from difftest._data.arrays import Array
+from difftest._data.failures import error_line
+from difftest._data.findings import NOT_SHOWN, UNSTABLE, Finding
+from difftest._data.gists import gist
+from difftest._data.outcomes import Mode, Outcome, Target
+from difftest._source.scripts import heading, needed_settings
+from difftest._triage.script_text import Style, Text, Writer
 
-_EARLIER_CALL = "except Exception: pass  # an earlier call, needed only for what it leaves behind"
-# Errors can surface late, so a script reads the values as its worker did. To print a tensor is not the same:
-# that works on some which cannot be read, and fails on some which can.
-_READ = (
-    "read = lambda v: [*map(read, v)] if isinstance(v, (tuple, list)) else read([*v.values()]) if isinstance(v, dict) "
-    "else to_numpy(v) if hasattr(v, 'dtype') and not isinstance(v, (np.ndarray, np.generic)) else v"
-)
+# Given a script's files, its mode, the expression to observe and whether it is known to hang, this runs it.
+RunScript = Callable[[Mapping[str, bytes], Mode, str, bool], Outcome]
+_TRIES_IF_UNSTABLE = 3
 
 
-def write(
-    side: Side, shown: Comparison, judgement: Judgement, headline: str, label: str, timeout: float
-) -> dict[str, bytes]:
-    """The files, by name. `shown` has the difference."""
-    adapter, mode = side.adapter, shown.target.mode
-    script = Script(adapter, shown.target.task, shown.target.outcome)
-    earlier = [answer for answer in shown.earlier if answer.outcome.expression]
-    target = Target(side.name, side.device, mode)
-    lines = opening(adapter, side.info, target, shown.check.name, headline, label)
-
-    def source_of(steps: Sequence[Step], expressions: Sequence[str]) -> str:
-        """Adds the lines that make the program's inputs, and returns the program."""
-        program = build(steps, expressions, adapter, mode)
-        made = tensor_lines(
-            program.inputs, cache(lambda name: script.array(program.inputs[name].values)), adapter.broadcast
-        )
-        lines.extend(made if len(made) <= 3 else ["; ".join(made)])
-        return for_a_script(program.source, steps, adapter)
-
-    is_about_an_error = judgement.verdict != "differ" or judgement.mismatches[0].kind in ERROR_KINDS
-    lines += [_READ] * (is_about_an_error or bool(earlier))
-    for answer in earlier:
-        source = source_of([answer.task.step], [answer.outcome.expression])
-        lines += _guarded(source, answer.task.form, _EARLIER_CALL)
-    if shown.batch:
-        source = source_of(shown.batch.steps, shown.batch.expressions) + _one_of(
-            shown.batch, script.task.form
-        )
-    else:
-        source = source_of([script.task.step], [shown.target.outcome.expression])
-    lines += _checked(source, shown.check, judgement, script, timeout)
-    files = {SCRIPT: encoded("".join(line.rstrip("\n") + "\n" for line in lines if line))}
-    if script.large_arrays:
-        np.savez_compressed(buffer := io.BytesIO(), **script.large_arrays)
-        files[DATA_FILE] = buffer.getvalue()
-    return files
+@dataclass(frozen=True)
+class Reproducer:
+    files: dict[str, bytes]
+    label: str  # the finding's, or a new one if no script shows the bug
+    in_other_modes: dict[Mode, str] = field(default_factory=dict)  # scripts that fail alike, for a test
 
 
-def _one_of(batch: Batch, form: Form) -> str:
-    """Source that gives one call of a batch the names that its outputs and inputs would have alone."""
-    before = [given for step in batch.steps[: batch.index] for given in step.call.arrays]
-    own = batch.steps[batch.index].call.arrays
-    if form != "output":
-        start = sum(given.differentiable for given in before)
-        return f"grads = grads[{start}:{start + sum(given.differentiable for given in own)}]\n"
-    renamed = [
-        f"x{index} = x{len(before) + index}; "
-        for index in range(len(own))
-        if before and batch.outcome.changed
-    ]
-    return f"{''.join(renamed)}result = result[{batch.index}]\n"
+class Search:
+    """Tries the styles, plainest first, and each with as few settings as will do."""
+
+    def __init__(
+        self, side: Side, shown: Comparison, judgement: Judgement, finding: Finding, run: RunScript | None
+    ) -> None:
+        self.side, self.judgement, self.finding, self.run = side, judgement, finding, run
+        self.mode, self.check = shown.target.mode, shown.check.name
+        self.shown, self._ran = shown, dict[str, Outcome]()
+
+    def reproducer(self, headline: str, hang_seconds: float, other_modes: Sequence[Mode]) -> Reproducer:
+        writer, label = Writer(self.side, self.shown, self.judgement, hang_seconds), self.finding.label
+
+        def top(mode: Mode, label: str = label) -> str:
+            target = Target(self.side.name, self.side.device, mode)
+            return heading(headline, self.side.adapter, self.side.info, target, label)
+
+        @cache
+        def text(style: Style, kept: tuple[str, ...], mode: Mode = self.mode) -> Text | None:
+            return writer.text(
+                style, mode, (setting for setting in self._settings(mode) if setting not in kept)
+            )
+
+        def shows(style: Style, kept: Sequence[str], by_value: bool, mode: Mode = self.mode) -> bool:
+            written = text(style, tuple(kept), mode)
+            return written is not None and self._shows(written, top(mode), mode, by_value)
+
+        def choices(by_value: bool) -> Iterator[tuple[Style, Sequence[str]]]:
+            for style in (Style.PLAIN, Style.WORKERS_PROGRAM):
+                kept = needed_settings(every, lambda some, style=style: shows(style, some, by_value))  # type: ignore[misc]
+                if kept is not None:
+                    yield style, kept
+            if shows(Style.WORKERS, every, by_value):
+                yield Style.WORKERS, every
+
+        every = self._settings(self.mode)
+        # Values that are leftover memory differ from run to run, so a script that fails on others will do at last.
+        passes = ((False,) if label else (True, False)) if self.run else ()
+        chosen = next((choice for by_value in passes for choice in choices(by_value)), None)
+        if chosen is None:
+            label = label or NOT_SHOWN
+            styles = [Style.PLAIN] * (label == UNSTABLE) + [Style.WORKERS_PROGRAM]
+            chosen = next(style for style in styles if text(style, tuple(every))), every
+        style, kept = chosen
+        final = text(style, tuple(kept))
+        assert final
+        others = {
+            mode: top(mode) + written.code
+            for mode in other_modes
+            if not (label or final.large_arrays)
+            and shows(style, kept, False, mode)
+            and (written := text(style, tuple(kept), mode))
+        }
+        return Reproducer(final.files(top(self.mode, label)), label, others)
+
+    def _settings(self, mode: Mode) -> Sequence[str]:
+        return self.side.adapter.optional_settings(self.side.device, mode, self.check)
+
+    def _shows(self, text: Text, top: str, mode: Mode, by_value: bool) -> bool:
+        assert self.run
+        observed, hangs = text.observed.source if text.observed else "", self.judgement.verdict == "timeout"
+        for again in range(_TRIES_IF_UNSTABLE if self.finding.label == UNSTABLE else 1):
+            if again or text.code not in self._ran:
+                self._ran[text.code] = self.run(text.files(top), mode, observed, hangs)
+            if self._fails_alike(self._ran[text.code], text.observed, by_value):
+                return True
+        return False
+
+    def _fails_alike(self, outcome: Outcome, observed: Observed | None, by_value: bool) -> bool:
+        if self.judgement.verdict != "differ":
+            return outcome.status == self.judgement.verdict
+        first = self.judgement.mismatches[0]
+        if first.kind == "raises":
+            # The worker says in its own words that it could not make an input, and then quotes the error.
+            reported, raised = error_line(self.finding.detail), outcome.error_fields
+            is_alike = gist(outcome.error) == gist(reported) or (
+                self.shown.target.outcome.in_inputs and gist(raised["error_text"]) in gist(reported)
+            )
+            return outcome.status == "raised" and is_alike
+        if first.kind == "message" or (first.subject == "promised" and not first.discrepancy):
+            return outcome.status == "raised" and outcome.error_type not in ("NameError", "ImportError")
+        if outcome.error_type != "AssertionError" or observed is None:
+            return outcome.error_type == "AssertionError"
+        if not isinstance(outcome.value, Array) or outcome.value.shape != observed.wrong.shape:
+            return False
+        return not by_value or _is_as_wrong(outcome.value.values, observed)
 
 
-def _variable(form: Form) -> str:
-    return "result" if form == "output" else "grads"
-
-
-def _guarded(source: str, form: Form, *handlers: str) -> list[str]:
-    """The program in a `try`. Its definitions stay at the top level, where MindSpore's parser can read them."""
-    definitions = [
-        node for node in ast.parse(source).body if isinstance(node, (ast.FunctionDef, ast.ClassDef))
-    ]
-    lines, end = source.splitlines(), definitions[-1].end_lineno
-    lines[-1] += f"; read({_variable(form)})"
-    return [*lines[:end], "try:", *(f"    {line}" for line in lines[end:]), *handlers]
-
-
-def _checked(source: str, check: Check, judgement: Judgement, script: Script, timeout: float) -> list[str]:
-    """The program and its test. Errors are asserted here, in the same way for every check."""
-    form = script.task.form
-    shown = f"print(read({_variable(form)}))"
-    if judgement.verdict == "timeout":
-        return [f"faulthandler.dump_traceback_later({timeout:g}, exit=True)", source, shown]
-    if judgement.verdict == "crash":
-        return _guarded(source, form, "except Exception as error: print('no crash, only', repr(error))")
-    mismatch = judgement.mismatches[0]
-    if mismatch.kind == "raises":
-        return [source, shown]
-    if mismatch.kind == "accepts":
-        rejected = "except Exception as error: print('rejected:', repr(error))"
-        accepted = "else: raise SystemExit(f'accepted, and returned {read(result)}')"
-        return _guarded(source, form, rejected, accepted)
-    if mismatch.kind == "message":
-        declared = mismatch.expected
-        parts = [part for part in declared.message.strip().split("...") if part]
-        test = f"type(error).__name__ == {declared.type!r} and all(part in str(error) for part in {parts!r})"
-        return _guarded(source, form, f"except Exception as error: assert {test}, repr(error)")
-    return [source, *check.assertion(mismatch, script)]
+def _is_as_wrong(values: np.ndarray, observed: Observed) -> bool:
+    """Whether a script gave what its worker did. Its threads may round otherwise, by far less than the error."""
+    given, wrong, right = map(widen, (values, observed.wrong, observed.right))
+    with np.errstate(all="ignore"):
+        errors = np.abs(wrong - right)
+        margin = np.max(errors, where=np.isfinite(errors), initial=0) / 10
+        return bool((same(given, wrong) | (np.abs(given - wrong) <= margin)).all())

@@ -1,55 +1,72 @@
 """Makes a failing call smaller and plainer, for as long as it fails in the same way."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from difftest._compare.closeness import significant
 from difftest._data.arrays import Array, is_inexact
-from difftest._data.calls import Call, is_layer
+from difftest._data.calls import Call, is_layer, is_optimizer
+from difftest._source.array_source import FEW, MAX_LISTED, evaluated, expressions_like
+from difftest._triage.arguments import arguments_of
+from difftest._triage.edits import contiguous, doubled, halved, operands, with_operands, without_edge
 
-_FEW = 4
+Candidates = Callable[[Call], Iterator[Call]]
 
 
 def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seconds: float) -> Call:
     """The smallest failing call that is found in time. `worst` is the index of the output's worst element, if any."""
     if call.vmap or call.dynamic:
         return call
-    deadline = time.monotonic() + seconds
+    deadline, tried, original = time.monotonic() + seconds, {call.digest}, call
+
+    def is_the_same_bug(candidate: Call) -> bool:
+        # Kernels treat a single element apart, and may have another bug there.
+        is_new = _largest(candidate) == 1 < _largest(original)
+        return fails(candidate) and (
+            not is_new or is_optimizer(call.op) or fails(doubled(candidate)) or _is_fixed(candidate)
+        )
 
     def first_failing(candidates: Iterator[Call]) -> Call | None:
         for candidate in candidates:
             if time.monotonic() > deadline:
                 break
-            if candidate != call and fails(candidate):
-                return candidate
+            if candidate.digest not in tried:
+                tried.add(candidate.digest)
+                if not candidate.lacks_its_number and is_the_same_bug(candidate):
+                    return candidate
         return None
 
-    def contiguous(call: Call) -> Iterator[Call]:
-        yield call.with_arrays(replace(given, layout="") for given in call.arrays)
+    def exhausted(call: Call, *kinds: Candidates) -> Call:
+        while smaller := first_failing(itertools.chain.from_iterable(kind(call) for kind in kinds)):
+            call = smaller
+        return call
 
+    call = first_failing(iter([contiguous(call)])) or call
     # A program's values were chosen to keep clear of ties and kinks, and its steps have been cut down already.
     if call.steps:
-        return first_failing(contiguous(call)) or call
-    if not is_layer(call.op):  # a layer's shapes are fixed by how it was made
-        call = first_failing(_one_element(call, worst)) or call
-        while smaller := first_failing(_halved(call)):
-            call = smaller
-    for simplified in (contiguous, _without_specials, _rounded):
-        call = first_failing(simplified(call)) or call
-    return call
+        return call
+    call = first_failing(_one_element(call, worst)) or call
+    call = exhausted(call, _fewer_arguments, _shorter_lists, _narrower_layer, halved, _fewer_axes)
+    for edge in ("nan", "inf", "zero", "subnormal", "tiny", "large", "limits"):
+        call = first_failing(iter([without_edge(call, edge)])) or call
+    call = first_failing(_generated(call, range(len(call.arrays)))) or call
+    for place in range(len(call.arrays)):
+        call = first_failing(_generated(call, [place])) or call
+    call = first_failing(_rounded(call)) or call
+    return exhausted(call, _plainer_numbers, _fewer_arguments)
 
 
-def _without_specials(call: Call) -> Iterator[Call]:
-    """The call with 0.5 for each NaN, infinity and zero. A fault may first show beside those, and yet need none."""
-    if call.edge in ("nan", "inf", "zero"):
-        yield call.with_arrays(
-            given.holding(np.where(np.isfinite(given.values) & (given.values != 0), given.values, 0.5))
-            if is_inexact(given.dtype)
-            else given
-            for given in call.arrays
-        )
+def _largest(call: Call) -> int:
+    return max((given.size for given in operands(call)), default=0)
+
+
+def _is_fixed(call: Call) -> bool:
+    """Whether the call's sizes are tied to its other arguments, so that it has no valid double."""
+    return is_layer(call.op) or any(len(given.shape) > 1 for given in call.arrays)
 
 
 def _one_element(call: Call, worst: Sequence[int]) -> Iterator[Call]:
@@ -58,59 +75,89 @@ def _one_element(call: Call, worst: Sequence[int]) -> Iterator[Call]:
         picked = [np.broadcast_to(given.values, shape)[tuple(worst)] for given in call.arrays]
     except (ValueError, IndexError):
         return
-    if worst and len(worst) == len(shape):
+    if worst and len(worst) == len(shape) and not is_layer(call.op):
         yield call.with_arrays(
             given.holding([value]) if given.shape else given
             for given, value in zip(call.arrays, picked, strict=True)
         )
 
 
-def _halved(call: Call) -> Iterator[Call]:
-    arrays = call.arrays
-    # Axes of one size usually belong together, so they are cut alike before any is cut alone.
-    for size in sorted({size for given in arrays for size in given.shape if size > 1}, reverse=True):
-        for part in _parts(size):
-            yield call.with_arrays(
-                _cut(given, [axis for axis, own in enumerate(given.shape) if own == size], part)
-                for given in arrays
-            )
-    for back in range(1, max((len(given.shape) for given in arrays), default=0) + 1):
-        size = max(given.shape[-back] for given in arrays if len(given.shape) >= back)
-        for part in _parts(size) if size > 1 else ():
-            yield call.with_arrays(
-                _cut(given, [len(given.shape) - back], part)
-                if len(given.shape) >= back and given.shape[-back] == size
-                else given
-                for given in arrays
-            )
+def _fewer_arguments(call: Call) -> Iterator[Call]:
+    return (argument.omitted for argument in arguments_of(call) if argument.omitted)
 
 
-def _parts(size: int) -> list[slice]:
-    halves = [slice(0, (size + 1) // 2), slice(size // 2, size)]
-    return [*halves, slice(size // 4, size - size // 4)] if size > _FEW else halves
+def _shorter_lists(call: Call) -> Iterator[Call]:
+    if is_optimizer(call.op):
+        start, steps = call.args
+        yield replace(call, args=(start, steps[:-1] or steps))
+        for place in range(len(start)):
+            yield replace(call, args=([start[place]], [[gradients[place]] for gradients in steps]))
+        return
+    for argument in arguments_of(call) if not call.refs else ():
+        items = argument.value
+        if (
+            isinstance(items, (tuple, list))
+            and len(items) > 1
+            and all(isinstance(item, Array) for item in items)
+        ):
+            yield from (argument.with_value(part) for part in (items[:-1], items[1:]))
 
 
-def _cut(given: Array, axes: list[int], part: slice) -> Array:
-    return given.holding(
-        given.values[tuple(part if axis in axes else slice(None) for axis in range(len(given.shape)))]
-    )
+def _narrower_layer(call: Call) -> Iterator[Call]:
+    """A layer with one feature where it had several. Its gates or heads may stack up to four times as many."""
+    for argument in arguments_of(call) if is_layer(call.op) else ():
+        if argument.position is not None and type(width := argument.value) is int and width > 1:
+            for most in (1, 4):
+                kept = {width * count: count for count in range(1, most + 1)}
+                narrow = argument.with_value(1)
+                yield narrow.with_arrays(
+                    given.holding(given.values[tuple(slice(kept.get(size)) for size in given.shape)])
+                    for given in narrow.arrays
+                )
+
+
+def _fewer_axes(call: Call) -> Iterator[Call]:
+    """It never leaves a 0-d tensor, which is an edge of its own."""
+    for axis in (0, -1):
+
+        def squeezed(given: Array, axis: int = axis) -> Array:
+            is_spare = len(given.shape) > 1 and given.shape[axis] == 1
+            return given.holding(given.values.squeeze(axis)) if is_spare else given
+
+        yield with_operands(call, squeezed)
+
+
+def _generated(call: Call, places: Sequence[int]) -> Iterator[Call]:
+    """The call with values that one expression makes, for those of its arrays at these places that are not short."""
+    long = [place for place in places if call.arrays[place].size > FEW]
+    options = {place: list(expressions_like(call.arrays[place].values, place)) for place in long}
+    for index in range(max(map(len, options.values()), default=0)):
+        yield call.with_arrays(
+            given.holding(evaluated(own[min(index, len(own) - 1)], given.values))
+            if (own := options.get(place))
+            else given
+            for place, given in enumerate(call.arrays)
+        )
 
 
 def _rounded(call: Call) -> Iterator[Call]:
-    for digits in (1, 2, 3):
-        yield call.with_arrays(_significant(given, digits) for given in call.arrays)
+    """Values that an expression makes are left as they are."""
+
+    def is_listed(place: int, given: Array) -> bool:
+        made = (evaluated(text, given.values) for text in expressions_like(given.values, place))
+        return given.size <= FEW or (
+            given.size <= MAX_LISTED and not any(np.array_equal(own, given.values) for own in made)
+        )
+
+    listed = [is_inexact(given.dtype) and is_listed(place, given) for place, given in enumerate(call.arrays)]
+    for digits in (1, 2, 3, 5):
+        yield call.with_arrays(
+            given.holding(significant(given.values, digits)) if is_rounded else given
+            for given, is_rounded in zip(call.arrays, listed, strict=True)
+        )
 
 
-def _significant(given: Array, digits: int) -> Array:
-    if not is_inexact(given.dtype) or given.size > 4096:
-        return given
-
-    def plain(value: float) -> float:
-        return float(f"{value:.{digits}g}")
-
-    flat = given.values.reshape(-1).tolist()
-    rounded = [
-        complex(plain(value.real), plain(value.imag)) if isinstance(value, complex) else plain(value)
-        for value in flat
-    ]
-    return given.holding(np.reshape(rounded, given.shape))
+def _plainer_numbers(call: Call) -> Iterator[Call]:
+    for argument in arguments_of(call):
+        if type(argument.value) is float and np.isfinite(argument.value):
+            yield argument.with_value(float(f"{argument.value:.1g}"))

@@ -7,6 +7,7 @@ the words that reports do show.
 import math
 import re
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from difftest._data.arrays import COMPLEXES, INTEGERS, dtype_class
 from difftest._data.calls import is_in_place
@@ -20,9 +21,22 @@ from difftest._plan.programs.roles import COMPUTATION
 # A wrong value is imprecise if it is off by less than this, in itself or as a share of the right one.
 _SLIGHT = 2e-3
 _SLIGHT_BY_DTYPE = {"float16": 5e-2, "bfloat16": 2e-1}
-_FLOAT32_ROUNDING = 1e-4
+_GROSS = 0.1  # a relative error of this size is no imprecision, however small the result
+_FLOAT32_ROUNDING, _FLOAT64_ERROR = 1e-4, 1e-11
 _RESTRICTION = re.compile(
     r"\b(must|should|only supports?|can ?not|is incorrect|not supported|expect(s|ed)?)\b"
+)
+# Few programs meet these edges, or depend on what they get there.
+_REMOTE_EDGES = (
+    "odd-number",
+    "limits",
+    "subnormal",
+    "tiny",
+    "inf",
+    "domain",
+    "geometry",
+    "small",
+    "overflow",
 )
 _WRONG: Harm = "silent wrong answer"
 _CHECK_SIGNATURES = {
@@ -52,18 +66,30 @@ class Symptom:
     harm: Harm
     signature: str  # the same for findings that look alike, whatever their op
     edge: str = ""  # it is empty for ordinary inputs
-    minor: bool = False  # it ranks last among those of its harm, as an error that states a restriction does
+    minor: bool = False  # it ranks below others of its harm, as an error that states a restriction does
     systemic: str = ""  # names the cause, if that lies in code which all of a backend's ops go through
 
 
 def symptom_of(finding: Finding) -> Symptom:
-    # `trigger`, the edge of the inputs at the wrong elements, says more than the edge of the whole sample.
-    edge = finding.detail.get("trigger", finding.edge) or ("complex" if finding.dtype in COMPLEXES else "")
+    # The edge that the call was found to need, or else that of the inputs at the wrong elements, says more than the sample's.
+    detail = finding.detail
+    edge = detail.get("needs", detail.get("trigger", finding.edge)) or "complex" * (
+        finding.dtype in COMPLEXES
+    )
     if finding.kind == "nonfinite" and "nan" in finding.worst_element[1]:
         edge = edge or "domain"  # Inputs at which PyTorch itself gives NaN are not ordinary.
-    if "layer" in finding.detail:
+    elif finding.kind == "nonfinite" and finding.dtype == "float16" and "inf" in finding.worst_element[0]:
+        edge = edge or "overflow"
+    if "layer" in detail:
         return _of_a_module(finding)
-    symptom = replace(_BY_KIND.get(finding.failure.name, _other)(finding, edge), edge=edge)
+    if "leftover" in detail:
+        return Symptom("leftover", _WRONG, "returns leftover memory", edge)
+    symptom = _BY_KIND.get(finding.failure.name, _other)(finding, edge)
+    edge = edge or symptom.edge
+    is_remote = (
+        symptom.harm in (_WRONG, "refusal") and bool({edge, finding.edge} & {*_REMOTE_EDGES}) and bool(edge)
+    )
+    symptom = replace(symptom, edge=edge, minor=symptom.minor or is_remote)
     return _of_a_program(finding, symptom) if "steps" in finding.detail else symptom
 
 
@@ -111,7 +137,8 @@ def _without_commas(text: str) -> str:
 
 
 def _raises(finding: Finding, edge: str) -> Symptom:
-    signature = _without_commas(finding.failure.error)
+    # What a message says that it got is particular to the call, in ways that no placeholder covers.
+    signature = re.split(r" but g[eo]t\b", _without_commas(finding.failure.error))[0]
     if "promised_device" in finding.detail:
         return Symptom("no kernel", "refusal", signature)
     # A restriction that only the gradient meets is on a call that the framework makes itself, so it is no excuse.
@@ -148,24 +175,45 @@ def _mutation(finding: Finding, edge: str) -> Symptom:
     return Symptom("unchanged", _WRONG, "unchanged", systemic=cause)
 
 
-def _is_slight(finding: Finding) -> bool:
+class Degree(IntEnum):
+    IMPRECISE = 0
+    WRONG_WHERE_SMALL = 1  # as cancellation leaves a formula's small results
+    WRONG = 2
+
+
+def degree_of(finding: Finding) -> Degree:
+    """How far off a finding's numbers are."""
     detail, wrong = finding.detail, finding.worst_element[0]
     is_float = wrong not in ("True", "False") and re.search("[.e]", wrong)
-    if finding.kind != "value" or not is_float:
-        return finding.kind == "precision"
-    absolute, relative = detail.get("errors", {}).get("value", (detail.get("worst", math.inf), math.inf))
-    # Cancellation leaves a formula's small result all wrong, but an op that only picks elements has no such excuse.
-    return relative < _SLIGHT or (
-        "trigger" in detail and float(absolute) < _SLIGHT_BY_DTYPE.get(finding.dtype, _SLIGHT)
-    )
+    if finding.kind != "precision":
+        if finding.kind != "value" or not is_float:
+            return Degree.WRONG
+        absolute, relative = detail.get("errors", {}).get("value", (detail.get("worst", math.inf), math.inf))
+        # An op that is not elementwise may only pick its elements, so its error must be small beside the largest too.
+        scale = 1 if "trigger" in detail else min(detail.get("scale", 0), 1)
+        if relative >= _SLIGHT and float(absolute) >= scale * _SLIGHT_BY_DTYPE.get(finding.dtype, _SLIGHT):
+            return Degree.WRONG
+    return Degree.WRONG_WHERE_SMALL if relative_error(finding) >= _GROSS else Degree.IMPRECISE
+
+
+def relative_error(finding: Finding) -> float:
+    """That of the element which its reports show. It is 0 where there is none, or where the right value is 0."""
+    try:
+        wrong, right = map(complex, finding.worst_element)
+        return abs(wrong - right) / abs(right)
+    except (ValueError, ArithmeticError):
+        return 0.0
 
 
 def _value(finding: Finding, edge: str) -> Symptom:
     by_backward = finding.failed_check == "backward"
     if by_backward and is_in_place(finding.op) and finding.kind == "value":
         return Symptom("left out", _WRONG, "in place", systemic="backward() ignores an in-place op")
-    if _is_slight(finding):
+    if (degree := degree_of(finding)) is Degree.IMPRECISE:
         return _imprecision(finding, edge)
+    if degree is Degree.WRONG_WHERE_SMALL:
+        # It has the signature of the imprecision that it is the worst case of.
+        return Symptom("small results", _WRONG, _imprecision(finding, edge).signature, "small", minor=True)
     if by_backward:
         # Where the functional gradient is wrong too, this finding joins that one's cause instead.
         lacking = "stopped_in" in finding.detail
@@ -184,7 +232,7 @@ def _imprecision(finding: Finding, edge: str) -> Symptom:
     relative = finding.detail.get("errors", {}).get(finding.kind or "", (0, math.inf))[1]
     if edge in ("tiny", "subnormal"):
         return Symptom("near zero", "imprecision", "loses precision near zero")
-    if finding.dtype == "float64" and relative < _FLOAT32_ROUNDING:
+    if finding.dtype == "float64" and _FLOAT64_ERROR < relative < _FLOAT32_ROUNDING:
         return Symptom("single precision", "imprecision", "has only float32's accuracy in float64")
     return Symptom("imprecise", "imprecision", "imprecise")
 
@@ -194,7 +242,7 @@ def _nonfinite(finding: Finding, edge: str) -> Symptom:
     if wrong == right == "a number":
         # The reference's own element is not finite, and the referee has put the true number in its place.
         return _value(finding, edge)
-    if right == "NaN" and edge == "nan":
+    if right == "NaN" and (edge == "nan" or (edge == "inf" and wrong == "a number")):
         return Symptom("dropped nan", _WRONG, "drops a NaN nan")
     if wrong == right == "an infinity":
         return Symptom("sign of infinity", _WRONG, f"gives an infinity of the wrong sign {edge}")
@@ -224,7 +272,9 @@ def _default(finding: Finding, edge: str) -> Symptom:
 def _aliasing(finding: Finding, edge: str) -> Symptom:
     if finding.detail.get("found") != "":
         signature = "returns a tensor that shares memory, where PyTorch's has its own"
-        return Symptom("shared memory", _WRONG, signature, minor=True)
+        # To hand back an input that needs no change is a shortcut, unless the op is there to copy.
+        is_shortcut = "is_no_op" in finding.detail and not re.search("clone|copy", finding.op)
+        return Symptom("shared memory", "convention" if is_shortcut else _WRONG, signature, minor=True)
     signature = "returns a copy where PyTorch returns a view or the tensor itself"
     if finding.in_eager_mode:
         return Symptom("copy", "convention", signature)

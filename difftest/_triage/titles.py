@@ -2,83 +2,92 @@
 
 import re
 
-from difftest._data.arrays import INTEGERS, is_inexact
+from difftest._data.arrays import INTEGERS
 from difftest._data.calls import is_in_place
-from difftest._data.failures import error_line
-from difftest._data.findings import UNSTABLE, Finding
+from difftest._data.findings import DEPENDENT, UNSTABLE, Finding
 from difftest._data.sentences import first_sentences, listed
-from difftest._triage.symptoms import Symptom, number_classes, step_roles
+from difftest._triage.symptoms import Symptom, number_classes, relative_error, step_roles, symptom_of
+from difftest._triage.trigger_words import EDGES, argument_words, input_words, subject_words, trigger_words
 
-_ACCEPTS = "accepts what PyTorch rejects with: {error_text}"
-_OTHER_DTYPE = "gives {result} in {found}, not {wanted}{given_real}"
+_ACCEPTS = "accepts {trigger_or_call}, which {reference} rejects"
+_OTHER_DTYPE = "gives {result} in {found}, not {wanted}{comma}{trigger}"
 _UNCHECKED = "an in-place op does not check its result's "
 _BACKWARD = "gets a wrong gradient from backward(), "
-_COPY = "returns a copy where PyTorch returns a view or the tensor itself"
+_COPY = "returns a copy where {reference} returns a view or the tensor itself"
 # For each symptom: what completes "ops.tanh on ms ...", and its topic. `_blanks` fills both in.
 _WORDING = {
-    "crash": ("kills the process{when}{given}", "kills the process{given}"),
-    "timeout": ("never returns{when}{given}", ""),
+    "crash": ("kills the process{when}{trigger}", "kills the process{given}"),
+    "timeout": ("never returns{when}{trigger}", ""),
+    "leftover": ("returns leftover memory{as_gradient}{trigger}", "returns leftover memory"),
     "no kernel": (
-        "has no {device} kernel{when}, though its docstring lists that device",
+        "lacks a {device} kernel{for_what}{trigger}, though its docstring lists that device",
         "lacks a kernel that its docstring promises",
     ),
-    "raises": ("raises{when}{inputs}: {error}", "refuses {edge}"),
+    "raises": ("raises {error}{when}{trigger}", "refuses {edge}"),
     "accepts": (_ACCEPTS, "accepts {rejected}"),
-    "accepts shape": (_ACCEPTS, _UNCHECKED + "shape"),
-    "accepts dtype": (_ACCEPTS, _UNCHECKED + "dtype"),
+    "accepts shape": ("accepts an operand that is larger than the tensor it writes to", _UNCHECKED + "shape"),
+    "accepts dtype": ("accepts a result that the dtype of its tensor cannot hold", _UNCHECKED + "dtype"),
     "missing": ("leaves .grad None after backward()", "leaves .grad None"),
-    "wrong change": ("changes its input wrongly", ""),
-    "extra change": ("changes an input that PyTorch leaves alone", ""),
-    "unchanged": ("leaves its tensor unchanged{given}", "an in-place op leaves its tensor unchanged"),
+    "wrong change": ("changes its input wrongly{trigger}", ""),
+    "extra change": ("changes an input that {reference} leaves alone{comma}{trigger}", ""),
+    "unchanged": ("{unchanged}", "an in-place op leaves its tensor unchanged"),
     "left out": ("is left out of the gradient that backward() gives", "backward() ignores an in-place op"),
-    "backward": (_BACKWARD + "and a right one otherwise{example}", "backward() gives a wrong gradient"),
-    "backward without a gradient": (
-        _BACKWARD + "though it has none{example}",
-        "backward() gives a wrong gradient",
-    ),
-    "value": ("{is_wrong}{where}{inputs}{example}", "{is_wrong}{given}"),
-    "near zero": ("loses precision near zero{when}{example}", "loses precision near zero"),
+    "backward": (_BACKWARD + "and a right one otherwise", "backward() gives a wrong gradient"),
+    "backward without a gradient": (_BACKWARD + "though it has none", "backward() gives a wrong gradient"),
+    "value": ("{wrong}", "{is_wrong}{given}"),
+    "small results": ("{small}{at}", "is wrong where its result is small"),
+    "near zero": ("loses precision{when} near zero{dtype}", "loses precision near zero"),
     "single precision": (
-        "has only float32's accuracy in float64{when}{example}",
+        "has only float32's accuracy{when} in float64",
         "has only float32's accuracy in float64",
     ),
-    "imprecise": ("is imprecise{when}{inputs}{example}", "is imprecise"),
-    "dropped nan": ("drops a NaN{when}{dtype}", "drops a NaN"),
+    "imprecise": ("{is_off}{when}{at}", "is imprecise"),
+    "dropped nan": ("gives a number in place of NaN{when}{trigger}", "drops a NaN"),
     "sign of infinity": (
-        "gives an infinity of the wrong sign{when}{given}{dtype}",
+        "gives an infinity of the wrong sign{when}{trigger}",
         "gives an infinity of the wrong sign",
     ),
-    "nonfinite": ("gives {classes}{when}{given}{dtype}", "gives {classes}"),
-    "shape": ("gives a wrong shape{given}: {message}", "gives a wrong shape{given}"),
+    "nonfinite": ("gives {classes}{when}{trigger}", "gives {classes}"),
+    "shape": ("{wrong_shape}", "gives a wrong shape{given}"),
     "dtype": (_OTHER_DTYPE, "gives {result} in another dtype"),
     "integer width": (_OTHER_DTYPE, "gives integers of another width"),
     "in-place dtype": (_OTHER_DTYPE, _UNCHECKED + "dtype"),
-    "default": ("has another default than PyTorch's {defaults}", "has another default"),
+    "default": ("has another default than {reference}'s {defaults}", "has another default"),
     "shared memory": (
-        "returns a tensor that shares memory, where PyTorch's has its own: {message}",
-        "shares memory that PyTorch does not",
+        "returns memory that it shares{trigger}, where {reference} makes a copy",
+        "shares memory that {reference} does not",
     ),
-    "copy": (_COPY, _COPY),
+    "copy": (_COPY + "{comma}{trigger}", _COPY),
     "compiled copy": (_COPY + " from a compiled function", _COPY + " from a compiled function"),
     "flushed inputs": ("takes subnormal inputs for zero{when}", "loses subnormal numbers"),
     # Flushing is only one way to such a zero. Another is a mean whose count overflows float16.
     "zero for subnormal": (
-        "gives 0 for a subnormal number{when}{given_normal}{dtype}{example}",
+        "gives 0 in place of a subnormal number{when}{trigger}",
         "loses subnormal numbers",
     ),
     "subnormal": ("is imprecise among subnormal numbers{when}", "is imprecise among subnormal numbers"),
-    "subgradient": ("takes another gradient at a kink{example}", "takes another gradient at a kink"),
+    "subgradient": (
+        "takes another gradient at a kink than {reference}{comma}{trigger}",
+        "takes another gradient at a kink",
+    ),
     "triangle": (
-        "puts its whole gradient in the triangle that it reads, where PyTorch uses both",
+        "puts its whole gradient in the triangle that it reads, where {reference} uses both",
         "puts the gradient of a matrix in one triangle",
     ),
-    "zero-sign": ("gives a zero the other sign{when}", "gives a zero the other sign"),
-    "strides": ("lays its result out otherwise: {brief}", "gives other strides than in eager mode"),
-    "structure": ("{brief}", "returns its results in another structure"),
+    "zero-sign": ("gives a zero the other sign{when}{trigger}", "gives a zero the other sign"),
+    "strides": (
+        "gives its result other strides than in eager mode",
+        "gives other strides than in eager mode",
+    ),
+    "structure": (
+        "returns {found}, where {reference} returns {wanted}{comma}{trigger}",
+        "returns its results in another structure",
+    ),
+    "message": ("raises another error than the declared one{when}", ""),
     "capture": ("is not captured as expected: {brief}", "is not captured as expected"),
     "module crash": ("kills the process{why}", ""),
     "module timeout": ("never returns{why}", ""),
-    "module raises": ("fails: {brief}", ""),
+    "module raises": ("raises {error}{raised_in}", ""),
     "module forward": ("gives wrong values{why}", ""),
     "module backward": ("has a wrong gradient{why}", ""),
     "module training": ("trains wrongly{why}", ""),
@@ -92,30 +101,6 @@ _COMMON_EDGES = {
     "raises": ("empty", "0-d", "mixed", "scalar", "odd-number", "geometry", "out"),
     "value": ("complex", "empty", "nan", "odd-number", "geometry", "long", "shared", "out"),
 }
-_EDGES = {
-    "empty": "an empty tensor",
-    "0-d": "a 0-d tensor",
-    "nan": "a NaN",
-    "inf": "an infinity",
-    "zero": "a zero",
-    "tiny": "tiny inputs",
-    "large": "large inputs",
-    "limits": "large integers",
-    "subnormal": "subnormal inputs",
-    "mixed": "mixed dtypes",
-    "scalar": "a Python scalar",
-    "domain": "the edge of its domain",
-    "ties": "tied elements",
-    "one-element": "a single element",
-    "noncontiguous": "a non-contiguous tensor",
-    "invalid": "invalid arguments",
-    "complex": "complex inputs",
-    "odd-number": "an unusual number as an argument",
-    "geometry": "an unusual size or count",
-    "long": "many elements",
-    "shared": "one tensor twice",
-    "out": "a tensor as out",
-}
 _CHECKS = {
     "output": "",
     "grad": " in its gradient",
@@ -124,23 +109,45 @@ _CHECKS = {
     "jvp": " in forward mode",
     "again": " when it is called again with another number",
 }
-_WRONG_DERIVATIVES = {
-    "grad": "has a wrong gradient",
-    "gradgrad": "has a wrong second-order gradient",
-    "jvp": "has a wrong forward-mode derivative",
+_DERIVATIVES = {
+    "grad": "gradient",
+    "backward": "gradient",
+    "gradgrad": "second-order gradient",
+    "jvp": "forward-mode derivative",
 }
+_MANNERS = {
+    "zero": "gives a {noun} of zero",
+    "negated": "gives its {noun} the wrong sign",
+    "doubled": "doubles its {noun}",
+    "halved": "halves its {noun}",
+    "conjugated": "conjugates its {noun}",
+    "rounded": "cuts its {noun} to a whole number",
+}
+_STAGES = {"backward": " in its gradient", "making": " when the model is made", "probe": " on a small input"}
 
 
 def title(finding: Finding, symptom: Symptom) -> str:
-    predicate = _WORDING.get(symptom.name, _OTHERWISE)[0].format_map(_blanks(finding, symptom.edge))
-    if finding.op.startswith("numpy."):
-        predicate = predicate.replace("PyTorch", "NumPy")
-    device = "" if finding.device == "cpu" else f"'s {finding.device}"
-    mode = "" if finding.in_eager_mode else f"in mode {finding.all_modes[0]}"
-    how_often = "sometimes" if finding.label == UNSTABLE else ""
-    return " ".join(
-        f"{_subject(finding)} on {finding.backend}{device} {mode} {how_often} {predicate}".split()
+    """For a list that may hold several backends."""
+    backend = finding.backend.partition(" ")[0]
+    return _sentence(
+        finding, symptom, f"on {backend}" + ("" if finding.device == "cpu" else f"'s {finding.device}")
     )
+
+
+def headline(finding: Finding, symptom: Symptom | None = None) -> str:
+    """For the framework's own tracker."""
+    place = {"cpu": "", "gpu": "on a GPU", "ascend": "on Ascend"}[finding.device]
+    return _sentence(finding, symptom or symptom_of(finding), place)
+
+
+def _sentence(finding: Finding, symptom: Symptom, place: str) -> str:
+    blanks = _blanks(finding, symptom.edge)
+    predicate = _WORDING.get(symptom.name, _OTHERWISE)[0].format_map(blanks)
+    mode = "" if finding.in_eager_mode else f"in mode {finding.all_modes[0]}"
+    after = " after earlier calls" * (finding.label == DEPENDENT)
+    how_often = "sometimes" if finding.label == UNSTABLE else ""
+    both = f", and {blanks['reference']} is wrong there too" * (finding.detail.get("wrong") == "both")
+    return " ".join(f"{finding.subject} {place} {mode} {how_often} {predicate}{after}{both}".split())
 
 
 def topic(finding: Finding, symptom: Symptom) -> str:
@@ -173,56 +180,52 @@ def _topic_template(finding: Finding, symptom: Symptom) -> str:
     return _WORDING.get(name, _OTHERWISE)[1] if has_topic else ""
 
 
+def _off_by(finding: Finding) -> str:
+    if (error := relative_error(finding)) >= 0.01:
+        return f"is off by {error:.0%}"
+    ulps = finding.detail.get("ulps")
+    return f"is off by {float(f'{ulps:.2g}'):,.0f} ULPs" if ulps else "is imprecise"
+
+
 def _blanks(finding: Finding, edge: str) -> dict[str, str]:
     detail, check = finding.detail, finding.failed_check
-    when = _CHECKS.get(check, f" under {check}")
-    given = f" given {_EDGES.get(edge, edge)}" if edge else ""
-    # In a gradient, an integer input is only an index, so its dtype says nothing.
-    is_plain = finding.dtype in ("", "float32") or (finding.in_gradient and not is_inexact(finding.dtype))
-    dtype = "" if is_plain else f" in {finding.dtype}"
+    when, trigger = _CHECKS.get(check, f" under {check}"), trigger_words(finding, edge)
+    where = "" if finding.in_gradient else when
+    noun = _DERIVATIVES.get(check, "loss" if re.search("(?i)loss|entropy|kl_div", finding.op) else "result")
+    is_wrong = f"has a wrong {noun}" if finding.in_gradient else "gives wrong values"
+    wrong = _MANNERS.get(detail.get("manner", ""), is_wrong).format(noun=noun) + where + trigger
+    ignores = detail.get("manner") == "ignored" and f"ignores {argument_words(detail['conditions'][0])}{when}"
+    is_in_an_argument = detail.get("where", "input 0") != "input 0" or not is_in_place(finding.op)
     return {
         "when": when,
-        "where": "" if finding.in_gradient else when,
-        "edge": _EDGES.get(edge, edge),
-        "given": given,
-        "given_real": "" if edge == "complex" else given,
-        "given_normal": "" if edge == "subnormal" else given,
-        "dtype": dtype,
-        "inputs": given or dtype,
-        "rejected": "invalid arguments" if edge == "invalid" else "inputs that PyTorch rejects",
-        "is_wrong": _WRONG_DERIVATIVES.get(check, "gives wrong values"),
-        "result": "a tangent" if check == "jvp" else "a gradient" if finding.in_gradient else "a result",
+        "as_gradient": f" as its {noun}" * finding.in_gradient,
+        "for_what": f" for its {noun}" * finding.in_gradient,
+        "trigger": trigger,
+        "comma": "," * bool(trigger),
+        "trigger_or_call": subject_words(finding, edge),
+        "at": input_words(finding) or trigger,
+        "edge": EDGES.get(edge, edge),
+        "given": f" given {EDGES.get(edge, edge)}" * bool(edge),
+        "dtype": f" in {finding.dtype}" * (finding.dtype not in ("", "float32")),
+        "reference": detail.get("reference", "NumPy" if finding.op.startswith("numpy.") else "PyTorch"),
+        "rejected": "invalid arguments" if edge == "invalid" else "inputs that the reference rejects",
+        "is_off": _off_by(finding),
+        "is_wrong": is_wrong,
+        "wrong": ignores or wrong,
+        "wrong_shape": ignores or f"gives its {noun} a wrong shape{where}{trigger}",
+        "small": f"{'gives 0 in place of' if detail.get('manner') == 'zero' else 'is far off for'} a small {noun}",
+        "unchanged": (
+            "does not update a tensor that it should" if is_in_an_argument else "leaves its tensor unchanged"
+        )
+        + trigger,
+        "result": f"its {_DERIVATIVES.get(check, 'result')}",
         "device": finding.device.upper(),
-        "example": _example(*finding.worst_element),
-        "classes": " for ".join(number_classes(finding)),
+        "classes": " in place of ".join(number_classes(finding)),
         "found": detail.get("found", "another dtype"),
-        "wanted": detail.get("wanted", "PyTorch's"),
+        "wanted": detail.get("wanted", "the reference's"),
         "defaults": detail.get("defaults", ""),
         "why": f": {detail['why']}" if "why" in detail else "",
-        "error": _brief(error_line(detail)),
-        "error_text": _brief(detail.get("error_text", "")),
-        "message": finding.message,
-        "brief": _brief(finding.message),
+        "error": detail.get("error_type") or "an error",
+        "raised_in": _STAGES.get(detail.get("raised_in", ""), ""),
+        "brief": first_sentences(finding.message, 120).rstrip("."),
     }
-
-
-def _brief(text: str) -> str:
-    return first_sentences(text, 120).rstrip(".")
-
-
-def _example(wrong: str, right: str) -> str:
-    """The two numbers in 8 digits, unless they then look the same."""
-    short = [
-        f"{float(text):.8g}" if re.fullmatch(r"-?\d+\.\d+(e.*)?", text) else text for text in (wrong, right)
-    ]
-    return ": {} for {}".format(*(short if short[0] != short[1] else (wrong, right))) if wrong else ""
-
-
-def _subject(finding: Finding) -> str:
-    """The name that the backend's users know the op by. A spelling that is a whole expression is too long."""
-    if layer := finding.detail.get("layer"):
-        return f"{finding.op} ({layer})"
-    if steps := finding.detail.get("steps"):
-        return f"A program ({', '.join(steps)})"
-    name = re.fullmatch(r"(\w+(?:\.\w+)+)(\([^()]*\))?", finding.spelling)
-    return name[1] if name and not name[1].startswith("input.") else finding.op

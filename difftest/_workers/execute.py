@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import inspect
 import itertools
 import os
 import pkgutil
 import re
 import resource
+import runpy
 import sys
 import traceback
 import types
@@ -26,7 +29,7 @@ from difftest._data.steps import Step
 from difftest._data.trees import leaves, subscript
 from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
-from difftest._source.program import Program, build
+from difftest._source.program import Program, build, filling
 from difftest._source.spelling import express, input_names, look_up
 from difftest._workers.import_path import import_state
 from difftest._workers.installations import installed_build
@@ -80,18 +83,39 @@ class RequestHandler:
     def together(self, steps: Sequence[Step]) -> Iterator[list[Outcome]]:
         yield self._run(steps)
 
-    def probe(self, step: Step, log: str) -> Iterator[str | Outcome]:
-        """The op's documentation, then the step's outcome. Its primitives are named in the file `log`."""
+    def probe(self, step: Step, log: str) -> Iterator[tuple[str, list[str]] | Outcome]:
+        """The op's documentation and parameters, then the step's outcome. Its primitives are named in the file `log`."""
         if not self.namespace:
             self._prepare()
             # A release may lack what the adapter uses for this. Causes are then joined without primitives.
             with contextlib.suppress(AttributeError, ImportError, OSError):
                 self.adapter.log_primitives()
         function = look_up(self._spell([step])[0][0], self.namespace)
-        yield self.adapter.documentation(function) if function else ""
+        yield (self.adapter.documentation(function), _positional_names(function)) if function else ("", [])
         with open(log, "ab") as file:
             os.dup2(file.fileno(), 2)
         yield self._run([step])[0]
+
+    def script(self, path: str, observed: str) -> Iterator[Outcome]:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        sys.dont_write_bytecode = True
+        # These two are as in a process of the script's own.
+        gc.enable()
+        sys.path.insert(0, os.path.dirname(path))
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except SystemExit as error:
+            yield Outcome("raised", message=str(error), error_type="SystemExit")
+        except Exception as error:
+            failed = Outcome("raised", message=self._message(error), error_type=type(error).__name__)
+            frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            with contextlib.suppress(Exception):
+                names = next(frame.f_globals for frame in frames if frame.f_code.co_filename == path)
+                values = np.asarray(eval(observed, names))
+                failed = replace(failed, value=array(values, values.dtype.name))
+            yield failed
+        else:
+            yield Outcome("ok")
 
     def serve(self, server: str, method: str, *arguments: Any) -> Iterator[Any]:
         """Hands a request to a feature's own server. `server` names its class, as "module:Class"."""
@@ -125,6 +149,9 @@ class RequestHandler:
             outcomes = [Outcome("unsupported", message=str(cause), lacks=cause.lacks)] * len(steps)
         except Exception:
             outcomes = [Outcome("error", message=traceback.format_exc(limit=-3))] * len(steps)
+        if steps[0].fill:
+            with contextlib.suppress(AttributeError):  # Only glibc has this setting.
+                exec(filling(0), {})
         return [
             replace(outcome, spelling=spelling, expression=expression)
             for outcome, (spelling, expression) in zip(outcomes, spelled or [("", "")] * len(steps))
@@ -348,6 +375,13 @@ class RequestHandler:
                 return plain(value)
         name = str(value).rpartition(".")[2].lower()
         return None if value is None else DType(name) if name in DTYPES else Unreadable(type(value).__name__)
+
+
+def _positional_names(function: Any) -> list[str]:
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        return [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+    return []
 
 
 def _is_among(result: Any, tensors: list[Any]) -> bool:

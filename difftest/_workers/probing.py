@@ -23,10 +23,10 @@ def probe(pool: Pool, backend: str, device: Device, step: Step, limit: float) ->
 def _probe(pool: Pool, backend: str, worker: Worker, step: Step, limit: float) -> Probe:
     log = worker.parent.scratch / f"primitives-{worker.pid}.log"
     log.write_bytes(b"")
-    documentation, outcome = "", None
+    documentation, parameters, outcome = "", (), None
     try:
         worker.request("probe", step, str(log))
-        documentation = worker.reply(pool.timeout)
+        documentation, parameters = worker.reply(pool.timeout)
         outcome = worker.reply(limit)
     except WorkerLost:
         pass  # The log then ends with the primitive that crashed or hung.
@@ -40,4 +40,10 @@ def _probe(pool: Pool, backend: str, worker: Worker, step: Step, limit: float) -
         worker.steps_done += 1
         worker.pause()
     names = re.findall(adapter.primitive_line, text) if adapter.primitive_line else []
-    return Probe(tuple(names), bool(outcome and outcome.ok), outcome.site if outcome else "", documentation)
+    return Probe(
+        tuple(names),
+        bool(outcome and outcome.ok),
+        outcome.site if outcome else "",
+        documentation,
+        tuple(parameters),
+    )

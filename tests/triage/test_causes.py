@@ -8,7 +8,7 @@ import pytest
 from difftest._data.findings import Finding
 from difftest._data.outcomes import BackendInfo
 from difftest._data.results import Result
-from difftest._report.bug_report import scope
+from difftest._report.facts import scope
 from difftest._triage.causes import joined
 
 BACKENDS = {

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from difftest.adapter import Environment
 from difftest_backends.mindtorch import bridge
 from difftest_backends.mindtorch.models import MindTorchModels
+from difftest_backends.mindtorch.scripts import MindTorchScripts
 from difftest_backends.ms import layers
 from difftest_backends.ms.runtime import NIGHTLY_ENVIRONMENT, OnMindSpore
 from difftest_backends.torch_like import TorchLike
@@ -19,9 +20,10 @@ _CONVERSIONS = """\
 tensor = lambda values, dtype: torch.tensor(values, dtype=getattr(torch, dtype))
 to_numpy = lambda t: t.asnumpy().astype("float32") if "bfloat" in str(t.dtype).lower() else t.asnumpy()
 """
-# Without the last setting every `.grad` is silently None.
 _BACKWARD = """\
-import os; os.environ["ENABLE_BACKWARD"] = "1"
+import os
+# Without these settings backward() raises, or leaves every .grad None.
+os.environ["ENABLE_BACKWARD"] = "1"
 ms._c_expression.jit_mode_pi_enable(); ms._c_expression.update_pijit_default_config(infer_only=False)
 """
 _NET = """\
@@ -34,6 +36,8 @@ run = Net()"""
 class MindTorch(TorchLike, OnMindSpore):
     requires: ClassVar[dict[str, str]] = {"mindtorch": "==0.4.0", "mindspore-dev": "<2.6.0.dev0"}
     checks = (*OnMindSpore.checks, "backward")
+    title = "mindtorch"
+    scripts = MindTorchScripts()
     default = True
     models = MindTorchModels()
     native = "ms"

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import sys
 
-# mindtorch wraps four overloads of `**` that the nightly lacks. Reproducers carry this same text.
+# Scripts carry this text.
 SOURCE = """\
 from mindspore.ops.composite.multitype_ops.pow_impl import pow_
-def sequence_pow(x, y): return ms.ops.pow(ms.Tensor(x), y) if isinstance(x, (tuple, list)) else ms.ops.pow(x, ms.Tensor(y))
-for pair in ("Tuple Tensor", "Tensor Tuple", "List Tensor", "Tensor List"): pow_.register(*pair.split())(sequence_pow)
+# mindtorch 0.4.0 does not import without four overloads of `**`, which this MindSpore lacks.
+def sequence_pow(x, y):
+    return ms.ops.pow(ms.Tensor(x), y) if isinstance(x, (tuple, list)) else ms.ops.pow(x, ms.Tensor(y))
+for sequence in ("Tuple", "List"):
+    pow_.register(sequence, "Tensor")(sequence_pow)
+    pow_.register("Tensor", sequence)(sequence_pow)
 """
 _applied = False
 

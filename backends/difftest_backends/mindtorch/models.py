@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from difftest_backends.ms.models import UPDATE, CellModels
 
-_AS_TORCH = (
-    "import sys; sys.modules.update({name[len('mindtorch.') :]: module for name, module in list(sys.modules.items()) "
-    "if (name + '.').startswith('mindtorch.torch.')})"
-)
+_AS_TORCH = """\
+import sys
+# The model's `import torch` is to give mindtorch.
+for name in [name for name in sys.modules if f"{name}.".startswith("mindtorch.torch.")]:
+    sys.modules[name.removeprefix("mindtorch.")] = sys.modules[name]
+"""
 
 
 class MindTorchModels(CellModels):

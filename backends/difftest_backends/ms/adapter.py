@@ -12,18 +12,13 @@ from difftest.adapter import Environment, ModelKit
 from difftest.plugins import synonyms
 from difftest_backends.ms import layers
 from difftest_backends.ms.models import MindSporeModels
-from difftest_backends.ms.runtime import NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore, ms_dtype
+from difftest_backends.ms.runtime import FIRST_VIEW, NIGHTLY, NIGHTLY_ENVIRONMENT, OnMindSpore
+from difftest_backends.ms.scripts import ms_dtype
 
 # MindSpore 2.10 cannot hand bfloat16 to NumPy 2, so it goes through float32.
 _CONVERSIONS = """\
 tensor = lambda values, dtype: Tensor(values, getattr(ms, dtype.replace("bool", "bool_")))
 to_numpy = lambda t: (t.float() if t.dtype == ms.bfloat16 else t).asnumpy()
-"""
-# Beside NumPy 2, the first view that MindSpore 2.10 takes in a process raises, whichever op takes it.
-# It also prints two tracebacks.
-_FIRST_VIEW = """\
-from contextlib import redirect_stderr, suppress; import io  # a process's first view may raise beside NumPy 2
-with redirect_stderr(io.StringIO()), suppress(SystemError): Tensor(np.ones((2, 2), "float32")).swapaxes(0, 1)
 """
 # The names that MindSpore may have for a keyword of PyTorch's.
 _RENAMED = {
@@ -55,7 +50,7 @@ class MindSpore(OnMindSpore):
 
     def preamble(self, device: str, mode: str, check: str) -> str:
         numpy_2 = not self.settings.get("versions", {}).get("numpy", "").startswith("1.")
-        setup = self.context(device, mode, check) + (_FIRST_VIEW if numpy_2 else "")
+        setup = self.context(device, mode, check) + (FIRST_VIEW if numpy_2 else "")
         return "import mindspore as ms, mindspore.scipy\n" + self.imports + setup + _CONVERSIONS
 
     def preload(self, mode: str) -> None:

@@ -29,27 +29,34 @@ def assign(slot, values):
 UPDATE = """\
 def update(optimizer, parameters, grads):
     by_id = dict(zip(map(id, parameters), grads))
-    optimizer{step}(tuple(by_id[id(each)] for each in optimizer.parameters))
+    optimizer{step}(tuple(by_id[id(parameter)] for parameter in optimizer.parameters))
 """
 _SCALE_RATE = """\
 def scale_rate(optimizer, factor):
     groups = getattr(optimizer, "param_groups", None) or []
     rates = [group["lr"] for group in groups] or optimizer.learning_rate
-    for rate in {id(rate): rate for rate in (rates if isinstance(rates, (tuple, list)) else [rates])}.values():
-        isinstance(rate, ms.Parameter) and ms.ops.assign(rate, rate * factor)
+    rates = rates if isinstance(rates, (tuple, list)) else [rates]
+    for rate in {id(rate): rate for rate in rates}.values():
+        if isinstance(rate, ms.Parameter):
+            ms.ops.assign(rate, rate * factor)
     for group in groups:
-        group["lr"] = group["lr"] if isinstance(group["lr"], ms.Parameter) else group["lr"] * factor
+        if not isinstance(group["lr"], ms.Parameter):
+            group["lr"] = group["lr"] * factor
 """
 # The run chooses the device and the mode, so the file's own choice is only noted. In eager mode, `ms.jit` gets the
 # lenient syntax that users have by default.
 _KEEP_CONTEXT = """\
+# The model's file is not to choose another device or mode.
 selected_modes = []
 def set_context(mode=None, device_target=None, device_id=None, original=ms.set_context, **others):
     selected_modes.extend(["graph"] * (mode == ms.GRAPH_MODE))
     original(**others)
+def set_device(*args, **kwargs):
+    pass
 ms.set_context = ms.context.set_context = set_context
-ms.set_device = lambda *args, **kwargs: None
-ms.get_context("mode") == ms.PYNATIVE_MODE and ms.set_context(jit_syntax_level=ms.LAX)
+ms.set_device = set_device
+if ms.get_context("mode") == ms.PYNATIVE_MODE:
+    ms.set_context(jit_syntax_level=ms.LAX)
 """
 
 
@@ -58,6 +65,7 @@ class CellModels(ModelKit):
 
     seed = "ms.set_seed({0}); ms.manual_seed({0})"
     assign = _ASSIGN
+    plain_assign = "{slot}.set_data(ms.Tensor({values}, {slot}.dtype))"
     scale_rate = _SCALE_RATE
     dropout = DROPOUT
 
@@ -122,7 +130,7 @@ class CellModels(ModelKit):
 
 
 class MindSporeModels(CellModels):
-    setup = _KEEP_CONTEXT
+    overrides = _KEEP_CONTEXT
     wrappers: ClassVar[Mapping[str, str]] = dict.fromkeys(("_OutputTo16", "_OutputTo32"), "_backbone")
     ported = True
     stand_ins = "difftest_backends.ms.stand_ins"

@@ -9,12 +9,14 @@ import inspect
 import os
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from difftest.adapter import Adapter, Capture, Environment, Gradient, Mode
+from difftest.adapter import Adapter, Capture, Environment, Gradient, Mode, ScriptKit
 from difftest_backends.ms import pijit
 from difftest_backends.ms.devices import DEVICE_TARGETS, detect
 from difftest_backends.ms.limitations import LIMITATIONS
+from difftest_backends.ms.scripts import MindSporeScripts, ms_dtype
 
 NIGHTLY = "2.5.0.dev20250119"
 # mindtorch 0.4.0 imports on no stable MindSpore. This nightly's PI-JIT captures on Python 3.10, not 3.11.
@@ -30,6 +32,18 @@ NIGHTLY_ENVIRONMENT = Environment(
         "or leave it out, with --backends ms,torch"
     ),
 )
+_ON_CPU = "ms.set_context(device_target='CPU')\n"
+_GRAPH_MODE, _PYNATIVE_MODE = (f"ms.set_context(mode=ms.{name}_MODE)\n" for name in ("GRAPH", "PYNATIVE"))
+_LAX = "ms.set_context(jit_syntax_level=ms.LAX)\n"
+_STRICT = "ms.set_context(jit_syntax_level=ms.STRICT)  # nothing falls back to Python\n"
+_SYNCHRONOUS = "ms.set_context(pynative_synchronize=True)  # each kernel ends before the next line runs\n"
+# This holds for MindSpore 2.10, which also prints two tracebacks.
+FIRST_VIEW = """\
+import contextlib, io
+# Beside NumPy 2 the first view in a process raises, whichever op takes it. That is another bug.
+with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
+    ms.Tensor([[1.0, 2.0], [3.0, 4.0]]).swapaxes(0, 1)
+"""
 # Where the device lacks a kernel, MindSpore would run the op on the CPU, and nothing in its result would tell.
 _NO_BACKOFF = 'import os; os.environ["MS_DISABLE_KERNEL_BACKOFF"] = "1"\n'
 # HF32 keeps 11 bits of a float32's significand, and Ascend's convolutions use it by default.
@@ -78,7 +92,8 @@ class OnMindSpore(Adapter):
     # In graph mode a bare function would not be compiled, so `run` is a module that calls it.
     net_source = _NET
     weight_tuple = "ms.ParameterTuple"
-    quiet = 'import os; os.environ.setdefault("GLOG_v", "4")'
+    title = "MindSpore"
+    scripts: ClassVar[ScriptKit] = MindSporeScripts()
     # `SubExt` is `Sub` with PyTorch's arguments, and which of the two an op uses changes with the release.
     primitive_line = r"(?:\] RunOp name:? |\] (?=\w+ call start))([A-Z]\w*?)(?:Ext)?\b"
     carriers = (
@@ -96,15 +111,13 @@ class OnMindSpore(Adapter):
         return bool(self.settings.get("versions", {}).get("mindspore", "").startswith("2.5"))
 
     def context(self, device: str, mode: str, check: str) -> str:
-        level = "LAX" if mode in ("lax", "pijit") else "STRICT"
-        execution = "GRAPH_MODE" if mode in ("graph", "lax") else "PYNATIVE_MODE"
-        target = DEVICE_TARGETS[device]
-        chosen = f"device_target={target!r}, mode=ms.{execution}, jit_syntax_level=ms.{level}"
-        # Synchronous execution is faster. It also changes which errors MindSpore raises, so scripts need it too.
+        lines = f"ms.set_context(device_target={DEVICE_TARGETS[device]!r})\n"
+        lines += _GRAPH_MODE if mode in ("graph", "lax") else _PYNATIVE_MODE
+        lines += _LAX if mode in ("lax", "pijit") else _STRICT
+        # Synchronous execution is faster. It also changes which errors MindSpore raises, so a script may need it too.
         # It stays off under PI-JIT, which with it aborts on calls that otherwise work. `backward` uses PI-JIT too.
         if self.settings.get("tuned") and mode != "pijit" and check != "backward":
-            chosen += ", pynative_synchronize=True"
-        lines = f"ms.set_context({chosen})\n"
+            lines += _SYNCHRONOUS
         if device != "cpu":
             lines = _NO_BACKOFF + lines
         if device == "ascend":
@@ -112,6 +125,11 @@ class OnMindSpore(Adapter):
         if device == "gpu":
             lines += "ms.set_context(gpu_config={'matmul_allow_tf32': False, 'conv_allow_tf32': False})\n"
         return lines
+
+    def optional_settings(self, device: str, mode: str, check: str) -> Sequence[str]:
+        preamble = self.preamble(device, mode, check)
+        defaults = (FIRST_VIEW, _SYNCHRONOUS, _STRICT, _LAX, _ON_CPU, _PYNATIVE_MODE)
+        return [setting for setting in defaults if setting in preamble]
 
     def seed(self) -> str:
         # The primitives, mint and mindtorch's NumPy-backed ops each have a generator of their own.
@@ -302,7 +320,3 @@ class OnMindSpore(Adapter):
             return pijit.capture_of(run)
         compiles = len(run.compile_cache)
         return Capture("compiled" if compiles else "not compiled", min(compiles, 1), 0, compiles)
-
-
-def ms_dtype(dtype: str) -> str:
-    return "ms.bool_" if dtype == "bool" else f"ms.{dtype}"

@@ -13,6 +13,7 @@ from difftest.adapter import Capture, Environment, Gradient, Unsupported, declar
 from difftest_backends import cann
 from difftest_backends.torch.devices import detect
 from difftest_backends.torch.models import TorchModels
+from difftest_backends.torch.scripts import TorchScripts
 from difftest_backends.torch_like import TorchLike
 
 _TENSOR = "tensor = lambda values, dtype: torch.tensor(values).to(getattr(torch, dtype))\n"
@@ -25,7 +26,7 @@ torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 # On the card, torch_npu answers a cast to float64 with float32, so an input gets its dtype before it is moved.
 _ON_ASCEND = """\
 import os; os.environ["TORCH_NPU_FALLBACK_CPU_DISABLE"] = "1"
-import torch_npu
+import torch_npu  # It adds the device "npu".
 torch.set_default_device("npu")
 torch.npu.matmul.allow_hf32 = torch.npu.conv.allow_hf32 = False
 tensor = lambda values, dtype: torch.tensor(values, device="cpu").to(getattr(torch, dtype)).npu()
@@ -90,6 +91,8 @@ class Torch(TorchLike):
     requires: ClassVar[dict[str, str]] = {"torch": ">=2.6"}
     modes = ("eager", "graph", "pijit")
     checks = ("output", "grad", "backward", "capture", "vmap", "dynamic", "gradgrad", "jvp", "again")
+    title = "PyTorch"
+    scripts = TorchScripts()
     default = True
     role = "reference"
     spins = False

@@ -67,7 +67,7 @@ functional.scaled_dot_product_attention = attention
 
 class TorchModels(ModelKit):
     packages: ClassVar[tuple[str, ...]] = ("torch",)
-    setup = _NO_CHECKPOINTS
+    overrides = _NO_CHECKPOINTS
     dropout = _DROPOUT
     scale_rate = _SCALE_RATE
     seed = "torch.manual_seed({})"
@@ -75,6 +75,7 @@ class TorchModels(ModelKit):
     module_class = "torch.nn.Module"
     parameter = "torch.nn.Parameter({value})"
     assign = "def assign(slot, values): slot.data = torch.tensor(values, device=slot.device).to(slot.dtype)\n"
+    plain_assign = "{slot}.data.copy_(torch.tensor({values}))"
     update = _UPDATE
 
     def members(self, module: Any) -> Members:

@@ -29,7 +29,7 @@ from difftest._data.calls import Call
 from difftest._data.outcomes import Mode, Outcome
 from difftest._data.steps import Form
 from difftest._data.tasks import PlannedCall, Task
-from difftest._data.trees import leaves
+from difftest._data.trees import leaves, map_arrays
 
 
 class Grad(Check):
@@ -66,10 +66,8 @@ class Grad(Check):
             lacks = forward.limitation.lacks
             return Outcome("unsupported", message=outcome.error, spelling=outcome.spelling, lacks=lacks)
         if outcome.ok and (weights := cotangents(task.case, task.call, outcome.value, seed)):
-            return self.prepared(
-                replace(task, check=self.name, form=self.form, cotangents=weights, batchable=self.batchable),
-                seed,
-            )
+            own = replace(task, check=self.name, form=self.form, cotangents=weights, batchable=self.batchable)
+            return _with_ones(self.prepared(own, seed)) if task.planned.by_ones else self.prepared(own, seed)
         failed = f"the call itself failed ({outcome.status})"
         cause = "it has no floating output to differentiate" if outcome.ok else failed
         return Outcome("skipped", message=cause, spelling=outcome.spelling)
@@ -160,6 +158,13 @@ class Grad(Check):
                 "skipped", "the gradient is not defined where an input is NaN or an output is not finite"
             )
         return judged_by(rule, *found)
+
+
+def _with_ones(task: Task) -> Task:
+    weights, directions = map_arrays(
+        lambda like: like.holding(np.ones(like.shape)), (task.cotangents, task.tangents)
+    )
+    return replace(task, cotangents=weights, tangents=directions)
 
 
 def by_autograd(reference: Reference, tasks: Sequence[Task]) -> list[list[Values | None] | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
+from difftest._models.losses import loss_verdict
 from difftest._models.report import read_report, shown_name
 from difftest._models.terminal import stand_in_notes
 from difftest._report.html import Section, section
@@ -12,11 +13,15 @@ from difftest._store.run_reader import StoredRun
 def sections(run: StoredRun) -> list[Section]:
     if not (report := read_report(run)):
         return []
-    model, entries = report.to_json(), Entries(run.findings(), run.causes())
+    findings = run.findings()
+    model, entries = report.to_json(), Entries(findings, run.causes())
+    commands = {(finding.backend, finding.device, finding.mode): finding.command for finding in findings}
     for name, backend in report.backends.items():
         model["backends"][name]["notes"] += stand_in_notes(name, backend.stand_ins, backend.wrong_kernels)
         for target, shown in zip(backend.targets, model["backends"][name]["targets"], strict=True):
             shown["words"] = {phase: standing_in_words(target, phase) for phase in target.standings}
+            shown["loss_verdict"] = loss_verdict(target.losses, report.losses)
+            shown["command"] = commands.get((name, target.device, target.mode), "")
             shown["entries"] = [
                 (
                     f"{shown_name(entry.culprit.module)} ({entry.culprit.kind})",

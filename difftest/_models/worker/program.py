@@ -1,4 +1,4 @@
-"""A model's source. A worker runs it after the backend's preamble, and a faulty module's script is the same text."""
+"""A model's source. A worker runs it after the backend's preamble, and a faulty module's script is made of it."""
 
 from __future__ import annotations
 
@@ -18,24 +18,47 @@ from difftest.adapter import Adapter, Gradient
 
 STAND_INS = "stand_ins"  # the name under which workers and scripts import a backend's stand-ins
 _USE_STAND_INS = """\
-import os, sys; sys.path.append(os.path.join(os.path.dirname(__file__), "stand_ins.zip"))
-import stand_ins; stand_ins.install(); stand_ins.use({!r})
+import os, sys
+# These stand in for kernels that the device lacks.
+sys.path.append(os.path.join(os.path.dirname(__file__), "stand_ins.zip"))
+import stand_ins
+stand_ins.install()
+stand_ins.use({!r})
 """
 _LOAD = """\
-import functools, importlib.machinery, os, sys, types
-os.chdir({folder}); sys.argv = [{file}]; sys.path.insert(0, os.path.dirname(sys.argv[0]))
-{respelling}user = sys.modules["user_model"] = types.ModuleType("user_model"); user.__file__ = sys.argv[0]
+import importlib.machinery, os, sys, types
+os.chdir({folder})
+sys.argv = [{file}]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+{respelling}user = sys.modules["user_model"] = types.ModuleType("user_model")
+user.__file__ = sys.argv[0]
 importlib.machinery.SourceFileLoader("user_model", sys.argv[0]).exec_module(user)
+"""
+_UNWRAPPING = """\
+            while type(found).__name__ in {wrappers}:
+                found = getattr(found, {wrappers}[type(found).__name__])
 """
 _MAKE_MODEL = """\
 model = user.make_model()
-inside = lambda o: inside(getattr(o, {wrappers}[type(o).__name__])) if type(o).__name__ in {wrappers} else o
-part = lambda o, p: user if p == {file!r} else o[int(p)] if isinstance(o, (list, tuple)) else o[p] if isinstance(o, dict) else getattr({owner}, p)
-find = lambda path: functools.reduce(part, filter(None, path.split(".")), model)
-"""  # noqa: E501
+def find(path):
+    found = model
+    for part in filter(None, path.split(".")):
+        if part == {file!r}:
+            found = user
+        elif isinstance(found, (list, tuple, dict)):
+            found = found[part if isinstance(found, dict) else int(part)]
+        else:
+{unwrapping}            found = getattr(found, part)
+    return found
+"""
 _GENERATE = """\
+import functools
 outputs, step = [], model.{entry}
-vars(model)[{entry!r}] = functools.wraps(step)(lambda *args, **kwargs: outputs.append(step(*args, **kwargs)) or outputs[-1])
+@functools.wraps(step)
+def recorded(*args, **kwargs):
+    outputs.append(step(*args, **kwargs))
+    return outputs[-1]
+vars(model)[{entry!r}] = recorded
 try:
     result = user.generate(model, {inputs})
 finally:
@@ -45,12 +68,15 @@ finally:
 # runs alone. The draws are spread evenly, so that even a small tensor loses its share.
 _MASKS = """\
 import functools
+# Dropout gets the masks that PyTorch had.
 dropout = dict(by_axis=False, seed=0, used=[], drawn=set())
 @functools.lru_cache(16)
 def dropout_draws(shape, by_axis, seed):
-    spread = lambda size: (np.random.default_rng([seed, size]).permutation(size) + 0.37) / size
+    def spread(size):
+        return (np.random.default_rng([seed, size]).permutation(size) + 0.37) / size
     if by_axis:
-        return sum(np.meshgrid(*(spread(size) * (size > 1) for size in shape), indexing="ij", sparse=True), 0.5) % 1
+        axes = (spread(size) * (size > 1) for size in shape)
+        return sum(np.meshgrid(*axes, indexing="ij", sparse=True), 0.5) % 1
     return spread(int(np.prod(shape))).reshape(shape)
 def dropout_factors(shape, p, shared_axes):
     varying = tuple(shape)[: len(shape) - shared_axes] + (1,) * shared_axes
@@ -60,14 +86,27 @@ def dropout_factors(shape, p, shared_axes):
 
 def making_source(kit: ModelKit) -> str:
     """Binds `model`, and `find`, which looks up a backend's path. A path leaves out the wrappers of modules."""
-    wrappers = dict(kit.wrappers)
-    lines = _MAKE_MODEL.format(wrappers=wrappers, file=FILE, owner="inside(o)" if wrappers else "o")
-    return "".join(line for line in lines.splitlines(True) if wrappers or not line.startswith("inside"))
+    return _MAKE_MODEL.format(
+        file=FILE, unwrapping=_UNWRAPPING.format(wrappers=dict(kit.wrappers)) * bool(kit.wrappers)
+    )
 
 
 def seeding(kit: ModelKit, seed: int) -> str:
     small = seed % 2**31
     return f"import random; random.seed({small}); np.random.seed({small}); {kit.seed.format(small)}"
+
+
+def preparing_source(kit: ModelKit, loading: Loading, masks: bool) -> str:
+    """What precedes the seeding, and the import of the user's file."""
+    stand_ins = "" if loading.stand_ins is None else _USE_STAND_INS.format(list(loading.stand_ins))
+    parts = [
+        stand_ins,
+        kit.setup,
+        kit.overrides,
+        (_MASKS + kit.dropout) * masks,
+        kit.reseeding * loading.reseeded,
+    ]
+    return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
 
 def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: bool = False) -> str:
@@ -84,13 +123,10 @@ def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: 
     elif posted:
         locating, name, in_project = locate(loading.file)
         folder = "project" if in_project else f'folders.get({PROJECT!r}, ".")'
-        file = f"os.path.normpath(os.path.join(project, {name!r}))"
+        file = f"os.path.normpath(project / {name!r})"
     parts = [
         locating,
-        "" if loading.stand_ins is None else _USE_STAND_INS.format(list(loading.stand_ins)),
-        kit.setup,
-        (_MASKS + kit.dropout) * masks,
-        kit.reseeding * loading.reseeded,
+        preparing_source(kit, loading, masks),
         seeding(kit, loading.seed),
         _LOAD.format(folder=folder, file=file, respelling=respelling(loading.file)),
     ]
@@ -98,13 +134,13 @@ def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: 
 
 
 def state_source(kit: ModelKit, state: ModelState, masks: bool = True) -> str:
-    flags = f"for path, flag in {list(state.training)!r}: find(path).{kit.set_training}(flag)\n"
+    flags = "".join(f"find({path!r}).{kit.set_training}({flag})\n" for path, flag in state.training)
     return flags + f"dropout.update(by_axis={state.masks_by_axis}, seed=0, used=[], drawn=set())\n" * masks
 
 
 def optimizer_source(kit: ModelKit, binding: Binding, rate_factor: float) -> str:
     own = [binding.tensors[name] for name in binding.trainable]
-    making = f"parameters = [find(name) for name in {own!r}]\n"
+    making = f"parameters = [{', '.join(f'find({name!r})' for name in own)}]\n"
     making += "optimizer = user.make_optimizer(list(parameters))\n"
     return making if rate_factor == 1 else f"{making}{kit.scale_rate}scale_rate(optimizer, {rate_factor})\n"
 
@@ -118,6 +154,11 @@ class ModuleProgram:
     inputs: dict[str, Leaf]
     cotangents: dict[str, Leaf]  # each name holds the gradient of that output
     sources: list[Leaf | str]  # the input, or the name of the weight, for each of `grads`
+    # A script builds a plainer program from these: the lines before `f`, its outputs after `y = called`, and `grad`'s names.
+    preliminaries: tuple[str, ...] = ()
+    called: str = ""
+    outputs: tuple[str, ...] = ()
+    gradient: Gradient | None = None
 
 
 def can_be_isolated(call: ModuleCall) -> bool:
@@ -161,19 +202,25 @@ def isolated(
     called = f"module({', '.join(given)})"
     lines = ["module = user.loss" if call.path == LOSS else f"module = find({binding.modules[call.path]!r})"]
     lines += ["loss = user.loss"] * call.then_loss
-    lines += [f"def f({', '.join(inputs)}):", f"    y = {f'loss({called})' if call.then_loss else called}"]
+    called = f"loss({called})" if call.then_loss else called
+    parts = tuple(lines), called
+    lines += [f"def f({', '.join(inputs)}):", f"    y = {called}"]
     if outputs is None:
         lines += ["    return y", adapter.compile("f", mode)]
-        return ModuleProgram("\n".join(lines) + "\n", f"result = run({', '.join(inputs)})\n", inputs, {}, [])
+        return ModuleProgram(
+            "\n".join(lines) + "\n", f"result = run({', '.join(inputs)})\n", inputs, {}, [], *parts
+        )
     differentiable = {place: leaf for place, leaf in outputs.items() if leaf.requires_grad}
     cotangents = {f"w{index}": leaf for index, leaf in enumerate(differentiable.values())}
     wrt = [name for name, leaf in inputs.items() if leaf.requires_grad]
     weights = binding.trainable_in(call.path)
     own = [f"find({binding.tensors[name]!r})" for name in weights]
-    lines.append(f"    return {tuple_of([f'y{place}' for place in differentiable])}")
-    lines += adapter.grad(Gradient(list(inputs), wrt, own, list(cotangents), False), mode).splitlines()
+    returned = [f"y{place}" for place in differentiable]
+    gradient = Gradient(list(inputs), wrt, own, list(cotangents), False)
+    lines += [f"    return {tuple_of(returned)}", *adapter.grad(gradient, mode).splitlines()]
     end = 1 + next(index for index, line in enumerate(lines) if line.startswith("run = "))
     definitions, invocation = ("\n".join(part) + "\n" for part in (lines[:end], lines[end:]))
+    sources: list[Leaf | str] = [*(inputs[name] for name in wrt), *weights]
     return ModuleProgram(
-        definitions, invocation, inputs, cotangents, [*(inputs[name] for name in wrt), *weights]
+        definitions, invocation, inputs, cotangents, sources, *parts, tuple(returned), gradient
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import runpy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -119,14 +118,6 @@ class ModelServer:
 
     def called_stand_ins(self) -> dict[str, bool]:
         return dict(self.scope[model_program.STAND_INS].called())
-
-    def script(self, path: str) -> None:
-        """Runs a script's text, in a worker that has loaded no model."""
-        sys.dont_write_bytecode = True
-        try:
-            runpy.run_path(path, run_name="__main__")
-        except Exception as error:
-            raise UsageError(type(error).__name__) from None
 
     def _inputs(self, given: Any, bundle: str) -> ModuleCall:
         positional = tuple(given) if isinstance(given, (tuple, list)) else (given,)

@@ -6,6 +6,7 @@ const embedded = (id) => JSON.parse(byId(id).textContent);
 const thousands = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${thousands(number)} ${noun}${number === 1 ? "" : "s"}`;
 const shareOf = (part, whole) => (part === whole ? thousands(whole) : `${thousands(part)} of ${thousands(whole)}`);
+const address = (fields) => `#${new URLSearchParams(fields)}`;
 
 const matrix = embedded("matrix-data");
 const states = Object.fromEntries(matrix.states.map((state) => [state.name, state]));
@@ -42,15 +43,22 @@ function factList(rows) {
   return element("dl", { class: "facts" }, given.flatMap(([label, value]) => [element("dt", {}, label), element("dd", {}, value)]));
 }
 
+function table(titles, rows) {
+  const row = (tag, texts) => element("tr", {}, texts.map((text) => element(tag, {}, text)));
+  return element("table", { class: "numbers" }, row("th", titles), rows.map((texts) => row("td", texts)));
+}
+
 // The body is drawn when it is first opened.
-function disclosure(name, heading, drawBody) {
+function disclosure(name, heading, drawBody, isOpen = false) {
   const node = element("details", { class: name }, element("summary", {}, heading));
-  node.addEventListener("toggle", () => node.append(drawBody()), { once: true });
+  node.open = isOpen;
+  if (isOpen) node.append(drawBody());
+  else node.addEventListener("toggle", () => node.append(drawBody()), { once: true });
   return node;
 }
 
 // Draws a page of items at a time, since laying out thousands of rows is what would be slow.
-function paged(list, footer, items, size, draw, noun = "") {
+function paged(list, footer, items, size, draw, noun = "", atFirst = 0) {
   let shown = 0;
   function show(count) {
     const added = items.slice(shown, shown + count).map(draw);
@@ -65,12 +73,12 @@ function paged(list, footer, items, size, draw, noun = "") {
   }
   list.replaceChildren();
   footer.replaceChildren();
-  show(size);
+  show(Math.max(size, atFirst));
 }
 
-function pagedList(items, size, draw, noun) {
+function pagedList(items, size, draw, noun, atFirst) {
   const [list, footer] = [element("div"), element("p", { class: "more" })];
-  paged(list, footer, items, size, draw, noun);
+  paged(list, footer, items, size, draw, noun, atFirst);
   return element("div", {}, list, footer);
 }
 

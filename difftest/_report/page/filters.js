@@ -1,7 +1,7 @@
 // What the filters let through.
 
 const form = byId("filters");
-const FIELDS = ["search", "verdict", "backend", "dtype", "mode", "check"];
+const FIELDS = ["search", "verdict", "backend", "dtype", "mode", "check", "order"];
 
 function verdictMatches(wanted, verdict, state) {
   if (wanted === "new") return ["differ", "crash", "timeout"].includes(state);
@@ -9,44 +9,42 @@ function verdictMatches(wanted, verdict, state) {
   return !wanted || wanted === state || (wanted === verdict && state !== "rejected");
 }
 
-// A search with a `*` in it is a glob for a whole text. Any other is found anywhere in one.
-function textMatcher(search) {
-  const wanted = search.trim().toLowerCase();
-  if (!wanted.includes("*")) return (text) => text.toLowerCase().includes(wanted);
-  const parts = wanted.split(/\*+/).map((part) => part.replace(/\W/g, "\\$&"));
-  const pattern = new RegExp(`^${parts.join(".*")}$`, "is");
-  return (text) => pattern.test(text);
-}
-
-function searchable(finding) {
+function searchable(finding, withCause) {
   const { id, title, topic, harm } = causes[finding.cause];
-  return [finding.op, finding.id, ...finding.spellings, finding.sample, finding.message, id, title, topic, harm];
+  return {
+    names: [finding.op, ...finding.spellings],
+    texts: [finding.id, finding.sample, finding.message, finding.title, ...(withCause ? [id, title, topic] : [])],
+    labels: withCause ? [harm] : [],
+  };
 }
 
 // Where a list of the matrix's is filtered, the answer is a yes or no for each of its entries.
 function filtersFrom(chosen) {
-  const allows = (name, value) => !chosen[name] || chosen[name] === value;
-  const matches = textMatcher(chosen.search ?? "");
-  const found = new Set(findings.filter((finding) => searchable(finding).some(matches)));
+  const search = parseSearch(chosen.search ?? ""), wanted = { ...search.chosen, ...chosen };
+  const allows = (name, value) => [chosen[name], search.chosen[name]].every((own) => !own || own === value);
+  const found = new Set(findings.filter((finding) => search.matches(searchable(finding, true))));
   const foundOps = new Set([...found].map(({ op }) => op));
-  const messages = matrix.messages.map(matches);
+  const otherDtype = (finding) => wanted.dtype !== finding.dtype && wanted.dtype;
+  const isAllowed = (finding) =>
+    found.has(finding) &&
+    allows("backend", finding.backend) &&
+    allows("check", finding.check) &&
+    finding.modes.some((mode) => allows("mode", mode)) &&
+    (!wanted.dtype || finding.dtypes.some((dtype) => allows("dtype", dtype))) &&
+    verdictMatches(chosen.verdict, finding.verdict, findingState(finding));
+  // A finding that the search finds only through its cause, or whose example has another dtype, comes later.
+  const distance = (finding) => 2 * !search.matches(searchable(finding, false)) + Boolean(otherDtype(finding));
+  const reasonsOf = (op) => [...rowsOf(op.reasons)].map((reason) => matrix.messages[reason.at(-1)]);
   return {
     chosen,
+    wanted,
+    otherDtype,
     targets: matrix.targets.map(({ backend, mode }) => allows("backend", backend) && allows("mode", mode)),
     checks: matrix.checks.map((check) => allows("check", check)),
     dtypes: matrix.dtypes.map((dtype) => allows("dtype", dtype)),
     outcomes: matrix.outcomes.map(([verdict, state]) => verdictMatches(chosen.verdict, verdict, state)),
-    op: (op) =>
-      [op.name, ...op.spellings].some(matches) ||
-      foundOps.has(op.name) ||
-      [...rowsOf(op.reasons)].some((reason) => messages[reason.at(-1)]),
-    finding: (finding) =>
-      found.has(finding) &&
-      allows("backend", finding.backend) &&
-      allows("check", finding.check) &&
-      finding.modes.some((mode) => allows("mode", mode)) &&
-      (!chosen.dtype || finding.dtypes.includes(chosen.dtype)) &&
-      verdictMatches(chosen.verdict, finding.verdict, findingState(finding)),
+    op: (op) => foundOps.has(op.name) || search.matches({ names: [op.name, ...op.spellings], texts: reasonsOf(op) }),
+    bestFirst: (some) => some.filter(isAllowed).sort((first, second) => distance(first) - distance(second)),
   };
 }
 

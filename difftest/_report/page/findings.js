@@ -7,7 +7,12 @@ function findingState(finding) {
   return finding.known ? "known" : finding.verdict in states ? finding.verdict : "error";
 }
 
-function drawFinding(finding) {
+function detailsOf(finding) {
+  details ??= embedded("detail-data");
+  return details[finding.index];
+}
+
+function drawFinding(finding, filters) {
   const scope = [finding.device, finding.modes.join(", "), finding.check, finding.dtypes.join(", ")];
   const tags = [finding.known && "known", finding.edge && `input: ${finding.edge}`, finding.label];
   const heading = [
@@ -18,12 +23,13 @@ function drawFinding(finding) {
     ...tags.filter(Boolean).map((tag) => element("span", { class: "tag" }, tag)),
     element("span", { class: "quiet end" }, counted(finding.count, "result")),
   ];
-  return disclosure("finding", heading, () => findingBody(finding));
+  return disclosure("finding", heading, () => findingBody(finding, filters));
 }
 
-function findingBody(finding) {
-  details ??= embedded("detail-data");
-  const { call, values, facts, command, path, source, plot } = details[finding.index];
+function findingBody(finding, filters) {
+  const { examples, command, is_portable, path, source, plot, ...own } = detailsOf(finding);
+  const example = examples[filters.otherDtype(finding)], { call, values, facts } = example ?? own;
+  const inDtype = example ? `, in ${finding.dtype}` : "";
   const reference = byId("reference")?.textContent ?? "the reference";
   const what = values.are_gradients ? " gradients" : "";
   const block = (title, text) =>
@@ -40,19 +46,19 @@ function findingBody(finding) {
     ),
     values.elements.length > 0 && drawElements(values),
     factList([...facts, ["Finding", finding.id], ["Cause", causes[finding.cause].id]]),
-    plot.length > 0 && [element("h4", {}, "Error against input"), drawPlot(plot)],
-    source && copyable(`Script: ${path}`, source),
-    source.includes("'arrays.npz'") && note("The script reads its large arrays from arrays.npz, which lies beside it in the run's folder."),
+    plot.length > 0 && [element("h4", {}, `Error against input${inDtype}`), drawPlot(plot)],
+    source && copyable(`Script${inDtype}: ${path}`, source),
+    /arrays(\.\d+)?\.npz/.test(source) &&
+      note("The script reads its large arrays from arrays.npz, which lies beside it in the run's folder."),
     path && !source && note(`The script ${path} is not in the run's folder, or is too large to show.`),
-    command && copyable("Run it again, from any folder", command),
+    command && copyable(`Run it again, ${is_portable ? "from any folder" : "in the project's folder"}`, command),
   );
 }
 
 function drawElements({ elements, are_gradients }) {
-  const row = (tag, texts) => element("tr", {}, texts.map((text) => element(tag, {}, text)));
   return [
     element("h4", {}, `Elements${are_gradients ? " of the gradient" : ""} that differ`),
-    element("table", { class: "elements" }, row("th", ["Index", "Actual", "Right"]), elements.map((texts) => row("td", texts))),
+    table(["Index", "Actual", "Right"], elements),
   ];
 }
 

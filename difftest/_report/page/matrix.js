@@ -26,7 +26,7 @@ function tally(op, filters, keyOf) {
 
 // Why an op has no result under the filters, on one target or on any. It is empty if only the verdict hides them.
 function whyUntried(op, filters, target) {
-  const { dtype, check } = filters.chosen;
+  const { dtype, check } = filters.wanted;
   let rows = [...rowsOf(op.counts)];
   const had = (column, names) => [...new Set(rows.map((row) => names[row[column]]))].filter(Boolean).sort().join(", ");
   if (dtype && matrix.chosen_dtypes.length && !matrix.chosen_dtypes.includes(dtype))
@@ -39,7 +39,8 @@ function whyUntried(op, filters, target) {
   const there = (row) => filters.checks[row[1]] && (target === undefined ? filters.targets[row[0]] : row[0] === target);
   if (rows.some(there)) return "";
   const isReference = target !== undefined && targetName(target) === byId("reference")?.textContent;
-  return isReference ? "The reference has results only where it is at fault." : "None of its samples ran on this target.";
+  if (isReference) return "The reference has results only where it is at fault.";
+  return matrix.noun === "op" ? "None of its samples ran on this target." : "It has no result of its own here. See the model, above.";
 }
 
 function targetName(target) {
@@ -57,12 +58,16 @@ function drawCell(cell, attributes) {
   const present = statesIn(cell), gravest = present[0], { counts } = cell;
   const total = Object.values(counts).reduce((sum, count) => sum + count);
   const title = present.map(({ name, label }) => `${thousands(counts[name])} ${label}`).join(", ");
+  const [reason] = cell.reasons.values(), why = reason && element("small", { class: "why" }, reason.text);
   if (present.every(({ name }) => matrix.not_compared.includes(name))) {
-    const [reason] = cell.reasons.values();
-    const why = reason && element("small", { class: "why" }, reason.text);
     return element("td", attributes, chip(gravest.name, present.length > 1 ? `${thousands(total)} not compared` : title, title), why);
   }
   if (present.length === 1) return element("td", attributes, chip(gravest.name, thousands(total), title));
+  if (gravest.name === "agree" && 2 * counts.agree < total) {
+    const label = chip("agree", `only ${thousands(counts.agree)} of ${thousands(total)}`, title);
+    label.className = "chip partly";
+    return element("td", attributes, label, why);
+  }
   const shares = present.map(({ name }) => element("span", { class: name, style: `flex-grow: ${counts[name]}` }));
   return element(
     "td",
@@ -108,30 +113,32 @@ function opBody(op, filters) {
     ),
   );
   const titles = ["Target", "Check", "Results", "Why some were not compared"].map((title) => element("th", { scope: "col" }, title));
-  const own = findings.filter((finding) => finding.op === op.name && filters.finding(finding));
+  const own = filters.bestFirst(findings.filter((finding) => finding.op === op.name));
   return element(
     "div",
     {},
     rows.length ? element("table", { class: "checks" }, element("tr", {}, titles), rows) : note(whyUntried(op, filters)),
-    own.length > 0 && [element("h4", {}, counted(own.length, "finding")), ...own.map(drawFinding)],
+    own.length > 0 && [element("h4", {}, counted(own.length, "finding")), ...own.map((finding) => drawFinding(finding, filters))],
   );
 }
 
 // It returns how many ops the filters leave.
-function drawMatrix(filters) {
+function drawMatrix(filters, place) {
   const columns = [...matrix.targets.keys()].filter((target) => filters.targets[target]);
   const headings = columns.map((target) => {
     const { backend, device, mode } = matrix.targets[target];
     return element("th", { scope: "col" }, backend, element("small", {}, `${device} · ${mode}`));
   });
-  const table = byId("matrix"), showsUntried = verdictMatches(filters.chosen.verdict, "", "unsupported");
-  table.tHead.replaceChildren(element("tr", {}, element("th", { scope: "col" }, "Op"), headings));
+  const grid = byId("matrix"), showsUntried = verdictMatches(filters.chosen.verdict, "", "unsupported");
+  grid.tHead.replaceChildren(element("tr", {}, element("th", { scope: "col", class: "noun" }, matrix.noun), headings));
   const rows = matrix.ops
     .filter(filters.op)
     .map((op) => [op, tally(op, filters, (target) => target)])
     .filter(([op, cells]) => cells.size || (showsUntried && whyUntried(op, filters)));
-  paged(table.tBodies[0], byId("op-more"), rows, OPS_AT_A_TIME, ([op, cells]) => drawOp(op, cells, columns, filters), "ops");
+  const drawRow = ([op, cells]) => drawOp(op, cells, columns, filters);
+  paged(grid.tBodies[0], byId("op-more"), rows, OPS_AT_A_TIME, drawRow, `${matrix.noun}s`, place?.ops);
+  for (const toggle of grid.querySelectorAll(".op button")) if (place?.openOps.includes(toggle.textContent)) toggle.click();
   byId("op-count").textContent = shareOf(rows.length, matrix.ops.length);
-  if (!rows.length) byId("op-more").append("No op matches.");
+  if (!rows.length) byId("op-more").append(`No ${matrix.noun} matches.`);
   return rows.length;
 }

@@ -1,0 +1,41 @@
+"""What a wrong result is, where that can be said in a word."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from difftest._checks.comparison import Comparison
+from difftest._compare.numbers import widen
+from difftest._compare.outputs import as_array
+from difftest._data.arrays import Values
+from difftest._data.details import Manner
+from difftest._data.trees import leaves
+
+_FROM_THE_RIGHT: dict[Manner, Callable[[Values], Values]] = {
+    "zero": np.zeros_like,
+    "negated": np.negative,
+    "doubled": lambda right: 2 * right,
+    "halved": lambda right: right / 2,
+    "conjugated": np.conj,
+}
+
+
+def manner_of(shown: Comparison) -> Manner | None:
+    """It must hold for every element that differs."""
+    first = shown.judgement.mismatches[0] if shown.judgement and shown.judgement.mismatches else None
+    if not (first and (found := first.discrepancy) and first.kind == "value") or first.subject == "promised":
+        return None
+    given = as_array(dict(leaves(shown.target.outcome.value)).get(first.path))
+    if given is None or given.size != found.wrong.size or given.dtype == "bool":
+        return "zero" if given is None and first.subject == "grads" else None
+    wrong = widen(given.values).reshape(found.wrong.shape)[found.wrong]
+    right = widen(np.broadcast_to(found.expected, found.wrong.shape))[found.wrong]
+    if given.values.dtype.kind in "iu" and (right.real % 1).all() and (np.abs(wrong - right) < 1).all():
+        return "rounded"
+    # Small integers are too often the half or the double of each other by chance.
+    manners = list(_FROM_THE_RIGHT)[: 2 if given.values.dtype.kind in "iu" else None]
+    manner = next(
+        (name for name in manners if np.allclose(wrong, _FROM_THE_RIGHT[name](right), 1e-3, 0)), None
+    )
+    # A result whose zeros are only in the wrong places is not a zero.
+    return None if manner == "zero" and given.values.any() else manner
