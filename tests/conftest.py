@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,7 +46,7 @@ class Command:
         return self(*arguments, env={**os.environ, **variables, "PYTHONPATH": path})
 
     def script(self, finding, run="run", edit=lambda text: text):
-        """Runs a finding's reproducer."""
+        """Runs a finding's script."""
         (self.folder / "script.py").write_text(edit((self.folder / run / finding["repro"]).read_text()))
         for data in (self.folder / run / finding["repro"]).parent.glob("*.npz"):
             (self.folder / data.name).write_bytes(data.read_bytes())
@@ -89,6 +90,11 @@ class Command:
 
     def json(self, path):
         return json.loads((self.folder / path).read_text())
+
+
+def error_of(stderr):
+    """What a script printed after its traceback: the error's type and its message."""
+    return re.split(r"(?m)^Traceback .*\n(?: .*\n)+", stderr)[-1]
 
 
 def tensor(values, dtype="float32"):

@@ -179,7 +179,7 @@ def test_the_script_of_an_unstable_finding_does_not_promise_to_fail(buggy):
     for finding in buggy.findings:
         for name in ("repro.py", "report.md"):
             text = (buggy.stored.folder / finding.repro).with_name(name).read_text()
-            assert ("while the difference lasts" not in text) == (finding.label == UNSTABLE)
+            assert ("not fail on every run" in text) == (finding.label == UNSTABLE)
 
 
 def test_only_the_earlier_calls_that_are_needed_are_kept(buggy):

@@ -1,5 +1,6 @@
 """Small calls whose verdicts were checked against the real frameworks, and the scripts that prove them."""
 
+import re
 import shlex
 import subprocess
 
@@ -97,10 +98,11 @@ def test_verdict(run, name):
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_each_difference_has_a_short_script_and_a_report(run, name):
+def test_each_difference_has_a_plain_script_and_a_report(run, name):
     for row in rows_of(run, name):
         script = run.folder / "run" / row["repro"]
-        assert len(script.read_text().splitlines()) <= 30
+        assert max(map(len, script.read_text().splitlines())) <= 100
+        assert not re.search("lambda|;|def (tensor|to_numpy)", script.read_text())
         assert "difftest" not in script.read_text()
         assert script.read_text() in script.with_name("report.md").read_text()
 
@@ -109,8 +111,8 @@ def test_each_difference_has_a_short_script_and_a_report(run, name):
     ("name", "sign"),
     [
         ("tanh", "AssertionError"),
-        ("cummin", "the dtype is int32, not int64"),
-        ("singular", "accepted"),
+        ("cummin", "AssertionError: Int32"),
+        ("singular", "Exception not raised"),
         ("cumprod", "AssertionError"),
         ("cholesky", ""),
     ],
@@ -123,7 +125,7 @@ def test_a_script_fails_when_run_alone(run, name, sign):
 
 def test_a_script_passes_once_the_op_is_right(run):
     [row] = [row for row in rows_of(run, "log1p") if row["backend"] == "ms"]
-    done = run_script(run, row, lambda text: text.replace("ops.log1p(x0)", "Tensor(np.log1p(x0.asnumpy()))"))
+    done = run_script(run, row, lambda text: text.replace("ops.log1p(x)", "ms.Tensor(np.log1p(x.asnumpy()))"))
     assert done.returncode == 0, done.stderr
 
 

@@ -14,6 +14,7 @@ from difftest._compare.closeness import Closeness, separating, significant, usua
 from difftest._compare.numbers import Discrepancy, coarsest, rounding, same, widen
 from difftest._compare.outputs import Mismatch, as_array, comparable
 from difftest._data.arrays import Array, DType, Values, is_inexact
+from difftest._data.calls import is_layer, is_optimizer
 from difftest._data.outcomes import Outcome
 from difftest._data.tasks import Task
 from difftest._data.trees import Path, arrays_in, leaves, subscript
@@ -98,10 +99,15 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
             f"assert [{actual}.stride()[axis] for axis in {axes}] == {strides}",
         ]
     if mismatch.kind == "shape":
-        script.gives = f"has the shape {given.shape}"
+        script.gives = (
+            f"{actual} has the shape {given.shape}"
+            if _is_a_part(mismatch)
+            else f"gives the shape {given.shape}"
+        )
         return script.due(f"assert {actual}.shape == {expected.shape}, {actual}.shape")
     if mismatch.kind == "dtype":
-        script.gives, due = f"gives {given.dtype}", script.adapter.dtype_source(expected.dtype)
+        script.gives = f"{actual} is {given.dtype}" if _is_a_part(mismatch) else f"gives {given.dtype}"
+        due = script.adapter.dtype_source(expected.dtype)
         return script.due(f"assert {actual}.dtype == {due}, {actual}.dtype")
     wrong = as_array(given)
     if wrong is None or (
@@ -114,6 +120,10 @@ def assertion_of(mismatch: Mismatch, script: Script) -> list[str]:
     return _of_values(
         f"to_numpy({actual})" if isinstance(given, Array) else actual, wrong.values, found, script
     )
+
+
+def _is_a_part(mismatch: Mismatch) -> bool:
+    return mismatch.subject == "result" and bool(mismatch.path)
 
 
 def _discrepancy(mismatch: Mismatch, wrong: Array, expected: Any) -> Discrepancy:
@@ -142,7 +152,13 @@ def _of_values(source: str, wrong: Values, found: Discrepancy, script: Script) -
     for index in [(), worst] if wrong.size <= _SHOWN else [worst]:
         own, due, is_reported = (np.asarray(part[index]) for part in (wrong, right, found.wrong))
         picked = source + (f"[{', '.join(map(str, index))}]" if index else "")
+        output = re.search(r"result(\[\d+\])+", source)
         at = picked.removeprefix(source) and f" at {picked.removeprefix(source)}"
+        at += (
+            f" in {output[0]}"
+            if output and not is_layer(script.task.call.op) and not is_optimizer(script.task.call.op)
+            else ""
+        )
         script.observed, script.gives = Observed(picked, own, due), f"gives {list_source(own)}{at}"
         if found.kind == "zero-sign":
             if (np.signbit(own.real) == np.signbit(due.real))[~is_reported].all():
@@ -163,12 +179,15 @@ def _of_values(source: str, wrong: Values, found: Discrepancy, script: Script) -
 
 def _close(source: str, close: Closeness) -> str:
     tolerances = {"rtol": close.rtol} | ({"atol": close.atol} if close.atol else {})
-    numbers = (
-        f"{name}={np.format_float_scientific(size, trim='-', exp_digits=1) if size else 0}"
-        for name, size in tolerances.items()
-    )
+    numbers = (f"{name}={_tolerance(size)}" for name, size in tolerances.items())
     options = list(numbers) if np.isfinite(close.expected).any() else []
     return f"np.testing.assert_allclose({', '.join([source, list_source(close.expected), *options])})"
+
+
+def _tolerance(size: float) -> str:
+    return (
+        f"{size:g}" if size >= 0.01 or not size else np.format_float_scientific(size, trim="-", exp_digits=1)
+    )
 
 
 def _of_an_input(index: int, expected: Array, script: Script) -> list[str]:

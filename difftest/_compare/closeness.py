@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from decimal import ROUND_UP, Context
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +39,9 @@ def significant(values: Values, digits: int) -> Values:
 def usual(right: Values, dtype: str) -> Closeness:
     """For an answer of which no wrong version was seen. A small element may have come from large ones."""
     power, sizes = _USUAL.get(dtype, _USUAL_OTHERWISE), np.abs(widen(right))
-    atol = _power_above(sizes.max()) * 10.0**power if sizes.min() < sizes.max() / 100 else 0.0
-    return Closeness(significant(right, 2 - power), 2 - power, 10.0**power, atol)
+    scale = float(sizes.max()) if sizes.max() > 1e-6 else 1.0
+    atol = _rounded_up(scale * 10.0**power) if sizes.min() < scale / 100 else 0.0
+    return Closeness(significant(right, 2 - power), 2 - power, float(f"1e{power}"), atol)
 
 
 def separating(wrong: Values, right: Values, allowed: Values, dtype: str) -> Closeness | None:
@@ -58,9 +60,9 @@ def _candidates(right: Values, allowed: float, dtype: str) -> Iterator[Closeness
     start = _USUAL.get(dtype, _USUAL_OTHERWISE)
     powers = [*range(start, -17, -1), *range(start + 1, 0)]
     for factors in ((1,), (5, 2)):
-        for atol in dict.fromkeys((0.0, _power_above(allowed))):
+        for atol in dict.fromkeys((0.0, _rounded_up(allowed))):
             for power, factor in ((power, factor) for power in powers for factor in factors):
-                for digits in (1 - power, 3 - power):
+                for digits in (max(1 - power, 4), max(3 - power, 4)):
                     yield Closeness(significant(right, digits), digits, float(f"{factor}e{power}"), atol)
     if math.isfinite(allowed):
         yield from (
@@ -68,5 +70,6 @@ def _candidates(right: Values, allowed: float, dtype: str) -> Iterator[Closeness
         )
 
 
-def _power_above(value: float) -> float:
-    return float(f"1e{math.ceil(math.log10(value))}") if 0 < value < 1e300 else 0.0
+def _rounded_up(value: float) -> float:
+    """To one digit."""
+    return float(Context(1, ROUND_UP).create_decimal(f"{value:.6g}")) if 0 < value < 1e300 else 0.0

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 Wrong = Literal["target", "reference", "both"]
 AtFault = Literal["kernel", "adapter", "undecided"]
 
-Manner = Literal["zero", "negated", "doubled", "halved", "conjugated", "rounded", "ignored"]
+Manner = Literal["zero", "negated", "doubled", "halved", "conjugated", "rounded", "indices", "ignored"]
 # What a failing call has and a passing one lacks: a sort, such as "dtype" or "argument", and then its particulars.
 Condition = list[str]
 
@@ -69,7 +69,7 @@ class Detail(TypedDict, total=False):
     needs: (
         str  # the edge without which it does not fail, where that is not its sample's; empty if it needs none
     )
-    leftover: bool  # the result holds what an earlier call left in memory
+    leftover: Literal["filled", "varying"]  # how it shows that the result holds what was in its memory before
     writes: list[str]  # the in-place ops that a function case calls
     never_updates: bool  # an optimizer leaves every weight as it was
     parameters: list[str]  # the names that the backend's function has for its positional arguments

@@ -87,6 +87,8 @@ class Finding:
             return f"{self.op} ({layer})"
         if steps := self.detail.get("steps"):
             return f"A program ({', '.join(steps)})"
+        if self.spelling == "function":
+            return f"The function {self.op}"
         names = [name.replace("input.", "Tensor.") for name in re.findall(r"\w+(?:\.\w+)+", self.spelling)]
         own = (name for name in names if family(name.rpartition(".")[2]) == family(self.op))
         is_one_call = len(names) == 1 and re.fullmatch(r"[\w.]+(\([^()]*\))?", self.spelling)

@@ -74,13 +74,14 @@ def _markdown(
     names = dict.fromkeys([*(finding.backend for finding in findings), info.options.reference])
     sides = {name: info.backends[name] for name in names if name in info.backends}
     environment = [f"- {side.version_text} on {side.processor}" for side in sides.values()]
-    environment.append(
-        f"- Device: {best.device.upper().replace('ASCEND', 'Ascend')}. Modes that show it: {', '.join(best.all_modes)}"
-    )
+    environment += [f"- It shows in these modes: {', '.join(best.all_modes)}"] * (len(best.all_modes) > 1)
     sections = [
         f"# {heading}",
         "## What happens",
         _fenced(described, "text"),
+        f"The nearest call that works is {code(best.detail['passing'], 1000)}."
+        if "passing" in best.detail
+        else "",
         *notes,
         "## To reproduce",
         _WARNINGS.get(best.label, ""),
@@ -94,45 +95,39 @@ def _markdown(
 
 
 def _what_happens(finding: Finding) -> Rows:
-    detail, shown = finding.detail, shown_values(finding)
-    reference, actual, expected = detail.get("reference", ""), shown.actual, shown.expected
-    if finding.kind == "mutation":
-        actual, expected = (
-            f"{detail.get('where')} is {detail.get(name)} afterwards" for name in ("found", "wanted")
-        )
-    elif finding.kind == "raises" and "error_text" in detail:
-        actual = f"raises {error_line(detail)}"
-    elif shown.are_gradients:
-        actual, expected = (text and f"gradients {text}" for text in (actual, expected))
-    is_refereed = detail.get("wrong") in ("reference", "both")
-    says_more = (
-        finding.kind in ("aliasing", "strides", "capture", "default") or "layer" in detail or not actual
+    detail, (actual, expected) = finding.detail, _answers(finding)
+    reference, is_refereed = detail.get("reference", ""), detail.get("wrong") in ("reference", "both")
+    is_plain_to_see = detail.get("total", 1) == 1 and not any(detail.get("path", ())) and bool(actual)
+    is_plain_to_see &= (
+        finding.kind not in ("aliasing", "strides", "capture", "default") and "layer" not in detail
     )
+    has_truth = "truth" in detail and (is_refereed or finding.kind == "precision")
     rows = [
         ("Call", detail.get("failing") or detail.get("call", "")),
         ("Actual", actual),
-        (
-            reference[:1].upper() + reference[1:] if is_refereed else "Expected",
-            expected and (expected if is_refereed or not reference else f"{expected}, as in {reference}"),
-        ),
-        (
-            "Difference",
-            finding.message
-            if says_more or detail.get("total", 1) > 1 or detail.get("path") not in (None, [], [0])
-            else "",
-        ),
-        (
-            "True value",
-            f"{detail['truth']}, by {detail['referee']}"
-            if "truth" in detail and (is_refereed or finding.kind == "precision")
-            else "",
-        ),
-        ("Nearest call that works", detail.get("passing", "")),
+        (reference if is_refereed else f"Expected{f' ({reference})' * bool(reference)}", expected),
+        ("Difference", "" if is_plain_to_see else finding.message),
+        ("True value", f"{detail['truth']}, by {detail['referee']}" if has_truth else ""),
         ("Why", detail.get("why", "")),
         *((name.capitalize(), text) for name, text in origin(finding)),
         ("At fault", finding.blame),
     ]
-    return [(name, text) for name, text in rows if text]
+    return [(name or "Reference", text) for name, text in rows if text]
+
+
+def _answers(finding: Finding) -> tuple[str, str]:
+    """What the backend gave, and what the reference did."""
+    detail, shown = finding.detail, shown_values(finding)
+    if finding.kind == "mutation":
+        return f"{detail.get('where')} ends as {detail.get('found')}", f"it ends as {detail.get('wanted')}"
+    label = "gradients " * (finding.in_gradient and not shown.expected.startswith("raises"))
+    expected = shown.expected and label + shown.expected
+    if finding.kind == "raises" and "error_text" in detail:
+        return f"raises {error_line(detail)}", expected
+    if finding.verdict != "differ":
+        # What follows the signal is the last line of the log, which may be of anything.
+        return shown.actual.partition(". ")[0], expected
+    return shown.actual and label + shown.actual, expected
 
 
 def _fenced(text: str, language: str) -> str:

@@ -56,7 +56,7 @@ def values_source(values: Values) -> str:
     """Source that gives these values once it is cast to their dtype. It is empty if they are too many to list."""
     if not values.size:
         return f"np.zeros({values.shape})" if values.ndim > 1 else "[]"
-    if values.size > FEW or values.ndim > 3:
+    if values.size > FEW:
         sizes = values.shape[0] if values.ndim == 1 else values.shape
         others = (text for seed in range(_SEEDS) for text in expressions_like(values, seed))
         for expression in dict.fromkeys([f"np.zeros({sizes})", *others]):
@@ -65,6 +65,6 @@ def values_source(values: Values) -> str:
     if values.size > MAX_LISTED:
         return ""
     # Deep nesting, or many short rows, would fill more lines than the numbers do.
-    if values.ndim > 1 and (values.ndim > 3 or math.prod(values.shape[:-1]) > 2 * FEW):
+    if values.ndim > (3 if values.size > FEW else 4) or math.prod(values.shape[:-1]) > 2 * FEW:
         return f"np.reshape({list_source(values.reshape(-1))}, {values.shape})"
     return list_source(values)

@@ -15,7 +15,7 @@ from difftest._data.results import Result
 from difftest._store.rules import Rule
 from difftest._triage.consequences import stands_for
 from difftest._triage.joining import CauseKey, Joiner
-from difftest._triage.symptoms import Symptom, symptom_of
+from difftest._triage.symptoms import SELDOM_USED, Symptom, symptom_of
 from difftest._triage.titles import headline, title, topic
 
 # Each harm, and whether it comes on ordinary inputs, gravest first. A minor symptom has its place with "minor".
@@ -36,8 +36,6 @@ _GRAVITY = (
     ("convention", "ordinary"),
     ("convention", "edge"),
 )
-# Few programs take these derivatives, so a fault in one ranks as if it came on edge inputs.
-_SELDOM_USED = ("gradgrad", "jvp")
 _SLUG_LENGTH = 32
 _DEFAULTS = "Its signature documents the default."
 
@@ -73,11 +71,11 @@ def joined(
             finding, symptoms[finding.id], [*backends, finding.backend], finding.id in followers
         ),
     ):
-        groups[keys[finding.id]].append(finding)
+        groups[keys[finding.id]._replace(why="")].append(finding)
     # Aliases share a topic, which has the plainest of their names.
     ops = sorted({finding.op for finding in findings}, key=_name_order, reverse=True)
     topics = {family(op): plain_name(op) for op in ops}
-    causes = [_cause(key, own, symptoms, reasons[own[0].id], topics) for key, own in groups.items()]
+    causes = [_cause(keys[own[0].id], own, symptoms, reasons[own[0].id], topics) for own in groups.values()]
     return sorted(
         causes, key=lambda cause: _rank(cause, by_id[cause.findings[0]], symptoms[cause.findings[0]])
     )
@@ -153,7 +151,7 @@ def _rank(cause: Cause, best: Finding, symptom: Symptom) -> tuple[object, ...]:
 
 
 def _gravity(symptom: Symptom, finding: Finding) -> int:
-    inputs = "edge" if symptom.edge or finding.failed_check in _SELDOM_USED else "ordinary"
+    inputs = "edge" if symptom.edge or finding.failed_check in SELDOM_USED else "ordinary"
     is_demoted = symptom.minor and (symptom.harm, inputs) != ("refusal", "edge")
     places = [(symptom.name, inputs), *[(symptom.harm, "minor")] * is_demoted, (symptom.harm, inputs)]
     return next(_GRAVITY.index(place) for place in places[symptom.name != "leftover" :] if place in _GRAVITY)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from difftest._checks import checks
 from difftest._checks.comparer import tasks_in
 from difftest._checks.comparison import Comparison
@@ -14,6 +16,7 @@ from difftest._data.calls import Call
 from difftest._data.findings import DEPENDENT, RECORDED, UNSTABLE
 from difftest._data.outcomes import Outcome
 from difftest._data.tasks import Task
+from difftest._data.trees import arrays_in
 from difftest._execute.fewest import fewest
 from difftest._triage.input_evidence import holds_the_fill, with_fill
 from difftest._triage.shrink import shrink
@@ -35,8 +38,8 @@ class Confirmed(NamedTuple):
 
 
 class Confirmer:
-    def __init__(self, trials: Trials, shrink_seconds: float, is_leftover: bool) -> None:
-        self.trials, self.shrink_seconds, self.is_leftover = trials, shrink_seconds, is_leftover
+    def __init__(self, trials: Trials, shrink_seconds: float) -> None:
+        self.trials, self.shrink_seconds = trials, shrink_seconds
         self.finding, self.task, self.side = trials.finding, trials.task, trials.side
         self.mode, self.check = trials.mode, trials.check
 
@@ -47,7 +50,8 @@ class Confirmer:
             return Confirmed(self._as_reported(), "", [self.task])
         if "together" in self.finding.detail:
             return self._together()
-        confirmed = (self.is_leftover and self._in_filled_memory()) or self._alone()
+        shows_the_fill = self.finding.detail.get("leftover") == "filled"
+        confirmed = (shows_the_fill and self._in_filled_memory()) or self._alone()
         # A crash that comes and goes may have come in the forward call this time, and left no gradient to show.
         if self.finding.verdict == "crash" and not confirmed.shown.target.outcome.expression:
             return confirmed._replace(shown=self._as_reported())
@@ -71,9 +75,11 @@ class Confirmer:
         earlier = self.trials.earlier
         if earlier and all(reproduces(trial_after(earlier)) for _ in range(2)):
             few = fewest(earlier, lambda some: reproduces(trial_after(some)), _HISTORY_SECONDS)
-            for *history, last in (self._shrunk_sequence([*few, task]), [*few, task]):
-                if confirmed := self._every_time(partial(run, last, fresh=True, history=history)):
-                    return Confirmed(confirmed, DEPENDENT, [*few, task], history)
+            if confirmed := self._every_time(lambda: trial_after(few)):
+                *history, last = self._shrunk_sequence([*few, task])
+                if self.shrink_seconds and reproduces(smaller := run(last, fresh=True, history=history)):
+                    return Confirmed(smaller, DEPENDENT, [*few, task], history)
+                return Confirmed(confirmed, DEPENDENT, [*few, task])
         return Confirmed((seen or alone)[0], UNSTABLE, [task])
 
     def _shrunk_sequence(self, tasks: list[Task]) -> list[Task]:
@@ -119,6 +125,9 @@ class Confirmer:
     def _is_as_grave(self, trial: Comparison | None) -> bool:
         """A smaller call may keep only the last digit of a gross error, which would be another bug or look like one."""
         if not (trial and self.trials.reproduces(trial)):
+            return False
+        # Rounding may move an input onto a pole, where nobody would take the reference's answer for a requirement.
+        if _largest(trial.expected.outcome) > max(1e4, 100 * _largest(self.trials.expected.outcome)):
             return False
         smaller = replace(self.finding, detail=trial.detail)
         if (degree := degree_of(self.finding)) is Degree.IMPRECISE:
@@ -174,3 +183,9 @@ class Confirmer:
         return Comparison(
             self.check, self.task, answer, self.trials.expected, Judgement(status, outcome.message)
         )
+
+
+def _largest(outcome: Outcome) -> float:
+    with np.errstate(all="ignore"):
+        sizes = (np.abs(given.values.astype(complex)).max(initial=0) for given in arrays_in(outcome.value))
+        return max((float(np.nan_to_num(size, nan=np.inf)) for size in sizes), default=0)

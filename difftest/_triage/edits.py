@@ -1,5 +1,6 @@
 """Changes to a call's tensors, which both shrinking and the search for a passing call make."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -27,9 +28,9 @@ def with_operands(call: Call, change: Callable[[Array], Array]) -> Call:
     )
 
 
-def ordinary_values(shape: tuple[int, ...], dtype: str) -> Values:
-    """Values in the domain of most ops, of which neighbours differ."""
-    values = np.resize(_ORDINARY, shape)
+def ordinary_values(shape: tuple[int, ...], dtype: str, start: int = 0) -> Values:
+    """Values in the domain of most ops. Neighbours differ, and so do those of arrays with another `start`."""
+    values = np.resize(np.roll(_ORDINARY, -start), shape)
     return values if is_inexact(dtype) else np.ceil(values)
 
 
@@ -39,12 +40,13 @@ def contiguous(call: Call) -> Call:
 
 def without_edge(call: Call, edge: str) -> Call:
     """The call with ordinary values for the elements that have that edge. Indices and masks stay as they are."""
+    starts = itertools.count()
 
     def mended(given: Array) -> Array:
         if not is_inexact(given.dtype) and (given.dtype != call.dtype or given.dtype == "bool"):
             return given
         with np.errstate(all="ignore"):
-            ordinary = ordinary_values(given.shape, given.dtype).astype(given.values.dtype)
+            ordinary = ordinary_values(given.shape, given.dtype, next(starts)).astype(given.values.dtype)
             signed = np.where(given.values.real < 0, -ordinary, ordinary)
             return given.holding(np.where(OF_ELEMENTS[edge](given), signed, given.values))
 

@@ -48,4 +48,9 @@ def _parameters(task: Task, probe: Probe) -> list[str]:
     """A spelling that is a template takes the case's parameters, whatever the function in it does."""
     declared = signature(task.case.params).parameters.values()
     own = [parameter.name for parameter in declared if parameter.kind < parameter.VAR_POSITIONAL]
-    return own if own and ("(" in (task.spelling or "") or not probe.parameters) else list(probe.parameters)
+    if own and ("(" in (task.spelling or "") or not probe.parameters):
+        return own
+    # A function that is written in C++ opens its docstring with its signature.
+    stated = re.match(r"\s*[\w.]+\(([^*)]*)", probe.documentation)
+    names = re.findall(r"(?:^|,)\s*([a-z]\w*)", stated[1]) if stated else []
+    return list(probe.parameters) or ["self"] * (bool(names) and task.call.op.startswith("Tensor.")) + names

@@ -15,6 +15,7 @@ from difftest._data.tasks import Task
 from difftest._data.trees import arrays_in, leaves
 from difftest._plan.edges import OF_ELEMENTS
 from difftest._triage.edits import contiguous, in_dtype, without_edge
+from difftest._triage.structure import keeps_structure
 from difftest._triage.trials import Trials
 
 _GROSS = ("value", "nonfinite", "shape", "mutation")
@@ -28,8 +29,8 @@ def input_evidence(trials: Trials, task: Task) -> Detail:
     detail, finding = Detail(), trials.finding
     if finding.kind in _GROSS:
         detail |= _in_float32(trials, task.call) | _needed_edge(trials, task.call) | _writes(trials, task)
-    if finding.kind in ("value", "nonfinite", "accepts") and _returns_leftover_memory(trials, task):
-        detail["leftover"] = True
+    if finding.kind in ("value", "nonfinite", "accepts"):
+        detail |= _leftover_memory(trials, task)
     return detail
 
 
@@ -53,6 +54,8 @@ def _needed_edge(trials: Trials, call: Call) -> Detail:
     ordinary = call
     for edge in OF_ELEMENTS:
         ordinary = without_edge(ordinary, edge)
+    if not keeps_structure(call, ordinary):
+        return Detail()
     if _fails_grossly(trials.on(contiguous(ordinary))):
         return Detail(needs="")
     has_layout = any(given.layout for given in call.arrays)
@@ -82,12 +85,26 @@ def with_fill(task: Task, byte: int = FILLS[0]) -> Task:
     return replace(task, planned=replace(task.planned, fill=byte))
 
 
-def _returns_leftover_memory(trials: Trials, task: Task) -> bool:
-    """Whether the answer changes with what its memory held before, and holds some of that."""
+def _leftover_memory(trials: Trials, task: Task) -> Detail:
+    """Whether the answer holds what its memory held before."""
     if task.case.compare == "random" or trials.witnessed or trials.side.name == trials.reference.side.name:
-        return False
-    first = trials.run(with_fill(task)).target.outcome
-    return holds_the_fill(first) and first.value != trials.run(with_fill(task, FILLS[1])).target.outcome.value
+        return Detail()
+
+    def answer(byte: int) -> Outcome:
+        return trials.run(with_fill(task, byte)).target.outcome
+
+    first = answer(FILLS[0])
+    if holds_the_fill(first) and first.value != answer(FILLS[1]).value:
+        return Detail(leftover="filled")
+    # glibc hands out small blocks again without filling them. With no input to race over, only those can vary.
+    if first.ok and not all(given.size for given in task.call.arrays):
+        others = map(answer, (FILLS[1], 0, 0))
+        return (
+            Detail(leftover="varying")
+            if any(own.ok and own.value != first.value for own in others)
+            else Detail()
+        )
+    return Detail()
 
 
 def holds_the_fill(outcome: Outcome) -> bool:

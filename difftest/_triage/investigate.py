@@ -1,6 +1,7 @@
 """Investigates a finding: gathers its evidence, confirms and shrinks it, finds its trigger, and writes its script."""
 
 import json
+import re
 from collections.abc import Callable, Container
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -92,13 +93,11 @@ class _Investigation:
         # It is gathered once, on the run's own call, so that a cause's id does not depend on how far that is shrunk.
         if self.has_evidence and "primitives" not in finding.detail:
             found = self._logged(self.task) | input_evidence(self.trials, self.task)
-            self.finding = replace(finding, detail=finding.detail | found)
+            self.finding = self.trials.finding = replace(finding, detail=finding.detail | found)
 
     def run(self) -> TriageReport:
         finding, seconds = self.finding, self.tools.shrink_seconds * self.shrinks
-        shown, label, tasks, history = Confirmer(
-            self.trials, seconds, "leftover" in finding.detail
-        ).confirmed()
+        shown, label, tasks, history = Confirmer(self.trials, seconds).confirmed()
         finding, reproduces = replace(finding, label=label), self.trials.reproduces(shown)
         judgement = shown.judgement if reproduces else self._rebuilt_judgement()
         if judgement and reproduces:
@@ -151,6 +150,9 @@ class _Investigation:
             is_slight=symptom.harm == "imprecision",
         )
         detail = Detail(conditions=[neighbour.condition for neighbour in neighbours])
+        if finding.op.endswith("item__") and all(own[0] in ("rank", "shape") for own in detail["conditions"]):
+            index = re.search(r"\[.*\]", shown.target.outcome.expression.partition(" = ")[0])
+            detail["conditions"] = [["index", re.sub(r"x\d+", "indices", index[0])]] if index else []
         if neighbours and (nearest := tried[neighbours[0].call.digest]):
             detail["passing"] = describe_spelled(nearest.task.call, nearest.target.outcome.expression)
             is_omitted = neighbours[0].condition[-1] == "omitted" and finding.kind in ("value", "shape")

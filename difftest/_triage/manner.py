@@ -7,7 +7,7 @@ import numpy as np
 from difftest._checks.comparison import Comparison
 from difftest._compare.numbers import widen
 from difftest._compare.outputs import as_array
-from difftest._data.arrays import Values
+from difftest._data.arrays import Values, dtype_class
 from difftest._data.details import Manner
 from difftest._data.trees import leaves
 
@@ -26,8 +26,12 @@ def manner_of(shown: Comparison) -> Manner | None:
     if not (first and (found := first.discrepancy) and first.kind == "value") or first.subject == "promised":
         return None
     given = as_array(dict(leaves(shown.target.outcome.value)).get(first.path))
-    if given is None or given.size != found.wrong.size or given.dtype == "bool":
-        return "zero" if given is None and first.subject == "grads" else None
+    if given is None:
+        return "zero" if first.subject == "grads" else None
+    if given.size != found.wrong.size or given.dtype == "bool":
+        return None
+    if dtype_class(given.dtype) == "integer" and (first.path or "arg" in shown.task.call.op):
+        return "indices"
     wrong = widen(given.values).reshape(found.wrong.shape)[found.wrong]
     right = widen(np.broadcast_to(found.expected, found.wrong.shape))[found.wrong]
     if given.values.dtype.kind in "iu" and (right.real % 1).all() and (np.abs(wrong - right) < 1).all():

@@ -15,6 +15,7 @@ from difftest._data.calls import Call, is_layer, is_optimizer
 from difftest._data.details import Condition
 from difftest._data.trees import map_leaves
 from difftest._plan.edges import OF_ELEMENTS, has_ties
+from difftest._source.array_source import FEW
 from difftest._triage.arguments import Argument, arguments_of
 from difftest._triage.edits import (
     contiguous,
@@ -26,9 +27,10 @@ from difftest._triage.edits import (
     with_operands,
     without_edge,
 )
+from difftest._triage.structure import keeps_structure
 
 _LONG = 32  # elements
-_MOST_CONDITIONS = 2
+_MOST_CONDITIONS = 3
 # A slight error comes and goes with the last bits of the inputs, so only these can be said to bring it on.
 _OF_IMPRECISION = ("edge", "dtype", "size")
 
@@ -46,7 +48,7 @@ def passing_neighbours(
     fails: Callable[[Call], bool],
     is_slight: bool,
 ) -> list[Neighbour]:
-    """The one or two that tell most. `names` are those of the op's positional parameters."""
+    """The few that tell most. `names` are those of the op's positional parameters."""
     if not call.is_plain or call.steps:
         return []
     found: dict[tuple[str, ...], Neighbour] = {}
@@ -60,6 +62,7 @@ def passing_neighbours(
                     is_wanted
                     and tuple(condition) not in found
                     and other.digest != call.digest
+                    and keeps_structure(call, other)
                     and passes(other)
                 ):
                     found[tuple(condition)] = Neighbour(condition, other)
@@ -67,11 +70,13 @@ def passing_neighbours(
 
 
 def _distinct(found: list[Neighbour]) -> list[Neighbour]:
-    """A subnormal number is tiny too, and an infinity large: the first of two such conditions says it all."""
-    is_repeat = len(found) == 2 and (
-        found[0].call.digest == found[1].call.digest or found[1].condition[0] == "sign"
-    )
-    return found[:1] if is_repeat else found
+    """A subnormal number is tiny too, and a sign hardly matters beside any other condition."""
+    return [
+        neighbour
+        for place, neighbour in enumerate(found)
+        if not place or neighbour.condition[0] != "sign"
+        if all(neighbour.call.digest != earlier.call.digest for earlier in found[:place])
+    ]
 
 
 def _qualified(neighbour: Neighbour, call: Call, fails: Callable[[Call], bool]) -> Neighbour:
@@ -155,7 +160,7 @@ def _by_shape(call: Call) -> Iterator[Neighbour]:
         shape = np.broadcast_shapes(*(given.shape for given in arrays))
         if not is_layer(call.op) and not is_optimizer(call.op):
             yield Neighbour(
-                ["edge", "broadcast"],
+                ["edge", "broadcast" if len({given.shape for given in arrays} - {()}) > 1 else "0-d operand"],
                 with_operands(call, lambda given: given.holding(np.broadcast_to(given.values, shape))),
             )
 
@@ -172,12 +177,12 @@ def _by_values(call: Call) -> Iterator[Neighbour]:
     def is_index(given: Array) -> bool:
         return dtype_class(given.dtype) == "integer" and given.dtype != call.dtype
 
-    def absolute(chosen: Callable[[Array], bool]) -> Call:
+    def positive(chosen: Callable[[Array], bool], change: Callable[[Any], Any]) -> Call:
         return with_operands(
-            call, lambda given: given.holding(np.abs(given.values)) if chosen(given) else given
+            call, lambda given: given.holding(change(given.values)) if chosen(given) else given
         )
 
-    if has_ties(call) and call.edge == "ties":
+    if has_ties(call) and (call.edge == "ties" or call.size <= FEW):
         spread = iter(range(len(call.arrays)))
 
         def apart(given: Array) -> Array:
@@ -189,15 +194,15 @@ def _by_values(call: Call) -> Iterator[Neighbour]:
             )
 
         yield Neighbour(["edge", "ties"], with_operands(call, apart))
-    yield Neighbour(["sign", "index"], absolute(is_index))
-    yield Neighbour(["sign", "negative"], absolute(is_signed))
+    yield Neighbour(["sign", "index"], positive(is_index, partial(np.maximum, 0)))
+    yield Neighbour(["sign", "negative"], positive(is_signed, np.abs))
 
 
 def _others(call: Call, names: Sequence[str]) -> Iterator[Neighbour]:
     arrays, arguments = operands(call), list(arguments_of(call, names))
     if arrays:
         yield from (Neighbour(["rank", str(len(arrays[0].shape))], other) for other in _of_other_ranks(call))
-    for argument in arguments:
+    for argument in (argument for argument in arguments if argument.name != "training"):
         yield from (
             Neighbour(_condition(argument), argument.with_value(value))
             for value in _other_values(argument.value)

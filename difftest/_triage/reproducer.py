@@ -21,7 +21,6 @@ from difftest._triage.script_text import Style, Text, Writer
 
 # Given a script's files, its mode, the expression to observe and whether it is known to hang, this runs it.
 RunScript = Callable[[Mapping[str, bytes], Mode, str, bool], Outcome]
-_TRIES_IF_UNSTABLE = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Search:
         self.shown, self._ran = shown, dict[str, Outcome]()
 
     def reproducer(self, headline: str, hang_seconds: float, other_modes: Sequence[Mode]) -> Reproducer:
-        writer, label = Writer(self.side, self.shown, self.judgement, hang_seconds), self.finding.label
+        writer, label = self._writer(hang_seconds), self.finding.label
 
         def top(mode: Mode, label: str = label) -> str:
             target = Target(self.side.name, self.side.device, mode)
@@ -86,18 +85,20 @@ class Search:
         }
         return Reproducer(final.files(top(self.mode, label)), label, others)
 
+    def _writer(self, hang_seconds: float) -> Writer:
+        return Writer(
+            self.side, self.shown, self.judgement, hang_seconds, repeats=self.finding.label == UNSTABLE
+        )
+
     def _settings(self, mode: Mode) -> Sequence[str]:
         return self.side.adapter.optional_settings(self.side.device, mode, self.check)
 
     def _shows(self, text: Text, top: str, mode: Mode, by_value: bool) -> bool:
         assert self.run
         observed, hangs = text.observed.source if text.observed else "", self.judgement.verdict == "timeout"
-        for again in range(_TRIES_IF_UNSTABLE if self.finding.label == UNSTABLE else 1):
-            if again or text.code not in self._ran:
-                self._ran[text.code] = self.run(text.files(top), mode, observed, hangs)
-            if self._fails_alike(self._ran[text.code], text.observed, by_value):
-                return True
-        return False
+        if text.code not in self._ran:
+            self._ran[text.code] = self.run(text.files(top), mode, observed, hangs)
+        return self._fails_alike(self._ran[text.code], text.observed, by_value)
 
     def _fails_alike(self, outcome: Outcome, observed: Observed | None, by_value: bool) -> bool:
         if self.judgement.verdict != "differ":

@@ -22,7 +22,7 @@ from difftest._data.outcomes import Batch, Mode, Outcome, Target
 from difftest._data.steps import Form
 from difftest._data.trees import arrays_in
 from difftest._source.array_source import FEW, list_source
-from difftest._source.formatting import comment, formatted, remark
+from difftest._source.formatting import formatted, remark
 from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import for_a_script
 from difftest._source.plain_program import PlainProgram, plain_program, readable_names
@@ -38,6 +38,8 @@ def read(value):
     is_tensor = hasattr(value, "dtype") and not isinstance(value, (np.ndarray, np.generic))
     return to_numpy(value) if is_tensor else value
 """
+_REPEATS = 200
+_ENDINGS = {"crash": "kills the process", "timeout": "never returns"}
 _RESULT = re.compile(
     r"(?m)^ *(?:_, |\[|result, )?(?:result|grads|gradients?|derivatives?)\]? = |^optimizer[.(]"
 )
@@ -66,7 +68,10 @@ class Text:
 
 
 class Writer:
-    def __init__(self, side: Side, shown: Comparison, judgement: Judgement, hang_seconds: float) -> None:
+    def __init__(
+        self, side: Side, shown: Comparison, judgement: Judgement, hang_seconds: float, repeats: bool
+    ) -> None:
+        self.repeats = repeats and shown.task.call.written is None
         self.side, self.shown, self.judgement, self.hang_seconds = side, shown, judgement, hang_seconds
         self.adapter, self.first = side.adapter, next(iter(judgement.mismatches), None)
 
@@ -90,6 +95,12 @@ class Writer:
             or answer.task.call.digest not in differentiated
         ]
         checked = self._checked("\n".join(filter(None, program.lines)), script, style)
+        if blocks:
+            blocks[0] = (
+                f"# The bug shows only after {'this call' if len(blocks) == 1 else 'these calls'}.\n{blocks[0]}"
+            )
+        if self.repeats:
+            checked = _within(f"{remark('one try may pass')}\nfor _ in range({_REPEATS}):", checked, [])
         observed = script.observed.source if script.observed else "None"
         # The observed expression rides along as a last line, so that it gets the same names as the rest.
         *lines, observed = self._finished(
@@ -138,7 +149,7 @@ class Writer:
             source = "\n".join([source, *reading])
         else:
             source = "import contextlib\n" + _within("with contextlib.suppress(Exception):", source, reading)
-        return f"{comment('The bug shows only after this call.')}\n{self._finished(source, program, answer, style, script)}"
+        return self._finished(source, program, answer, style, script)
 
     def _checked(self, source: str, script: Script, style: Style) -> str:
         """The program and its test. Errors are asserted here, in the same way for every check."""
@@ -147,7 +158,7 @@ class Writer:
         if first and first.kind not in ("raises", "accepts", "message"):
             assertion = self.shown.check.assertion(first, script)
             return "\n".join([_remarked(source, script.gives), *assertion])
-        source = _remarked(source, _what_happens(script.outcome))
+        source = _remarked(source, _ENDINGS.get(verdict) or _what_happens(script.outcome))
         if first and first.kind == "message":
             declared = first.expected
             pattern = ".*".join(
@@ -185,6 +196,8 @@ class Writer:
             source = with_plain_tensors(source, self.adapter, "bfloat16" in dtypes)
         if style is not Style.WORKERS and len(steps) == 1:
             tree = ast.parse(source)
+            # A function case's own names are local to it.
+            tree.body = [node for node in tree.body if getattr(node, "name", "") != "op"]
             taken = {*names_in(tree), *vars(builtins), "np", "ms", "torch", "ops", "nn", "data"}
             source = substituted(source, readable_names(step, inputs, taken))
         return for_a_script(source, steps, self.adapter)
@@ -219,12 +232,7 @@ def _what_happens(outcome: Outcome) -> str:
             if 0 < value.size <= FEW
             else f"gives the shape {value.shape}"
         )
-    endings = {
-        "crash": "kills the process",
-        "timeout": "never returns",
-        "raised": f"raises {outcome.error_type}",
-    }
-    return endings.get(outcome.status, "raises nothing")
+    return f"raises {outcome.error_type}" if outcome.error_type else "raises nothing" * outcome.ok
 
 
 def _variable(form: Form) -> str:

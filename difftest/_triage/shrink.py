@@ -10,9 +10,11 @@ import numpy as np
 from difftest._compare.closeness import significant
 from difftest._data.arrays import Array, is_inexact
 from difftest._data.calls import Call, is_layer, is_optimizer
-from difftest._source.array_source import FEW, MAX_LISTED, evaluated, expressions_like
+from difftest._data.trees import map_arrays
+from difftest._source.array_source import FEW, MAX_LISTED, evaluated, expressions_like, values_source
 from difftest._triage.arguments import arguments_of
 from difftest._triage.edits import contiguous, doubled, halved, operands, with_operands, without_edge
+from difftest._triage.structure import keeps_structure
 
 Candidates = Callable[[Call], Iterator[Call]]
 
@@ -30,9 +32,9 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
             not is_new or is_optimizer(call.op) or fails(doubled(candidate)) or _is_fixed(candidate)
         )
 
-    def first_failing(candidates: Iterator[Call]) -> Call | None:
+    def first_failing(candidates: Iterator[Call], is_urgent: bool = False) -> Call | None:
         for candidate in candidates:
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and not is_urgent:
                 break
             if candidate.digest not in tried:
                 tried.add(candidate.digest)
@@ -50,10 +52,13 @@ def shrink(call: Call, worst: Sequence[int], fails: Callable[[Call], bool], seco
     if call.steps:
         return call
     call = first_failing(_one_element(call, worst)) or call
-    call = exhausted(call, _fewer_arguments, _shorter_lists, _narrower_layer, halved, _fewer_axes)
+    call = exhausted(call, _shorter_lists, _fewer_arguments, _narrower_layer, halved, _fewer_axes)
     for edge in ("nan", "inf", "zero", "subnormal", "tiny", "large", "limits"):
-        call = first_failing(iter([without_edge(call, edge)])) or call
-    call = first_failing(_generated(call, range(len(call.arrays)))) or call
+        if keeps_structure(call, plainer := without_edge(call, edge)):
+            call = first_failing(iter([plainer])) or call
+    # A script that needs a file of arrays cannot be pasted, so this much is tried even after the deadline.
+    needs_a_file = any(not values_source(given.values) for given in call.arrays)
+    call = first_failing(_generated(call, range(len(call.arrays))), needs_a_file) or call
     for place in range(len(call.arrays)):
         call = first_failing(_generated(call, [place])) or call
     call = first_failing(_rounded(call)) or call
@@ -89,6 +94,11 @@ def _fewer_arguments(call: Call) -> Iterator[Call]:
 def _shorter_lists(call: Call) -> Iterator[Call]:
     if is_optimizer(call.op):
         start, steps = call.args
+        first = map_arrays(
+            lambda given: given.holding(given.values.reshape(-1)[:1]),
+            ([start[0]], [own[:1] for own in steps[:2]]),
+        )
+        yield replace(call, args=first)
         yield replace(call, args=(start, steps[:-1] or steps))
         for place in range(len(start)):
             yield replace(call, args=([start[place]], [[gradients[place]] for gradients in steps]))
@@ -129,13 +139,19 @@ def _fewer_axes(call: Call) -> Iterator[Call]:
 
 def _generated(call: Call, places: Sequence[int]) -> Iterator[Call]:
     """The call with values that one expression makes, for those of its arrays at these places that are not short."""
-    long = [place for place in places if call.arrays[place].size > FEW]
-    options = {place: list(expressions_like(call.arrays[place].values, place)) for place in long}
+
+    def made(place: int) -> list[Array]:
+        given = call.arrays[place]
+        values = (evaluated(text, given.values) for text in expressions_like(given.values, place))
+        # An expression's values that bfloat16 has rounded could no longer be written as that expression.
+        arrays = (new for own in values if (new := given.holding(own)).data == own.tobytes())
+        alone = replace(call, args=(given,), kwargs={})
+        return [new for new in arrays if keeps_structure(alone, alone.with_arrays([new]), of_values=True)]
+
+    options = {place: made(place) for place in places if call.arrays[place].size > FEW}
     for index in range(max(map(len, options.values()), default=0)):
         yield call.with_arrays(
-            given.holding(evaluated(own[min(index, len(own) - 1)], given.values))
-            if (own := options.get(place))
-            else given
+            own[min(index, len(own) - 1)] if (own := options.get(place)) else given
             for place, given in enumerate(call.arrays)
         )
 

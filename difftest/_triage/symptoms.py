@@ -38,6 +38,7 @@ _REMOTE_EDGES = (
     "small",
     "overflow",
 )
+SELDOM_USED = ("gradgrad", "jvp")
 _WRONG: Harm = "silent wrong answer"
 _CHECK_SIGNATURES = {
     "output": "",
@@ -89,6 +90,11 @@ def symptom_of(finding: Finding) -> Symptom:
     is_remote = (
         symptom.harm in (_WRONG, "refusal") and bool({edge, finding.edge} & {*_REMOTE_EDGES}) and bool(edge)
     )
+    # Few programs take further derivatives, and a reference's 16 bits are known to be coarse.
+    is_remote |= symptom.harm == _WRONG and (
+        finding.failed_check in SELDOM_USED
+        or (detail.get("wrong") == "reference" and finding.dtype == "float16")
+    )
     symptom = replace(symptom, edge=edge, minor=symptom.minor or is_remote)
     return _of_a_program(finding, symptom) if "steps" in finding.detail else symptom
 
@@ -139,6 +145,9 @@ def _without_commas(text: str) -> str:
 def _raises(finding: Finding, edge: str) -> Symptom:
     # What a message says that it got is particular to the call, in ways that no placeholder covers.
     signature = re.split(r" but g[eo]t\b", _without_commas(finding.failure.error))[0]
+    signature = (
+        "scalar" if edge == "scalar" and finding.detail.get("error_type") == "TypeError" else signature
+    )
     if "promised_device" in finding.detail:
         return Symptom("no kernel", "refusal", signature)
     # A restriction that only the gradient meets is on a call that the framework makes itself, so it is no excuse.
@@ -154,7 +163,7 @@ def _accepts(finding: Finding, edge: str) -> Symptom:
         unchecked = "shape" if "shape" in signature else "dtype"
         cause = _UNCHECKED_RESULT.format(unchecked)
         return Symptom(f"accepts {unchecked}", "convention", f"{signature} {_form(finding)}", systemic=cause)
-    return Symptom("accepts", "convention", signature)
+    return Symptom("accepts", "convention", "scalar" if edge == "scalar" else signature)
 
 
 def _form(finding: Finding) -> str:
@@ -190,7 +199,9 @@ def degree_of(finding: Finding) -> Degree:
             return Degree.WRONG
         absolute, relative = detail.get("errors", {}).get("value", (detail.get("worst", math.inf), math.inf))
         # An op that is not elementwise may only pick its elements, so its error must be small beside the largest too.
-        scale = 1 if "trigger" in detail else min(detail.get("scale", 0), 1)
+        scale = min(detail.get("scale", 0), 1)
+        is_cancelled = "scale" in detail and 1000 * scale < float(absolute) < _FLOAT32_ROUNDING
+        scale = 1 if "trigger" in detail or is_cancelled else scale
         if relative >= _SLIGHT and float(absolute) >= scale * _SLIGHT_BY_DTYPE.get(finding.dtype, _SLIGHT):
             return Degree.WRONG
     return Degree.WRONG_WHERE_SMALL if relative_error(finding) >= _GROSS else Degree.IMPRECISE
@@ -285,7 +296,10 @@ def _aliasing(finding: Finding, edge: str) -> Symptom:
 
 def _subnormal(finding: Finding, edge: str) -> Symptom:
     if "flushes_inputs" in finding.detail:
-        return Symptom("flushed inputs", "imprecision", f"Loses subnormal numbers {edge}", minor=True)
+        # That is a setting of the thread, whichever kernel runs on it.
+        return Symptom(
+            "flushed inputs", "imprecision", "flushes", minor=True, systemic="Takes subnormal inputs for zero"
+        )
     if not re.search("[1-9]", finding.worst_element[0]):
         return Symptom("zero for subnormal", "imprecision", f"Loses subnormal numbers {edge}", minor=True)
     return Symptom("subnormal", "imprecision", f"Is imprecise among subnormal numbers {edge}", minor=True)

@@ -3,7 +3,7 @@
 import re
 
 from difftest._data.arrays import INTEGERS
-from difftest._data.calls import is_in_place
+from difftest._data.calls import is_in_place, is_layer
 from difftest._data.findings import DEPENDENT, UNSTABLE, Finding
 from difftest._data.sentences import first_sentences, listed
 from difftest._triage.symptoms import Symptom, number_classes, relative_error, step_roles, symptom_of
@@ -42,7 +42,7 @@ _WORDING = {
         "has only float32's accuracy in float64",
     ),
     "imprecise": ("{is_off}{when}{at}", "is imprecise"),
-    "dropped nan": ("gives a number in place of NaN{when}{trigger}", "drops a NaN"),
+    "dropped nan": ("{dropped_nan}", "drops a NaN"),
     "sign of infinity": (
         "gives an infinity of the wrong sign{when}{trigger}",
         "gives an infinity of the wrong sign",
@@ -121,6 +121,7 @@ _MANNERS = {
     "doubled": "doubles its {noun}",
     "halved": "halves its {noun}",
     "conjugated": "conjugates its {noun}",
+    "indices": "gives wrong indices",
     "rounded": "cuts its {noun} to a whole number",
 }
 _STAGES = {"backward": " in its gradient", "making": " when the model is made", "probe": " on a small input"}
@@ -128,7 +129,7 @@ _STAGES = {"backward": " in its gradient", "making": " when the model is made", 
 
 def title(finding: Finding, symptom: Symptom) -> str:
     """For a list that may hold several backends."""
-    backend = finding.backend.partition(" ")[0]
+    backend = finding.backend.partition(" (helper")[0]
     return _sentence(
         finding, symptom, f"on {backend}" + ("" if finding.device == "cpu" else f"'s {finding.device}")
     )
@@ -136,7 +137,7 @@ def title(finding: Finding, symptom: Symptom) -> str:
 
 def headline(finding: Finding, symptom: Symptom | None = None) -> str:
     """For the framework's own tracker."""
-    place = {"cpu": "", "gpu": "on a GPU", "ascend": "on Ascend"}[finding.device]
+    place = {"gpu": "on a GPU", "ascend": "on Ascend"}.get(finding.device, "")
     return _sentence(finding, symptom or symptom_of(finding), place)
 
 
@@ -194,6 +195,14 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
     noun = _DERIVATIVES.get(check, "loss" if re.search("(?i)loss|entropy|kl_div", finding.op) else "result")
     is_wrong = f"has a wrong {noun}" if finding.in_gradient else "gives wrong values"
     wrong = _MANNERS.get(detail.get("manner", ""), is_wrong).format(noun=noun) + where + trigger
+    wrong = f"never updates its weights{trigger}" if "never_updates" in detail else wrong
+    if (
+        is_layer(finding.op)
+        and "Norm" in finding.op
+        and not finding.in_gradient
+        and any(detail.get("path", ()))
+    ):
+        wrong = f"leaves wrong running statistics{trigger}"
     ignores = detail.get("manner") == "ignored" and f"ignores {argument_words(detail['conditions'][0])}{when}"
     is_in_an_argument = detail.get("where", "input 0") != "input 0" or not is_in_place(finding.op)
     return {
@@ -209,6 +218,11 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
         "dtype": f" in {finding.dtype}" * (finding.dtype not in ("", "float32")),
         "reference": detail.get("reference", "NumPy" if finding.op.startswith("numpy.") else "PyTorch"),
         "rejected": "invalid arguments" if edge == "invalid" else "inputs that the reference rejects",
+        "dropped_nan": (
+            f"turns a NaN input into a number{when}"
+            if trigger == f" for {EDGES['nan']}"
+            else f"gives a number in place of NaN{when}{trigger}"
+        ),
         "is_off": _off_by(finding),
         "is_wrong": is_wrong,
         "wrong": ignores or wrong,

@@ -28,6 +28,7 @@ EDGES = {
     "long": "long inputs",
     "shared": "one tensor given twice",
     "out": "a tensor as out",
+    "0-d operand": "a 0-d operand",
     "broadcast": "inputs that broadcast",
 }
 _SIGNS = {"negative": "negative inputs", "positive": "positive inputs", "index": "negative indices"}
@@ -39,6 +40,8 @@ _OF_RESULTS = ("small", "overflow")  # these edges are of what an op gives, and 
 def trigger_words(finding: Finding, edge: str) -> str:
     """Such as " for negative inputs with alpha=0.5". It is empty for a bug that needs nothing in particular."""
     inputs, arguments, dtype = _parts(finding, edge)
+    if dtype and not inputs:
+        inputs, dtype = [f"{dtype} inputs"], ""
     return (
         f" for {listed(inputs)}" * bool(inputs)
         + f" with {listed(arguments)}" * bool(arguments)
@@ -94,6 +97,8 @@ def _input_words(sort: str, first: str, *more: str) -> str:
             return f"{'an' if first[0] in 'aeiou' else 'a'} {first} input"
         case "dtypes":
             return f"{first} mixed with {listed(more)}"
+        case "index":
+            return f"the index {first}"
         case "size":
             return f"an input of {int(first):,} elements"
         case "rank":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import tensor
+from conftest import error_of, tensor
 from difftest._workers.backends import find
 
 pytestmark = pytest.mark.environments
@@ -100,7 +100,7 @@ def test_a_script_fails_on_its_assertion_beside_numpy_1(cli):
     call = {"op": "std", "args": [tensor([[1.0, 1.0], [2.0, 2.0]]), 1]}
     cli("run", cli.write_calls([call]), *MINDNLP, "--checks", "grad")
     script = cli.folder / "run" / cli.finding(kind="nonfinite")["repro"]
-    assert python("mindnlp", script.read_text()).stderr.startswith("AssertionError")
+    assert error_of(python("mindnlp", script.read_text()).stderr).startswith("AssertionError")
 
 
 def test_a_script_reads_its_result_as_the_worker_did(cli):
@@ -115,7 +115,7 @@ def test_a_script_reads_its_result_as_the_worker_did(cli):
     cli("run", cli.write_calls(calls), *MINDNLP, "--checks", "output")
     for kind, start in (("raises", "RuntimeError"), ("accepts", "accepted")):
         script = cli.folder / "run" / cli.finding(kind=kind)["repro"]
-        assert python("mindnlp", script.read_text()).stderr.startswith(start)
+        assert error_of(python("mindnlp", script.read_text()).stderr).startswith(start)
 
 
 def test_a_kernel_that_raises_another_error_is_not_blamed(cli):

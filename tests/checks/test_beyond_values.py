@@ -75,12 +75,12 @@ def test_finite_differences_rule_on_further_derivatives(run):
 @pytest.mark.parametrize(
     ("fields", "told"),
     [
-        ({"op": "sin", "check": "gradgrad"}, "got [-0.0"),
-        ({"op": "t", "kind": "aliasing", "mode": "eager"}, "result does not share memory with x0"),
-        ({"op": "cos", "kind": "strides"}, "the list of strides is [2, 1], not [1, 3]"),
-        ({"op": "mul", "check": "again"}, "expected [0.15"),
+        ({"op": "sin", "check": "gradgrad"}, "assert_allclose(grads[0]"),
+        ({"op": "t", "kind": "aliasing", "mode": "eager"}, "data_ptr() == x.untyped_storage()"),
+        ({"op": "cos", "kind": "strides"}, "== [1, 3]"),
+        ({"op": "mul", "check": "again"}, "Not equal to tolerance"),
     ],
 )
 @pytest.mark.slow
 def test_its_script_fails(run, fields, told):
-    assert told in run.script(run.finding(**fields)).stderr.splitlines()[0]
+    assert told in run.script(run.finding(**fields)).stderr

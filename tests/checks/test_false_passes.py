@@ -71,7 +71,7 @@ def test_verdict(run, op, check, verdict, kind):
 @pytest.mark.parametrize(
     ("op", "planted", "mended"),
     [
-        ("dict", "x0 + 2", "x0 + 1"),
+        ("dict", "x + 2", "x + 1"),
         ("other_keys", "dict(b=", "dict(a="),
         ("idle", "mul_(1)", "mul_(0.9999999)"),
     ],

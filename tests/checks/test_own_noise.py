@@ -107,7 +107,7 @@ def test_a_target_that_shares_the_references_gross_error_differs(run):
     assert blamed == {("torch", "reference"), ("unchanged", "both")}
     script = run.finding(op="shared", backend="unchanged")
     assert "AssertionError" in run.script(script).stderr
-    assert run.script(script, edit=lambda text: text.replace("(x0 + 1).log()", "x0.log1p()")).returncode == 0
+    assert run.script(script, edit=lambda text: text.replace("(x + 1).log()", "x.log1p()")).returncode == 0
 
 
 def test_a_target_that_gives_the_limit_at_an_infinity_is_right(run):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from conftest import error_of
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._models.options import model_options
 from difftest._source.scripts import adding_packages
@@ -227,4 +228,4 @@ def test_a_port_and_its_script_run_with_an_older_numpy_than_pytorch_has(cli):
     assert done.returncode == 1, done.stdout + done.stderr
     finding = cli.finding()
     assert f"--with ms={library}" in finding["command"]
-    assert cli.script(finding).stderr.startswith("AssertionError: its output")
+    assert error_of(cli.script(finding).stderr).startswith("AssertionError")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import difftest
+from conftest import error_of
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +93,7 @@ def test_a_script_fails_until_the_port_is_mended(shared_cli, culprits, module, t
         for each in (script, tmp_path / "repro.py")
     ]
     errors = [each.communicate(timeout=300)[1] for each in running]
-    assert errors[0].startswith("AssertionError"), errors[0]
+    assert error_of(errors[0]).startswith("AssertionError"), errors[0]
     assert running[1].returncode == 0, errors[1]
 
 

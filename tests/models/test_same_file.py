@@ -2,6 +2,8 @@
 
 import pytest
 
+from conftest import error_of
+
 pytestmark = pytest.mark.slow
 
 IMPORTS = "import os, sys, torch\nfrom torch import nn\nimport torch.nn.functional as F\n"
@@ -65,7 +67,7 @@ def test_a_compilers_fault_is_narrowed_down_to_a_submodule(cli):
     done = cli("model", "net.py", "--backends", "torch", "--modes", "graph", "--steps", 0, "--out", "run")
     assert done.returncode == 1, done.stdout + done.stderr
     assert cli.json("run/model.json")["backends"]["torch"]["guilty"] == ["1.1"]
-    assert cli.script(cli.finding(op="1.1")).stderr.startswith("AssertionError: its output is off")
+    assert error_of(cli.script(cli.finding(op="1.1")).stderr).startswith("AssertionError")
 
 
 def test_a_model_that_is_always_random_does_not_pass(cli):

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from conftest import error_of
+
 pytestmark = pytest.mark.slow
 NET = """\
 import torch
@@ -53,7 +55,7 @@ def test_a_slip_is_found_and_its_script_runs_alone(cli):
     assert "Stand-ins ran on ms" in done.stdout and "--stand-ins" in cli.finding()["command"]
     script = cli.folder / "run" / cli.finding()["repro"]
     alone = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
-    assert alone.stderr.startswith("AssertionError: its output is off"), alone.stderr
+    assert error_of(alone.stderr).startswith("AssertionError"), alone.stderr
 
 
 def test_a_wrong_kernel_is_reported_and_the_port_is_not_guilty(cli):

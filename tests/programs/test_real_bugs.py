@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from conftest import tensor
+from conftest import error_of, tensor
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +63,7 @@ def test_a_failing_program_is_cut_down_and_its_script_and_command_show_it(run):
     assert finding["detail"]["steps"] == ["second name", "indexed write", "computation"]
     shrunk = json.loads((run.folder / "run/findings" / finding["id"] / "call.jsonl").read_text())
     assert [line["op"] for line in shrunk["steps"]] == ["=", "Tensor.__setitem__", "Tensor.__add__"]
-    assert run.script(finding).stderr.startswith("AssertionError")
+    assert error_of(run.script(finding).stderr).startswith("AssertionError")
     assert (
         run(
             *shlex.split(finding["command"])[1:], "--no-triage", "--no-self-check", "--out", "again"

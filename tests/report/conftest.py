@@ -13,7 +13,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from difftest._cli.causes import known, show
+from difftest._cli.causes import known
+from difftest._cli.causes import show as show_command
 from difftest._cli.diff import diff
 from difftest._cli.report import report
 from difftest._data.findings import Finding
@@ -69,7 +70,7 @@ def command():
     app = typer.Typer()
     app.command()(report)
     app.command()(diff)
-    app.command()(show)
+    app.command("show")(show_command)
     app.command()(known)
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
@@ -148,6 +149,7 @@ class Browser:
         return [event["params"] for event in self.events if event.get("method") in methods]
 
     def open(self, path, fragment=""):
+        self.path = path
         # Through a blank page, since a change of fragment alone loads nothing.
         for url in ("about:blank", path.as_uri() + fragment):
             self.events.clear()
@@ -241,3 +243,15 @@ def browser(tmp_path_factory):
         yield tab
     finally:
         tab.close()
+
+
+@pytest.fixture
+def show(browser, command):
+    def open_report(folder, fragment=""):
+        assert command("report", folder).exit_code == 0
+        browser.open(folder / "report.html", fragment)
+        return browser
+
+    browser.resize(1280)
+    yield open_report
+    assert browser.complaints() == []

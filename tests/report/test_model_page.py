@@ -1,6 +1,9 @@
 """A model's plots, in a real browser."""
 
 import json
+import re
+
+import pytest
 
 
 def test_the_page_plots_error_by_layer_and_loss_by_step(store, command, browser):
@@ -31,14 +34,14 @@ def test_the_page_plots_error_by_layer_and_loss_by_step(store, command, browser)
         "✓ backward agrees",
         "» training not compared",
     ]
-    assert browser.texts(".errors .name") == ["<b>norm", "pool"]
+    assert browser.texts("ol.guilty .name") == ["<b>norm", "pool"]
     right, wrong, worst = browser.run(
         "[...document.querySelectorAll('.errors circle')].map(c => c.cy.baseVal.value)"
     )
     assert right > wrong > worst
     assert browser.run(
         "[...document.querySelectorAll('.losses polyline')].map(each => each.points.length)"
-    ) == [2, 3]
+    ) == [3, 2]
     assert "eps is 1e-7" in browser.texts("#model dd")[0]
     assert browser.complaints() == []
 
@@ -85,3 +88,64 @@ def test_the_page_has_a_table_of_architecture_by_phase(store, command, browser):
     assert browser.texts("#architectures .skipped") == ["not compared"] * 3
     assert "mint.arange" in browser.texts("#architectures .note")[0]
     assert browser.complaints() == []
+
+
+def page_of(store, show, targets, losses=(), findings=()):
+    folder = store([{"op": "norm"}, {"op": "(model)", "mode": "graph"}], findings, digest="model")
+    report = {
+        "format": 1,
+        "model": "net.py",
+        "steps": 2,
+        "losses": losses,
+        "backends": {"ms": {"targets": targets}},
+    }
+    (folder / "model.json").write_text(json.dumps(report))
+    return show(folder)
+
+
+EAGER = {"device": "cpu", "mode": "eager", "standings": {"training": "differs"}, "culprits": []}
+
+
+@pytest.mark.parametrize(
+    ("losses", "verdict"),
+    [
+        ([2.0, 1.000001, 0.5], "The losses match PyTorch's to within 1e-06 of their size, over 2 steps."),
+        ([2.0, 1.0, 40.0], "The losses do not match. After 2 steps the loss is 40, and PyTorch's is 0.5."),
+        (
+            [2.0, None, None],
+            "The losses do not match. After 1 step the loss is not finite, and PyTorch's is 1.",
+        ),
+    ],
+)
+def test_it_says_whether_the_losses_match_and_shows_both(store, show, losses, verdict):
+    page = page_of(store, show, [EAGER | {"losses": losses}], [2.0, 1.0, 0.5])
+    assert page.texts(".loss-verdict") == [verdict]
+    assert page.texts(".numbers tr:last-child td")[::2] == ["2", "0.5"]
+    widths = [float(page.style(f".losses .{name}", "strokeWidth")[:-2]) for name in ("own", "right")]
+    assert widths[1] > 3 * widths[0]
+
+
+def test_on_a_phone_the_text_of_a_plot_keeps_its_size(store, show):
+    errors = {"forward": [["stem", 1e-7, 1e-6], ["norm", 1e-2, 1e-6]]}
+    page = page_of(store, show, [EAGER | {"errors": errors, "losses": [2.0, 1.0]}], [2.0, 1.0])
+    page.resize(390)
+    boxes = page.run(
+        "[...document.querySelectorAll('.plot text')].map(e => e.getBoundingClientRect().toJSON())"
+    )
+    assert boxes and all(box["height"] >= 11 and box["left"] >= 0 and box["right"] <= 390 for box in boxes)
+
+
+def test_it_speaks_of_modules_and_has_the_line_and_the_command(store, show):
+    finding = {"op": "norm", "detail": {"layer": "Norm"}, "command": "difftest model net.py"}
+    finding["meta"] = {"source": "port.py:3", "code": "self.norm = Norm()"}
+    page = page_of(
+        store,
+        show,
+        [EAGER | {"mode": "graph", "standings": {"forward": "differs"}}, EAGER],
+        findings=[finding],
+    )
+    text = page.run("document.querySelector('main').innerText + document.querySelector('nav').innerText")
+    assert not re.search(r"\b[Oo]ps?\b|samples ran", text)
+    assert page.texts("#model .chip")[0] == "≠ forward differs as in eager mode"
+    assert "port.py:3: self.norm = Norm()" in page.texts(".cause dd")
+    assert page.texts("#model .source") == page.texts(".cause .source") == ["difftest model net.py"]

@@ -47,16 +47,9 @@ FINDINGS = [
 OPS, TOPICS = ".op th", ".topic h3 span:first-child"
 
 
-@pytest.fixture
-def show(browser, command):
-    def open_report(folder, fragment=""):
-        assert command("report", folder).exit_code == 0
-        browser.open(folder / "report.html", fragment)
-        return browser
-
-    browser.resize(1280)
-    yield open_report
-    assert browser.complaints() == []
+def listed(page):
+    """The op that each cause's title names."""
+    return [title.split()[0].rpartition(".")[2] for title in page.texts(".cause .title")]
 
 
 @pytest.fixture
@@ -70,7 +63,7 @@ def test_headline_versions_and_chart(page):
     assert page.texts("h1") == ["2 new causes"]
     assert page.texts(".tiles dd") == ["6", "10", "4", "2", "1", "2"]
     assert page.texts(".versions dd") == ["mindspore 2.10.0", "torch 2.13.0"]
-    assert page.texts(".backend b") == ["ms", "mint"]
+    assert page.texts(".backend > div > b") == ["ms", "mint"]
     agree, differ = (
         float(page.style(f".backend .bar .{state}", "width")[:-2]) for state in ("agree", "differ")
     )
@@ -84,7 +77,7 @@ def test_loads_nothing_but_itself(page):
 
 
 def test_matrix_has_a_cell_for_each_op_and_target(page):
-    assert page.texts("#matrix thead th") == ["Op", "mscpu · eager", "mscpu · graph", "mintcpu · eager"]
+    assert page.texts("#matrix thead th") == ["op", "mscpu · eager", "mscpu · graph", "mintcpu · eager"]
     page.choose(search="tanh")
     untried = "∅ not comparedNone of its samples ran on this target."
     assert page.texts(".op td") == ["≠ 2/3", untried, untried]
@@ -109,9 +102,9 @@ def test_matrix_has_a_cell_for_each_op_and_target(page):
 )
 def test_filters(page, filters, ops, found):
     page.choose(**filters)
-    assert (page.texts(OPS), page.texts(TOPICS)) == (ops, found)
+    assert (page.texts(OPS), listed(page)) == (ops, found)
     page.click("#clear")
-    assert (len(page.texts(OPS)), len(page.texts(TOPICS))) == (6, 3)
+    assert (len(page.texts(OPS)), len(listed(page))) == (6, 3)
 
 
 def test_filters_are_kept_in_the_address(page, store, show):
@@ -133,7 +126,7 @@ def test_not_compared_differs_from_passed_without_colour(page):
 
 def test_finding_shows_both_results_reproducer_and_plot(page):
     assert page.texts(".cause pre") == []
-    page.click(".topic:nth-child(2) .cause summary")
+    page.click(".cause:nth-child(2) summary")
     assert page.texts(".cause pre") == ["tanh([9.0])", "[1.0]", "[0.9999]", "assert 1 < 2\n"]
     (x0, y0), (x1, y1) = page.run(
         "[...document.querySelectorAll('.plot circle')].map(c => [c.cx.baseVal.value, c.cy.baseVal.value])"
@@ -192,12 +185,12 @@ def test_users_text_stays_text(store, show):
 def test_a_large_run_is_drawn_a_page_at_a_time(store, show):
     ops = [{"op": f"op{index:03}"} for index in range(900)]
     page = show(store([op | DIFFER for op in ops], ops))
-    assert (len(page.texts(OPS)), len(page.texts(TOPICS))) == (100, 25)
+    assert (len(page.texts(OPS)), len(listed(page))) == (100, 40)
     page.click("#op-more button")
-    page.click("#topics > div > .more button:last-child")
-    assert (len(page.texts(OPS)), len(page.texts(TOPICS))) == (200, 900)
+    page.click("#cause-list > div > .more button:last-child")
+    assert (len(page.texts(OPS)), len(listed(page))) == (200, 900)
     page.choose(search="op899")
-    assert page.texts(OPS) == page.texts(TOPICS) == ["op899"]
+    assert page.texts(OPS) == listed(page) == ["op899"]
 
 
 @pytest.mark.parametrize(("results", "state"), [([], "finished"), ([{}], "interrupted")])
@@ -210,7 +203,7 @@ def test_an_incomplete_run_does_not_look_clean(store, show, results, state):
 def test_it_opens_on_causes_with_the_crash_first(page):
     assert page.run("document.querySelector('section').id") == "causes"
     assert (
-        page.texts(".cause .title")[0] == "linalg.det on ms in mode graph kills the process in its gradient"
+        page.texts(".cause .title")[0] == "linalg.det on ms in mode graph kills the process in its gradient for float64 inputs"
     )
 
 
@@ -263,7 +256,7 @@ def test_search_finds_ids_spellings_messages_and_titles(store, show, search):
     }
     page = show(store([{"op": "det", "verdict": "crash"}, DIFFER], [{}, crash]))
     page.choose(search=search)
-    assert page.texts(TOPICS) == page.texts(OPS) == ["det"]
+    assert (listed(page), page.texts(OPS)) == (["special"], ["det"])
 
 
 @pytest.mark.parametrize("width", [390, 760, 1280])
@@ -319,5 +312,5 @@ def test_equal_texts_give_way_to_the_elements_and_gradients_are_named(store, sho
     }
     page = show(store([DIFFER], [{"check": "grad", "detail": detail}]))
     assert page.texts(".cause pre") == ["f(x)"]
-    assert page.texts(".elements td") == ["[7]", "0.5", "0.25"]
+    assert page.texts(".numbers td") == ["[7]", "0.5", "0.25"]
     assert "Elements of the gradient that differ" in page.texts(".cause h4")

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from conftest import ROUGH, Command, tensor, with_planted
+from conftest import ROUGH, Command, error_of, tensor, with_planted
 from difftest._data.commands import quoted
 from difftest._data.folders import PathHider
 
@@ -99,7 +99,7 @@ class User(Command):
 def python(script, folder):
     environment = {**os.environ, "PYTHONPATH": with_planted()}
     words = [sys.executable, script]
-    return subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True).stderr
+    return error_of(subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True).stderr)
 
 
 @pytest.mark.parametrize(

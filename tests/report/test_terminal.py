@@ -1,11 +1,14 @@
+import itertools
 from dataclasses import replace
 
 import pytest
 
 from difftest._data.manifests import INTERRUPTED
 from difftest._data.options import Options
+from difftest._data.results import Result
 from difftest._report import terminal
 from difftest._report.tally import Ending, Tally
+from difftest._report.uncompared import Uncompared
 from difftest._store.run_reader import StoredRun
 
 
@@ -23,3 +26,33 @@ def test_only_a_run_that_can_be_resumed_is_given_the_command(with_a_run, monkeyp
     run = replace(run, info=replace(run.info, state="interrupted", **fields))
     terminal.show(Ending(run, Tally(), [], [], INTERRUPTED))
     assert capsys.readouterr().out.splitlines()[-1].startswith(advice)
+
+
+def lacking(dtype, **fields):
+    given = {"op": "lerp", "sample": "s", "backend": "ms", "spelling": "", "device": "cpu", "mode": "eager"}
+    given |= {"check": "output", "verdict": "unsupported", "lacks": "dtype", "message": "TypeError: raw"}
+    return Result(**given | {"dtype": dtype} | fields)
+
+
+def test_what_was_not_supported_is_said_in_words():
+    gaps = Uncompared()
+    for dtype in ("int32", "float64", "int64", "float32"):
+        gaps.add(lacking(dtype))
+    gaps.add(lacking("float32", verdict="agree", lacks=None))
+    gaps.add(lacking("float32", lacks="gradient", reason="the op has no gradient"))
+    assert list(gaps.lines(5)) == [
+        "lerp on ms has no kernel for float64 or integers (4 results)",
+        "lerp on ms: the op has no gradient (1 result)",
+    ]
+
+
+def test_a_passing_run_of_one_op_fits_a_screen(with_a_run, capsys):
+    run, tally = StoredRun.open(with_a_run.folder / "run"), Tally()
+    for backend, mode in itertools.product(("ms", "mindtorch", "torch"), ("eager", "graph", "lax", "pijit")):
+        tally.add(lacking("float32", backend=backend, mode=mode, verdict="agree", lacks=None))
+        tally.add(lacking("float32", backend=backend, mode=mode, lacks="mode", reason=f"{mode} lacks it"))
+    known = [replace(run.findings()[0], known=True, reason=f"{number} " * 200) for number in range(7)]
+    terminal.show(Ending(run, tally, known, [], 0))
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 18 and max(map(len, lines)) <= 200
+    assert any("ms-cpu-eager,graph,lax,pijit" in line for line in lines)

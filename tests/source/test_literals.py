@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from difftest._data.arrays import DTYPES, DType, array, carrier
-from difftest._source.literals import literal, numpy_source, tensor_lines
+from difftest._source.array_source import values_source
+from difftest._source.literals import literal, tensor_lines
 from difftest._source.spelling import input_names
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -47,15 +47,29 @@ def test_arrays_become_names_in_order():
 @settings(seeded, max_examples=15)
 @given(data=st.data())
 def test_array_source_gives_the_same_values(dtype, data):
-    shapes = hnp.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=3)
+    shapes = hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3)
     value = array(data.draw(hnp.arrays(carrier(dtype), shapes)), dtype)
-    made = eval(numpy_source(value), {"np": np, "nan": math.nan, "inf": math.inf})
+    made = np.array(eval(values_source(value.values), {"np": np}), carrier(dtype))
     assert (made.dtype, made.shape) == (value.values.dtype, value.shape)
     assert repr(made.tolist()) == repr(value.values.tolist())
 
 
 def test_elements_have_the_fewest_digits():
-    assert numpy_source(array([0.1, -0.0])) == "np.array([0.1, -0.0], 'float32')"
+    assert values_source(array([0.1, -0.0]).values) == "[0.1, -0.0]"
+
+
+@pytest.mark.parametrize(
+    ("values", "source"),
+    [
+        (np.ones((3, 4), "float16"), "np.ones((3, 4))"),
+        (np.arange(1, 13).reshape(3, 4), "np.arange(1, 13).reshape(3, 4)"),
+        (np.full(5000, 0.1, "float32"), "np.full(5000, 0.1)"),
+        (np.resize([1.5, np.nan], 99), "np.resize([1.5, np.nan], 99)"),
+        (np.random.default_rng(5).normal(size=5000), ""),
+    ],
+)
+def test_many_values_are_an_expression_or_else_go_in_a_file(values, source):
+    assert values_source(values) == source
 
 
 def made(**inputs):

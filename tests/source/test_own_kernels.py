@@ -1,5 +1,7 @@
 """A spelling that names a module of the user's."""
 
+from conftest import error_of
+
 KERNELS = """\
 from mindspore import ops
 
@@ -43,6 +45,6 @@ def test_it_runs_in_every_mode_and_in_the_script(cli):
         ("kernels.mine.double", "agree"),
         ("kernels.mine.off(input)", "differ"),
     }
-    assert cli.script(cli.finding(op="twice", check="output")).stderr.startswith("AssertionError")
+    assert error_of(cli.script(cli.finding(op="twice", check="output")).stderr).startswith("AssertionError")
     assert "no module no_such_module" in cli.row(op="absent", mode="eager", check="output")["message"]
     assert cli.row(op="broken", mode="eager", check="output")["verdict"] == "error"

@@ -38,6 +38,9 @@ def causes(*findings, results=()):
     return joined(findings, results, BACKENDS, [])
 
 
+UNCHANGED = finding("Tensor.add_", kind="mutation", change="not changed")
+
+
 def raising(op, *primitives, message, **given):
     return finding(op, *primitives, kind="raises", message=message, **given)
 
@@ -66,6 +69,12 @@ def raising(op, *primitives, message, **given):
         [finding(op, backend="mindtorch", check="backward", kind="missing") for op in "ab"],
         [finding("f", "Add"), finding("f", "Add", "Mul", backend="mindtorch", blame="kernel: the same")],
         [finding("inner", *"ABCDEF"), finding("outer", *"ZABCDEFG")],
+        [finding("argmax", "Argmax", **NAN), finding("argmin", "Argmin", **NAN)],
+        [finding("fft.ihfft", "IHFFT", check="grad"), finding("fft.ihfftn", "IHFFTN", check="grad")],
+        [finding("nn.MaxPool2d", "MaxPool", **NAN), finding("nn.MaxPool3d", "MaxPool3D", **NAN)],
+        [finding("foo", "Foo"), finding("foo", "Foo", needs="", **NAN)],
+        [UNCHANGED, finding("optim.SGD", "Mul", never_updates=True)],
+        [UNCHANGED, finding("through_view", "Add", writes=["Tensor.add_"])],
     ],
 )
 def test_these_join(findings):
@@ -78,6 +87,11 @@ def test_these_join(findings):
     "findings",
     [
         [finding("foo", **NAN), finding("fooshrink", **NAN)],
+        [finding(f"nn.functional.{op}", "Softmax") for op in ("softmax", "softmin")],
+        [finding("foo", "Foo"), finding("foo", "Foo", **NAN)],
+        [finding("optim.Adam", "AssignAdd"), finding("optim.Adagrad", "AssignAdd")],
+        [UNCHANGED, finding("optim.SGD", "Mul", never_updates=True, dtype="float16", in_float32=False)],
+        [UNCHANGED, finding("through_view", "Mul", writes=["Tensor.mul_"])],
         [finding("signbit", "Less", **NAN), finding("copysign", "Abs", "Less", **NAN)],
         [
             finding("foo", "Foo", **NAN),
@@ -126,9 +140,11 @@ def test_rank_is_by_harm_then_by_how_common_the_op_is():
         finding("matmul"),
         finding("addbmm"),
         finding("zeta", edge="empty", **CRASH),
+        finding("amax", kind="accepts", edge="empty", leftover="varying"),
         raising("zeta", message="AttributeError: no"),
-        raising("add", message="ValueError: x must be 2-d"),
         finding("add", **NAN),
+        finding("div", edge="limits"),
+        raising("add", message="ValueError: x must be 2-d"),
         finding("add", kind="precision"),
         finding("cross", documented="Shapes must be the same."),
         finding("add", kind="dtype"),
@@ -136,7 +152,7 @@ def test_rank_is_by_harm_then_by_how_common_the_op_is():
     ]
     found = causes(*random.Random(0).sample(ranked, len(ranked)))
     assert [cause.findings for cause in found] == [[each.id] for each in ranked]
-    assert [found[index].class_name for index in (0, 4, 7, 9)] == [
+    assert [found[index].class_name for index in (0, 4, 7, 11)] == [
         "crash on ordinary inputs",
         "crash on edge inputs",
         "silent wrong answer on edge inputs",
@@ -216,20 +232,69 @@ def test_a_crash_in_a_second_order_gradient_ranks_below_an_ordinary_wrong_answer
 @pytest.mark.parametrize(
     ("given", "says"),
     [
-        ({"label": "unstable"}, "sometimes gives wrong values: 0 for 1.67e-05"),
+        ({"label": "unstable"}, "sometimes gives wrong values"),
         (
             {"kind": "subnormal", "edge": "long", "dtype": "float16"},
-            "gives 0 for a subnormal number given many elements in float16: 0 for 1.67e-05",
+            "gives 0 in place of a subnormal number for long inputs in float16",
         ),
         (
             {"kind": "subnormal", "message": "it takes subnormal inputs for zero"},
             "takes subnormal inputs for zero",
+        ),
+        ({"check": "grad", "conditions": [["sign", "negative"]]}, "has a wrong gradient for negative inputs"),
+        (
+            {"manner": "doubled", "conditions": [["edge", "one-element"]]},
+            "doubles its result for a one-element input",
+        ),
+        ({"manner": "ignored", "conditions": [["argument", "alpha", "2", "omitted"]]}, "ignores alpha=2"),
+        (
+            {"check": "grad", "kind": "shape", "conditions": [["rank", "3"]]},
+            "gives its gradient a wrong shape for a 3-d input",
+        ),
+        ({"wrong": "both", "reference": "NumPy"}, "gives wrong values, and NumPy is wrong there too"),
+        (
+            {"kind": "default", "defaults": "dim=0", "reference": "NumPy"},
+            "has another default than NumPy's dim=0",
+        ),
+        (
+            {
+                "kind": "raises",
+                "error_type": "TypeError",
+                "error_text": "a dump",
+                "conditions": [["argument", "1", "0"]],
+            },
+            "raises TypeError with 0 as its second argument",
         ),
     ],
 )
 def test_a_title_claims_no_more_than_was_seen(given, says):
     [cause] = causes(finding("foo", "Foo", elements=[[[0], "0.0", "1.67e-05"]], **given))
     assert cause.title == f"ops.foo on ms {says}"
+
+
+@pytest.mark.parametrize(
+    ("given", "harm"),
+    [
+        ({"kind": "precision", "elements": [[[0], "1.04", "1.0"]]}, "imprecision"),
+        ({"kind": "precision", "elements": [[[0], "1.12", "1.0"]]}, "silent wrong answer"),
+        (
+            {"elements": [[[0], "0.0", "1e-05"]], "errors": {"value": [1e-5, 1]}, "trigger": ""},
+            "silent wrong answer",
+        ),
+        ({"kind": "aliasing", "found": "input 0"}, "silent wrong answer"),
+        ({"kind": "aliasing", "found": "input 0", "is_no_op": True}, "convention"),
+        ({"kind": "accepts", "leftover": "varying"}, "silent wrong answer"),
+    ],
+)
+def test_the_class_of_a_cause(given, harm):
+    assert causes(finding("foo", **given))[0].harm == harm
+
+
+def test_a_clone_that_shares_its_memory_is_grave_though_it_changes_nothing():
+    assert (
+        causes(finding("clone", kind="aliasing", found="input 0", is_no_op=True))[0].harm
+        == "silent wrong answer"
+    )
 
 
 @pytest.mark.parametrize(("spelling", "name"), [("ops.foo", "ops.foo"), ("function", "foo"), ("", "foo")])

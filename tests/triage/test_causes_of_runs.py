@@ -18,6 +18,10 @@ CALLS = [
     {"id": "cumsum", "op": "cumsum", "args": [{"dtype": "float32", "shape": [0, 3], "data": []}, 0]},
     {"id": "cholesky", "op": "linalg.cholesky", "args": [{"dtype": "float32", "shape": [0, 0], "data": []}]},
     {"id": "selu", "op": "nn.functional.selu", "args": [tensor([-1.0, 2.0])]},
+    {"id": "bce", "op": "nn.functional.binary_cross_entropy", "args": [tensor([0.25]), tensor([0.5])]},
+    {"id": "elu", "op": "nn.functional.elu", "args": [tensor([-1.0, 2.0]), 2.0]},
+    {"id": "amax", "op": "amax", "args": [{"dtype": "float32", "shape": [5, 0, 5], "data": []}, 1]},
+    {"id": "rot90", "op": "rot90", "args": [tensor([[1.0, 2.0]]), 4, [0, 1]]},
     {"id": "full", "op": "full", "args": [[2], 1.5]},
     {
         "id": "cross",
@@ -51,12 +55,25 @@ def test_each_finding_has_one_cause_and_the_classes_tell_harms_apart(shared_cli,
     )
     assert {
         op: by_op[op]["class"]
-        for op in ("nn.functional.selu", "linalg.cholesky", "cumsum", "tanh", "full", "cross")
+        for op in (
+            "nn.functional.selu",
+            "linalg.cholesky",
+            "cumsum",
+            "tanh",
+            "full",
+            "cross",
+            "nn.functional.elu",
+            "amax",
+            "rot90",
+        )
     } == {
+        "nn.functional.elu": "porting hazard on ordinary inputs",
+        "amax": "silent wrong answer on edge inputs",
+        "rot90": "convention on ordinary inputs",
         "nn.functional.selu": "silent wrong answer on ordinary inputs",
         "linalg.cholesky": "crash on edge inputs",
         "cumsum": "refusal on edge inputs",
-        "tanh": "imprecision on ordinary inputs",
+        "tanh": "silent wrong answer on edge inputs",
         "full": "porting hazard on ordinary inputs",
         "cross": "porting hazard on ordinary inputs",
     }
@@ -67,8 +84,8 @@ def test_the_answer_comes_last_and_fits_a_screen(shared_cli, ended):
     answer, first = ended.stdout.split("\n\n")[-1].splitlines(), shared_cli.json("run/causes.json")[0]
     assert len(answer) <= 23
     assert re.match(r"\d+ causes, from \d+ new findings\.", answer[0])
-    assert answer[1].startswith("1. ops.selu on ms has a wrong gradient")
-    assert answer[3].strip() == f"run/{first['repro']}"
+    assert answer[1] == f"1. {first['title']}" and ended.stdout.count(first["title"]) == 1
+    assert answer[4].strip() == f"run/{first['repro']}"
     assert "`difftest show ID --run run`" in answer[-1]
     assert not re.search(r"\b1 (results|findings|causes)", ended.stdout)
 
@@ -78,20 +95,55 @@ def test_show_prints_a_cause_in_full(shared_cli, by_op):
     shown = shared_cli("show", f" {cause['id'].upper()} ").stdout
     assert cause["title"] in shown and "ops.tanhshrink on ms" in shown
     assert (shared_cli.folder / "run" / cause["repro"]).read_text().strip() in shown
-    assert "ops.tanhshrink on ms" in (shared_cli.folder / "run" / cause["report"]).read_text()
+    assert "- `ops.tanhshrink " in (shared_cli.folder / "run" / cause["report"]).read_text()
     wrong = shared_cli("show", "tanh-zz")
     assert wrong.returncode == 2 and "unknown cause" in wrong.stderr
 
 
 @pytest.mark.parametrize(
-    ("op", "start"), [("nn.functional.selu", "AssertionError"), ("linalg.cholesky", "Fatal Python error")]
+    ("op", "title"),
+    [
+        ("nn.functional.selu", "ops.selu on ms has a wrong gradient for negative inputs"),
+        (
+            "nn.functional.binary_cross_entropy",
+            "ops.binary_cross_entropy on ms doubles its loss for a one-element input",
+        ),
+        ("nn.functional.elu", "ops.elu on ms raises ValueError with alpha=2.0"),
+        ("linalg.cholesky", "ops.cholesky on ms kills the process for an empty tensor"),
+        ("amax", "ops.amax on ms returns leftover memory for an empty tensor"),
+    ],
 )
-def test_a_scripts_output_opens_with_the_difference(shared_cli, by_op, op, start):
-    command = [sys.executable, by_op[op]["repro"]]
-    ran = subprocess.run(
-        command, cwd=shared_cli.folder / "run", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+def test_a_title_names_the_trigger(by_op, op, title):
+    assert by_op[op]["title"] == title
+
+
+def test_a_script_is_as_a_person_writes_it_and_its_report_has_the_nearest_call_that_works(shared_cli, by_op):
+    script, report = (
+        (shared_cli.folder / "run" / by_op["nn.functional.selu"][name]).read_text()
+        for name in ("repro", "report")
     )
-    assert ran.returncode and ran.stdout.startswith(start)
+    assert script.splitlines()[1:] == [
+        "import mindspore as ms",
+        "import numpy as np",
+        "from mindspore import ops",
+        "",
+        "x = ms.Tensor([-1.0], ms.float32)",
+        "gradient = ms.grad(ops.selu)(x)  # gives [-0.11698]",
+        "np.testing.assert_allclose(gradient.asnumpy(), [0.64677], rtol=1e-4)  # as PyTorch does",
+    ]
+    assert report.startswith("# ops.selu has a wrong gradient for negative inputs\n") and script in report
+    assert "The nearest call that works is `ops.selu(float32([1.0]))`." in report
+
+
+def test_exported_tests_fail_without_difftest_and_a_crash_ends_only_its_own(shared_cli, by_op, tmp_path):
+    for name, op in (("wrong", "nn.functional.selu"), ("crash", "linalg.cholesky")):
+        test = shared_cli("show", by_op[op]["id"], "--pytest").stdout
+        assert re.search(r"Feature: ops\..*\n +Description: [^:]*:[^:]*\n +Expectation: ", test)
+        assert "@pytest.mark.cpu_linux" in test and "difftest" not in test
+        (tmp_path / f"test_{name}.py").write_text(test)
+    command = [sys.executable, "-m", "pytest", "-p", "no:difftest", "-p", "no:hypothesispytest"]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "2 failed" in ran.stdout and "Not equal to tolerance" in ran.stdout and "SIGFPE" in ran.stdout
 
 
 def test_known_writes_rules_that_cover_the_chosen_causes_and_no_other(shared_cli, by_op):

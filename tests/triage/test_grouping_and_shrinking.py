@@ -51,7 +51,7 @@ def test_a_call_shrinks_to_a_few_plain_numbers():
     call = Call("a", "add", (array(values), array(np.ones(30))))
 
     def fails(candidate):
-        return (candidate.args[0].values + candidate.args[1].values > 5).any()
+        return len(candidate.args) == 2 and (candidate.args[0].values + candidate.args[1].values > 5).any()
 
     for worst in ((17, 11), ()):
         small = shrink(call, worst, fails, seconds=60)

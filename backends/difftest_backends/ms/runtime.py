@@ -40,7 +40,7 @@ _SYNCHRONOUS = "ms.set_context(pynative_synchronize=True)  # each kernel ends be
 # This holds for MindSpore 2.10, which also prints two tracebacks.
 FIRST_VIEW = """\
 import contextlib, io
-# Beside NumPy 2 the first view in a process raises, whichever op takes it. That is another bug.
+# Unrelated: beside NumPy 2, the first view in a process may raise. This absorbs it.
 with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
     ms.Tensor([[1.0, 2.0], [3.0, 4.0]]).swapaxes(0, 1)
 """

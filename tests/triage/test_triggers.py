@@ -1,0 +1,83 @@
+"""Shrinking and the nearest passing call, against bugs that are conditions on a call."""
+
+import numpy as np
+import pytest
+
+from difftest import array
+from difftest._data.calls import Call
+from difftest._source.array_source import values_source
+from difftest._triage.nearest import passing_neighbours
+from difftest._triage.shrink import shrink
+
+RNG = np.random.default_rng(0)
+X = array(RNG.normal(size=(4, 6)))
+
+
+def first(call):
+    return call.arrays[0].values
+
+
+def conditions(call, fails, names=()):
+    small = shrink(call, (), fails, 60)
+    found = passing_neighbours(small, "", names, lambda other: not fails(other), fails, is_slight=False)
+    assert fails(small) and not any(fails(neighbour.call) for neighbour in found)
+    return [neighbour.condition for neighbour in found]
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "fails", "expected"),
+    [
+        ((X,), {}, lambda call: (first(call) < 0).any(), [["sign", "negative"]]),
+        ((X,), {}, lambda call: (first(call) < -1.9).any(), [["sign", "negative", "some"]]),
+        (
+            (X.holding([[1, np.nan], [2, 3]]),),
+            {},
+            lambda call: np.isnan(first(call)).any(),
+            [["edge", "nan"]],
+        ),
+        ((X.holding(X.values, "float16"),), {}, lambda call: call.dtype == "float16", [["dtype", "float16"]]),
+        (
+            (X,),
+            {"alpha": 0.25, "dim": 1},
+            lambda call: "alpha" in call.kwargs,
+            [["argument", "alpha", "0.2", "omitted"]],
+        ),
+        (
+            (X, 1, True),
+            {},
+            lambda call: call.args[2:] == (True,),
+            [["argument", "keepdim", "True", "omitted"]],
+        ),
+        ((array([2.0]),), {}, lambda call: call.size == 1, [["edge", "one-element"]]),
+        ((array(np.zeros((0, 3))),), {}, lambda call: not call.size, [["edge", "empty"]]),
+        ((array(np.ones((2, 2, 2))),), {}, lambda call: first(call).ndim == 3, [["rank", "3"]]),
+        ((array(np.ones(1024)),), {}, lambda call: call.size > 100, [["size", "128"]]),
+        ((X,), {}, lambda call: True, []),
+    ],
+)
+def test_the_trigger_is_what_a_passing_call_lacks(args, kwargs, fails, expected):
+    assert conditions(Call("", "foo", args, kwargs), fails, ("input", "dim", "keepdim")) == expected
+
+
+def test_options_that_the_bug_does_not_need_are_dropped():
+    call = Call("", "foo", (X, 1, True), {"alpha": 2, "mode": "x"})
+    small = shrink(call, (), lambda call: call.kwargs.get("mode") == "x", 60)
+    assert (len(small.args), small.kwargs) == (1, {"mode": "x"})
+
+
+def test_a_long_input_gets_values_that_one_expression_makes():
+    small = shrink(Call("", "foo", (array(RNG.normal(size=20_000)),)), (), lambda call: call.size > 9000, 60)
+    assert values_source(first(small)) == "np.ones(10000)"
+
+
+def test_a_triangular_matrix_stays_triangular():
+    call = Call("", "foo", (array(np.tril(RNG.normal(size=(4, 4)))),), edge="zero")
+    assert not np.triu(first(shrink(call, (), lambda call: call.size == 16, 60)), 1).any()
+
+
+def test_shrinking_does_not_slip_into_a_bug_of_single_elements():
+    def fails(call):
+        return call.size == 1 or (first(call) > 5).any()
+
+    small = shrink(Call("", "foo", (array([0.5, 0.5, 0.5, 9.0]),)), (), fails, 60)
+    assert first(small).max() > 5
