@@ -12,6 +12,7 @@ from difftest._data.op_families import family
 from difftest._data.outcomes import Device, Mode, Target
 from difftest._data.records import from_fields
 from difftest._data.results import GRADIENT_CHECKS, Detail, Kind, Verdict
+from difftest._data.sentences import listed
 
 UNSTABLE = "unstable"
 DEPENDENT = "needs earlier calls"
@@ -86,7 +87,12 @@ class Finding:
         if layer := self.detail.get("layer"):
             return f"{self.op} ({layer})"
         if steps := self.detail.get("steps"):
-            return f"A program ({', '.join(steps)})"
+            roles = [
+                f"a{'n' * (role[0] in 'aeiou')} {role}"
+                for role in dict.fromkeys(steps)
+                if role != "computation"
+            ]
+            return f"A program with {listed(roles)}" if roles else "A program"
         if self.spelling == "function":
             return f"The function {self.op}"
         names = [name.replace("input.", "Tensor.") for name in re.findall(r"\w+(?:\.\w+)+", self.spelling)]

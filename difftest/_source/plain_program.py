@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from difftest._data.arrays import Array
-from difftest._data.calls import Ref, is_layer, is_optimizer, statistics
+from difftest._data.calls import ALIAS, Ref, is_layer, is_optimizer, statistics
 from difftest._data.case import bind
 from difftest._data.script_kit import Derivative
 from difftest._data.steps import Step
@@ -185,7 +185,9 @@ def readable_names(step: Step, inputs: Collection[str], taken: Collection[str]) 
         own = [name for name in inputs if name.startswith(letter)]
         wishes.update(zip(own, _numbered(noun, len(own))))
     for index, inner in enumerate(call.steps):
-        wishes[f"v{index}"] = re.sub(r"\W", "", inner.op.rpartition(".")[2]).strip("_") + "_out"
+        wishes[f"v{index}"] = (
+            "alias" if inner.op == ALIAS else f"{inner.op.rpartition('.')[2].strip('_')}_out"
+        )
     wishes |= {"f": "forward", "op": call.op.rpartition(".")[2]} if step.function else {"f": "forward"}
     names: dict[str, str] = {}
     for old, new in wishes.items():

@@ -84,7 +84,7 @@ _WORDING = {
         "returns its results in another structure",
     ),
     "message": ("raises another error than the declared one{when}", ""),
-    "capture": ("is not captured as expected: {brief}", "is not captured as expected"),
+    "capture": ("is not captured as expected", "is not captured as expected"),
     "module crash": ("kills the process{why}", ""),
     "module timeout": ("never returns{why}", ""),
     "module raises": ("raises {error}{raised_in}", ""),
@@ -144,7 +144,7 @@ def headline(finding: Finding, symptom: Symptom | None = None) -> str:
 def _sentence(finding: Finding, symptom: Symptom, place: str) -> str:
     blanks = _blanks(finding, symptom.edge)
     predicate = _WORDING.get(symptom.name, _OTHERWISE)[0].format_map(blanks)
-    mode = "" if finding.in_eager_mode else f"in mode {finding.all_modes[0]}"
+    mode = "" if finding.in_eager_mode else f"in {finding.all_modes[0]} mode"
     after = " after earlier calls" * (finding.label == DEPENDENT)
     how_often = "sometimes" if finding.label == UNSTABLE else ""
     both = f", and {blanks['reference']} is wrong there too" * (finding.detail.get("wrong") == "both")

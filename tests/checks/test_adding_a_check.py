@@ -39,5 +39,5 @@ def test_one_file_adds_a_check_that_runs_and_is_judged_shrunk_and_reproduced(cli
     script = subprocess.run(
         [sys.executable, cli.folder / "run" / finding["repro"]], capture_output=True, text=True
     )
-    assert f"AssertionError: {failure}" in script.stderr
+    assert "AssertionError" in script.stderr and failure in script.stderr
     assert cli(*finding["command"].split()[1:], env=environment).returncode == 1

@@ -203,7 +203,8 @@ def test_an_incomplete_run_does_not_look_clean(store, show, results, state):
 def test_it_opens_on_causes_with_the_crash_first(page):
     assert page.run("document.querySelector('section').id") == "causes"
     assert (
-        page.texts(".cause .title")[0] == "linalg.det on ms in mode graph kills the process in its gradient for float64 inputs"
+        page.texts(".cause .title")[0]
+        == "linalg.det on ms in graph mode kills the process in its gradient for float64 inputs"
     )
 
 

@@ -73,7 +73,9 @@ COMPARISONS = {
     "abs-b739a1": explained(
         "default", "a default differs, and spelling out dim=1 mends it", defaults="dim=1"
     ),
-    "takes-subnormal-inputs-for-zero-7c7b2f": explained("subnormal", "it takes subnormal inputs for zero", flushes_inputs=True),
+    "takes-subnormal-inputs-for-zero-7c7b2f": explained(
+        "subnormal", "it takes subnormal inputs for zero", flushes_inputs=True
+    ),
 }
 
 
