@@ -49,7 +49,7 @@ class Run:
 def run(*selection: str | os.PathLike[str] | Case, **options: Any) -> Run:
     """Does what `difftest run` does, with ops, globs, files or cases, and its options as keywords.
 
-    Nothing is kept on disk, reproducers included, unless `out` names a folder. Wrong input raises `UsageError`.
+    Nothing is kept on disk, scripts included, unless `out` names a folder. Wrong input raises `UsageError`.
     """
     cases = [item for item in selection if isinstance(item, Case)]
     check_cases(cases)

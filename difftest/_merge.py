@@ -114,7 +114,7 @@ def _found_in(run: StoredRun) -> list[Call]:
 def _adopt_findings(run: StoredRun, calls: list[Call], conclusion: Conclusion) -> None:
     for finding in run.findings():
         merged = conclusion.findings.get(finding.id)
-        # The shard that holds the result which stands for the finding has the right reproducer.
+        # The shard that holds the result which stands for the finding has the right script.
         if merged is None or (merged.sample, merged.mode) != (finding.sample, finding.mode):
             continue
         paths = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from difftest.adapter import Adapter, Derivative, Gradient
 
-__all__ = ["TENSOR", "TorchLike", "by_backward"]
+__all__ = ["TorchLike"]
 
 TENSOR = "torch.tensor({values}, dtype={dtype})"
 

@@ -2,7 +2,7 @@
 
 The tests hold for any number of draws, since few draws pass them easily. By the inequalities of Hoeffding and of
 Dvoretzky, Kiefer and Wolfowitz, a right generator fails one with a chance under 2 * exp(-30), or 2e-13.
-With 100,000 draws they notice a chance that is off by 0.017. They are copied into reproducers, so they use only `np`.
+With 100,000 draws they notice a chance that is off by 0.017. They are copied into scripts, so they use only `np`.
 """
 
 from __future__ import annotations

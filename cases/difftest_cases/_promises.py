@@ -1,6 +1,6 @@
 """What ops with a free choice in their answer promise. Each result is compared in place of the outputs.
 
-A promise is copied into reproducers, so it is short and uses nothing but `np`. One is added to a matrix
+A promise is copied into scripts, so it is short and uses nothing but `np`. One is added to a matrix
 that should hold zeros, so that its rounding is measured against the size of the factors.
 """
 

@@ -13,7 +13,7 @@ from difftest_cases._chance import fractional_maxima_2d, fractional_maxima_3d
 from difftest_cases._layer_calls import combinations
 from difftest_cases._opinfo import FINITE, FLOATING, STRUCTURED, Extra, drawn, given, many, moving, op
 
-# Promises are unannotated, since they are copied into reproducers.
+# Promises are unannotated, since they are copied into scripts.
 # mypy: allow-untyped-defs, allow-untyped-calls
 
 _F = "nn.functional."

@@ -11,7 +11,7 @@ from difftest.families import Call
 from difftest_cases._opinfo import FINITE, FLOATING, MULTIPLIED, STRUCTURED, Extra, drawn, given, op
 from difftest_cases._promises import orthogonal_triangular
 
-# Promises are unannotated, since they are copied into reproducers.
+# Promises are unannotated, since they are copied into scripts.
 # mypy: allow-untyped-defs
 
 _X, _Y, _U, _V = drawn(3, 4), drawn(4, 2), drawn(3), drawn(4)

@@ -12,7 +12,7 @@ from difftest.families import Call
 from difftest_cases._opinfo import FINITE, FLOATING, MOVED, MULTIPLIED, REDUCED, Extra, drawn, given, many, op
 from difftest_cases._promises import picked
 
-# Promises are unannotated, since they are copied into reproducers.
+# Promises are unannotated, since they are copied into scripts.
 # mypy: allow-untyped-defs
 
 _X = drawn(3, 5)

@@ -68,7 +68,7 @@ _FLAGS = {
     "batch": _Flag(_HOW, "Compile each call alone."),
     "cache": _Flag(_HOW, "Neither take nor keep the reference's outcomes."),
     "verbose": _Flag(_HOW, "Show the frameworks' logs.", names=("--verbose", "-v")),
-    "triage": _Flag(_HOW, "Do not confirm, shrink or write reproducers."),
+    "triage": _Flag(_HOW, "Do not confirm, shrink or write scripts."),
     "shrink_seconds": _Flag(_HOW, "For each finding. Default: 2.", "SECONDS", float),
     "scheduler": _Flag(_HOW, "Run on this Dask cluster.", "ADDRESS", str),
     "baseline": _Flag(EARLIER, "Fail only on what this run did not have.", "DIR", Path),

@@ -250,7 +250,7 @@ def _declaring_line() -> str:
 
 
 def _sources(function: Callable[..., Any], found: dict[Any, str] | None = None) -> dict[Any, str]:
-    """The source of a promise, then that of each plain function that it calls, for a reproducer to copy."""
+    """The source of a promise, then that of each plain function that it calls, for a script to copy."""
     found = {} if found is None else found
     found[function] = textwrap.dedent(inspect.getsource(function))
     for name in re.findall(r"(?<![.\w])(\w+)\(", found[function]):

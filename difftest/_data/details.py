@@ -66,9 +66,7 @@ class Detail(TypedDict, total=False):
     stopped_in: str  # the last primitive that started, if the call raised, crashed or hung
     site: str  # the function of the framework's that raised
     in_float32: bool  # the call fails alike when its inputs are cast to float32
-    needs: (
-        str  # the edge without which it does not fail, where that is not its sample's; empty if it needs none
-    )
+    needs: str  # the edge that it needs to fail, where that is not its sample's; empty if it needs none
     leftover: Literal["filled", "varying"]  # how it shows that the result holds what was in its memory before
     writes: list[str]  # the in-place ops that a function case calls
     never_updates: bool  # an optimizer leaves every weight as it was

@@ -62,9 +62,7 @@ class Finding:
     plot: list[list[float]] = field(default_factory=list)  # [input, error in ULPs], for inexact unary ops
     found_as: str = ""  # its call's id in found.jsonl, where that is not its sample's
     calls: str = ""  # the path of its call file, where the user has taken the usual name
-    scripts: dict[Mode, str] = field(
-        default_factory=dict
-    )  # the text of its script for each of its other modes
+    scripts: dict[Mode, str] = field(default_factory=dict)  # its script's text for each of its other modes
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -36,9 +36,8 @@ class ModelKit:
     module_class: ClassVar[str] = ""
     parameter: ClassVar[str] = ""  # makes a trainable parameter of the tensor `{value}`, called `{name}`
     assign: ClassVar[str] = ""  # defines `assign(slot, values)`, which copies NumPy values into a tensor
-    plain_assign: ClassVar[str] = (
-        ""  # the same for a script, as a statement with `{slot}` and `{values}` of its shape
-    )
+    # The same for a script, as a statement with `{slot}`, and `{values}` of its shape.
+    plain_assign: ClassVar[str] = ""
     update: ClassVar[str] = ""  # defines `update(optimizer, parameters, grads)`, which takes one step
     scale_rate: ClassVar[str] = ""  # defines `scale_rate(optimizer, factor)`, which changes the learning rate
     # Makes dropout multiply by `dropout_factors(shape, p, shared_axes)`, a NumPy array that is the same along that many

@@ -52,6 +52,7 @@ class ScriptBody:
         self._watched: int | None = None  # the place of the gradient that is asserted
         self.has_masks = bool(found.eager.log.dropouts if found.eager else found.log.dropouts)
         self.has_masks |= any(call.dropouts for call in found.prepared.snapshot.calls.values())
+        self.masking = ""  # the one of the lines that needs the masks
         self.lines = self._body()
 
     def _compared(
@@ -177,10 +178,8 @@ class ScriptBody:
             for name in side.binding.tensors
             if call.path in enclosing_paths(name) or name.startswith("<")
         ]
-        lines = [
-            *self._copying(names),
-            model_program.state_source(self.kit, snapshot.state(side), self.has_masks),
-        ]
+        self.masking = model_program.masking_source(state := snapshot.state(side))
+        lines = [*self._copying(names), model_program.training_source(self.kit, state), self.masking]
         given = StoredArrays(call.bundle)
         self.arrays |= {
             name: given[leaf.name] if leaf.name else np.zeros((), "float32")

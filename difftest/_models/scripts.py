@@ -52,22 +52,21 @@ def script_for(found: Examination, fault: Fault, result: Result) -> Script:
 class _Writer:
     body: ScriptBody
     title: str
-    importing: (
-        tuple[str, str] | None
-    )  # for a plain script: its import of the user's file, and that module's name
+    importing: tuple[str, str] | None  # a plain script's import of the user's file, and that module's name
 
     def __post_init__(self) -> None:
         self.client, self.fault = self.body.side.client, self.body.fault
         self.is_asserted = self.fault.verdict == "differ" and self.fault.kind != "raises"
         self.seeding = model_program.seeding(self.client.kit, self.client.loading.seed)
+        self.masks = model_program.masks_source(self.client.kit) * self.body.has_masks
 
     @cached_property
     def settings(self) -> list[str]:
         target = self.client.target
         own = self.body.adapter.optional_settings(target.device, target.mode, "output")
-        # Without its seed a model may hold other constants, which only the worker's own values would give away.
-        seeding = self.seeding if self.body.wrong is not None or not self.is_asserted else ""
-        return list(filter(None, [*own, self.client.kit.overrides, seeding]))
+        # Without its seed or its masks a model gives other values, which only the worker's own would give away.
+        random = [self.seeding, self.masks] * (self.body.wrong is not None or not self.is_asserted)
+        return list(filter(None, [*own, self.client.kit.overrides, *random]))
 
     def shows(self, kept: Sequence[str]) -> bool:
         wrong, fault = self.body.wrong if self.importing else None, self.fault
@@ -105,20 +104,24 @@ class _Writer:
     def _work(self, omitted: Sequence[str]) -> str:
         """All that follows the preamble."""
         kit, loading, body = self.client.kit, self.client.loading, self.body
-        lines = [LOAD_DATA * bool(body.arrays), *body.lines]
+        has_masks = body.has_masks and self.masks not in omitted
+        lines = [
+            LOAD_DATA * bool(body.arrays),
+            *(line for line in body.lines if has_masks or line != body.masking),
+        ]
         if self.fault.verdict == "timeout":
             watchdog = f"faulthandler.dump_traceback_later({self.client.limit:g}, exit=True)"
             lines = ["import faulthandler", remark("ends the script if it hangs"), watchdog, *lines]
         source = without_alias("\n".join(line.rstrip("\n") for line in lines if line))
         if self.importing is None:
-            loaded = model_program.loading_source(kit, loading, body.has_masks, posted=True)
+            loaded = model_program.loading_source(kit, loading, has_masks, posted=True)
             return "\n".join([loaded, model_program.making_source(kit), source])
         importing, name = self.importing
         source = inlined(f"model = user.make_model()\n{source}", "find", attribute)
         source = with_plain_tensors(source, body.adapter, "bfloat16" in source)
         names = {"user": name, "f": "forward"} | ({} if "x1" in source else {"x0": "x"})
         source = substituted(source, names | ({} if "w1" in source else {"w0": "cotangent"}))
-        prepared = model_program.preparing_source(kit, loading, body.has_masks) + self.seeding
+        prepared = model_program.preparing_source(kit, loading, has_masks) + self.seeding
         for setting in omitted:
             prepared = prepared.replace(setting, "")
         return "\n\n".join(

@@ -81,9 +81,8 @@ class Summary:
         self.groups: dict[tuple[str, Target, str], ResultGroup] = defaultdict(ResultGroup)
         self.backends: dict[str, Counter[str]] = defaultdict(Counter)  # counts by state
         self.compared: dict[str, set[str]] = defaultdict(set)  # each backend's distinct ops
-        self.other_dtypes: dict[str, dict[str, Result]] = defaultdict(
-            dict
-        )  # by finding, its plainest in each
+        # For each finding, its plainest result in each dtype.
+        self.other_dtypes: dict[str, dict[str, Result]] = defaultdict(dict)
         self.spellings: dict[str, set[str]] = defaultdict(set)  # by op
         self.conclusive = 0
         for result in run.results():

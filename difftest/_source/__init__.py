@@ -1,1 +1,1 @@
-"""Calls rendered as Python source, for workers and reproducers alike. It runs on Python 3.9."""
+"""Calls rendered as Python source, for workers and scripts alike. It runs on Python 3.9."""

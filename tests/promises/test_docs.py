@@ -20,7 +20,7 @@ import pytest
 
 from conftest import tensor
 from difftest import Case
-from difftest.adapter import Adapter, ModelKit
+from difftest.adapter import Adapter, ModelKit, ScriptKit
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
@@ -181,7 +181,7 @@ def test_the_docs_name_all_that_is_exported(module):
     assert set(exported(module)) - set().union(*map(words_in_code, PAGES.values())) == set()
 
 
-@pytest.mark.parametrize("base", [Adapter, ModelKit])
+@pytest.mark.parametrize("base", [Adapter, ModelKit, ScriptKit])
 def test_the_page_on_backends_names_each_member(base):
     members = {name for name in vars(base) if not name.startswith("_")}
     assert members - words_in_code(PAGES[ROOT / "docs/backends.md"]) == set()

@@ -96,16 +96,14 @@ def seeding(kit: ModelKit, seed: int) -> str:
     return f"import random; random.seed({small}); np.random.seed({small}); {kit.seed.format(small)}"
 
 
+def masks_source(kit: ModelKit) -> str:
+    return _MASKS + kit.dropout
+
+
 def preparing_source(kit: ModelKit, loading: Loading, masks: bool) -> str:
     """What precedes the seeding, and the import of the user's file."""
     stand_ins = "" if loading.stand_ins is None else _USE_STAND_INS.format(list(loading.stand_ins))
-    parts = [
-        stand_ins,
-        kit.setup,
-        kit.overrides,
-        (_MASKS + kit.dropout) * masks,
-        kit.reseeding * loading.reseeded,
-    ]
+    parts = [stand_ins, kit.setup, kit.overrides, masks_source(kit) * masks, kit.reseeding * loading.reseeded]
     return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
 
@@ -133,9 +131,12 @@ def loading_source(kit: ModelKit, loading: Loading, masks: bool = True, posted: 
     return "".join(part.rstrip("\n") + "\n" for part in parts if part)
 
 
-def state_source(kit: ModelKit, state: ModelState, masks: bool = True) -> str:
-    flags = "".join(f"find({path!r}).{kit.set_training}({flag})\n" for path, flag in state.training)
-    return flags + f"dropout.update(by_axis={state.masks_by_axis}, seed=0, used=[], drawn=set())\n" * masks
+def training_source(kit: ModelKit, state: ModelState) -> str:
+    return "".join(f"find({path!r}).{kit.set_training}({flag})\n" for path, flag in state.training)
+
+
+def masking_source(state: ModelState) -> str:
+    return f"dropout.update(by_axis={state.masks_by_axis}, seed=0, used=[], drawn=set())\n"
 
 
 def optimizer_source(kit: ModelKit, binding: Binding, rate_factor: float) -> str:

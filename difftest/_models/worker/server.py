@@ -313,7 +313,7 @@ class ModelServer:
                         self.scope["find"](own), self._rounded(bundle[state_key(first)], name)
                     )
                     self._loaded[own] = file
-        exec(model_program.state_source(self.kit, state), self.scope)
+        exec(model_program.training_source(self.kit, state) + model_program.masking_source(state), self.scope)
         exec(model_program.seeding(self.kit, state.seed), self.scope)
         with self.kit.disturbing(*state.disturbance) if state.disturbance else contextlib.nullcontext():
             yield
