@@ -4,12 +4,12 @@ They use the worker's names, such as `result`, `grads`, `x0` and `to_numpy`, whi
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftest._checks.promise_source import applied_promise, is_an_output
+from difftest._checks.promise_source import applied_promise, outputs_within
 from difftest._compare.closeness import Closeness, separating, significant, usual
 from difftest._compare.numbers import Discrepancy, coarsest, rounding, same, widen
 from difftest._compare.outputs import Mismatch, as_array, comparable
@@ -151,6 +151,8 @@ def _of_values(source: str, wrong: Values, found: Discrepancy, script: Script) -
     dtype = coarsest(*dtypes) or "float64"
     for index in [(), worst] if wrong.size <= _SHOWN else [worst]:
         own, due, is_reported = (np.asarray(part[index]) for part in (wrong, right, found.wrong))
+        # A NaN that should be there, or should not, is a part of the same fault.
+        is_reported = is_reported | (np.isfinite(own) != np.isfinite(due))
         picked = source + (f"[{', '.join(map(str, index))}]" if index else "")
         output = re.search(r"result(\[\d+\])+", source)
         at = picked.removeprefix(source) and f" at {picked.removeprefix(source)}"
@@ -222,9 +224,14 @@ def _of_a_promise(mismatch: Mismatch, script: Script) -> list[str]:
             else lines
         )
     wrong = np.asarray(comparable(task.case, task.call, script.outcome.value)[place])
-    if (path := is_an_output(task, script.outcome, script.expected, place)) is not None:
-        output = dict(leaves(script.outcome.value))[path]
-        return _of_values(f"to_numpy(result{subscript(path)})", output.values, found, script)
+    for path, index in outputs_within(task, script.outcome, script.expected, place):
+        wrong_there, due, allowed = (
+            np.asarray(np.broadcast_to(whole, found.wrong.shape)[index])
+            for whole in (found.wrong, found.expected, found.allowed)
+        )
+        if wrong_there.any():
+            there = replace(found, wrong=wrong_there, expected=due, allowed=allowed)
+            return _of_values(f"to_numpy(result{subscript(path)})", np.asarray(wrong[index]), there, script)
     lines, source = applied_promise(task, script.outcome, script.expected, place, script.array)
     asserted = _of_values(source, wrong, found, script)
     *definitions, applying = lines
@@ -246,6 +253,8 @@ def _structure_test(source: str, actual: Any, expected: Any) -> str:
         return next(filter(None, tests), "")
     if type(actual) is type(expected):
         return ""
+    if isinstance(expected, Array) and isinstance(actual, tuple):
+        return f"not isinstance({source}, (tuple, list)), type({source})"
     if isinstance(expected, Array):
         return f"hasattr({source}, 'shape'), type({source})"
     if expected is None:

@@ -4,26 +4,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from difftest._checks import checks
 from difftest._checks.builtin import output
 from difftest._checks.check import Check
 from difftest._checks.comparison import Comparison
+from difftest._checks.explanations import (
+    NUMERIC_KINDS,
+    blaming_defaults,
+    blaming_layouts,
+    blaming_subnormals,
+    differs_from_reference,
+    task_with_defaults,
+)
 from difftest._checks.judging import audit, judge
 from difftest._checks.reduction import Reducer
 from difftest._checks.sides import Reference, Side
-from difftest._compare.describe import describe
 from difftest._compare.outputs import alike
-from difftest._data.arrays import Array, is_inexact, smallest_normal
-from difftest._data.case import with_defaults
 from difftest._data.outcomes import Mode
-from difftest._data.results import KINDS, Detail, Kind, Result
+from difftest._data.results import Result
 from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Runner
 from difftest.adapter import Adapter
-
-_NUMERIC_KINDS: tuple[Kind, ...] = ("value", "nonfinite", "precision", "subgradient")
 
 
 class Comparer:
@@ -64,7 +65,15 @@ class Comparer:
 
     def compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> list[Comparison]:
         found = (self._in_its_batch(comparison) for comparison in self._compare(check, mode, tasks))
-        return [self._blaming_subnormals(self._blaming_defaults(comparison)) for comparison in found]
+        return [self._explained(comparison) for comparison in found]
+
+    def _explained(self, comparison: Comparison) -> Comparison:
+        check, mode = comparison.check, comparison.target.mode
+        comparison = blaming_layouts(comparison, self.reference)
+        comparison = blaming_defaults(
+            comparison, self.side, lambda task: next(self._compare(check, mode, [task]))
+        )
+        return blaming_subnormals(comparison, self.reference)
 
     def _compare(self, check: Check, mode: Mode, tasks: Sequence[Task]) -> Iterator[Comparison]:
         references = check.expected(self.reference, [task.planned for task in tasks])
@@ -101,13 +110,13 @@ class Comparer:
 
     def _inherited(self, comparison: Comparison, mode: Mode) -> Comparison | None:
         """The failure of a simpler check, if this one only repeats it. It is reported as that one, so its rules apply."""
-        if not comparison.judgement or not _differs_from_reference(comparison):
+        if not comparison.judgement or not differs_from_reference(comparison):
             return None
         for check in comparison.check.inherits_from:
             [earlier] = self.compare(check, mode, [comparison.task])
             kinds = {*earlier.judgement.kinds} if earlier.judgement else set()
             # A derivative of a wrong value may be wrong in any degree.
-            kinds.update(_NUMERIC_KINDS if kinds & {"value", "nonfinite"} else ())
+            kinds.update(NUMERIC_KINDS if kinds & {"value", "nonfinite"} else ())
             if {*comparison.judgement.kinds} <= kinds:
                 return earlier
         return None
@@ -124,37 +133,6 @@ class Comparer:
             return replace(alone, target=answer, judgement=second, batch=batch)
         return alone
 
-    def _blaming_defaults(self, comparison: Comparison) -> Comparison:
-        """Marks the mismatches that vanish when the call spells out PyTorch's defaults."""
-        check, task, first = comparison.check, comparison.task, comparison.judgement
-        twin = _differs_from_reference(comparison) and _task_with_defaults(self.side, task)
-        if not twin or comparison.batch:
-            return comparison
-        second = next(self._compare(check, comparison.target.mode, [twin])).judgement
-        assert first and second
-        if second.verdict not in ("agree", "differ") or {first.kind, "raises"} & set(second.kinds):
-            return comparison
-        given = ", ".join(f"{name}={describe(value)}" for name, value in task.case.defaults.items())
-        mended = set(first.kinds) - set(second.kinds)
-        explanation = f"a default differs, and spelling out {given} mends it"
-        return _explained(comparison, mended, "default", explanation, Detail(defaults=given))
-
-    def _blaming_subnormals(self, comparison: Comparison) -> Comparison:
-        """Marks the mismatches that vanish when the reference too takes subnormal inputs for zero."""
-        check, task, first = comparison.check, comparison.task, comparison.judgement
-        if not first or not _differs_from_reference(comparison) or not {*_NUMERIC_KINDS} & {*first.kinds}:
-            return comparison
-        flushed = task.call.with_arrays(map(_flushed, task.call.arrays))
-        if flushed.digest == task.call.digest:
-            return comparison
-        [expected] = check.expected(self.reference, [task.with_call(flushed).planned])
-        second = judge(self.reference, check, comparison.target, expected)
-        if second.verdict not in ("agree", "differ") or not expected.outcome.ok:
-            return comparison
-        mended = set() if {*_NUMERIC_KINDS} & {*second.kinds} else {*_NUMERIC_KINDS}
-        explanation = "it takes subnormal inputs for zero"
-        return _explained(comparison, mended, "subnormal", explanation, Detail(flushes_inputs=True))
-
     def _result(self, unit: Unit, comparison: Comparison) -> Result:
         check, judgement, only_compiled = comparison.check, comparison.judgement, False
         if judgement and judgement.failing and comparison.target.mode != "eager" and "eager" in check.modes:
@@ -170,37 +148,6 @@ class Comparer:
         result = fault.result(unit.id, self.reference.side)
         witness = [self.side.name, self.side.device, comparison.target.mode]
         return [replace(result, detail=result.detail | {"witness": witness})]
-
-
-def _differs_from_reference(comparison: Comparison) -> bool:
-    differs = comparison.judgement is not None and comparison.judgement.verdict == "differ"
-    return differs and comparison.check.judges_values and comparison.target is not comparison.expected
-
-
-def _explained(
-    comparison: Comparison, mended: set[Any], kind: Kind, explanation: str, facts: Detail
-) -> Comparison:
-    """Reports the mismatches of the kinds in `mended` as `kind`."""
-    first = comparison.judgement
-    assert first
-    marked = [
-        replace(mismatch, explained_as=kind) if mismatch.reported_kind in mended else mismatch
-        for mismatch in first.mismatches
-    ]
-    if all(mismatch.explained_as != kind for mismatch in marked):
-        return comparison
-    marked = [replace(mismatch, detail=mismatch.detail | facts) for mismatch in marked]
-    marked.sort(key=lambda mismatch: (mismatch.explained_as is not None, KINDS.index(mismatch.reported_kind)))
-    return replace(
-        comparison, judgement=replace(first, mismatches=marked, message=f"{explanation}: {first.message}")
-    )
-
-
-def _flushed(given: Array) -> Array:
-    if not is_inexact(given.dtype):
-        return given
-    subnormal = (given.values != 0) & (np.abs(given.values) < smallest_normal(given.dtype))
-    return given.holding(np.where(subnormal, given.values * 0, given.values)) if subnormal.any() else given
 
 
 def checks_for(adapter: Adapter, mode: Mode, names: Sequence[str]) -> list[Check]:
@@ -220,7 +167,7 @@ def run_unjudged(side: Side, unit: Unit, mode: Mode, names: Sequence[str]) -> No
     tasks = {check: tasks_in(unit.calls, side, mode, check) for check in chosen}
     _announce_gradients(side.runners[mode], tasks, side)
     for check, own in tasks.items():
-        check.answers(side, mode, [*own, *filter(None, (_task_with_defaults(side, task) for task in own))])
+        check.answers(side, mode, [*own, *filter(None, (task_with_defaults(side, task) for task in own))])
 
 
 def batch_is_like_eager(task: Task, batched: Any, eager: Any) -> bool:
@@ -238,12 +185,3 @@ def _announce_gradients(runner: Runner, tasks: dict[Check, list[Task]], side: Si
     for check in tasks:
         if check.batchable and check.builds_on in tasks:
             runner.expect(upcoming(check))
-
-
-def _task_with_defaults(side: Side, task: Task) -> Task | None:
-    """The task for the same call with PyTorch's defaults given, if it omits any that its case lists."""
-    call = with_defaults(task.case, task.call)
-    if call is None:
-        return None
-    tasks = side.tasks_of(replace(task.planned, call=replace(call, id=f"{call.id} with defaults")))
-    return next((twin for twin in tasks if twin.spelling == task.spelling), tasks[0])

@@ -2,7 +2,7 @@
 
 import ast
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,24 +16,27 @@ from difftest._data.tasks import Task
 from difftest._data.trees import Path, arrays_in, leaves, map_arrays, map_leaves, subscript
 from difftest._source.literals import literal
 
+_MOST_STACKED = 2
 
-def is_an_output(task: Task, actual: Outcome, expected: Outcome, place: int) -> Path | None:
-    """The path of the output that the promise only hands on at that place, if there is one."""
+
+def outputs_within(
+    task: Task, actual: Outcome, expected: Outcome, place: int
+) -> Iterator[tuple[Path, tuple[int, ...]]]:
+    """The outputs that the promise only hands on at that place, each with its index there if they are stacked."""
     sides = [
         (dict(leaves(outcome.value)), np.asarray(comparable(task.case, task.call, outcome.value)[place]))
         for outcome in (actual, expected)
     ]
 
-    def is_handed_on(path: Path) -> bool:
-        return all(
-            isinstance(outputs.get(path), Array)
-            and (promised.dtype.kind, promised.shape)
-            == (outputs[path].values.dtype.kind, outputs[path].shape)
-            and np.array_equal(outputs[path].values, promised, equal_nan=True)
-            for outputs, promised in sides
-        )
+    def is_handed_on(output: Any, promised: Values) -> bool:
+        is_alike = isinstance(output, Array) and output.values.dtype.kind == promised.dtype.kind
+        return is_alike and np.array_equal(output.values, promised, equal_nan=True)
 
-    return next(filter(is_handed_on, sides[0][0]), None)
+    outputs, promised = sides[0]
+    indices = [(), *np.ndindex(promised.shape[:1])][: 1 + _MOST_STACKED]
+    for path, index in itertools.product(outputs, indices):
+        if all(is_handed_on(outputs.get(path), promised[index]) for outputs, promised in sides):
+            yield path, index
 
 
 def applied_promise(

@@ -60,7 +60,9 @@ def _candidates(right: Values, allowed: float, dtype: str) -> Iterator[Closeness
     start = _USUAL.get(dtype, _USUAL_OTHERWISE)
     powers = [*range(start, -17, -1), *range(start + 1, 0)]
     for factors in ((1,), (5, 2)):
-        for atol in dict.fromkeys((0.0, _rounded_up(allowed))):
+        for atol in dict.fromkeys(
+            (0.0, max(_rounded_up(allowed), float(f"1e{start - 2}")), _rounded_up(allowed))
+        ):
             for power, factor in ((power, factor) for power in powers for factor in factors):
                 for digits in (max(1 - power, 4), max(3 - power, 4)):
                     yield Closeness(significant(right, digits), digits, float(f"{factor}e{power}"), atol)

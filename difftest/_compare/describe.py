@@ -9,7 +9,7 @@ from difftest._data.arrays import Array, DType, Values
 from difftest._data.calls import Call, Ref, is_layer, is_optimizer
 from difftest._data.outcomes import Unreadable
 from difftest._source.literals import elements
-from difftest._source.rewriting import substituted
+from difftest._source.rewriting import substituted, with_one_call
 from difftest._source.spelling import statements
 
 _SHOWN = 8
@@ -59,7 +59,7 @@ def describe_spelled(call: Call, expression: str) -> str:
     if is_layer(call.op):
         mode = "" if call.kwargs.get("training", True) else " in eval mode"
         return f"{expression}({', '.join(map(describe, call.args))}){mode}"
-    *before, value = statements(re.sub(r"^op\(", f"{call.op}(", expression))
+    *before, value = statements(with_one_call(re.sub(r"^op\(", f"{call.op}(", expression)))
     if before:
         inputs = (f"{name} = {text}" for name, text in tensors.items())
         return "; ".join([*inputs, *before, *[value] * (value not in tensors)])

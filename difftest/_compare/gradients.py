@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest._compare.audit import ordinary_rounding
 from difftest._compare.floats import FloatRule
-from difftest._compare.numbers import Discrepancy, coarsest, is_half, relative_rounding, widen
+from difftest._compare.numbers import Discrepancy, coarsest, is_half, relative_rounding, widen, with_ruling
 from difftest._compare.outputs import (
     REFERENCE_FLOOR,
     Mismatch,
@@ -131,29 +131,41 @@ def compare_gradients(
         may_permute = case.ties and form != "jvp"
         if discrepancies and may_permute and _alike_among_ties(given, values, expected.values, dtype, rule):
             continue
-        for discrepancy in discrepancies:
-            if rule.referee:
-                with rule.referee.lock:
-                    discrepancy = _regraded(
-                        discrepancy, case, values, expected.values, dtype, rule.referee, place
-                    )
-            found.append(from_discrepancy(discrepancy, values, expected.values, where, "grads", path))
+        if referee := rule.referee:
+            with referee.lock:
+                discrepancies = [
+                    part
+                    for whole in discrepancies
+                    for part in _regraded(whole, case, values, expected.values, dtype, referee, place)
+                ]
+        found += (
+            from_discrepancy(part, values, expected.values, where, "grads", path) for part in discrepancies
+        )
     return found
 
 
 def _regraded(
     found: Discrepancy, case: Case, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
-) -> Discrepancy:
+) -> list[Discrepancy]:
     """Where several gradients are valid, as at a kink, this takes the blame off a target that chose another."""
     is_refereed = referee.estimate(place, actual.shape) is not None
     if found.kind not in ("value", "precision") or found.side == "reference" or not is_refereed:
-        return found
+        return [found]
     blameless = replace(found, expected=widen(expected), side="", ulps=None)
     if case.conventional_grad and _is_the_derivative(found, actual, referee, place):
-        return replace(blameless, kind="triangle") if _is_triangular(actual) else blameless
-    if actual.dtype.kind != "c" and _at_kink(found, actual, expected, dtype, referee, place):
-        return replace(blameless, kind="subgradient")
-    return found
+        return [replace(blameless, kind="triangle") if _is_triangular(actual) else blameless]
+    if actual.dtype.kind == "c":
+        return [found]
+    at_kink = _at_kink(found, actual, expected, dtype, referee, place)
+    rest = replace(found, kind="precision", wrong=found.wrong & ~at_kink)
+    # Beside a kink, slight errors stay slight. Beside a gross error, what looks like a kink is no excuse.
+    is_slight = np.abs(actual - found.expected) <= _LEAST_JUMP * np.abs(found.expected)
+    if not (at_kink.any() and is_slight[rest.wrong].all()):
+        return [found]
+    rest = with_ruling(rest, rest.side, actual, dtype, rest.referee) if rest.side else rest
+    return [
+        part for part in (rest, replace(blameless, kind="subgradient", wrong=at_kink)) if part.wrong.any()
+    ]
 
 
 def _is_the_derivative(found: Discrepancy, actual: Values, referee: Referee, place: int) -> bool:
@@ -184,8 +196,8 @@ def _alike_among_ties(given: Array, actual: Values, expected: Values, dtype: str
 
 def _at_kink(
     found: Discrepancy, actual: Values, expected: Values, dtype: str, referee: Referee, place: int
-) -> bool:
-    """Whether each differing element is where the gradient jumps, and between the values on either side."""
+) -> Values:
+    """A mask of the differing elements that are where the gradient jumps, and between the values on either side."""
     for draws in _KINK_DRAWS:
         least, greatest = referee.one_sided(place, draws)
         low, high = np.fmin(least, expected), np.fmax(greatest, expected)
@@ -193,8 +205,8 @@ def _at_kink(
         # The jump must lie between the two sides themselves. A reference that is off is no kink, nor is a slight error.
         jumps = (greatest - least > margin) & (np.abs(actual - expected) > margin)
         if not jumps[found.wrong].any():
-            return False
-    return bool((jumps & (low - margin <= actual) & (actual <= high + margin))[found.wrong].all())
+            break
+    return np.asarray(found.wrong & jumps & (low - margin <= actual) & (actual <= high + margin))
 
 
 def where_defined(call: Call, output: Any) -> Values | None:

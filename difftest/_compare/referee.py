@@ -22,7 +22,7 @@ Truth = Callable[[int, Values, Values], Values | None]
 ExactTruth = Callable[[Task, int, Values], Values | None]
 
 EXACT = "mpmath"
-FORMULA = "the case's formula in float64"
+FORMULA = "its formula in NumPy, in float64"
 DIFFERENCES = "finite differences in float64"
 DIFFERENCES_ERROR = 1e-3  # relative to a slope that they give
 # The steps are so small that a smooth gradient, however steep, stays the same across them. Only a jump shows.

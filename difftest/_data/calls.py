@@ -243,6 +243,11 @@ def statistics(call: Call) -> list[str]:
     ]
 
 
+def reads_storage(op: str) -> bool:
+    """Whether the op's values depend on how its input lies in memory."""
+    return bool(re.search("stride|storage|contiguous", op))
+
+
 def is_in_place(op: str) -> bool:
     name = op.rpartition(".")[2]
     if name.startswith("__"):

@@ -7,7 +7,9 @@ from typing import Any, Literal, TypedDict
 Wrong = Literal["target", "reference", "both"]
 AtFault = Literal["kernel", "adapter", "undecided"]
 
-Manner = Literal["zero", "negated", "doubled", "halved", "conjugated", "rounded", "indices", "ignored"]
+Manner = Literal[
+    "zero", "negated", "doubled", "halved", "conjugated", "rounded", "indices", "ignored", "nan stays"
+]
 # What a failing call has and a passing one lacks: a sort, such as "dtype" or "argument", and then its particulars.
 Condition = list[str]
 
@@ -29,6 +31,7 @@ class Detail(TypedDict, total=False):
     error_text: str
     promised_device: bool  # it lacks a kernel for a device that the op's docstring lists
     defaults: str  # the arguments that remove the difference once spelled out, such as "correction=1"
+    own_defaults: str  # what the backend's docstring has for those
     is_no_op: bool  # the output that shares an input's memory is that input, unchanged
     flushes_inputs: bool  # the reference gives the same once its subnormal inputs are set to zero
     differing: int
@@ -56,10 +59,14 @@ class Detail(TypedDict, total=False):
     phase: str
     why: str
     raised_in: Literal["making", "forward", "backward", "probe"]  # what was being done when the module raised
-    conditions: list[Condition]  # what triggers it. This and the next three are set when a finding is shrunk
+    conditions: list[Condition]  # what triggers it. This and the next seven are set for its script's call
     manner: Manner  # what the wrong values are, beside the right ones
     failing: str  # the call, and the nearest one that passes, in the backend's spelling
     passing: str
+    with_respect_to: str  # the name of the input or weight whose gradient differs
+    gradients: list[str]  # that gradient alone, as the target and the reference have it
+    quotes: list[str]  # what the op's docstring says on the matter
+    repeated: bool  # the earlier calls that it needs may be its own
     # The rest is what findings are joined into causes by.
     primitives: list[str]  # those that compute the output, each once
     gradient_primitives: list[str]  # those that only the gradient runs
@@ -71,6 +78,7 @@ class Detail(TypedDict, total=False):
     writes: list[str]  # the in-place ops that a function case calls
     never_updates: bool  # an optimizer leaves every weight as it was
     parameters: list[str]  # the names that the backend's function has for its positional arguments
+    odd_argument: Condition  # the unusual number or size, in a sample that has one
     documented: str  # the sentence of the op's docstring that warns of this difference
     at_fault: AtFault  # for a backend that is a layer on another: the kernel under it, or its own code
     trigger: str  # for an elementwise op, the edge of the inputs at the very elements that differ

@@ -54,7 +54,7 @@ _MIRRORS = {
     "rfft": "ihfft",
     "isneginf": "isposinf",
 }
-_MIRRORED = re.compile(rf"(?<!soft)min(?=imum|$|with|grad)|{'|'.join(list(_MIRRORS)[1:])}")
+_MIRRORED = re.compile(rf"(?<!soft)min(?=imum|$|with|grad|dim)|{'|'.join(list(_MIRRORS)[1:])}")
 _RANK = re.compile(r"(?<=[a-z])[123]d|(?<=fft)[2n]$")
 _HAS_FORMS = re.compile("|".join([*_MIRRORS.values(), "fft", "pool", "conv", "dropout", "norm"]))
 # The ops that nearly every model or training loop calls, and then those that many do.

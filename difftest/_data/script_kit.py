@@ -41,9 +41,11 @@ class ScriptKit:
     def derivative(self, derivative: Derivative) -> str:
         return ""
 
-    def prepare_layer(self, constructor: str, state: Mapping[str, str], training: bool, dtype: str) -> str:
+    def prepare_layer(
+        self, constructor: str, state: Mapping[str, str], training: bool, dtype: str
+    ) -> str | None:
         """Like `Adapter.prepare_layer`, for tensors that nothing else uses."""
-        return ""
+        return None
 
     def step(self, parameters: Sequence[str], gradients: Sequence[str]) -> str:
         """Source that lets `optimizer` take a step."""

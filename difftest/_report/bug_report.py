@@ -1,8 +1,9 @@
 """A finding or a cause as a bug report, ready to paste for someone who has never heard of difftest."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from difftest._compare.referee import EXACT
 from difftest._data.causes import Cause
 from difftest._data.failures import error_line
 from difftest._data.findings import NOT_SHOWN, UNSTABLE, Finding
@@ -10,9 +11,15 @@ from difftest._data.folders import PathHider
 from difftest._data.manifests import RunInfo
 from difftest._report.facts import Rows, origin
 from difftest._report.markdown import code
-from difftest._report.text import printable, shown_values
+from difftest._report.text import one_line, printable, shown_values
 
 _MOST_OTHERS = 12
+_DERIVATIVES = {
+    "grad": "Gradient of",
+    "backward": "backward() of",
+    "gradgrad": "Second-order gradient of",
+    "jvp": "Forward-mode derivative of",
+}
 _WARNINGS = {
     UNSTABLE: "The script does not fail on every run.",
     NOT_SHOWN: "This script runs the same code alone, and does not show the difference.",
@@ -20,23 +27,35 @@ _WARNINGS = {
 
 
 def of_finding(finding: Finding, headline: str, script: str, info: RunInfo, hider: PathHider) -> str:
-    return printable(hider.text(_markdown(_heading(headline, hider), [finding], script, info)))
+    return printable(hider.text(_markdown(_escaped(headline, hider), [finding], script, info)))
 
 
 def of_cause(
     cause: Cause, findings: Mapping[str, Finding], script: str, info: RunInfo, hider: PathHider
 ) -> str:
     own = [findings[id] for id in cause.findings]
-    notes = [
-        f"{name}: {code(text, 1000)}"
-        for name, text in (("History", cause.history), ("It may be meant", cause.deliberate))
-        if text
-    ]
-    heading = _heading(cause.headline or cause.title, hider)
+    notes = [f"History: {code(cause.history, 1000)}" * bool(cause.history), *_standing(cause, own[0], hider)]
+    heading = _escaped(cause.headline or cause.title, hider)
     return printable(hider.text(_markdown(heading, own, script, info, notes, _others(cause, own))))
 
 
-def _heading(text: str, hider: PathHider) -> str:
+def _standing(cause: Cause, best: Finding, hider: PathHider) -> Iterator[str]:
+    """What the report asks for, where that is not plainly a fix, and what the framework says on the matter."""
+    reference, quotes = best.detail.get("reference", "the reference"), best.detail.get("quotes", [])
+    documented = best.detail.get("documented", "")
+    if cause.deliberate:
+        yield f"This seems to be deliberate, so it is no bug, but a trap for code that is ported from {reference}."
+        yield "" if documented or (quotes and best.kind == "default") else _escaped(cause.deliberate, hider)
+    elif best.kind == "accepts" and cause.harm == "convention":
+        yield f"This asks for a check of the arguments, so that such a call gets an error, as it does in {reference}."
+    elif cause.harm == "convention":
+        yield f"This is a difference of convention, which matters to code that is ported from {reference}."
+    quotes = [documented] if documented else quotes
+    if lines := [f"> {_escaped(one_line(quote, 1000), hider)}" for quote in quotes]:
+        yield "The docstring says:\n\n" + "\n>\n".join(lines)
+
+
+def _escaped(text: str, hider: PathHider) -> str:
     """A name with underscores at its ends is set as code, where backslashes would show in a tracker's title field."""
 
     def escaped(word: re.Match[str]) -> str:
@@ -54,7 +73,9 @@ def _others(cause: Cause, findings: Sequence[Finding]) -> list[str]:
         titles.setdefault((finding.subject, finding.backend, finding.failed_check), title)
     # Where all are on one backend, that backend's maintainer needs no telling.
     named = f" on {cause.backends[0]} " if len(cause.backends) == 1 else " "
-    lines = [f"- {code(title.replace(named, ' ', 1), 1000)}" for title in list(titles.values())[1:]]
+    lines = [
+        f"- {code(title.replace(named, ' ', 1), 1000)}" for title in list(dict.fromkeys(titles.values()))[1:]
+    ]
     more = [f"- and {len(lines) - _MOST_OTHERS} more"] * (len(lines) > _MOST_OTHERS)
     listed = "\n".join(lines[:_MOST_OTHERS] + more)
     return [f"## What else it affects\n\nThese seem to have the same cause:\n\n{listed}"] if lines else []
@@ -79,7 +100,7 @@ def _markdown(
         f"# {heading}",
         "## What happens",
         _fenced(described, "text"),
-        f"The nearest call that works is {code(best.detail['passing'], 1000)}."
+        f"The nearest call that {'both accept' if best.kind == 'accepts' else 'works'} is {code(best.detail['passing'], 1000)}."
         if "passing" in best.detail
         else "",
         *notes,
@@ -97,16 +118,24 @@ def _markdown(
 def _what_happens(finding: Finding) -> Rows:
     detail, (actual, expected) = finding.detail, _answers(finding)
     reference, is_refereed = detail.get("reference", ""), detail.get("wrong") in ("reference", "both")
-    is_plain_to_see = detail.get("total", 1) == 1 and not any(detail.get("path", ())) and bool(actual)
-    is_plain_to_see &= (
-        finding.kind not in ("aliasing", "strides", "capture", "default") and "layer" not in detail
+    # The first few elements of a large array seldom show the difference.
+    if "elements" in detail and "..." in actual + expected:
+        actual = expected = ""
+    is_plain_to_see = (
+        actual and finding.kind not in ("aliasing", "strides", "capture") and "layer" not in detail
     )
-    has_truth = "truth" in detail and (is_refereed or finding.kind == "precision")
+    has_truth = "truth" in detail and (
+        is_refereed or (finding.kind == "precision" and detail["referee"] == EXACT)
+    )
+    of = f", with respect to {detail['with_respect_to']}" if "with_respect_to" in detail else ""
     rows = [
-        ("Call", detail.get("failing") or detail.get("call", "")),
+        (
+            _DERIVATIVES.get(finding.failed_check, "Call"),
+            (detail.get("failing") or detail.get("call", "")) + of,
+        ),
         ("Actual", actual),
         (reference if is_refereed else f"Expected{f' ({reference})' * bool(reference)}", expected),
-        ("Difference", "" if is_plain_to_see else finding.message),
+        ("Difference", "" if is_plain_to_see else _difference(finding)),
         ("True value", f"{detail['truth']}, by {detail['referee']}" if has_truth else ""),
         ("Why", detail.get("why", "")),
         *((name.capitalize(), text) for name, text in origin(finding)),
@@ -115,19 +144,33 @@ def _what_happens(finding: Finding) -> Rows:
     return [(name or "Reference", text) for name, text in rows if text]
 
 
+def _difference(finding: Finding) -> str:
+    detail = finding.detail
+    if "elements" not in detail or "layer" in detail or finding.kind not in ("value", "precision"):
+        return finding.message
+    part = f" of {detail['where']}" * (detail["where"].startswith("output[") and not finding.in_gradient)
+    return f"{detail['differing']:,} of {detail['total']:,} elements{part} are off, by up to {float(detail['worst']):.2g}"
+
+
 def _answers(finding: Finding) -> tuple[str, str]:
     """What the backend gave, and what the reference did."""
     detail, shown = finding.detail, shown_values(finding)
     if finding.kind == "mutation":
         return f"{detail.get('where')} ends as {detail.get('found')}", f"it ends as {detail.get('wanted')}"
-    label = "gradients " * (finding.in_gradient and not shown.expected.startswith("raises"))
-    expected = shown.expected and label + shown.expected
+    actual, expected = shown.actual, shown.expected
+    if finding.in_gradient:
+        actual, expected = detail.get("gradients") or map(_untupled, (actual, expected))
+    expected *= bool(shown.expected)
     if finding.kind == "raises" and "error_text" in detail:
         return f"raises {error_line(detail)}", expected
     if finding.verdict != "differ":
         # What follows the signal is the last line of the log, which may be of anything.
-        return shown.actual.partition(". ")[0], expected
-    return shown.actual and label + shown.actual, expected
+        return actual.partition(". ")[0], expected
+    return actual, expected
+
+
+def _untupled(text: str) -> str:
+    return text[1:-2] if text.startswith("(") and text.endswith(",)") else text
 
 
 def _fenced(text: str, language: str) -> str:

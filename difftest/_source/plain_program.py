@@ -20,7 +20,7 @@ from difftest._data.trees import leaves, map_arrays, subscript
 from difftest._source.formatting import remark
 from difftest._source.literals import literal
 from difftest._source.program import informed, layer_state, preliminaries, written_inputs
-from difftest._source.rewriting import substituted
+from difftest._source.rewriting import substituted, with_one_call
 from difftest._source.spelling import input_names, statements
 from difftest.adapter import Adapter
 
@@ -50,7 +50,7 @@ def plain_program(
     if is_layer(call.op):
         expression = _layer(program, step, expression, adapter, state)
     parameters = [name for name in program.inputs if name not in state.values()]
-    *body, value = statements(expression)
+    *body, value = statements(with_one_call(expression))
     if step.form != "output":
         function = _function(program, parameters, _differentiated(step, body, value), adapter, mode)
         return _derivative(program, step, function, parameters, state, adapter, watched)
@@ -76,8 +76,11 @@ def _layer(
         next((inputs[x].dtype for x in state.values()), call.dtype),
     )
     prepared = adapter.scripts.prepare_layer(constructor, *settings)
-    program.lines += [f"layer = {constructor}", prepared or adapter.prepare_layer(*settings)]
-    program.unnamed += state.values() if prepared else ()
+    program.lines += [
+        f"layer = {constructor}",
+        adapter.prepare_layer(*settings) if prepared is None else prepared,
+    ]
+    program.unnamed += state.values() if prepared is not None else ()
     passed = (adapter.layer_input(constructor, name, given.dtype) for name, given in inputs.items())
     return f"layer({literal(list(call.args), passed, adapter.dtype_source)[1:-1]})"
 
@@ -191,6 +194,7 @@ def readable_names(step: Step, inputs: Collection[str], taken: Collection[str]) 
     wishes |= {"f": "forward", "op": call.op.rpartition(".")[2]} if step.function else {"f": "forward"}
     names: dict[str, str] = {}
     for old, new in wishes.items():
+        new += "_value" * (new in ("min", "max"))  # These would hide Python's own.
         new += f"_{old[1:]}" * (new in names.values())
         if new.isidentifier() and not keyword.iskeyword(new) and new not in taken and new[0] != "_":
             names[old] = new

@@ -65,6 +65,17 @@ def inlined(source: str, function: str, spell: Callable[..., str | None]) -> str
     return rewritten(source, rule)
 
 
+def with_one_call(expression: str) -> str:
+    """For a spelling that makes a call again for each of its outputs: that call as a statement, and then the rest."""
+    nodes = (node.value for node in ast.walk(ast.parse(expression)) if isinstance(node, ast.Subscript))
+    calls = [ast.unparse(node) for node in nodes if isinstance(node, ast.Call)]
+    repeated = next((call for call in calls if calls.count(call) > 1), None)
+    if repeated is None or ";" in expression:
+        return expression
+    rest = rewritten(expression, lambda node: "parts" if ast.unparse(node) == repeated else None)
+    return f"parts = {repeated}; {rest}"
+
+
 def with_plain_tensors(source: str, adapter: Adapter, has_bfloat16: bool) -> str:
     """The source with the framework's own calls in place of the preamble's `tensor` and `to_numpy`."""
     kit = adapter.scripts
@@ -76,7 +87,17 @@ def with_plain_tensors(source: str, adapter: Adapter, has_bfloat16: bool) -> str
     def read(tensor: str) -> str:
         return kit.to_numpy.format(kit.widened.format(tensor) if has_bfloat16 else tensor)
 
-    return inlined(inlined(source, "tensor", made), "to_numpy", read) if kit.tensor else source
+    def as_a_method(node: ast.AST) -> str | None:
+        if not (isinstance(node, ast.Call) and ast.unparse(node.func) == "Tensor.broadcast_to"):
+            return None
+        tensor, *shape = map(ast.unparse, node.args)
+        return f"{tensor}.broadcast_to({', '.join(shape)})" if tensor.startswith("tensor(") else None
+
+    return (
+        inlined(inlined(rewritten(source, as_a_method), "tensor", made), "to_numpy", read)
+        if kit.tensor
+        else source
+    )
 
 
 def without_alias(source: str) -> str:

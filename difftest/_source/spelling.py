@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -199,6 +200,28 @@ class _Substitute(ast.NodeTransformer):
         if isinstance(node.value, ast.Name) and node.value.id in self.omitted:
             return None
         return self.generic_visit(node)
+
+    # A template may compute with an argument, and nobody would write `2 or 0` or `not True`.
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Or) and len(node.values) == 2:
+            with contextlib.suppress(ValueError):
+                return node.values[not ast.literal_eval(node.values[0])]
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Not) and isinstance(node.operand, ast.Constant):
+            return ast.Constant(not node.operand.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if ast.unparse(node.func) == "len":
+            with contextlib.suppress(ValueError, TypeError):
+                return ast.Constant(len(ast.literal_eval(node.args[0])))
+        return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)

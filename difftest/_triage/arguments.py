@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from difftest._compare.describe import describe
 from difftest._data.calls import Call, Ref, is_layer, op_arguments
+from difftest._data.details import Condition
 from difftest._data.trees import arrays_in, leaves
 
 
@@ -20,6 +22,10 @@ class Argument:
     @property
     def is_tensor(self) -> bool:
         return bool(arrays_in(self.value)) or isinstance(self.value, Ref)
+
+    def condition(self, *more: str) -> Condition:
+        value = "" if self.is_tensor else describe(self.value)
+        return ["argument", self.name or str(self.position), value, *more]
 
 
 def arguments_of(call: Call, names: Sequence[str] = ()) -> Iterator[Argument]:

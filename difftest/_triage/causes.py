@@ -11,7 +11,7 @@ from difftest._data.findings import Finding
 from difftest._data.op_families import family, plain_name, rarity
 from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
-from difftest._data.results import Result
+from difftest._data.results import Detail, Result
 from difftest._store.rules import Rule
 from difftest._triage.consequences import stands_for
 from difftest._triage.joining import CauseKey, Joiner
@@ -58,9 +58,8 @@ def joined(
             and "errors" in result.detail
             and stands_for(result, finding)
         ):
-            as_planned[finding.id] = replace(
-                finding, detail=finding.detail | {"errors": result.detail["errors"]}
-            )
+            sizes = Detail(errors=result.detail["errors"], scale=result.detail.get("scale", 1))
+            as_planned[finding.id] = replace(finding, detail=finding.detail | sizes)
     symptoms = {id: symptom_of(finding) for id, finding in as_planned.items()}
     symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in reasons.items() if why}
     keys, followers = Joiner(findings, symptoms, backends).keys(failing)
@@ -83,7 +82,7 @@ def joined(
 
 def _why_deliberate(finding: Finding, backends: Mapping[str, BackendInfo], rules: Sequence[Rule]) -> str:
     if sentence := finding.detail.get("documented"):
-        return f"The framework says: {sentence}"
+        return f"The docstring says: {sentence}"
     result, info = from_fields(Result, vars(finding)), backends.get(finding.backend, BackendInfo())
     for rule in rules:
         applies = (

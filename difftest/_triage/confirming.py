@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from difftest._checks import checks
+from difftest._checks.builtin import output
 from difftest._checks.comparer import tasks_in
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
@@ -53,9 +54,12 @@ class Confirmer:
         shows_the_fill = self.finding.detail.get("leftover") == "filled"
         confirmed = (shows_the_fill and self._in_filled_memory()) or self._alone()
         # A crash that comes and goes may have come in the forward call this time, and left no gradient to show.
-        if self.finding.verdict == "crash" and not confirmed.shown.target.outcome.expression:
+        if self.finding.verdict == "crash" and not self._is_of_its_check(confirmed.shown):
             return confirmed._replace(shown=self._as_reported())
         return confirmed
+
+    def _is_of_its_check(self, shown: Comparison) -> bool:
+        return bool(shown.target.outcome.expression) and shown.target.task.form == self.check.form
 
     def _alone(self) -> Confirmed:
         run, reproduces, task = self.trials.run, self.trials.reproduces, self.task
@@ -180,9 +184,10 @@ class Confirmer:
             spelling, expression = self.side.runners[self.mode].spell(task)
         outcome = Outcome(status, message=self.finding.message, spelling=spelling, expression=expression)
         answer = self.side.answer(self.mode, task, outcome)
-        return Comparison(
-            self.check, self.task, answer, self.trials.expected, Judgement(status, outcome.message)
-        )
+        # Where the forward call failed this time, that call is all that there is to show.
+        check = self.check if task.form == self.check.form else output.CHECK
+        [expected] = check.expected(self.trials.reference, [self.task.planned])
+        return Comparison(check, self.task, answer, expected, Judgement(status, outcome.message))
 
 
 def _largest(outcome: Outcome) -> float:

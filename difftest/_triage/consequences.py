@@ -21,6 +21,7 @@ def leaders_of(findings: Findings, symptoms: Symptoms, results: Iterable[Result]
     return {
         **dict(_ordinary_faults(findings, symptoms)),
         **_earlier_checks(findings, symptoms, results),
+        **dict(_unchecked_empties(findings, symptoms)),
         **dict(_lost_writes(findings, symptoms)),
         **_forward_faults(findings),
     }
@@ -51,6 +52,23 @@ def _ordinary_faults(findings: Findings, symptoms: Symptoms) -> Iterator[tuple[s
     for id, finding in findings.items():
         if finding.detail.get("needs") == "" and place(finding) in ordinary:
             yield id, ordinary[place(finding)]
+
+
+def _unchecked_empties(findings: Findings, symptoms: Symptoms) -> Iterator[tuple[str, str]]:
+    """A kernel that reads past the end of an empty input may also crash on it, or hand that on to its gradient."""
+
+    def place(finding: Finding) -> tuple[object, ...]:
+        return family(finding.op), finding.backend, finding.device, *finding.detail.get("primitives", ())
+
+    empties = {id: finding for id, finding in sorted(findings.items()) if finding.edge == "empty"}
+    leftover = {
+        place(finding): id
+        for id, finding in empties.items()
+        if symptoms[id].name == "leftover" and finding.check == "output"
+    }
+    for id, finding in empties.items():
+        if finding.in_gradient and symptoms[id].harm in (_WRONG, "crash") and place(finding) in leftover:
+            yield id, leftover[place(finding)]
 
 
 def _lost_writes(findings: Findings, symptoms: Symptoms) -> Iterator[tuple[str, str]]:
@@ -118,7 +136,8 @@ def _may_cause(first: Symptom, second: Symptom, later: Finding) -> bool:
     is_slight = second.harm == "imprecision" or second.name == "small results"
     follows = (
         first.signature == second.signature
-        or first.harm == "porting hazard"
+        # What a default explains has been given that kind already.
+        or (first.harm == "porting hazard" and first.name != "default")
         or (first.harm == _WRONG and first.name != "small results" and second.harm in (_WRONG, "refusal"))
         or (is_slight and (first.harm == "imprecision" or first.name == "small results"))
     )

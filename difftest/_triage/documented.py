@@ -3,31 +3,57 @@
 A sentence counts only if it speaks of what is particular to the failing call. Nothing excuses a crash or a hang.
 """
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from difftest._data.arrays import is_inexact
 from difftest._data.calls import Call
 from difftest._data.findings import Finding
+from difftest._triage.arguments import arguments_of
+from difftest._triage.docstrings import Sentence
 
 _SAME = r"(?:must|should) (?:have|be|be of) the same"
 _NOT = r"(?:not supported|(?:can ?not|must not|should not) be)"
+_POSITIVE = r"(?:an? )?positive|greater than (?:zero|0)\b"
+_NOT_NEGATIVE = r"(?:an? )?non-?negative|(?:greater than or equal to|equal to or greater than) (?:zero|0)\b"
 _RANK = {"rank", "dim", "dims", "dimension", "dimensions", "shape", "d"}
 _DEMANDS = {"int", "float", "tuple", "bool", "tensor"}
 _COMMON_WORDS = {"input", "x", "the", "shape", "type", "length", "dimension", "rank"}
 
 
-def warning_of(finding: Finding, call: Call, documentation: str) -> str:
+def warning_of(finding: Finding, call: Call, names: Sequence[str], docstring: Sequence[Sentence]) -> str:
+    """`names` are those of the op's positional parameters."""
     if finding.verdict != "differ":
         return ""
-    is_elsewhere = re.compile("^On Ascend" if finding.device != "ascend" else "^On (CPU|GPU)")
-    sentences = [sentence for sentence in _sentences(documentation) if not is_elsewhere.match(sentence)]
+    sentences = list(map(_with_its_heading, docstring))
     for pattern in _warnings_that_fit(finding, call):
         for sentence in sentences:
             if re.search(pattern, sentence, re.IGNORECASE):
                 return sentence
     is_refusal = finding.kind == "raises" and not finding.in_gradient
-    return next((sentence for sentence in sentences if is_refusal and _restricts(sentence, finding)), "")
+    stated = (sentence for sentence in sentences if _restricts(sentence, finding))
+    return next(itertools.chain(stated, _broken_bounds(call, names, docstring)), "") if is_refusal else ""
+
+
+def _with_its_heading(sentence: Sentence) -> str:
+    """Some sentences say nothing without it."""
+    if sentence.section == "Args" and re.search(r"(?i)\bonly\b.*\bsupport", sentence.text):
+        return f"Args: {sentence.argument}: {sentence.text}"
+    return "Returns: " * (sentence.section == "Returns") + sentence.text
+
+
+def _broken_bounds(call: Call, names: Sequence[str], docstring: Sequence[Sentence]) -> Iterator[str]:
+    """The sentences that forbid one of the call's numbers for its sign."""
+    for argument in arguments_of(call, names):
+        if type(argument.value) not in (int, float) or not argument.value <= 0 or not argument.name:
+            continue
+        demand = _POSITIVE if argument.value == 0 else f"{_POSITIVE}|{_NOT_NEGATIVE}"
+        for sentence in docstring:
+            if sentence.argument == argument.name and re.search(
+                rf"(?:must|should) be (?:{demand})", sentence.text
+            ):
+                yield f"{argument.name}: {sentence.text}"
 
 
 def _restricts(sentence: str, finding: Finding) -> bool:
@@ -73,18 +99,3 @@ def _warnings_that_fit(finding: Finding, call: Call) -> Iterator[str]:
         yield rf"^Returns: .*\b{finding.detail['found']}\b"
     if finding.edge == "nan":
         yield rf"NaN.* {_NOT}|not support.* NaN"
-
-
-def _sentences(documentation: str) -> Iterator[str]:
-    """The docstring's sentences. Those under `Returns:` keep that heading, since they say nothing without it."""
-    text = re.sub(r":\w+:(?=`)|`", "", re.split(r"\n\s*Examples?:", documentation)[0])
-    parts = re.split(r"\n\s*(?:\.\. )?([A-Za-z ]+)::?(?=\n)", text)
-    for heading, section in zip(["", *parts[1::2]], parts[::2], strict=True):
-        argument = ""
-        for sentence in re.split(r"(?<=\.)\s+(?![a-z])|\n\s*- |(?<=\.)\s*\n", section):
-            words = " ".join(sentence.split()).removeprefix("- ")
-            argument = named[1] if heading == "Args" and (named := re.match(r"(\w+) \(", words)) else argument
-            if argument and re.search(r"(?i)\bonly\b.*\bsupport", words):
-                yield f"Args: {argument}: {words}"
-            elif words:
-                yield f"Returns: {words}" if heading == "Returns" else words

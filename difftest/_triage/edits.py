@@ -53,6 +53,18 @@ def without_edge(call: Call, edge: str) -> Call:
     return with_operands(call, mended)
 
 
+def with_other_values(call: Call) -> Call:
+    """The call with ordinary sizes for its floating operands, whose signs stay."""
+    starts = itertools.count()
+
+    def other(given: Array) -> Array:
+        if given.values.dtype.kind != "f" or not np.isfinite(given.values).all():
+            return given
+        return given.holding(np.sign(given.values) * ordinary_values(given.shape, given.dtype, next(starts)))
+
+    return with_operands(call, other)
+
+
 def in_dtype(call: Call, dtype: str) -> Call:
     """The call with another dtype for the arrays that have the one which names it."""
 

@@ -13,6 +13,9 @@ from difftest._data.outcomes import Probe
 from difftest._data.results import Detail
 from difftest._data.steps import Step
 from difftest._data.tasks import Task
+from difftest._plan.depth.arguments import odd_slot
+from difftest._triage.arguments import arguments_of
+from difftest._triage.docstrings import default_of, sentences_of
 from difftest._triage.documented import warning_of
 
 # Given a step, and whether it is known to hang, this probes it.
@@ -39,8 +42,20 @@ def evidence(finding: Finding, task: Task, differentiates: bool, side: Side, pro
         detail["parameters"] = names
     if last.site:
         detail["site"] = last.site
-    if warning := warning_of(finding, task.call, forward.documentation):
+    docstring = list(sentences_of(forward.documentation, finding.device))
+    if warning := warning_of(finding, task.call, names, docstring):
         detail["documented"] = warning
+    renamed = {theirs: own for own, theirs in re.findall(r"(\w+)=(\w+)", task.spelling or "")}
+    defaults = (renamed.get(name, name) for name in task.case.defaults if finding.kind == "default")
+    if own := [f"{name}={value}" for name in defaults if (value := default_of(name, docstring))]:
+        detail["own_defaults"] = ", ".join(own)
+    if (slot := odd_slot(task.call)) is not None:
+        [odd] = (
+            own
+            for own in arguments_of(task.call, names)
+            if slot == (own.name, own.position)[isinstance(slot, int)]
+        )
+        detail["odd_argument"] = odd.condition()
     return detail
 
 

@@ -18,16 +18,17 @@ from difftest._compare.outputs import Mismatch, Subject
 from difftest._data.arrays import Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
-from difftest._data.findings import Finding
+from difftest._data.findings import DEPENDENT, Finding
 from difftest._data.results import Detail
 from difftest._data.tasks import Task, Unit
 from difftest._data.trees import leaves
 from difftest._plan.edges import edge_after_shrinking
 from difftest._triage.blame import blame
 from difftest._triage.confirming import Confirmer
+from difftest._triage.docstrings import quotes, sentences_of
 from difftest._triage.evidence import Prober, evidence
 from difftest._triage.input_evidence import input_evidence
-from difftest._triage.manner import manner_of
+from difftest._triage.manner import differing_gradient, manner_of
 from difftest._triage.nearest import passing_neighbours
 from difftest._triage.plot import error_plot
 from difftest._triage.reproducer import RunScript, Search
@@ -35,7 +36,8 @@ from difftest._triage.symptoms import symptom_of
 from difftest._triage.titles import headline
 from difftest._triage.trials import MakeComparer, Trials
 
-_OF_THE_LOG = ("primitives", "gradient_primitives", "stopped_in", "site", "documented", "parameters")
+_OF_THE_LOG = ("primitives", "gradient_primitives", "stopped_in", "site")
+_OF_THE_DOCSTRING = ("documented", "own_defaults", "parameters", "odd_argument")
 _OF_THE_INPUTS = ("in_float32", "needs", "leftover", "writes", "never_updates")
 # Repeating the call does not give these details again.
 _OF_THE_RUN = ("stage", "reduction", "witness", "own_code")
@@ -105,6 +107,8 @@ class _Investigation:
         files = {}
         if judgement and shown.target.outcome.expression:
             search = Search(self.trials.faulty_side, shown, judgement, finding, self.tools.run_script)
+            if label == DEPENDENT and self.shrinks and (alone := search.repeating()):
+                search, finding = alone, alone.finding
             others = [mode for mode in finding.modes if mode != finding.mode and self.shrinks]
             script = search.reproducer(headline(finding), self.tools.hang_seconds, others)
             files, finding = script.files, replace(finding, label=script.label, scripts=script.in_other_modes)
@@ -117,11 +121,16 @@ class _Investigation:
 
     def _described(self, finding: Finding, shown: Comparison, judgement: Judgement) -> Finding:
         """The finding with the facts of the call that its script shows."""
-        detail = shown.detail | _only(finding.detail, (*_OF_THE_RUN, *_OF_THE_LOG, *_OF_THE_INPUTS))
+        detail = shown.detail | _only(
+            finding.detail, (*_OF_THE_RUN, *_OF_THE_LOG, *_OF_THE_DOCSTRING, *_OF_THE_INPUTS)
+        )
         if manner := manner_of(shown):
             detail["manner"] = manner
         if not shown.task.call.steps:
             detail["failing"] = describe_spelled(shown.task.call, shown.target.outcome.expression)
+        if shown.check is not self.check:
+            detail["stage"] = shown.check.name
+        detail |= differing_gradient(shown, detail.get("parameters", ()))
         edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
         finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
         if self.side.info.recorded or finding.verdict == "timeout" or shown.batch:
@@ -130,7 +139,19 @@ class _Investigation:
         if not self.shrinks:
             return finding
         plot = error_plot(shown, self.trials.reference, lambda task: self.trials.run(task).target.outcome)
-        return replace(finding, plot=plot, detail=finding.detail | self._trigger(finding, shown))
+        finding = replace(finding, plot=plot, detail=finding.detail | self._trigger(finding, shown))
+        return replace(finding, detail=finding.detail | self._quotes(finding, shown.task))
+
+    def _quotes(self, finding: Finding, task: Task) -> Detail:
+        if (
+            not (self.tools.probe and self.has_evidence)
+            or finding.verdict != "differ"
+            or self.trials.witnessed
+        ):
+            return Detail()
+        documentation = self.tools.probe(task.with_call(task.call.parts()[0]).step, False).documentation
+        found = quotes(finding, list(sentences_of(documentation, finding.device)))
+        return Detail(quotes=found) if found else Detail()
 
     def _trigger(self, finding: Finding, shown: Comparison) -> Detail:
         """A call that passes by chance would name a false trigger, so an unstable finding gets none."""
@@ -150,9 +171,17 @@ class _Investigation:
             is_slight=symptom.harm == "imprecision",
         )
         detail = Detail(conditions=[neighbour.condition for neighbour in neighbours])
-        if finding.op.endswith("item__") and all(own[0] in ("rank", "shape") for own in detail["conditions"]):
+        if finding.op.endswith("item__") and all(
+            own[0] in ("rank", "shape", "size") for own in detail["conditions"]
+        ):
             index = re.search(r"\[.*\]", shown.target.outcome.expression.partition(" = ")[0])
             detail["conditions"] = [["index", re.sub(r"x\d+", "indices", index[0])]] if index else []
+        # An error may give the input's rank as its reason, though other ranks fail for other reasons.
+        rank = str(len(shown.task.call.arrays[0].shape)) if shown.task.call.arrays else None
+        if not neighbours and re.search(
+            rf"\b(dim|rank).*\bgot {rank}\b", finding.detail.get("error_text", "")
+        ):
+            detail["conditions"] = [["edge", "0-d"] if rank == "0" else ["rank", str(rank)]]
         if neighbours and (nearest := tried[neighbours[0].call.digest]):
             detail["passing"] = describe_spelled(nearest.task.call, nearest.target.outcome.expression)
             is_omitted = neighbours[0].condition[-1] == "omitted" and finding.kind in ("value", "shape")

@@ -166,7 +166,8 @@ class Joiner:
             # The op's own Python code packs the results, whatever computes them.
             return key(plain_name(finding.op), own, "one symptom of one op")
         if self._crosses_ops(finding) and (faulty := self._faulty_primitives(finding)):
-            return key("-".join(faulty[:2]), under, f"the primitive {' and '.join(faulty)}", *faulty)
+            distinct = list({stems(name): name for name in faulty}.values())
+            return key("-".join(distinct[:2]), under, f"the primitive {' and '.join(faulty)}", *distinct)
         # With the same primitives a layered backend has the fault of the one under it, unless triage found otherwise.
         owner = under if at_fault == "kernel" or (primitives and not at_fault) else own
         listed = ", ".join(primitives)
@@ -204,7 +205,7 @@ def _function_of(finding: Finding) -> str:
 
 def _is_a_primitives_own(finding: Finding) -> bool:
     """Whether the op runs one primitive, which is named after it. `signbit` runs only Less, but is not Less's own op."""
-    names = [primitive.lower() for primitive in _primitives(finding)]
+    names = [primitive.lower().removeprefix("reduce") for primitive in _primitives(finding)]
     op = re.sub(r"\dd$", "", family(finding.op))
     return len(names) == 1 and (op in names[0] or names[0] in op)
 

@@ -1,15 +1,17 @@
-"""What a wrong result is, where that can be said in a word."""
+"""What a wrong result is, where that can be said in a word, and which gradient it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from difftest._checks.comparison import Comparison
+from difftest._compare.describe import describe
 from difftest._compare.numbers import widen
 from difftest._compare.outputs import as_array
 from difftest._data.arrays import Values, dtype_class
-from difftest._data.details import Manner
-from difftest._data.trees import leaves
+from difftest._data.calls import is_layer
+from difftest._data.details import Detail, Manner
+from difftest._data.trees import arrays_in, leaves
 
 _FROM_THE_RIGHT: dict[Manner, Callable[[Values], Values]] = {
     "zero": np.zeros_like,
@@ -20,9 +22,19 @@ _FROM_THE_RIGHT: dict[Manner, Callable[[Values], Values]] = {
 }
 
 
+def _count_nans(tree: object) -> int:
+    return sum(int(np.isnan(given.values).sum()) for given in arrays_in(tree))
+
+
 def manner_of(shown: Comparison) -> Manner | None:
     """It must hold for every element that differs."""
     first = shown.judgement.mismatches[0] if shown.judgement and shown.judgement.mismatches else None
+    if first and first.kind == "nonfinite" and first.subject == "result":
+        return (
+            "nan stays"
+            if _count_nans(shown.target.outcome.value) >= _count_nans(shown.task.call.arrays) > 0
+            else None
+        )
     if not (first and (found := first.discrepancy) and first.kind == "value") or first.subject == "promised":
         return None
     given = as_array(dict(leaves(shown.target.outcome.value)).get(first.path))
@@ -43,3 +55,24 @@ def manner_of(shown: Comparison) -> Manner | None:
     )
     # A result whose zeros are only in the wrong places is not a zero.
     return None if manner == "zero" and given.values.any() else manner
+
+
+def differing_gradient(shown: Comparison, names: Sequence[str]) -> Detail:
+    """Which gradient differs, and its values. `names` are those of the op's positional parameters."""
+    first = shown.judgement.mismatches[0] if shown.judgement and shown.judgement.mismatches else None
+    if not (first and first.subject == "grads" and first.path):
+        return Detail()
+    call, sides = shown.task.call, (shown.target, shown.expected)
+    detail = Detail(gradients=[describe(dict(leaves(side.outcome.value)).get(first.path)) for side in sides])
+    if shown.check.form == "jvp" or call.steps or call.refs:
+        return detail
+    named = {
+        **dict(zip(() if is_layer(call.op) else names, call.args, strict=False)),
+        **call.kwargs.get("state", call.kwargs),
+    }
+    differentiated = [given for given in call.arrays if given.differentiable]
+    if len(differentiated) > 1:
+        for name, value in named.items():
+            if value is differentiated[first.path[0]]:
+                detail["with_respect_to"] = name
+    return detail

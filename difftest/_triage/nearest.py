@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftest._compare.describe import describe
 from difftest._data.arrays import Array, array, dtype_class, is_inexact
 from difftest._data.calls import Call, is_layer, is_optimizer
 from difftest._data.details import Condition
 from difftest._data.trees import map_leaves
 from difftest._plan.edges import OF_ELEMENTS, has_ties
 from difftest._source.array_source import FEW
-from difftest._triage.arguments import Argument, arguments_of
+from difftest._triage.arguments import arguments_of
 from difftest._triage.edits import (
     contiguous,
     doubled,
@@ -25,10 +25,12 @@ from difftest._triage.edits import (
     operands,
     ordinary_values,
     with_operands,
+    with_other_values,
     without_edge,
 )
 from difftest._triage.structure import keeps_structure
 
+_LOGICAL = re.compile(r"\b(any|all|logical_\w+|__invert__)$")  # these ops take numbers for truth values
 _LONG = 32  # elements
 _MOST_CONDITIONS = 3
 # A slight error comes and goes with the last bits of the inputs, so only these can be said to bring it on.
@@ -53,7 +55,7 @@ def passing_neighbours(
         return []
     found: dict[tuple[str, ...], Neighbour] = {}
     with np.errstate(all="ignore"):
-        telling = sorted(_telling(call, names), key=lambda neighbour: neighbour.condition != ["edge", edge])
+        telling = sorted(_telling(call, names), key=lambda neighbour: _own_edge(neighbour) != edge)
         # Nearly any bug can be dodged by some other size or number, so those are tried only if nothing else explains it.
         for neighbours, most in ((iter(telling), _MOST_CONDITIONS), (_others(call, names), 1)):
             for condition, other in neighbours:
@@ -64,18 +66,42 @@ def passing_neighbours(
                     and other.digest != call.digest
                     and keeps_structure(call, other)
                     and passes(other)
+                    and (most > 1 or _holds_for_other_values(call, other, passes, fails))
                 ):
                     found[tuple(condition)] = Neighbour(condition, other)
         return [_qualified(neighbour, call, fails) for neighbour in _distinct(list(found.values()))]
 
 
+def _own_edge(neighbour: Neighbour) -> str | None:
+    """The edge of samples that the neighbour lacks."""
+    sort, first, *_ = neighbour.condition
+    return "scalar" if sort == "type" else first.removeprefix("negative ") if sort == "edge" else None
+
+
+def _holds_for_other_values(
+    call: Call, other: Call, passes: Callable[[Call], bool], fails: Callable[[Call], bool]
+) -> bool:
+    """A bug that only some values meet is dodged by any change, which then says nothing of its trigger."""
+    first, second = map(with_other_values, (call, other))
+    return (
+        first.digest == call.digest or not keeps_structure(call, first) or (fails(first) and passes(second))
+    )
+
+
 def _distinct(found: list[Neighbour]) -> list[Neighbour]:
-    """A subnormal number is tiny too, and a sign hardly matters beside any other condition."""
+    """A subnormal number is tiny too, and a sign or a tie hardly matters beside any other condition."""
+
+    def subject(neighbour: Neighbour) -> object:
+        return _own_edge(neighbour) or neighbour.condition[:2]
+
     return [
         neighbour
         for place, neighbour in enumerate(found)
-        if not place or neighbour.condition[0] != "sign"
-        if all(neighbour.call.digest != earlier.call.digest for earlier in found[:place])
+        if not place or (neighbour.condition[0] != "sign" and neighbour.condition != ["edge", "ties"])
+        if all(
+            neighbour.call.digest != earlier.call.digest and subject(neighbour) != subject(earlier)
+            for earlier in found[:place]
+        )
     ]
 
 
@@ -96,6 +122,10 @@ def _qualified(neighbour: Neighbour, call: Call, fails: Callable[[Call], bool]) 
 def _telling(call: Call, names: Sequence[str]) -> Iterator[Neighbour]:
     arrays = operands(call)
     yield from _by_shape(call)
+    unsigned = with_operands(
+        call, lambda given: given.holding(given.values + 0) if given.values.dtype.kind == "f" else given
+    )
+    yield Neighbour(["edge", "negative zero"], unsigned)
     for edge in OF_ELEMENTS:
         yield Neighbour(["edge", edge], without_edge(call, edge))
     if layout := next((given.layout for given in call.arrays if given.layout), ""):
@@ -114,13 +144,21 @@ def _telling(call: Call, names: Sequence[str]) -> Iterator[Neighbour]:
         )
     elif call.dtype not in ("", "float32") and _fits_float32(call):
         yield Neighbour(["dtype", call.dtype], in_dtype(call, "float32"))
+    if _LOGICAL.search(call.op):
+        yield Neighbour(["edge", "not bool"], in_dtype(call, "bool"))
     for argument in arguments_of(call, names):
         if argument.omitted:
-            yield Neighbour(_condition(argument, "omitted"), argument.omitted)
+            yield Neighbour(argument.condition("omitted"), argument.omitted)
         if type(argument.value) is float and not np.isfinite(argument.value):
-            yield Neighbour(_condition(argument), argument.with_value(float(np.copysign(2, argument.value))))
+            yield Neighbour(argument.condition(), argument.with_value(float(np.copysign(2, argument.value))))
+        if type(argument.value) is int and is_inexact(call.dtype):
+            yield Neighbour(["type", *argument.condition()[1:]], argument.with_value(float(argument.value)))
+        if isinstance(argument.value, tuple) and None in argument.value and not argument.is_tensor:
+            yield Neighbour(
+                argument.condition(), argument.with_value(tuple(size or 1 for size in argument.value))
+            )
         if argument.name == "training" and not argument.value:
-            yield Neighbour(_condition(argument), argument.with_value(True))
+            yield Neighbour(argument.condition(), argument.with_value(True))
     if call.edge == "scalar":
         tensors = map_leaves(
             lambda leaf: array(leaf, call.dtype) if type(leaf) in (int, float) else leaf, call.args
@@ -204,7 +242,7 @@ def _others(call: Call, names: Sequence[str]) -> Iterator[Neighbour]:
         yield from (Neighbour(["rank", str(len(arrays[0].shape))], other) for other in _of_other_ranks(call))
     for argument in (argument for argument in arguments if argument.name != "training"):
         yield from (
-            Neighbour(_condition(argument), argument.with_value(value))
+            Neighbour(argument.condition(), argument.with_value(value))
             for value in _other_values(argument.value)
         )
     if len(arrays) == 1 and arrays[0].values.dtype.kind in "if" and (arrays[0].values > 0).all():
@@ -236,7 +274,7 @@ def _other_values(value: Any) -> list[Any]:
     if type(value) is bool:
         return [not value]
     if type(value) is int:
-        return [1, 0, value + 1, value - 1, -value, float(value)]
+        return [1, 0, value + 1, value - 1, -value]
     if type(value) is float:
         return [0.5, 1.0, 2.0, abs(value), *([int(value)] if abs(value) < 2**31 else [])]
     if isinstance(value, list):
@@ -244,8 +282,3 @@ def _other_values(value: Any) -> list[Any]:
     if isinstance(value, tuple) and all(type(item) is int for item in value):
         return [tuple(map(abs, value)), (1,) * len(value), value[:1], *(value[:1] or [0])]
     return []
-
-
-def _condition(argument: Argument, *more: str) -> Condition:
-    value = "" if argument.is_tensor else describe(argument.value)
-    return ["argument", argument.name or str(argument.position), value, *more]

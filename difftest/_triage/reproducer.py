@@ -1,7 +1,7 @@
 """A finding's script: the plainest text that shows its bug in a fresh worker."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -19,6 +19,7 @@ from difftest._data.outcomes import Mode, Outcome, Target
 from difftest._source.scripts import heading, needed_settings
 from difftest._triage.script_text import Style, Text, Writer
 
+_CONFIRMATIONS = 3
 # Given a script's files, its mode, the expression to observe and whether it is known to hang, this runs it.
 RunScript = Callable[[Mapping[str, bytes], Mode, str, bool], Outcome]
 
@@ -39,6 +40,19 @@ class Search:
         self.side, self.judgement, self.finding, self.run = side, judgement, finding, run
         self.mode, self.check = shown.target.mode, shown.check.name
         self.shown, self._ran = shown, dict[str, Outcome]()
+
+    def repeating(self) -> "Search | None":
+        """A search for a script that only repeats the call, if that can take the place of the earlier calls."""
+        if not self.run or self.shown.batch or self.shown.task.call.written is not None:
+            return None
+        finding = replace(self.finding, detail=self.finding.detail | {"repeated": True})
+        search = Search(self.side, replace(self.shown, earlier=()), self.judgement, finding, self.run)
+        text = search._writer(0).text(Style.PLAIN, self.mode, ())
+        if text is None:
+            return None
+        source = text.observed.source if text.observed else ""
+        outcomes = (self.run(text.files(""), self.mode, source, False) for _ in range(_CONFIRMATIONS))
+        return search if all(self._fails_alike(own, text.observed, True) for own in outcomes) else None
 
     def reproducer(self, headline: str, hang_seconds: float, other_modes: Sequence[Mode]) -> Reproducer:
         writer, label = self._writer(hang_seconds), self.finding.label
@@ -86,9 +100,8 @@ class Search:
         return Reproducer(final.files(top(self.mode, label)), label, others)
 
     def _writer(self, hang_seconds: float) -> Writer:
-        return Writer(
-            self.side, self.shown, self.judgement, hang_seconds, repeats=self.finding.label == UNSTABLE
-        )
+        repeats = self.finding.label == UNSTABLE or "repeated" in self.finding.detail
+        return Writer(self.side, self.shown, self.judgement, hang_seconds, repeats)
 
     def _settings(self, mode: Mode) -> Sequence[str]:
         return self.side.adapter.optional_settings(self.side.device, mode, self.check)

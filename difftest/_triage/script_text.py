@@ -100,7 +100,7 @@ class Writer:
                 f"# The bug shows only after {'this call' if len(blocks) == 1 else 'these calls'}.\n{blocks[0]}"
             )
         if self.repeats:
-            checked = _within(f"{remark('one try may pass')}\nfor _ in range({_REPEATS}):", checked, [])
+            checked = _within(f"{remark('one call may be right')}\nfor _ in range({_REPEATS}):", checked, [])
         observed = script.observed.source if script.observed else "None"
         # The observed expression rides along as a last line, so that it gets the same names as the rest.
         *lines, observed = self._finished(

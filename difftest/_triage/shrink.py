@@ -1,6 +1,7 @@
 """Makes a failing call smaller and plainer, for as long as it fails in the same way."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -127,11 +128,12 @@ def _narrower_layer(call: Call) -> Iterator[Call]:
 
 
 def _fewer_axes(call: Call) -> Iterator[Call]:
-    """It never leaves a 0-d tensor, which is an edge of its own."""
+    """It leaves no 0-d tensor, and no image without its batch axis, since a framework may refuse those too."""
+    most = 2 if call.op.startswith("nn.") else math.inf
     for axis in (0, -1):
 
         def squeezed(given: Array, axis: int = axis) -> Array:
-            is_spare = len(given.shape) > 1 and given.shape[axis] == 1
+            is_spare = 1 < len(given.shape) <= most and given.shape[axis] == 1
             return given.holding(given.values.squeeze(axis)) if is_spare else given
 
         yield with_operands(call, squeezed)
@@ -175,5 +177,5 @@ def _rounded(call: Call) -> Iterator[Call]:
 
 def _plainer_numbers(call: Call) -> Iterator[Call]:
     for argument in arguments_of(call):
-        if type(argument.value) is float and np.isfinite(argument.value):
-            yield argument.with_value(float(f"{argument.value:.1g}"))
+        if type(value := argument.value) is float:
+            yield argument.with_value(float(f"{value:.1g}" if np.isfinite(value) else np.copysign(2, value)))

@@ -22,13 +22,14 @@ _OF_VALUES: tuple[Callable[[Values], object], ...] = (
         values.ndim and values.shape[-1] > 2 and (values.real[..., 1:] >= values.real[..., :-1]).all()
     ),
     lambda values: values.ndim and values.shape[-1] > 1 and np.allclose(values.sum(-1), 1, atol=0.01),
+    lambda values: values.ndim and (np.sort(values) == np.arange(values.shape[-1])).all(),
     lambda values: (values.real >= 0).all(),
     lambda values: (np.abs(values) <= 1).all(),
 )
 
 
 def keeps_structure(call: Call, changed: Call, of_values: bool = False) -> bool:
-    """Whether triangular and symmetric matrices still are. With `of_values`: also order, sums, signs and bounds.
+    """Whether triangular and symmetric matrices still are. With `of_values`: also order, permutations, sums, signs and bounds.
 
     The reference takes such a call without a word, and its answer then means nothing.
     """

@@ -24,7 +24,7 @@ _SLIGHT_BY_DTYPE = {"float16": 5e-2, "bfloat16": 2e-1}
 _GROSS = 0.1  # a relative error of this size is no imprecision, however small the result
 _FLOAT32_ROUNDING, _FLOAT64_ERROR = 1e-4, 1e-11
 _RESTRICTION = re.compile(
-    r"\b(must|should|only supports?|can ?not|is incorrect|not supported|expect(s|ed)?)\b"
+    r"\b(must|should|can only|only supports?|can ?not|is incorrect|not supported|expect(s|ed)?)\b"
 )
 # Few programs meet these edges, or depend on what they get there.
 _REMOTE_EDGES = (
@@ -148,7 +148,7 @@ def _raises(finding: Finding, edge: str) -> Symptom:
     signature = (
         "scalar" if edge == "scalar" and finding.detail.get("error_type") == "TypeError" else signature
     )
-    if "promised_device" in finding.detail:
+    if "promised_device" in finding.detail and "documented" not in finding.detail:
         return Symptom("no kernel", "refusal", signature)
     # A restriction that only the gradient meets is on a call that the framework makes itself, so it is no excuse.
     is_stated = _RESTRICTION.search(first_sentences(error_line(finding.detail), 120))
@@ -254,7 +254,10 @@ def _nonfinite(finding: Finding, edge: str) -> Symptom:
         # The reference's own element is not finite, and the referee has put the true number in its place.
         return _value(finding, edge)
     if right == "NaN" and (edge == "nan" or (edge == "inf" and wrong == "a number")):
-        return Symptom("dropped nan", _WRONG, "drops a NaN nan")
+        # A NaN that is still there warns the user, wherever else it should be.
+        return Symptom(
+            "dropped nan", _WRONG, "drops a NaN nan", minor=finding.detail.get("manner") == "nan stays"
+        )
     if wrong == right == "an infinity":
         return Symptom("sign of infinity", _WRONG, f"gives an infinity of the wrong sign {edge}")
     return Symptom("nonfinite", _WRONG, f"gives {wrong} for {right} {edge}")

@@ -52,7 +52,7 @@ _WORDING = {
     "dtype": (_OTHER_DTYPE, "gives {result} in another dtype"),
     "integer width": (_OTHER_DTYPE, "gives integers of another width"),
     "in-place dtype": (_OTHER_DTYPE, _UNCHECKED + "dtype"),
-    "default": ("has another default than {reference}'s {defaults}", "has another default"),
+    "default": ("{default}", "has another default"),
     "shared memory": (
         "returns memory that it shares{trigger}, where {reference} makes a copy",
         "shares memory that {reference} does not",
@@ -124,6 +124,7 @@ _MANNERS = {
     "indices": "gives wrong indices",
     "rounded": "cuts its {noun} to a whole number",
 }
+_MOST_ULPS = 1e5  # a larger count says nothing to a reader
 _STAGES = {"backward": " in its gradient", "making": " when the model is made", "probe": " on a small input"}
 
 
@@ -145,7 +146,8 @@ def _sentence(finding: Finding, symptom: Symptom, place: str) -> str:
     blanks = _blanks(finding, symptom.edge)
     predicate = _WORDING.get(symptom.name, _OTHERWISE)[0].format_map(blanks)
     mode = "" if finding.in_eager_mode else f"in {finding.all_modes[0]} mode"
-    after = " after earlier calls" * (finding.label == DEPENDENT)
+    after = " when it is called repeatedly" if "repeated" in finding.detail else " after earlier calls"
+    after *= finding.label == DEPENDENT
     how_often = "sometimes" if finding.label == UNSTABLE else ""
     both = f", and {blanks['reference']} is wrong there too" * (finding.detail.get("wrong") == "both")
     return " ".join(f"{finding.subject} {place} {mode} {how_often} {predicate}{after}{both}".split())
@@ -185,7 +187,18 @@ def _off_by(finding: Finding) -> str:
     if (error := relative_error(finding)) >= 0.01:
         return f"is off by {error:.0%}"
     ulps = finding.detail.get("ulps")
-    return f"is off by {float(f'{ulps:.2g}'):,.0f} ULPs" if ulps else "is imprecise"
+    if ulps and ulps > _MOST_ULPS and error:
+        return f"has a relative error of {error:.0e}"
+    return f"is off by up to {float(f'{ulps:.2g}'):,.0f} ULPs" if ulps else "is imprecise"
+
+
+def _default(finding: Finding, reference: str) -> str:
+    theirs, own = (finding.detail.get(name, "") for name in ("defaults", "own_defaults"))
+    return (
+        f"defaults to {own}, where {reference} has {theirs}"
+        if own
+        else f"has another default than {reference}'s {theirs}"
+    )
 
 
 def _blanks(finding: Finding, edge: str) -> dict[str, str]:
@@ -193,6 +206,8 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
     when, trigger = _CHECKS.get(check, f" under {check}"), trigger_words(finding, edge)
     where = "" if finding.in_gradient else when
     noun = _DERIVATIVES.get(check, "loss" if re.search("(?i)loss|entropy|kl_div", finding.op) else "result")
+    if check in ("grad", "backward") and any(detail.get("path", ())) and "with_respect_to" in detail:
+        trigger = f" with respect to {detail['with_respect_to']}{',' * bool(trigger)}{trigger}"
     is_wrong = f"has a wrong {noun}" if finding.in_gradient else "gives wrong values"
     wrong = _MANNERS.get(detail.get("manner", ""), is_wrong).format(noun=noun) + where + trigger
     wrong = f"never updates its weights{trigger}" if "never_updates" in detail else wrong
@@ -203,6 +218,13 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
         and any(detail.get("path", ()))
     ):
         wrong = f"leaves wrong running statistics{trigger}"
+    reference = detail.get("reference", "NumPy" if finding.op.startswith("numpy.") else "PyTorch")
+    dropped_nan = f"gives a number in place of NaN{when}{trigger}"
+    if trigger == f" for {EDGES['nan']}":
+        stays = detail.get("manner") == "nan stays"
+        dropped_nan = (
+            f"spreads a NaN input less than {reference} does" if stays else "turns a NaN input into a number"
+        ) + when
     ignores = detail.get("manner") == "ignored" and f"ignores {argument_words(detail['conditions'][0])}{when}"
     is_in_an_argument = detail.get("where", "input 0") != "input 0" or not is_in_place(finding.op)
     return {
@@ -216,13 +238,9 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
         "edge": EDGES.get(edge, edge),
         "given": f" given {EDGES.get(edge, edge)}" * bool(edge),
         "dtype": f" in {finding.dtype}" * (finding.dtype not in ("", "float32")),
-        "reference": detail.get("reference", "NumPy" if finding.op.startswith("numpy.") else "PyTorch"),
+        "reference": reference,
         "rejected": "invalid arguments" if edge == "invalid" else "inputs that the reference rejects",
-        "dropped_nan": (
-            f"turns a NaN input into a number{when}"
-            if trigger == f" for {EDGES['nan']}"
-            else f"gives a number in place of NaN{when}{trigger}"
-        ),
+        "dropped_nan": dropped_nan,
         "is_off": _off_by(finding),
         "is_wrong": is_wrong,
         "wrong": ignores or wrong,
@@ -237,7 +255,7 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
         "classes": " in place of ".join(number_classes(finding)),
         "found": detail.get("found", "another dtype"),
         "wanted": detail.get("wanted", "the reference's"),
-        "defaults": detail.get("defaults", ""),
+        "default": _default(finding, reference),
         "why": f": {detail['why']}" if "why" in detail else "",
         "error": detail.get("error_type") or "an error",
         "raised_in": _STAGES.get(detail.get("raised_in", ""), ""),

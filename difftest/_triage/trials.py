@@ -90,9 +90,15 @@ class Trials:
         return not mismatches or mismatches[0].detail.get("wrong") == finding.detail.get("wrong")
 
     def passes(self, trial: Comparison | None) -> bool:
-        """Whether values were compared and are right. Another dtype is a finding of its own."""
+        """Whether the call works. A milder difference of another kind is a finding of its own."""
         if trial is None or not (trial.target.outcome.ok and trial.expected.outcome.ok):
             return False
         if trial.judgement is None or trial.judgement.verdict == "agree":
             return True
+        if self.finding.kind in (None, "raises", "accepts"):
+            return {*trial.judgement.kinds} <= {
+                "dtype",
+                "default",
+                "precision",
+            } and trial.judgement.verdict != "error"
         return trial.judgement.kinds == ["dtype"] and self.finding.kind != "dtype"

@@ -11,6 +11,8 @@ EDGES = {
     "nan": "a NaN input",
     "inf": "an infinite input",
     "zero": "an input of zero",
+    "negative zero": "-0.0",
+    "not bool": "inputs that are not bool",
     "tiny": "tiny inputs",
     "large": "large inputs",
     "limits": "large integers",
@@ -75,11 +77,14 @@ def _parts(finding: Finding, edge: str) -> tuple[list[str], list[str], str]:
             is_index or detail.get("in_float32") or conditions is not None or finding.dtype in ("", "float32")
         )
         conditions = [["edge", edge]] * (edge not in ("", "complex", *_OF_RESULTS))
+        conditions = [detail["odd_argument"]] if "odd_argument" in detail else conditions
         conditions += [["dtype", finding.dtype]] * (edge in ("complex", "overflow") or not is_moot)
     inputs, arguments, dtype = [], [], ""
     for condition in conditions:
         if condition[0] == "argument":
             arguments.append(argument_words(condition))
+        elif condition[0] == "type":
+            arguments.append(f"an int as {_name_of(condition[1])}")
         elif condition[0] != "dtype":
             inputs.append(_input_words(*condition))
         elif dtype_class(condition[1]) == "complex" and len(conditions) == 1:
@@ -113,5 +118,11 @@ def argument_words(condition: Condition) -> str:
     value = value if len(value) <= _LONGEST_VALUE else ""
     if not name.isdigit():
         return f"{name}={value}" if value else f"the argument {name}"
-    place = f"{_ORDINALS[int(name)]} argument" if int(name) < len(_ORDINALS) else "last argument"
-    return f"{value} as its {place}" if value else f"a {place}"
+    return f"{value or 'a value'} as {_name_of(name)}"
+
+
+def _name_of(argument: str) -> str:
+    """An argument whose name is not known goes by its position."""
+    if not argument.isdigit():
+        return argument
+    return f"its {_ORDINALS[int(argument)] if int(argument) < len(_ORDINALS) else 'last'} argument"

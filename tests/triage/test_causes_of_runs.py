@@ -206,5 +206,5 @@ def test_an_argument_that_mindtorch_marks_as_unsupported_is_a_hazard_only_where_
     [cause] = cli.json("run/causes.json")
     assert (cause["harm"], cause["deliberate"]) == (
         "porting hazard",
-        "The framework says: The argument dim is not supported, and is taken for None.",
+        "The docstring says: The argument dim is not supported, and is taken for None.",
     )

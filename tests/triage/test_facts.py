@@ -6,8 +6,8 @@ import pytest
 
 from difftest import Case, Raises, array
 from difftest._checks import checks
-from difftest._checks.comparer import _explained
 from difftest._checks.comparison import Comparison
+from difftest._checks.explanations import _explained
 from difftest._checks.sides import Side
 from difftest._data.calls import Call
 from difftest._data.failures import Failure

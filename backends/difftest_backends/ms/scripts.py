@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from difftest.adapter import Derivative, Mode, ScriptKit
 
+# Only these layers behave otherwise in training.
+_HAS_MODES = re.compile(r"(?i)(batch|instance)norm|dropout|rrelu|attention|transformer|\b(rnn|lstm|gru)\(")
 _NET = "class Net(ms.nn.Cell):\n    def construct(self, {parameters}):\n{body}"
 
 
@@ -83,7 +86,8 @@ class MindSporeScripts(ScriptKit):
             lines += [f"{slot}.set_dtype({ms_dtype(dtype)})"] * (dtype != "float32")
             shaped = f".reshape({slot}.shape)" * ("Conv1d" in constructor and slot.endswith("weight"))
             lines.append(f"{slot}.set_data({name}{shaped})")
-        return "\n".join([*lines, f"layer.{self.set_training}({training})"])
+        lines += [f"layer.{self.set_training}({training})"] * bool(_HAS_MODES.search(constructor))
+        return "\n".join(lines)
 
     def step(self, parameters: Sequence[str], gradients: Sequence[str]) -> str:
         return f"optimizer([{', '.join(gradients)}])"

@@ -89,6 +89,12 @@ def odd_geometry(profile: CaseProfile) -> Iterator[Call]:
             )
 
 
+def odd_slot(call: Call) -> Slot | None:
+    """The argument that makes a sample of `odd_numbers` or `odd_geometry` unusual."""
+    named = (slot for slot, _ in settings(call) if f"-{name_of(slot)}-" in call.id)
+    return next(named, None) if call.edge in ("odd-number", "geometry") else None
+
+
 def _slots(calls: list[Call], kind: type) -> list[tuple[Slot, Call, Any]]:
     """Each slot that holds a number of this type, or integers in a tuple, with the first call that has it so."""
     found: dict[Slot, tuple[Slot, Call, Any]] = {}
