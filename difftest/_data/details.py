@@ -8,7 +8,16 @@ Wrong = Literal["target", "reference", "both"]
 AtFault = Literal["kernel", "adapter", "undecided"]
 
 Manner = Literal[
-    "zero", "negated", "doubled", "halved", "conjugated", "rounded", "indices", "ignored", "nan stays"
+    "zero",
+    "negated",
+    "doubled",
+    "halved",
+    "conjugated",
+    "rounded",
+    "wrapped",
+    "indices",
+    "ignored",
+    "nan stays",
 ]
 # What a failing call has and a passing one lacks: a sort, such as "dtype" or "argument", and then its particulars.
 Condition = list[str]

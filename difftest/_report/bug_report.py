@@ -156,7 +156,8 @@ def _answers(finding: Finding) -> tuple[str, str]:
     """What the backend gave, and what the reference did."""
     detail, shown = finding.detail, shown_values(finding)
     if finding.kind == "mutation":
-        return f"{detail.get('where')} ends as {detail.get('found')}", f"it ends as {detail.get('wanted')}"
+        tensor = "the first tensor" if detail.get("where") == "input 0" else detail.get("where")
+        return f"{tensor} ends as {detail.get('found')}", f"it ends as {detail.get('wanted')}"
     actual, expected = shown.actual, shown.expected
     if finding.in_gradient:
         actual, expected = detail.get("gradients") or map(_untupled, (actual, expected))

@@ -70,8 +70,12 @@ class Confirmer:
             return Confirmed(trial, "", [task])
         alone = [run(task, fresh=True) for _ in range(_REPEATS)]
         seen = [trial for trial in (*alone, *warm) if reproduces(trial)]
+        if all(map(reproduces, alone)):
+            # A fault may show only on a process's first such call, or spoil the worker for the next.
+            smaller = self._smallest(task, partial(self._fails_alike, fresh=True), _SLOWER) if tries else None
+            return Confirmed(smaller or alone[0], "", [task])
         if any(map(reproduces, alone)):
-            return Confirmed(seen[0], "" if all(map(reproduces, alone)) else UNSTABLE, [task])
+            return Confirmed(seen[0], UNSTABLE, [task])
 
         def trial_after(history: Sequence[Task]) -> Comparison:
             return run(task, fresh=True, history=history)
@@ -111,11 +115,11 @@ class Confirmer:
         trial = self._smallest(task, fails)
         return Confirmed(trial, "", [self.task]) if trial else None
 
-    def _smallest(self, task: Task, fails: Callable[[Call], bool]) -> Comparison | None:
+    def _smallest(self, task: Task, fails: Callable[[Call], bool], slower: float = 1) -> Comparison | None:
         """The trial of the shrunk call in a fresh worker, if it fails there. Its cotangents are ones if those will do."""
         if self.shrink_seconds:
             task = task.with_call(
-                shrink(task.call, self.finding.detail.get("index", ()), fails, self.shrink_seconds)
+                shrink(task.call, self.finding.detail.get("index", ()), fails, self.shrink_seconds * slower)
             )
         by_ones = replace(task, planned=replace(task.planned, by_ones=True))
         if self.check.form != "output" and self._is_as_grave(trial := self.trials.run(by_ones, fresh=True)):
@@ -123,8 +127,8 @@ class Confirmer:
         trial = self.trials.run(task, fresh=True)
         return trial if self.trials.reproduces(trial) else None
 
-    def _fails_alike(self, call: Call) -> bool:
-        return self._is_as_grave(self.trials.on(call))
+    def _fails_alike(self, call: Call, fresh: bool = False) -> bool:
+        return self._is_as_grave(self.trials.on(call, fresh=fresh))
 
     def _is_as_grave(self, trial: Comparison | None) -> bool:
         """A smaller call may keep only the last digit of a gross error, which would be another bug or look like one."""

@@ -30,11 +30,8 @@ def manner_of(shown: Comparison) -> Manner | None:
     """It must hold for every element that differs."""
     first = shown.judgement.mismatches[0] if shown.judgement and shown.judgement.mismatches else None
     if first and first.kind == "nonfinite" and first.subject == "result":
-        return (
-            "nan stays"
-            if _count_nans(shown.target.outcome.value) >= _count_nans(shown.task.call.arrays) > 0
-            else None
-        )
+        stays = _count_nans(shown.target.outcome.value) >= _count_nans(shown.task.call.arrays) > 0
+        return "nan stays" if stays else None
     if not (first and (found := first.discrepancy) and first.kind == "value") or first.subject == "promised":
         return None
     given = as_array(dict(leaves(shown.target.outcome.value)).get(first.path))
@@ -48,6 +45,10 @@ def manner_of(shown: Comparison) -> Manner | None:
     right = widen(np.broadcast_to(found.expected, found.wrong.shape))[found.wrong]
     if given.values.dtype.kind in "iu" and (right.real % 1).all() and (np.abs(wrong - right) < 1).all():
         return "rounded"
+    due = np.broadcast_to(found.expected, found.wrong.shape)
+    are_integers = given.values.dtype.kind in "iu" and due.dtype.kind in "iu"
+    if are_integers and np.array_equal(due.astype(given.values.dtype).ravel(), given.values.ravel()):
+        return "wrapped"
     # Small integers are too often the half or the double of each other by chance.
     manners = list(_FROM_THE_RIGHT)[: 2 if given.values.dtype.kind in "iu" else None]
     manner = next(

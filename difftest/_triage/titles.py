@@ -121,6 +121,7 @@ _MANNERS = {
     "doubled": "doubles its {noun}",
     "halved": "halves its {noun}",
     "conjugated": "conjugates its {noun}",
+    "wrapped": "keeps a narrow dtype in which its {noun} overflows",
     "indices": "gives wrong indices",
     "rounded": "cuts its {noun} to a whole number",
 }
