@@ -188,6 +188,8 @@ class Session:
         name, device, mode = finding.place
         backend = self.manager.backends.get(name)
         shared = self.reference(unit)
+        # A reference that runs as a helper may have had another name when the results were stored.
+        faulty = shared.side.name if "witness" in finding.detail else finding.backend
 
         def comparer(fresh: bool, batch: bool) -> Comparer:
             # If the reference is at fault, each attempt to reproduce must run it anew, and not reuse its outcomes.
@@ -209,7 +211,7 @@ class Session:
 
         def probed(step: Step, hangs: bool) -> Probe:
             limit = _HANG_SECONDS if hangs else self.options.timeout * LONGER_LIMIT
-            return probe(self.manager.pool, finding.backend, finding.device, step, limit)
+            return probe(self.manager.pool, faulty, finding.device, step, limit)
 
         def script(files: Mapping[str, bytes], in_mode: Mode, observed: str, hangs: bool) -> Outcome:
             pool, limit = self.manager.pool, _HANG_SECONDS if hangs else self.options.timeout * LONGER_LIMIT
@@ -219,7 +221,7 @@ class Session:
                 for case in (planned.case, *planned.case.of_steps.values())
             )
             with pool.using(
-                (Target(finding.backend, finding.device, in_mode), "output", "threaded"), 0, None
+                (Target(faulty, finding.device, in_mode), "output", "threaded"), 0, None
             ) as worker:
                 return run_script(worker, files, folders, observed, limit)
 

@@ -49,13 +49,10 @@ def evidence(finding: Finding, task: Task, differentiates: bool, side: Side, pro
     defaults = (renamed.get(name, name) for name in task.case.defaults if finding.kind == "default")
     if own := [f"{name}={value}" for name in defaults if (value := default_of(name, docstring))]:
         detail["own_defaults"] = ", ".join(own)
-    if (slot := odd_slot(task.call)) is not None:
-        [odd] = (
-            own
-            for own in arguments_of(task.call, names)
-            if slot == (own.name, own.position)[isinstance(slot, int)]
-        )
-        detail["odd_argument"] = odd.condition()
+    slot = odd_slot(task.call)
+    for argument in arguments_of(task.call, names) if slot is not None else ():
+        if slot == (argument.name if argument.position is None else argument.position):
+            detail["odd_argument"] = argument.condition()
     return detail
 
 

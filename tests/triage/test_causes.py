@@ -73,6 +73,16 @@ def raising(op, *primitives, message, **given):
         [finding("fft.ihfft", "IHFFT", check="grad"), finding("fft.ihfftn", "IHFFTN", check="grad")],
         [finding("nn.MaxPool2d", "MaxPool", **NAN), finding("nn.MaxPool3d", "MaxPool3D", **NAN)],
         [finding("foo", "Foo"), finding("foo", "Foo", needs="", **NAN)],
+        [finding("Tensor.max", "MaxDim", **NAN), finding("Tensor.min", "MinDim", **NAN)],
+        [finding("amax", "ReduceMax", **NAN), finding("numpy.amax", "ReduceMax", **NAN)],
+        [
+            *(finding(op, op.title(), **NAN) for op in ("maximum", "minimum")),
+            finding("clip", "Maximum", "Minimum", **NAN),
+        ],
+        [
+            finding("median", "Median", edge="empty", leftover="varying"),
+            finding("median", "Median", edge="empty", check="grad", **CRASH),
+        ],
         [UNCHANGED, finding("optim.SGD", "Mul", never_updates=True)],
         [UNCHANGED, finding("through_view", "Add", writes=["Tensor.add_"])],
     ],

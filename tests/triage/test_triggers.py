@@ -53,6 +53,37 @@ def conditions(call, fails, names=()):
         ((array(np.ones((2, 2, 2))),), {}, lambda call: first(call).ndim == 3, [["rank", "3"]]),
         ((array(np.ones(1024)),), {}, lambda call: call.size > 100, [["size", "128"]]),
         ((X,), {}, lambda call: True, []),
+        (
+            (array([-0.0]),),
+            {},
+            lambda call: (np.signbit(first(call)) & (first(call) == 0)).any(),
+            [["edge", "negative zero"]],
+        ),
+        (
+            (X, 2),
+            {},
+            lambda call: type(call.args[-1]) is int,
+            [["argument", "dim", "2", "omitted"], ["type", "dim", "2"]],
+        ),
+        (
+            (X,),
+            {"p": np.nan},
+            lambda call: np.isnan(call.kwargs.get("p", 0)),
+            [["argument", "p", "nan", "omitted"]],
+        ),
+        (
+            (X,),
+            {"low": np.inf},
+            lambda call: call.kwargs.get("low", 0) > 1,
+            [["argument", "low", "2.0", "omitted"]],
+        ),
+        # An unsorted pair is no bug of positive inputs, though its negative passes.
+        (
+            (array([3.0, 1.0]),),
+            {},
+            lambda call: call.size > 1 and first(call).flat[0] > first(call).flat[1],
+            [],
+        ),
     ],
 )
 def test_the_trigger_is_what_a_passing_call_lacks(args, kwargs, fails, expected):
@@ -73,6 +104,16 @@ def test_a_long_input_gets_values_that_one_expression_makes():
 def test_a_triangular_matrix_stays_triangular():
     call = Call("", "foo", (array(np.tril(RNG.normal(size=(4, 4)))),), edge="zero")
     assert not np.triu(first(shrink(call, (), lambda call: call.size == 16, 60)), 1).any()
+
+
+def test_a_permutation_stays_one():
+    call = Call("", "foo", (array(RNG.permutation(12), "int64"),))
+    assert sorted(first(shrink(call, (), lambda call: call.size == 12, 60))) == list(range(12))
+
+
+def test_an_image_keeps_its_batch_axis():
+    call = Call("", "nn.functional.foo", (array(np.ones((2, 2, 2))),))
+    assert first(shrink(call, (), lambda call: True, 60)).shape == (1, 1, 1)
 
 
 def test_shrinking_does_not_slip_into_a_bug_of_single_elements():
