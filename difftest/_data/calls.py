@@ -243,6 +243,11 @@ def statistics(call: Call) -> list[str]:
     ]
 
 
+def is_logical(op: str) -> bool:
+    """Whether the op works on truth values, and takes numbers of any dtype too."""
+    return bool(re.search(r"\b(any|all|logical_\w+|__invert__)$", op))
+
+
 def reads_storage(op: str) -> bool:
     """Whether the op's values depend on how its input lies in memory."""
     return bool(re.search("stride|storage|contiguous", op))

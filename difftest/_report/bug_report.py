@@ -9,17 +9,21 @@ from difftest._data.failures import error_line
 from difftest._data.findings import NOT_SHOWN, UNSTABLE, Finding
 from difftest._data.folders import PathHider
 from difftest._data.manifests import RunInfo
+from difftest._data.sentences import listed
 from difftest._report.facts import Rows, origin
 from difftest._report.markdown import code
 from difftest._report.text import one_line, printable, shown_values
 
-_MOST_OTHERS = 12
+_MOST_OTHERS = 40
 _DERIVATIVES = {
     "grad": "Gradient of",
     "backward": "backward() of",
     "gradgrad": "Second-order gradient of",
     "jvp": "Forward-mode derivative of",
 }
+_SEEN_ONCE = (
+    "It showed once, in a process that had made many other calls, and not again. The script may well pass."
+)
 _WARNINGS = {
     UNSTABLE: "The script does not fail on every run.",
     NOT_SHOWN: "This script runs the same code alone, and does not show the difference.",
@@ -36,7 +40,7 @@ def of_cause(
     own = [findings[id] for id in cause.findings]
     notes = [f"History: {code(cause.history, 1000)}" * bool(cause.history), *_standing(cause, own[0], hider)]
     heading = _escaped(cause.headline or cause.title, hider)
-    return printable(hider.text(_markdown(heading, own, script, info, notes, _others(cause, own))))
+    return printable(hider.text(_markdown(heading, own, script, info, notes, _others(own))))
 
 
 def _standing(cause: Cause, best: Finding, hider: PathHider) -> Iterator[str]:
@@ -47,7 +51,7 @@ def _standing(cause: Cause, best: Finding, hider: PathHider) -> Iterator[str]:
         yield f"This seems to be deliberate, so it is no bug, but a trap for code that is ported from {reference}."
         yield "" if documented or (quotes and best.kind == "default") else _escaped(cause.deliberate, hider)
     elif best.kind == "accepts" and cause.harm == "convention":
-        yield f"This asks for a check of the arguments, so that such a call gets an error, as it does in {reference}."
+        yield f"Conventions differ here: {reference} rejects the call. If it is accepted by oversight, it needs a check."
     elif cause.harm == "convention":
         yield f"This is a difference of convention, which matters to code that is ported from {reference}."
     quotes = [documented] if documented else quotes
@@ -66,19 +70,18 @@ def _escaped(text: str, hider: PathHider) -> str:
     return re.sub(r"\S+", escaped, hider.text(text))
 
 
-def _others(cause: Cause, findings: Sequence[Finding]) -> list[str]:
-    """One line for each other op or check, and none for the same again in another dtype or on another edge."""
-    titles: dict[tuple[str, ...], str] = {}
-    for finding, title in zip(findings, cause.titles, strict=False):
-        titles.setdefault((finding.subject, finding.backend, finding.failed_check), title)
-    # Where all are on one backend, that backend's maintainer needs no telling.
-    named = f" on {cause.backends[0]} " if len(cause.backends) == 1 else " "
-    lines = [
-        f"- {code(title.replace(named, ' ', 1), 1000)}" for title in list(dict.fromkeys(titles.values()))[1:]
-    ]
-    more = [f"- and {len(lines) - _MOST_OTHERS} more"] * (len(lines) > _MOST_OTHERS)
-    listed = "\n".join(lines[:_MOST_OTHERS] + more)
-    return [f"## What else it affects\n\nThese seem to have the same cause:\n\n{listed}"] if lines else []
+def _others(findings: Sequence[Finding]) -> list[str]:
+    """Names only, since the triggers of these findings were not looked for."""
+    has_several_backends = len({finding.backend for finding in findings}) > 1
+    named = (
+        code(finding.subject, 1000)
+        + f" on {code(finding.backend, 100)}" * has_several_backends
+        + " (its gradient)" * (finding.in_gradient and not findings[0].in_gradient)
+        for finding in findings
+    )
+    names = list(dict.fromkeys(named))[1:]
+    names[_MOST_OTHERS:] = [f"{len(names) - _MOST_OTHERS} more"] * (len(names) > _MOST_OTHERS)
+    return [f"## What else it affects\n\nThe same cause seems to affect {listed(names)}."] if names else []
 
 
 def _markdown(
@@ -105,7 +108,7 @@ def _markdown(
         else "",
         *notes,
         "## To reproduce",
-        _WARNINGS.get(best.label, ""),
+        _SEEN_ONCE if "seen_once" in best.detail else _WARNINGS.get(best.label, ""),
         _fenced(script, "python"),
         "It reads `arrays.npz`, which is attached." * bool(re.search(r"arrays(\.\d+)?\.npz", script)),
         *more,
@@ -121,9 +124,7 @@ def _what_happens(finding: Finding) -> Rows:
     # The first few elements of a large array seldom show the difference.
     if "elements" in detail and "..." in actual + expected:
         actual = expected = ""
-    is_plain_to_see = (
-        actual and finding.kind not in ("aliasing", "strides", "capture") and "layer" not in detail
-    )
+    is_plain_to_see = actual and finding.kind not in ("strides", "capture") and "layer" not in detail
     has_truth = "truth" in detail and (
         is_refereed or (finding.kind == "precision" and detail["referee"] == EXACT)
     )
@@ -155,6 +156,11 @@ def _difference(finding: Finding) -> str:
 def _answers(finding: Finding) -> tuple[str, str]:
     """What the backend gave, and what the reference did."""
     detail, shown = finding.detail, shown_values(finding)
+    if finding.kind == "aliasing" and "found" in detail:
+        given, due = (
+            f"shares memory with {own}" if own else "a copy" for own in (detail["found"], detail["wanted"])
+        )
+        return given, due
     if finding.kind == "mutation":
         tensor = "the first tensor" if detail.get("where") == "input 0" else detail.get("where")
         return f"{tensor} ends as {detail.get('found')}", f"it ends as {detail.get('wanted')}"

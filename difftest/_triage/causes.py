@@ -11,11 +11,11 @@ from difftest._data.findings import Finding
 from difftest._data.op_families import family, plain_name, rarity
 from difftest._data.outcomes import BackendInfo
 from difftest._data.records import from_fields
-from difftest._data.results import Detail, Result
+from difftest._data.results import Result
 from difftest._store.rules import Rule
 from difftest._triage.consequences import stands_for
 from difftest._triage.joining import CauseKey, Joiner
-from difftest._triage.symptoms import SELDOM_USED, Symptom, symptom_of
+from difftest._triage.symptoms import SELDOM_USED, Symptom, symptom_as_planned, symptom_of
 from difftest._triage.titles import headline, title, topic
 
 # Each harm, and whether it comes on ordinary inputs, gravest first. A minor symptom has its place with "minor".
@@ -50,17 +50,14 @@ def joined(
     failing = [result for result in results if result.failing]
     by_id = {finding.id: finding for finding in findings}
     reasons = {finding.id: _why_deliberate(finding, backends, deliberate) for finding in findings}
-    # Shrinking may leave a gross error only its last digit, so its size is taken from the call as it was planned.
-    as_planned = dict(by_id)
+    symptoms = {id: symptom_of(finding) for id, finding in by_id.items()}
     for result in failing:
         if (
             (finding := by_id.get(result.finding))
             and "errors" in result.detail
             and stands_for(result, finding)
         ):
-            sizes = Detail(errors=result.detail["errors"], scale=result.detail.get("scale", 1))
-            as_planned[finding.id] = replace(finding, detail=finding.detail | sizes)
-    symptoms = {id: symptom_of(finding) for id, finding in as_planned.items()}
+            symptoms[finding.id] = symptom_as_planned(finding, result.detail)
     symptoms |= {id: replace(symptoms[id], harm="porting hazard") for id, why in reasons.items() if why}
     keys, followers = Joiner(findings, symptoms, backends).keys(failing)
     groups: dict[CauseKey, list[Finding]] = defaultdict(list)

@@ -85,8 +85,8 @@ class Confirmer:
             few = fewest(earlier, lambda some: reproduces(trial_after(some)), _HISTORY_SECONDS)
             if confirmed := self._every_time(lambda: trial_after(few)):
                 *history, last = self._shrunk_sequence([*few, task])
-                if self.shrink_seconds and reproduces(smaller := run(last, fresh=True, history=history)):
-                    return Confirmed(smaller, DEPENDENT, [*few, task], history)
+                if self.shrink_seconds and reproduces(shrunk := run(last, fresh=True, history=history)):
+                    return Confirmed(shrunk, DEPENDENT, [*few, task], history)
                 return Confirmed(confirmed, DEPENDENT, [*few, task])
         return Confirmed((seen or alone)[0], UNSTABLE, [task])
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from difftest._data.findings import Finding
 
 _MOST_QUOTES = 3
+_SHARED_WORDS = 3
+_COMMON_WORDS = {"must", "should", "input", "than", "tensor", "with", "that"}
 _LONGEST_QUOTE = 400
-_DTYPES = r"\b(?:b?float|u?int|complex)\d+\b.*(?:support|must|only)|(?:support|must|only|type).*\b(?:float|int)\d+\b"
+_DTYPES = r"\b(?:b?float|u?int|complex)\d+\b.*(?:support|must|only)|(?:support|must|only|data type:).*\b(?:float|int)\d+\b"
 # What a sentence has if it speaks of a trigger, or of a kind of difference.
 _SPEAKS_OF = {
     "empty": r"\bempty\b|zero-size",
@@ -61,6 +63,12 @@ def quotes(finding: Finding, sentences: Sequence[Sentence]) -> list[str]:
     error = {"raises": detail.get("error_type", ""), "accepts": "ValueError"}.get(kind or "")
     found += [
         own.text for own in sentences if own.text.startswith(f"{error}: ") and {*names} & {*own.text.split()}
+    ]
+    # The docstring may state the error's restriction in other words.
+    words = set(re.findall(r"[a-z]{4,}", detail.get("error_text", "").lower())) - _COMMON_WORDS
+    stated = (own.text for own in sentences if kind == "raises" and own.text.startswith(f"{error}: "))
+    found += [
+        text for text in stated if len(words & {*re.findall(r"[a-z]{4,}", text.lower())}) >= _SHARED_WORDS
     ]
     topics = [condition[condition[0] in ("edge", "sign")] for condition in conditions]
     # Which dtypes an op takes says nothing of a slight error in an ordinary one.

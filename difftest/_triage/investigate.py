@@ -18,7 +18,7 @@ from difftest._compare.outputs import Mismatch, Subject
 from difftest._data.arrays import Array
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
-from difftest._data.findings import DEPENDENT, Finding
+from difftest._data.findings import DEPENDENT, UNSTABLE, Finding
 from difftest._data.results import Detail
 from difftest._data.tasks import Task, Unit
 from difftest._data.trees import leaves
@@ -32,7 +32,7 @@ from difftest._triage.manner import differing_gradient, manner_of
 from difftest._triage.nearest import passing_neighbours
 from difftest._triage.plot import error_plot
 from difftest._triage.reproducer import RunScript, Search
-from difftest._triage.symptoms import symptom_of
+from difftest._triage.symptoms import symptom_as_planned, symptom_of
 from difftest._triage.titles import headline
 from difftest._triage.trials import MakeComparer, Trials
 
@@ -104,13 +104,16 @@ class _Investigation:
         judgement = shown.judgement if reproduces else self._rebuilt_judgement()
         if judgement and reproduces:
             finding = self._described(finding, shown, judgement)
+        elif label == UNSTABLE:
+            finding = replace(finding, detail=finding.detail | {"seen_once": True})
         files = {}
         if judgement and shown.target.outcome.expression:
             search = Search(self.trials.faulty_side, shown, judgement, finding, self.tools.run_script)
-            if label == DEPENDENT and self.shrinks and (alone := search.repeating()):
+            if label == DEPENDENT and self.shrinks and (alone := search.without_earlier_calls()):
                 search, finding = alone, alone.finding
             others = [mode for mode in finding.modes if mode != finding.mode and self.shrinks]
-            script = search.reproducer(headline(finding), self.tools.hang_seconds, others)
+            title = headline(finding, symptom_as_planned(finding, self.finding.detail))
+            script = search.reproducer(title, self.tools.hang_seconds, others)
             files, finding = script.files, replace(finding, label=script.label, scripts=script.in_other_modes)
         calls = [self.for_call_file(task) for task in tasks]
         smallest = replace(self.for_call_file(shown.task), edge=finding.edge)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difftest._data.arrays import Array, array, dtype_class, is_inexact
-from difftest._data.calls import Call, is_layer, is_optimizer
+from difftest._data.calls import Call, is_layer, is_logical, is_optimizer
 from difftest._data.details import Condition
 from difftest._data.trees import map_leaves
 from difftest._plan.edges import OF_ELEMENTS, has_ties
@@ -30,7 +29,6 @@ from difftest._triage.edits import (
 )
 from difftest._triage.structure import keeps_structure
 
-_LOGICAL = re.compile(r"\b(any|all|logical_\w+|__invert__)$")  # these ops take numbers for truth values
 _LONG = 32  # elements
 _MOST_CONDITIONS = 3
 # A slight error comes and goes with the last bits of the inputs, so only these can be said to bring it on.
@@ -89,15 +87,25 @@ def _holds_for_other_values(
 
 
 def _distinct(found: list[Neighbour]) -> list[Neighbour]:
-    """A subnormal number is tiny too, and a sign or a tie hardly matters beside any other condition."""
+    """A subnormal number is tiny too, and a sign, a tie or an axis hardly matters beside any other condition."""
 
     def subject(neighbour: Neighbour) -> object:
         return _own_edge(neighbour) or neighbour.condition[:2]
 
+    def is_minor(condition: Condition) -> bool:
+        return condition[0] == "sign" or condition[:2] in (
+            ["edge", "ties"],
+            ["argument", "dim"],
+            ["argument", "axis"],
+        )
+
+    # An argument that may be left out, but also be a float, is at fault for its type and not its value.
+    typed = [["argument", own.condition[1]] for own in found if own.condition[0] == "type"]
+    found = [neighbour for neighbour in found if neighbour.condition[:2] not in typed]
     return [
         neighbour
         for place, neighbour in enumerate(found)
-        if not place or (neighbour.condition[0] != "sign" and neighbour.condition != ["edge", "ties"])
+        if not (place and is_minor(neighbour.condition))
         if all(
             neighbour.call.digest != earlier.call.digest and subject(neighbour) != subject(earlier)
             for earlier in found[:place]
@@ -144,7 +152,7 @@ def _telling(call: Call, names: Sequence[str]) -> Iterator[Neighbour]:
         )
     elif call.dtype not in ("", "float32") and _fits_float32(call):
         yield Neighbour(["dtype", call.dtype], in_dtype(call, "float32"))
-    if _LOGICAL.search(call.op):
+    if is_logical(call.op):
         yield Neighbour(["edge", "not bool"], in_dtype(call, "bool"))
     for argument in arguments_of(call, names):
         if argument.omitted:

@@ -41,18 +41,25 @@ class Search:
         self.mode, self.check = shown.target.mode, shown.check.name
         self.shown, self._ran = shown, dict[str, Outcome]()
 
-    def repeating(self) -> "Search | None":
-        """A search for a script that only repeats the call, if that can take the place of the earlier calls."""
+    def without_earlier_calls(self) -> "Search | None":
+        """A search for a script that only makes the call, or repeats it, if that shows the bug every time."""
         if not self.run or self.shown.batch or self.shown.task.call.written is not None:
             return None
-        finding = replace(self.finding, detail=self.finding.detail | {"repeated": True})
-        search = Search(self.side, replace(self.shown, earlier=()), self.judgement, finding, self.run)
-        text = search._writer(0).text(Style.PLAIN, self.mode, ())
-        if text is None:
-            return None
+        alone = replace(self.finding, label="")
+        repeated = replace(self.finding, detail=self.finding.detail | {"repeated": True})
+        searches = (
+            Search(self.side, replace(self.shown, earlier=()), self.judgement, finding, self.run)
+            for finding in (alone, repeated)
+        )
+        return next((search for search in searches if search._always_shows()), None)
+
+    def _always_shows(self) -> bool:
+        assert self.run
+        if (text := self._writer(0).text(Style.PLAIN, self.mode, ())) is None:
+            return False
         source = text.observed.source if text.observed else ""
         outcomes = (self.run(text.files(""), self.mode, source, False) for _ in range(_CONFIRMATIONS))
-        return search if all(self._fails_alike(own, text.observed, True) for own in outcomes) else None
+        return all(self._fails_alike(outcome, text.observed, by_value=False) for outcome in outcomes)
 
     def reproducer(self, headline: str, hang_seconds: float, other_modes: Sequence[Mode]) -> Reproducer:
         writer, label = self._writer(hang_seconds), self.finding.label

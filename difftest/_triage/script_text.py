@@ -157,7 +157,9 @@ class Writer:
         reading = [f"print(read({variable}))" if style is Style.WORKERS else f"print({variable})"]
         if first and first.kind not in ("raises", "accepts", "message"):
             assertion = self.shown.check.assertion(first, script)
-            return "\n".join([_remarked(source, script.gives), *assertion])
+            # A difference that did not come again has left no wrong value to show.
+            gives = script.gives * (self.shown.judgement is self.judgement)
+            return "\n".join([_remarked(source, gives), *assertion])
         source = _remarked(source, _ENDINGS.get(verdict) or _what_happens(script.outcome))
         if first and first.kind == "message":
             declared = first.expected

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from difftest._data.arrays import COMPLEXES, INTEGERS, dtype_class
-from difftest._data.calls import is_in_place
+from difftest._data.calls import is_in_place, is_logical
 from difftest._data.causes import Harm
+from difftest._data.details import Detail
 from difftest._data.failures import error_line
 from difftest._data.findings import Finding
 from difftest._data.gists import gist
@@ -21,6 +22,7 @@ from difftest._plan.programs.roles import COMPUTATION
 # A wrong value is imprecise if it is off by less than this, in itself or as a share of the right one.
 _SLIGHT = 2e-3
 _SLIGHT_BY_DTYPE = {"float16": 5e-2, "bfloat16": 2e-1}
+_HUGE = 1e30
 _GROSS = 0.1  # a relative error of this size is no imprecision, however small the result
 _FLOAT32_ROUNDING, _FLOAT64_ERROR = 1e-4, 1e-11
 _RESTRICTION = re.compile(
@@ -95,8 +97,22 @@ def symptom_of(finding: Finding) -> Symptom:
         finding.failed_check in SELDOM_USED
         or (detail.get("wrong") == "reference" and finding.dtype == "float16")
     )
+    # A long sum in 16 bits is coarse in any framework, and few programs come near the largest float32.
+    inputs = detail.get("input_ranges", {}).get(finding.kind or "", [])
+    is_huge = bool(inputs) and min(map(abs, inputs)) > _HUGE and edge == "large"
+    is_remote |= (
+        is_huge or (finding.edge == "long" and finding.dtype in _SLIGHT_BY_DTYPE) or "seen_once" in detail
+    )
     symptom = replace(symptom, edge=edge, minor=symptom.minor or is_remote)
     return _of_a_program(finding, symptom) if "steps" in finding.detail else symptom
+
+
+def symptom_as_planned(finding: Finding, planned: Detail) -> Symptom:
+    """Shrinking may leave a gross error only its last digit, so its size is taken from the call as it was planned."""
+    sizes = (
+        Detail(errors=planned["errors"], scale=planned.get("scale", 1)) if "errors" in planned else Detail()
+    )
+    return symptom_of(replace(finding, detail=finding.detail | sizes))
 
 
 def step_roles(finding: Finding) -> list[str]:
@@ -235,7 +251,8 @@ def _value(finding: Finding, edge: str) -> Symptom:
             f"gets a wrong gradient from backward(), {functional}",
             systemic="backward() gives a wrong gradient",
         )
-    dtypes = "float" if finding.detail.get("in_float32") else dtype_class(finding.dtype)
+    is_as_float = finding.detail.get("in_float32") or (is_logical(finding.op) and finding.dtype != "bool")
+    dtypes = "float" if is_as_float else dtype_class(finding.dtype)
     return Symptom("value", _WRONG, f"value {edge or dtypes}")
 
 

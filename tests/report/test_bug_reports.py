@@ -52,7 +52,7 @@ def causes(shared_cli):
         ("ops.masked_fill raises TypeError with an int as value", ["10.0)`."]),
         (
             "ops.index_select accepts negative indices, which PyTorch rejects",
-            ["asks for a check", "> Negative or out-of-range values will lead to undefined behavior."],
+            ["it needs a check", "> Negative or out-of-range values will lead to undefined behavior."],
         ),
         ("ops.cumsum keeps a narrow dtype in which its result overflows for large integers in int8", []),
     ],

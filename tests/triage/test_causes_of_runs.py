@@ -95,7 +95,7 @@ def test_show_prints_a_cause_in_full(shared_cli, by_op):
     shown = shared_cli("show", f" {cause['id'].upper()} ").stdout
     assert cause["title"] in shown and "ops.tanhshrink on ms" in shown
     assert (shared_cli.folder / "run" / cause["repro"]).read_text().strip() in shown
-    assert "- `ops.tanhshrink " in (shared_cli.folder / "run" / cause["report"]).read_text()
+    assert "to affect `ops.tanhshrink`" in (shared_cli.folder / "run" / cause["report"]).read_text()
     wrong = shared_cli("show", "tanh-zz")
     assert wrong.returncode == 2 and "unknown cause" in wrong.stderr
 

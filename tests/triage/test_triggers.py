@@ -63,7 +63,7 @@ def conditions(call, fails, names=()):
             (X, 2),
             {},
             lambda call: type(call.args[-1]) is int,
-            [["argument", "dim", "2", "omitted"], ["type", "dim", "2"]],
+            [["type", "dim", "2"]],
         ),
         (
             (X,),

@@ -35,16 +35,22 @@ def attribute(constructor: str, name: str) -> str:
     return ".".join([*inner, *(PART_NAMES.get(part, part) for part in parts), last])
 
 
+def retyping(dtype: str) -> list[str]:
+    """`set_data` would cast to float32 silently, and a kernel wants one dtype, also of parameters that PyTorch lacks."""
+    return [f"for parameter in layer.get_parameters(): parameter.set_dtype(ms.{dtype})"] * (
+        dtype != "float32"
+    )
+
+
 def copy_state(state: dict[str, str], dtype: str) -> list[str]:
     """Lines that copy each named tensor into its parameter."""
     if not state:
         return []
     pairs = ", ".join(f"({slot}, {name})" for slot, name in state.items())
-    # `set_data` would cast to the parameter's own float32 silently.
     retype = "" if dtype == "float32" else "slot.set_dtype(value.dtype); "
     # Values are copied, or a running mean would be updated inside the call's own input. They are
     # reshaped because MindSpore's 1-d convolutions keep their weights in four dimensions.
     copy = "slot.set_data(ms.Tensor(to_numpy(value).reshape(slot.shape).copy(), value.dtype))"
     # The convolutions have no bias unless it is asked for.
     guard = ["assert layer.bias is not None, 'the layer has no bias'"] if "layer.bias" in state else []
-    return [*guard, f"for slot, value in [{pairs}]: {retype}{copy}"]
+    return [*guard, *retyping(dtype), f"for slot, value in [{pairs}]: {retype}{copy}"]

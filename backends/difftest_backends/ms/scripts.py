@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from difftest.adapter import Derivative, Mode, ScriptKit
+from difftest_backends.ms.layers import retyping
 
 # Only these layers behave otherwise in training.
 _HAS_MODES = re.compile(r"(?i)(batch|instance)norm|dropout|rrelu|attention|transformer|\b(rnn|lstm|gru)\(")
@@ -80,10 +81,9 @@ class MindSporeScripts(ScriptKit):
         )
 
     def prepare_layer(self, constructor: str, state: Mapping[str, str], training: bool, dtype: str) -> str:
-        lines = []
+        lines = retyping(dtype) if state else []
         for slot, name in state.items():
-            # `set_data` would cast to the parameter's own float32, and 1-d convolutions keep four dimensions.
-            lines += [f"{slot}.set_dtype({ms_dtype(dtype)})"] * (dtype != "float32")
+            # 1-d convolutions keep four dimensions.
             shaped = f".reshape({slot}.shape)" * ("Conv1d" in constructor and slot.endswith("weight"))
             lines.append(f"{slot}.set_data({name}{shaped})")
         lines += [f"layer.{self.set_training}({training})"] * bool(_HAS_MODES.search(constructor))
