@@ -167,6 +167,7 @@ class _Investigation:
 
         neighbours = passing_neighbours(
             shown.task.call,
+            self.trials.task.call,
             symptom.edge,
             finding.detail.get("parameters", ()),
             lambda call: self.trials.passes(trial(call)),

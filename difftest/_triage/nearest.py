@@ -42,13 +42,14 @@ class Neighbour(NamedTuple):
 
 def passing_neighbours(
     call: Call,
+    planned: Call,
     edge: str,
     names: Sequence[str],
     passes: Callable[[Call], bool],
     fails: Callable[[Call], bool],
     is_slight: bool,
 ) -> list[Neighbour]:
-    """The few that tell most. `names` are those of the op's positional parameters."""
+    """The few that tell most. `planned` is the call before shrinking, and `names` are those of the op's positional parameters."""
     if not call.is_plain or call.steps:
         return []
     found: dict[tuple[str, ...], Neighbour] = {}
@@ -62,6 +63,7 @@ def passing_neighbours(
                     is_wanted
                     and tuple(condition) not in found
                     and other.digest != call.digest
+                    and not _comes_from_shrinking(Neighbour(condition, other), call, planned)
                     and keeps_structure(call, other)
                     and passes(other)
                     and (most > 1 or _holds_for_other_values(call, other, passes, fails))
@@ -74,6 +76,16 @@ def _own_edge(neighbour: Neighbour) -> str | None:
     """The edge of samples that the neighbour lacks."""
     sort, first, *_ = neighbour.condition
     return "scalar" if sort == "type" else first.removeprefix("negative ") if sort == "edge" else None
+
+
+def _comes_from_shrinking(neighbour: Neighbour, call: Call, planned: Call) -> bool:
+    """The planned call failed too, so a smallness that only the shrunk one has is not the trigger."""
+    if neighbour.condition == ["edge", "one-element"]:
+        return any(given.size > 1 for given in operands(planned))
+    if neighbour.condition[0] == "rank":
+        before, now, passing = (len(operands(own)[0].shape) for own in (planned, call, neighbour.call))
+        return before > now < passing
+    return False
 
 
 def _holds_for_other_values(
@@ -275,7 +287,10 @@ def _of_other_ranks(call: Call) -> Iterator[Call]:
 
     for index, is_alone in itertools.product((None, 0, (..., 0)), (True, False)):
         with contextlib.suppress(IndexError):
-            yield with_operands(call, partial(changed, index, is_alone))
+            other = with_operands(call, partial(changed, index, is_alone))
+            # A single element dodges most bugs, whatever its rank.
+            if (fewer := operands(other)[0]).shape and (fewer.size > 1 or first.size <= 1):
+                yield other
 
 
 def _other_values(value: Any) -> list[Any]:

@@ -79,6 +79,8 @@ class Search:
             return written is not None and self._shows(written, top(mode), mode, by_value)
 
         def choices(by_value: bool) -> Iterator[tuple[Style, Sequence[str]]]:
+            if shows(Style.CONSTRUCTOR, (), by_value):
+                yield Style.CONSTRUCTOR, ()
             for style in (Style.PLAIN, Style.WORKERS_PROGRAM):
                 kept = needed_settings(every, lambda some, style=style: shows(style, some, by_value))  # type: ignore[misc]
                 if kept is not None:

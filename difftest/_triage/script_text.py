@@ -17,6 +17,7 @@ from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Side
 from difftest._data.arrays import Array
+from difftest._data.calls import is_layer
 from difftest._data.files import encoded
 from difftest._data.outcomes import Batch, Mode, Outcome, Target
 from difftest._data.steps import Form
@@ -48,6 +49,7 @@ _RESULT = re.compile(
 class Style(Enum):
     """Plainest first."""
 
+    CONSTRUCTOR = "only the making of a layer, for an error that it raises"
     PLAIN = "as the framework's users write"
     WORKERS_PROGRAM = "the worker's program, on tensors that are made plainly"
     WORKERS = "all as the worker ran it"
@@ -77,7 +79,10 @@ class Writer:
 
     def text(self, style: Style, mode: Mode, omitted: Iterable[str]) -> Text | None:
         """None if the backend has no such style for the call."""
-        shown = self.shown
+        shown, target = self.shown, Target(self.side.name, self.side.device, mode)
+        top = opening(self.adapter, self.side.info, target, shown.check.name, omitted)
+        if style is Style.CONSTRUCTOR:
+            return self._constructor(top)
         script = Script(
             self.adapter, shown.target.task, shown.target.outcome, shown.expected.outcome, shown.reference
         )
@@ -106,12 +111,9 @@ class Writer:
         *lines, observed = self._finished(
             f"{checked}\n{observed}", program, shown.target, style, script
         ).split("\n")
-        work, target = (
-            "\n\n".join([*blocks, "\n".join(lines)]),
-            Target(self.side.name, self.side.device, mode),
-        )
+        work = "\n\n".join([*blocks, "\n".join(lines)])
         parts = [
-            opening(self.adapter, self.side.info, target, shown.check.name, omitted),
+            top,
             _READ * (style is Style.WORKERS and "read(" in work),
             LOAD_DATA * bool(script.large_arrays),
             work,
@@ -119,6 +121,13 @@ class Writer:
         # An import of a plugin's may be there only for its effect.
         code = formatted("\n\n".join(filter(None, parts)), prune=style is not Style.WORKERS)
         return Text(code, script.large_arrays, script.observed and script.observed._replace(source=observed))
+
+    def _constructor(self, top: str) -> Text | None:
+        task, outcome = self.shown.target.task, self.shown.target.outcome
+        if not (is_layer(task.call.op) and self.first and self.first.kind == "raises") or self.shown.earlier:
+            return None
+        line = for_a_script(outcome.expression, [task.step], self.adapter)
+        return Text(formatted(f"{top}\n\n{remark(_what_happens(outcome))}\n{line}", prune=True), {}, None)
 
     def _program(
         self, answer: Answer, style: Style, mode: Mode, batch: Batch | None = None

@@ -28,8 +28,9 @@ def project(shared_cli):
 
 
 def causes(project, run):
-    fields = ("title", "class", "findings", "ops", "count", "repro")
-    return [[cause[name] for name in fields] for cause in project.json(f"{run}/causes.json")]
+    """A merged run words, classes and ranks its causes anew."""
+    fields = ("findings", "ops", "count", "repro")
+    return sorted([cause[name] for name in fields] for cause in project.json(f"{run}/causes.json"))
 
 
 def page(project, run):
@@ -63,8 +64,8 @@ def test_merging_a_run_keeps_its_results_and_causes(project):
     assert project.verdicts("merged") == project.verdicts("run")
     assert causes(project, "merged") == causes(project, "run")
     old, new = ({cause["id"] for cause in project.json(f"{run}/causes.json")} for run in ("run", "merged"))
-    # This cause's error has brackets, whose content now counts towards the id.
-    assert old - new == {"clamp-e0e74d"}
+    # An id is made from the symptom, and these two symptoms are told apart more finely than in that release.
+    assert old - new == {"clamp-e0e74d", "leakyrelu-a78546"}
 
 
 def test_rules_are_drafted_from_a_runs_causes(project):

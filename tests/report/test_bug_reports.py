@@ -4,7 +4,7 @@ import pytest
 
 from conftest import error_of, tensor
 
-EXPANDED = {**tensor([[2.0, 3.0], [2.0, 3.0]]), "layout": "expanded"}
+EXPANDED = {**tensor([[[3.0]], [[3.0]]]), "layout": "expanded"}
 CALLS = [
     {"op": "nn.functional.kl_div", "args": [tensor([-1.0]), tensor([0.5])], "kwargs": {"reduction": "sum"}},
     {
@@ -20,6 +20,11 @@ CALLS = [
     {"op": "masked_fill", "args": [tensor([1.0, 2.0]), tensor([True, False], "bool"), 10]},
     {"op": "index_select", "args": [tensor([1.0, 2.0]), 0, tensor([-1], "int64")]},
     {"op": "cumsum", "args": [tensor([125, 124], "int8"), 0]},
+    {
+        "op": "nn.CrossEntropyLoss",
+        "args": [tensor([[3.0, 1.0]]), tensor([1], "int64")],
+        "kwargs": {"options": {"dict": {"label_smoothing": 1}}},
+    },
     {"op": "median", "args": [EXPANDED, 0]},
 ]
 
@@ -53,6 +58,10 @@ def causes(shared_cli):
         (
             "ops.index_select accepts negative indices, which PyTorch rejects",
             ["it needs a check", "> Negative or out-of-range values will lead to undefined behavior."],
+        ),
+        (
+            "nn.CrossEntropyLoss raises TypeError with an int as label_smoothing",
+            ["import nn\n\nnn.CrossEntropyLoss(label_smoothing=1)  # raises TypeError\n```"],
         ),
         ("ops.cumsum keeps a narrow dtype in which its result overflows for large integers in int8", []),
     ],

@@ -19,7 +19,7 @@ def first(call):
 
 def conditions(call, fails, names=()):
     small = shrink(call, (), fails, 60)
-    found = passing_neighbours(small, "", names, lambda other: not fails(other), fails, is_slight=False)
+    found = passing_neighbours(small, call, "", names, lambda other: not fails(other), fails, is_slight=False)
     assert fails(small) and not any(fails(neighbour.call) for neighbour in found)
     return [neighbour.condition for neighbour in found]
 
@@ -88,6 +88,17 @@ def conditions(call, fails, names=()):
 )
 def test_the_trigger_is_what_a_passing_call_lacks(args, kwargs, fails, expected):
     assert conditions(Call("", "foo", args, kwargs), fails, ("input", "dim", "keepdim")) == expected
+
+
+@pytest.mark.parametrize(
+    ("planned", "is_named"), [(array([2.0]), True), (array([2.0, 3.0, 4.0, 5.0, 6.0]), False)]
+)
+def test_one_element_is_no_trigger_if_the_planned_call_had_more(planned, is_named):
+    small, planned = Call("", "foo", (array([2.0]),)), Call("", "foo", (planned,))
+    found = passing_neighbours(
+        small, planned, "", (), lambda call: call.size == 2, lambda call: call.size != 2, is_slight=False
+    )
+    assert (["edge", "one-element"] in [neighbour.condition for neighbour in found]) == is_named
 
 
 def test_options_that_the_bug_does_not_need_are_dropped():
