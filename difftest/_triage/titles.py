@@ -246,7 +246,9 @@ def _blanks(finding: Finding, edge: str) -> dict[str, str]:
         "is_wrong": is_wrong,
         "wrong": ignores or wrong,
         "wrong_shape": ignores or f"gives its {noun} a wrong shape{where}{trigger}",
-        "small": f"{'gives 0 in place of' if detail.get('manner') == 'zero' else 'is far off for'} a small {noun}",
+        "small": f"gives 0 in place of a small {noun}"
+        if detail.get("manner") == "zero"
+        else f"is far off where its {noun} is small",
         "unchanged": (
             "does not update a tensor that it should" if is_in_an_argument else "leaves its tensor unchanged"
         )
