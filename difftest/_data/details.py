@@ -68,12 +68,13 @@ class Detail(TypedDict, total=False):
     phase: str
     why: str
     raised_in: Literal["making", "forward", "backward", "probe"]  # what was being done when the module raised
-    conditions: list[Condition]  # what triggers it. This and the next eight are set for its script's call
+    conditions: list[Condition]  # what triggers it. This and the next nine are set for its script's call
     manner: Manner  # what the wrong values are, beside the right ones
     failing: str  # the call, and the nearest one that passes, in the backend's spelling
     passing: str
     with_respect_to: str  # the name of the input or weight whose gradient differs
     gradients: list[str]  # that gradient alone, as the target and the reference have it
+    weighting: list[list[str]]  # a derivative's cotangents and the like, each as a label and a text
     quotes: list[str]  # what the op's docstring says on the matter
     seen_once: bool  # it did not show again in any of triage's tries
     repeated: bool  # the earlier calls that it needs may be its own

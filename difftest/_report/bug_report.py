@@ -134,6 +134,7 @@ def _what_happens(finding: Finding) -> Rows:
             _DERIVATIVES.get(finding.failed_check, "Call"),
             (detail.get("failing") or detail.get("call", "")) + of,
         ),
+        *((label, text) for label, text in detail.get("weighting", ())),
         ("Actual", actual),
         (reference if is_refereed else f"Expected{f' ({reference})' * bool(reference)}", expected),
         ("Difference", "" if is_plain_to_see else _difference(finding)),

@@ -147,6 +147,9 @@ def _rank(cause: Cause, best: Finding, symptom: Symptom) -> tuple[object, ...]:
 
 
 def _gravity(symptom: Symptom, finding: Finding) -> int:
+    # What never showed again, even a crash, may be the damage of some earlier call.
+    if "seen_once" in finding.detail and symptom.harm in ("crash", "silent wrong answer"):
+        return _GRAVITY.index(("silent wrong answer", "minor"))
     inputs = "edge" if symptom.edge or finding.failed_check in SELDOM_USED else "ordinary"
     is_demoted = symptom.minor and (symptom.harm, inputs) != ("refusal", "edge")
     places = [(symptom.name, inputs), *[(symptom.harm, "minor")] * is_demoted, (symptom.harm, inputs)]

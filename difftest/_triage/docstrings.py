@@ -14,7 +14,7 @@ _DTYPES = r"\b(?:b?float|u?int|complex)\d+\b.*(?:support|must|only)|(?:support|m
 # What a sentence has if it speaks of a trigger, or of a kind of difference.
 _SPEAKS_OF = {
     "empty": r"\bempty\b|zero-size",
-    "0-d": r"\b0-?d\b|zero[- ]dim|scalar tensor|(?:rank|dimension)s? of .*(?:less|greater) than",
+    "0-d": r"\b0-?d\b|zero[- ]dim|scalar tensor|(?:rank|dimension)s? of .*(?:less|greater) than|rank must be at least",
     "nan": r"\bnan\b.*(?:support|propagat|ignor|undefined)|(?:support|propagat|ignor).*\bnan\b",
     "inf": r"\binf\b.*support|support.*\binf\b",
     "index": r"\bnegative\b",

@@ -28,7 +28,7 @@ from difftest._triage.confirming import Confirmer
 from difftest._triage.docstrings import quotes, sentences_of
 from difftest._triage.evidence import Prober, evidence
 from difftest._triage.input_evidence import input_evidence
-from difftest._triage.manner import differing_gradient, manner_of
+from difftest._triage.manner import differing_gradient, manner_of, weighting
 from difftest._triage.nearest import passing_neighbours
 from difftest._triage.plot import error_plot
 from difftest._triage.reproducer import RunScript, Search
@@ -133,7 +133,7 @@ class _Investigation:
             detail["failing"] = describe_spelled(shown.task.call, shown.target.outcome.expression)
         if shown.check is not self.check:
             detail["stage"] = shown.check.name
-        detail |= differing_gradient(shown, detail.get("parameters", ()))
+        detail |= differing_gradient(shown, detail.get("parameters", ())) | weighting(shown)
         edge = edge_after_shrinking(finding.edge, self.task.call, shown.task.call)
         finding = replace(finding, detail=detail, message=judgement.message, edge=edge)
         if self.side.info.recorded or finding.verdict == "timeout" or shown.batch:

@@ -58,6 +58,19 @@ def manner_of(shown: Comparison) -> Manner | None:
     return None if manner == "zero" and given.values.any() else manner
 
 
+def weighting(shown: Comparison) -> Detail:
+    """What a derivative depends on besides its call. Cotangents and tangents of ones go without saying."""
+    task = shown.target.task
+    cotangents = [given for _, given in task.cotangents if task.form != "jvp"]
+    rows = [["Taken of", f"{task.case.through}, where y is the result"]] * bool(
+        task.case.through and task.cotangents
+    )
+    for name, arrays in (("Cotangent", cotangents), ("Tangent", task.tangents)):
+        if any((given.values != 1).any() for given in arrays):
+            rows.append([name, ", ".join(map(describe, arrays))])
+    return Detail(weighting=rows) if rows else Detail()
+
+
 def differing_gradient(shown: Comparison, names: Sequence[str]) -> Detail:
     """Which gradient differs, and its values. `names` are those of the op's positional parameters."""
     first = shown.judgement.mismatches[0] if shown.judgement and shown.judgement.mismatches else None

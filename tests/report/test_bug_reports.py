@@ -5,7 +5,9 @@ import pytest
 from conftest import error_of, tensor
 
 EXPANDED = {**tensor([[[3.0]], [[3.0]]]), "layout": "expanded"}
+COMPLEX = [{"dtype": "complex64", "shape": [1], "data": [parts]} for parts in ([2.0, 1.0], [0.25, 0.25])]
 CALLS = [
+    {"op": "div", "args": COMPLEX},
     {"op": "nn.functional.kl_div", "args": [tensor([-1.0]), tensor([0.5])], "kwargs": {"reduction": "sum"}},
     {
         "op": "nn.functional.smooth_l1_loss",
@@ -51,6 +53,10 @@ def causes(shared_cli):
         (
             "ops.svd defaults to full_matrices=False, where PyTorch has full_matrices=True",
             ["parts = ops.svd(A)\n"],
+        ),
+        (
+            "ops.div has a wrong gradient for complex inputs",
+            ["Cotangent:          complex64([complex(1.625, "],
         ),
         ("ops.signbit gives wrong values for -0.0", ["works is `ops.signbit(float32([0.0]))`"]),
         ("ops.topk gives wrong values for a NaN input", ["assert_allclose(result[0].asnumpy(), [np.nan, "]),

@@ -234,6 +234,11 @@ def test_a_further_derivative_follows_the_check_that_it_repeats_and_never_backwa
     assert sorted(cause.findings for cause in found) == sorted([[gradient.id, echo.id], [lost.id], [own.id]])
 
 
+def test_a_crash_that_never_showed_again_ranks_below_a_wrong_answer_on_an_edge():
+    crash, wrong = finding("add", seen_once=True, label="unstable", **CRASH), finding("zeta", **NAN)
+    assert [cause.findings for cause in causes(crash, wrong)] == [[wrong.id], [crash.id]]
+
+
 def test_a_crash_in_a_second_order_gradient_ranks_below_an_ordinary_wrong_answer():
     crash, wrong = finding("add", check="gradgrad", **CRASH), finding("zeta")
     assert [cause.findings for cause in causes(crash, wrong)] == [[wrong.id], [crash.id]]
