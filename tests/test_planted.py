@@ -184,7 +184,10 @@ def test_the_script_of_an_unstable_finding_does_not_promise_to_fail(buggy):
 
 def test_only_the_earlier_calls_that_are_needed_are_kept(buggy):
     scripts = [buggy.stored.folder / each.repro for each in buggy.findings if each.op == "bitwise_not"]
-    assert {script.read_text().count("ops.bitwise_not(") for script in scripts} == {3}
+    texts = [script.read_text() for script in scripts]
+    # The third call dies, so a script has three calls, or one in a loop.
+    assert {(text.count("ops.bitwise_not("), "for _ in" in text) for text in texts} <= {(3, False), (1, True)}
+    assert texts and all(buggy.python(script).returncode < 0 for script in scripts)
 
 
 def test_a_reproducer_brings_the_earlier_calls_and_passes_once_the_bug_is_mended(buggy):

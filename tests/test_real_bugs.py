@@ -142,8 +142,12 @@ def test_findings_say_who_is_wrong_and_which_layer_is_at_fault(run):
 def test_only_the_finding_that_leads_its_cause_is_shrunk(run):
     [cause] = [each for each in run.json("run/causes.json") if each["ops"] == ["tanh"]]
     leader, *joined = (run.finding(id=each) for each in cause["findings"])
-    assert (leader["detail"]["total"], bool(leader["plot"])) == (1, True)
+    assert (leader["check"], leader["detail"]["total"]) == ("grad", 1)
     assert {each["detail"]["total"] for each in joined} == {4}
+
+
+def test_a_wrong_function_of_one_number_gets_a_plot_of_its_error(run):
+    assert len(run.finding(op="log1p", backend="ms", check="output")["plot"]) > 100
 
 
 def test_the_printed_command_reruns_just_that_finding(run):

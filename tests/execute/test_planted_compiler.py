@@ -73,7 +73,7 @@ def test_a_fault_that_needs_a_shared_compilation_is_reported_with_the_calls_it_n
     assert [op for op in (*INNOCENT, other, victim) if f"torch.{op}(" in script] == [other, victim]
     failed = cli.script(finding)
     assert failed.returncode < 0 if what == "crash" else "AssertionError" in failed.stderr
-    mended = cli.script(finding, edit=lambda text: text.replace("backend_for('graph')", "'eager'"))
+    mended = cli.script(finding, edit=lambda text: text.replace('backend_for("graph")', "'eager'"))
     assert mended.returncode == 0, mended.stderr
     assert cli.planted(*shlex.split(finding["command"])[1:], "--no-triage", "--out", "rerun").returncode == 1
 

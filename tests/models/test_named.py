@@ -100,7 +100,7 @@ def test_a_script_fails_alone_in_a_copy_of_its_folder(swept, shared_cli, tmp_pat
     script = shared_cli.folder / "run" / swept[1]["BertForMaskedLM"]["script"]
     copy = shutil.copytree(script.parent, tmp_path / "copy") / script.name
     alone = subprocess.run([sys.executable, copy], capture_output=True, text=True, timeout=600)
-    assert "AssertionError: its output is off" in alone.stderr, alone.stderr
+    assert "AssertionError: \nNot equal to tolerance" in alone.stderr, alone.stderr
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ def test_regressions_come_first_and_fail_the_command(bisected):
     assert index.run("report", "out").returncode == 0
     page = (index.folder / "out/report.html").read_text()
     assert "<h1>2 ops regressed</h1>" in page
-    assert page.index("since 4; 3 is right") < page.index("fixed in 3") < page.index("Causes, gravest first")
+    assert page.index("since 4; 3 is right") < page.index("fixed in 3") < page.index('id="cause-order"')
 
 
 def test_the_bug_report_of_a_cause_says_since_when(bisected):
