@@ -10,8 +10,9 @@ from typing import Any
 from difftest._data.calls import Call
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.options import Options
-from difftest._data.outcomes import DEVICES, BackendInfo, Device, Target
+from difftest._data.outcomes import DEVICES, BackendInfo, Device, Outcome, Target
 from difftest._data.results import Result
+from difftest._data.tasks import Unit
 from difftest._run.executors import Deliver, Executor, Local
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.reference_cache import notes_on
@@ -58,6 +59,10 @@ def _investigate(run: str, options: Options, request: TriageRequest) -> TriageRe
 def _borrow(run: str, options: Options, *request: str) -> tuple[list[Call], list[str]]:
     session = _session(run, options)[0]
     return session.borrow(*request), session.notes
+
+
+def _outputs(run: str, options: Options, unit: Unit) -> list[Outcome]:
+    return _session(run, options)[0].outputs(unit)
 
 
 def _close(run: str) -> tuple[int, int]:
@@ -123,6 +128,9 @@ class Cluster:
         calls, notes = self._submit(_borrow, kind, source, name).result()
         self.notes += [note for note in notes if note not in self.notes]
         return list(calls)
+
+    def outputs(self, unit: Unit) -> list[Outcome]:
+        return list(self._submit(_outputs, unit).result())
 
     def assess(self, works: Iterable[Work], deliver: Deliver) -> None:
         for parts in self._completed(self._submit(_assess, work, device=work.device) for work in works):

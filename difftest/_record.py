@@ -10,16 +10,17 @@ from difftest._checks.comparer import run_unjudged
 from difftest._data.errors import IncompleteError
 from difftest._data.manifests import RECORDING_FORMAT, RecordingInfo
 from difftest._data.options import Options
-from difftest._data.outcomes import Device, Mode
+from difftest._data.outcomes import Device, Mode, Outcome
 from difftest._data.tasks import Tape, Unit
 from difftest._execute.runner import Recorder
+from difftest._plan.frameworks import NoFrameworks
 from difftest._report.progress import Progress
 from difftest._run.executors import Local
 from difftest._run.options import configured, resolve
 from difftest._run.scope import chosen_devices, selection_for
 from difftest._run.session import Session
 from difftest._store.recordings import RecordingWriter
-from difftest._workers.backends import find
+from difftest._workers.backends import find, with_role
 
 
 def recording_options(given: Mapping[str, Any]) -> Options:
@@ -35,10 +36,21 @@ def recording_options(given: Mapping[str, Any]) -> Options:
     return replace(options, backends=tuple(installed), reference=installed[0])
 
 
+class _Recording(Local):
+    def outputs(self, unit: Unit) -> list[Outcome]:
+        """A backend that is under test may take any shapes, so only the later reference can tell which are valid."""
+        kind = unit.calls[0].case.reference or with_role("reference")
+        if kind and (backend := self.manager.helper(kind)):
+            return self.outputs_on(backend, unit)
+        if (note := f"{kind} is not installed, so the samples with long axes are left out") not in self.notes:
+            self.notes.append(note)
+        return NoFrameworks().outputs(unit)
+
+
 def record(options: Options, progress: Progress) -> RecordingInfo:
     plan, writer = selection_for(options), RecordingWriter(Path(options.out))
     # A recording has no reference, so no backend may be left out as one.
-    with ExitStack() as stack, closing(Local(replace(options, self_check=True))) as local:
+    with ExitStack() as stack, closing(_Recording(replace(options, self_check=True))) as local:
         described = local.start()
         devices = chosen_devices(options, described, local.problems)
         if not any(devices.values()):
@@ -53,7 +65,7 @@ def record(options: Options, progress: Progress) -> RecordingInfo:
 
         progress.stage("Recording", plan.size)
         done = []
-        for entry in local.map_unordered(record_unit, enumerate(plan.units(local.borrow))):
+        for entry in local.map_unordered(record_unit, enumerate(plan.units(local))):
             done.append(entry)
             progress.advance(entry[1])
         done.sort(key=lambda entry: entry[0])

@@ -14,12 +14,17 @@ _PER_EDGE = {"scalar": 4, "mixed": 3}
 _LEFT_TO_THE_KERNEL = ("large", "tiny", "subnormal", "one-element")
 
 
-def few(samples: Sequence[Samples], *, in_place: bool = False) -> list[Samples]:
-    """The ordinary calls, less sweeps and widths, and the first call of each edge."""
+def few(samples: Sequence[Samples], *, in_place: bool = False, composed: bool = False) -> list[Samples]:
+    """The ordinary calls, less sweeps and widths, and the first call of each edge.
+
+    A `composed` op has a formula of its own, which may overflow where no kernel does, so it keeps the large and tiny calls.
+    """
 
     def make(context: Context) -> Iterator[Call]:
         seen: Counter[str] = Counter()
         for call in (call for family in samples for call in family(context)):
+            if composed and call.edge in ("large", "tiny"):
+                yield call
             if call.id.startswith(("sweep", "width")) or call.edge in _LEFT_TO_THE_KERNEL:
                 continue
             if in_place and call.id in ("broadcast-0", "broadcast-both"):

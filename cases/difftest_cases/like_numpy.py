@@ -42,7 +42,7 @@ def _pointwise(
     names: str, *domains: tuple[float, float], dtypes: Sequence[str] = _FLOATS, compare: str = "elementwise"
 ) -> list[Case]:
     # NumPy has other rules than any framework for mixing dtypes, and leaves integers that overflow undefined.
-    samples = few(elementwise(*domains, dtypes=dtypes, without=("mixed", "limits")))
+    samples = few(elementwise(*domains, dtypes=dtypes, without=("mixed", "limits")), composed=True)
     return [_case(name, samples, compare) for name in names.split()]
 
 
@@ -95,7 +95,9 @@ binary = [
     ),
     *_pointwise("gcd lcm", REALS, REALS, dtypes=_BITS[:2], compare="equal"),
 ]
-_ALONG = list(map(_in_numpys_words, few(along_axes(whole=True, dtypes=_NUMBERS, without="limits"))))
+_ALONG = list(
+    map(_in_numpys_words, few(along_axes(whole=True, dtypes=_NUMBERS, without="limits"), composed=True))
+)
 _REDUCING = "sum mean average std var amax amin ptp argmax argmin count_nonzero cumsum cumprod"
 _WITHOUT_NAN = "nansum nanmean nanstd nanvar nanmax nanmin nancumsum"
 reductions = [_case(name, _ALONG) for name in f"{_REDUCING} {_WITHOUT_NAN}".split()]

@@ -136,7 +136,7 @@ class ReleaseSearch:
             return work, list(self.session.results(work))
 
         self.progress.stage(f"Comparing on {', '.join(releases)}", self.plan.size * len(releases))
-        units = self.plan.units(self.session.borrow) if releases else ()
+        units = self.plan.units(self.session) if releases else ()
         works = (work for unit in units for release in releases for work in self._works(unit, release))
         # Only this thread writes, so that workers which an interruption ends are not noted as crashes.
         for work, parts in self.session.map_unordered(run, itertools.filterfalse(is_done, works)):
@@ -169,7 +169,7 @@ class ReleaseSearch:
             return others
 
         self.progress.stage(f"Repeating what changed, on {release}", len(by_unit))
-        units = self.plan.units(self.session.borrow, set(map(group_of, by_unit)))
+        units = self.plan.units(self.session, set(map(group_of, by_unit)))
         for others in self.session.map_unordered(repeat, (unit for unit in units if unit.id in by_unit)):
             self.journal.note_repeated(release, others)
             self.progress.advance("")

@@ -1,6 +1,7 @@
 """Calls and values as short text."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,10 @@ def describe_call(call: Call, source: str = "") -> str:
 
 def describe_spelled(call: Call, expression: str) -> str:
     """The call as a backend spells it, with each tensor in short."""
+    if layout := call.cotangent_layout:
+        return (
+            f"{describe_spelled(replace(call, cotangent_layout=''), expression)}, with its cotangent {layout}"
+        )
     tensors = {f"x{index}": describe(given) for index, given in enumerate(call.arrays)}
     if is_optimizer(call.op):
         return f"{expression} on {describe(call.args[0])}, with the gradients {describe(call.args[1])}"

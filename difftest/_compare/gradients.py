@@ -56,10 +56,19 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
         found = leaves(differentiated(case, call, output, lambda tensor: tensor))
         floats = [(path, leaf.shape, leaf.dtype) for path, leaf in found if isinstance(leaf, Array)]
     return tuple(
-        (path, _cotangent(seed, index, shape, dtype))
+        (path, _laid_out(_cotangent(seed, index, shape, dtype), call.cotangent_layout))
         for index, (path, shape, dtype) in enumerate(floats)
         if is_inexact(dtype)
     )
+
+
+def _laid_out(cotangent: Array, layout: str) -> Array:
+    if not (layout and cotangent.shape and cotangent.size):
+        return cotangent
+    values = (
+        np.broadcast_to(cotangent.values[:1], cotangent.shape) if layout == "expanded" else cotangent.values
+    )
+    return replace(cotangent.holding(values), layout=layout)
 
 
 def tangents(call: Call, seed: int) -> tuple[Array, ...]:

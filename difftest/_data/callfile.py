@@ -9,7 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from difftest._data.arrays import Array, overlap
-from difftest._data.calls import PROGRAM, Again, Call, Dynamic, Ref, Vmap, is_layer, is_optimizer
+from difftest._data.calls import (
+    COTANGENT_LAYOUTS,
+    PROGRAM,
+    Again,
+    Call,
+    Dynamic,
+    Ref,
+    Vmap,
+    is_layer,
+    is_optimizer,
+)
 from difftest._data.encoding import Spill, decode, encode, is_indices, require_names
 from difftest._data.errors import UsageError, unknown
 from difftest._data.files import replace_file
@@ -17,7 +27,7 @@ from difftest._data.program_lines import decode_program, encode_program
 from difftest._data.trees import arrays_in, leaves
 
 MAX_LINE = 2**27
-_TEXT_FIELDS = ("edge", "case", "spelling")
+_TEXT_FIELDS = ("edge", "case", "spelling", "cotangent_layout")
 _CALL_FIELDS = (
     "id",
     "op",
@@ -149,6 +159,8 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     vmap = _decode_vmap(line["vmap"], plain.arrays) if "vmap" in line else None
     dynamic = _decode_dynamic(line["dynamic"], plain.arrays, folder) if "dynamic" in line else None
     texts = {name: line.get(name, "") for name in _TEXT_FIELDS}
+    if (layout := texts["cotangent_layout"]) and layout not in COTANGENT_LAYOUTS:
+        raise unknown("cotangent_layout", layout, COTANGENT_LAYOUTS)
     return replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=line.get("meta"), **texts)
 
 

@@ -14,6 +14,7 @@ from difftest._data.trees import arrays_in, leaves, map_arrays, map_leaves
 
 PROGRAM = "program"  # the op of every program
 DEEP = "deep-"  # starts the id of a deep sample, after the name of a variant
+COTANGENT_LAYOUTS = ("transposed", "sliced", "expanded")
 ALIAS = "="  # the op of a step that only gives a value a second name
 
 
@@ -78,6 +79,7 @@ class Call:
     # A program's arrays are its `args`. Its steps are calls that hold a `Ref` in place of each tensor.
     steps: tuple[Call, ...] = ()
     returns: tuple[Ref, ...] = ()
+    cotangent_layout: str = ""  # of the cotangents in its gradient checks
     # A family chose its dtype from a default list, so the case's author did not ask for it.
     default_dtype: bool = field(default=False, compare=False, repr=False)
 
@@ -100,6 +102,7 @@ class Call:
             rounds,
             self.again,
             program,
+            *filter(None, [self.cotangent_layout]),
         )
         return hashlib.sha256(repr(map_arrays(lambda array: array.digest, content)).encode()).digest()
 
@@ -122,7 +125,13 @@ class Call:
 
         forms = [form and list(vars(form).values()) for form in (self.vmap, self.dynamic, self.again)]
         given = map_leaves(plain, [self.args, sorted(self.kwargs.items()), forms, self.returns])
-        return [self.op, self.case, given, [step._identity() for step in self.steps]]
+        return [
+            self.op,
+            self.case,
+            given,
+            [step._identity() for step in self.steps],
+            *filter(None, [self.cotangent_layout]),
+        ]
 
     @property
     def is_plain(self) -> bool:

@@ -81,6 +81,8 @@ def edge_after_shrinking(edge: str, original: Call, shrunk: Call) -> str:
     """
     if edge == "ties":
         return edge if has_ties(shrunk) or not has_ties(original) else edge_of(shrunk)
+    if edge == "cotangent":
+        return edge if shrunk.cotangent_layout else edge_of(shrunk)
     test = _SHOWN_BY.get(edge)
     return edge_of(shrunk) if test and _shows(original, test) and not _shows(shrunk, test) else edge
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from difftest._data.arrays import FLOATS, INTEGERS, Array, Values
 from difftest._data.calls import Call
-from difftest._data.case import Borrow, Case
+from difftest._data.case import Case
 from difftest._data.errors import UsageError
 from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.edges import edge_of
+from difftest._plan.frameworks import Frameworks
 from difftest._plan.selection import CASE_UNIT, Selection, chunks
 
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, np.pi, -np.pi / 2, np.inf, -np.inf, np.nan)
@@ -32,7 +33,7 @@ class Fuzzing:
         self._rounds, self.catalogue = 0, selection.catalogue
         self.size = len(self._selection.cases)
 
-    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
         deadline = time.monotonic() + self._seconds
         for number in itertools.count(1) if only is None else range(1, self._rounds + 1):
             self._rounds = max(self._rounds, number)
@@ -41,11 +42,11 @@ class Fuzzing:
                 if only is None and number > 1 and time.monotonic() > deadline:
                     return
                 if only is None or group in only:
-                    yield from chunks(group, self._calls(case, number, borrow), CASE_UNIT)
+                    yield from chunks(group, self._calls(case, number, frameworks), CASE_UNIT)
 
-    def _calls(self, case: Case, number: int, borrow: Borrow) -> Iterator[PlannedCall]:
+    def _calls(self, case: Case, number: int, frameworks: Frameworks) -> Iterator[PlannedCall]:
         rng = np.random.default_rng([self._selection.sampling.seed, number, *case.name.encode()])
-        for planned in self._selection.calls_of(case, borrow, seed=int(rng.integers(2**62))):
+        for planned in self._selection.calls_of(case, frameworks, seed=int(rng.integers(2**62))):
             call = planned.call
             if call.is_plain and not call.edge:
                 call = _mutated(case, call, rng)

@@ -12,11 +12,14 @@ from typing import Protocol
 
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call, is_traced
-from difftest._data.case import Borrow, Case, Context, with_defaults
+from difftest._data.case import Case, Context, with_defaults
 from difftest._data.errors import UsageError
+from difftest._data.outcomes import Outcome
 from difftest._data.tasks import PlannedCall, Unit
+from difftest._plan.axes import TryCalls
 from difftest._plan.catalogue import Catalogue, load_case_file
 from difftest._plan.depth import deep_samples
+from difftest._plan.frameworks import Frameworks
 from difftest._plan.subsets import planned_calls
 
 FILE_UNIT = 50
@@ -33,7 +36,7 @@ class Plan(Protocol):
     catalogue: Catalogue
     thinned: bool  # whether the compiled modes leave some samples out
 
-    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
         """Yields the same units each time, or those in the groups that `only` names."""
         ...
 
@@ -115,15 +118,15 @@ class Selection:
         for case in self.cases:
             if not case.family:
                 context = Context(case.name, case.op, seed, thorough, lambda *_: [])
-                yield from (call.content for call in _samples(case, context, (), depth=False)[0])
+                yield from (call.content for call in _samples(case, context, (), None)[0])
 
-    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
         shard, shards = self.sampling.shard
         # Sharding by case keeps a case's batches and findings together, but with few cases it would leave shards empty.
         by_case = len(self.cases) >= 4 * shards
         for number, case in enumerate(self.cases):
             if (only is None or case.name in only) and (not by_case or number % shards == shard):
-                samples = self.calls_of(case, borrow, self.sampling.seed)
+                samples = self.calls_of(case, frameworks, self.sampling.seed)
                 own = samples if by_case else samples[(shard + number) % shards :: shards]
                 yield from chunks(case.name, own, CASE_UNIT)
         for number, path in enumerate(self.files):
@@ -137,11 +140,11 @@ class Selection:
         further = self.sampling.further and not is_traced(call.meta)
         return PlannedCall(self.catalogue.case_of(call), call, from_file=True, further=further)
 
-    def calls_of(self, case: Case, borrow: Borrow, seed: int) -> list[PlannedCall]:
+    def calls_of(self, case: Case, frameworks: Frameworks, seed: int) -> list[PlannedCall]:
         thorough, depth, further = self.sampling.thorough, self.sampling.depth, self.sampling.further
         is_full = depth and (thorough or case.name not in self._quick)
-        context = Context(case.name, case.op, seed, thorough, borrow, is_full)
-        made = _samples(case, context, self.sampling.derived, depth)
+        context = Context(case.name, case.op, seed, thorough, frameworks.borrow, is_full)
+        made = _samples(case, context, self.sampling.derived, trying(case, frameworks) if depth else None)
         own, deep = (list(filter(self.sampling.takes, calls)) for calls in made)
         return planned_calls(case, own, deep, is_full=is_full, thorough=thorough, takes_further=further)
 
@@ -154,8 +157,8 @@ class Narrowed:
         self.size, self.catalogue, self.thinned = plan.size, plan.catalogue, plan.thinned
         self.digest = hashlib.sha256(repr((plan.digest, sorted(self._wanted))).encode()).hexdigest()[:16]
 
-    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
-        for unit in self._plan.units(borrow, only):
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
+        for unit in self._plan.units(frameworks, only):
             if calls := tuple(planned for planned in unit.calls if planned.identity[:2] in self._wanted):
                 yield Unit(unit.id, calls)
 
@@ -176,13 +179,21 @@ def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit
         yield Unit(f"{group}#{next(numbers)}", tuple(pending))
 
 
+def trying(case: Case, frameworks: Frameworks) -> TryCalls:
+    def try_calls(calls: Sequence[Call]) -> list[Outcome]:
+        planned = tuple(PlannedCall(case, replace(call, op=case.op)) for call in calls)
+        return frameworks.outputs(Unit(f"{case.name}#shapes", planned)) if calls else []
+
+    return try_calls
+
+
 def _samples(
-    case: Case, context: Context, derived: Iterable[Derive], depth: bool
+    case: Case, context: Context, derived: Iterable[Derive], try_calls: TryCalls | None
 ) -> tuple[list[Call], list[Call]]:
-    """The case's own samples, and its deep ones."""
+    """The case's own samples, and with `try_calls` its deep ones."""
     try:
         calls = [call for family in case.samples for call in family(context)]
-        deep = list(deep_samples(case, calls, context)) if depth else []
+        deep = list(deep_samples(case, calls, context, try_calls)) if try_calls else []
     except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"

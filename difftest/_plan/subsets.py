@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difftest._data.calls import Call
 from difftest._data.case import Case, is_random
 from difftest._data.tasks import PlannedCall
+from difftest._plan.depth import is_for_eager_mode
 from difftest._plan.depth.ranks import is_of_high_rank
 
 QUICK_DEEP = 3
@@ -30,7 +31,8 @@ def planned_calls(
         usual = compiled = _usual(case, plain)
         captured = usual[:1]
         if is_full:
-            compiled, further = usual + _for_compilers(plain, deep), _for_derivatives([*plain, *deep])
+            small = [call for call in deep if not is_for_eager_mode(call)]
+            compiled, further = usual + _for_compilers(plain, small), _for_derivatives([*plain, *small])
         else:
             deep, further = _some_deep(deep, QUICK_DEEP), _for_derivatives(plain)[:1]
 

@@ -21,6 +21,7 @@ from difftest._data.options import OFF_FLAGS
 from difftest._data.outcomes import Mode
 from difftest._data.results import Result
 from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped_cases
+from difftest._plan.frameworks import NoFrameworks
 from difftest._plan.selection import Plan
 from difftest._pytest_plugin.recognition import RULES_PROPERTY
 from difftest._pytest_plugin.session import PluginSession
@@ -104,18 +105,13 @@ class CaseFile(pytest.File):
         return load_case_file(self.path, may_be_empty=not self.session.isinitpath(self.path))
 
     def _checks(self, shared: PluginSession, subject: str, plan: Plan) -> Iterator[CheckItem]:
-        borrowed = []
-
-        def note_borrowing(*request: str) -> list[Any]:
-            # Collecting starts no framework, so what a database holds is not known yet.
-            borrowed.append(request)
-            return []
-
-        calls = [planned for unit in plan.units(note_borrowing) for planned in unit.calls]
+        # Collecting starts no framework, so what a database holds is not known yet.
+        frameworks = NoFrameworks()
+        calls = [planned for unit in plan.units(frameworks) for planned in unit.calls]
         for name, backend in shared.session.manager.backends.items():
             for mode in shared.session.modes_of(backend):
                 for check in checks_for(backend.adapter, mode, shared.options.checks):
-                    if (borrowed and check.takes_plain_calls) or any(
+                    if (frameworks.was_asked_to_lend and check.takes_plain_calls) or any(
                         check.takes(planned, mode) for planned in calls
                     ):
                         label = f"{subject}[{name}-{mode}-{check.name}]"

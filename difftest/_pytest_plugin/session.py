@@ -52,7 +52,7 @@ class PluginSession:
         if absent or not {backend, self.options.reference} <= devices.keys():
             raise IncompleteError("; ".join([*self.session.problems, *absent]))
         if plan is not self._current:
-            self._units = {unit.id: unit for unit in plan.units(self.session.borrow)}
+            self._units = {unit.id: unit for unit in plan.units(self.session)}
             self._current, self._results = plan, {}
             references = {name: self.session.reference(unit) for name, unit in self._units.items()}
             self._comparers = {

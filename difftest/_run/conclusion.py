@@ -9,12 +9,12 @@ from typing import Any
 
 from difftest._data.callfile import encode_call
 from difftest._data.calls import Call
-from difftest._data.case import Borrow
 from difftest._data.causes import Cause
 from difftest._data.files import replace_file
 from difftest._data.findings import Finding
 from difftest._data.results import Result
 from difftest._data.tasks import group_of
+from difftest._plan.frameworks import Frameworks
 from difftest._plan.selection import Plan
 from difftest._report import bug_report
 from difftest._report.posting import hider_for
@@ -53,11 +53,11 @@ class Conclusion:
         self._found: dict[str, list[Call]] = {}  # each finding's calls, for found.jsonl
 
     def requests(
-        self, plan: Plan, borrow: Borrow, depths: Mapping[str, TriageDepth]
+        self, plan: Plan, frameworks: Frameworks, depths: Mapping[str, TriageDepth]
     ) -> Iterator[TriageRequest]:
         """A request for each finding in `depths`. It starts from the run's own call, with the evidence so far."""
         groups = {group_of(self._standing[id][0]) for id in depths}
-        for unit in plan.units(borrow, only=groups) if groups else ():
+        for unit in plan.units(frameworks, only=groups) if groups else ():
             own = (id for id in self._by_unit.get(unit.id, ()) if id in depths)
             yield from (TriageRequest(unit, self._unshrunk[id], depths[id]) for id in own)
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
 
-from difftest._data.case import Borrow
 from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Target
 from difftest._data.results import Result
+from difftest._plan.frameworks import Frameworks
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.session import Session, Stage, Work
 from difftest._triage.investigate import TriageReport, TriageRequest
@@ -20,12 +20,9 @@ T = TypeVar("T")
 Deliver = Callable[[str, Target, list[Result]], None]
 
 
-class Executor(Protocol):
+class Executor(Frameworks, Protocol):
     problems: list[str]
     notes: list[str]
-
-    @property
-    def borrow(self) -> Borrow: ...
 
     def start(self) -> dict[str, BackendInfo]: ...
 

@@ -181,7 +181,7 @@ class _OpRun:
             self._screen(self.plan, places)
 
         def works() -> Iterator[Work]:
-            for unit in self.plan.units(self.executor.borrow):
+            for unit in self.plan.units(self.executor):
                 self.ops.update(planned.call.op for planned in unit.calls)
                 self.samples.update(planned.identity for planned in unit.calls if self.baseline)
                 for place, modes in places.items():
@@ -236,7 +236,7 @@ class _OpRun:
         def examine(stage: str, *rounds: Mapping[str, TriageDepth]) -> None:
             if total := sum(map(len, rounds)):
                 self.progress.stage(stage, total)
-            requests = (conclusion.requests(self.plan, self.executor.borrow, depths) for depths in rounds)
+            requests = (conclusion.requests(self.plan, self.executor, depths) for depths in rounds)
             for triaged in self.executor.investigate(itertools.chain.from_iterable(requests)):
                 conclusion.add_report(triaged)
                 self.progress.advance(triaged.finding.op)

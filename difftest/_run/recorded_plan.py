@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from difftest._checks.sides import Side
-from difftest._data.case import Borrow
 from difftest._data.errors import choose
 from difftest._data.options import Options
 from difftest._data.outcomes import MODES, BackendInfo, Device
 from difftest._data.tasks import PlannedCall, Unit, group_of
 from difftest._execute.runner import Replayer
+from difftest._plan.frameworks import Frameworks
 from difftest._plan.selection import Selection
 from difftest._store.ledger import checksum_of
 from difftest._store.recordings import RecordingReader
@@ -38,7 +38,7 @@ class RecordedPlan:
             modes = [mode for mode in info.modes if options.wants("modes", mode)]
             self.backends[name] = replace(info, recorded=True, modes=modes)
 
-    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
         shard, shards = self._selection.sampling.shard
         for number, unit in list(enumerate(self.info.units))[shard::shards]:
             if only is None or group_of(unit) in only:

@@ -10,6 +10,7 @@ from functools import cache, partial
 from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
 from difftest._checks.sides import Reference, Side
+from difftest._data.calls import Call
 from difftest._data.findings import Finding
 from difftest._data.folders import folders_here
 from difftest._data.options import Options
@@ -54,8 +55,8 @@ class Session:
         self.options, self.recording = options, recording
         settings = options.timeout, options.tuned, options.verbose, options.workers_per_card
         self.manager = BackendManager(options.backends, self.find, *settings)
-        databases = Databases(self.manager)
-        self.borrow, self.notes, self.problems = databases.borrow, databases.notes, list[str]()
+        self._databases = Databases(self.manager)
+        self.notes, self.problems = self._databases.notes, list[str]()
         self._references: OrderedDict[str, Reference] = OrderedDict()
         self._lock = threading.Lock()
         self.cache = ReferenceCache(options)
@@ -76,6 +77,22 @@ class Session:
     def close(self) -> None:
         self.manager.close()
         self.notes += notes_on(*self.cache.close())
+
+    def borrow(self, kind: str, database: str, op: str) -> list[Call]:
+        return self._databases.borrow(kind, database, op)
+
+    def outputs(self, unit: Unit) -> list[Outcome]:
+        return self.outputs_on(self._reference_backend(unit), unit)
+
+    def outputs_on(self, backend: Backend, unit: Unit) -> list[Outcome]:
+        backend_cache = self.cache.backend_cache(backend)
+        with closing(self.side(backend, "cpu", backend_cache=backend_cache, under_test=False)) as side:
+            return side.runners["eager"].run([side.tasks_of(planned)[0] for planned in unit.calls])
+
+    def _reference_backend(self, unit: Unit) -> Backend:
+        """The run's reference, unless the unit's case names its own, as one for a NumPy-style function does."""
+        own = unit.calls[0].case.reference
+        return (own and self.manager.helper(own)) or self.manager.backends[self.options.reference]
 
     def modes_of(self, backend: Backend) -> list[Mode]:
         if backend.name == self.options.reference and not self.options.self_check:
@@ -107,8 +124,6 @@ class Session:
         return self.side(backend, device, fresh, self.options.batch, eager, under_test=under_test)
 
     def reference(self, unit: Unit, fresh: Container[Mode] = (), cached: bool = True) -> Reference:
-        """The run's reference, unless the unit's case names its own, as one for a NumPy-style function does."""
-
         def shared(backend: Backend) -> Side:
             backend_cache = self.cache.backend_cache(backend) if cached else None
             side = self.side(backend, "cpu", fresh, backend_cache=backend_cache, under_test=False)
@@ -119,9 +134,7 @@ class Session:
             return shared(backend) if kind and (backend := self.manager.helper(kind)) else None
 
         kind = backends.with_role("referee")
-        own = unit.calls[0].case.reference
-        backend = (own and self.manager.helper(own)) or self.manager.backends[self.options.reference]
-        return Reference(shared(backend), kind, formulas, self.options.self_check)
+        return Reference(shared(self._reference_backend(unit)), kind, formulas, self.options.self_check)
 
     def comparer(
         self, unit: Unit, name: str, device: Device, reference: Reference, eager: Runner | None = None

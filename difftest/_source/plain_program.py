@@ -147,7 +147,7 @@ def _derivative(
     every = wrt + [attribute for attribute, name in state.items() if inputs[name].differentiable]
     wanted = every if watched is None or is_forward else [every[watched]]
     weights = [cotangent for _, cotangent in step.cotangents]
-    are_ones = all((given.values == 1).all() for given in (*weights, *step.tangents))
+    are_ones = all((given.values == 1).all() and not given.layout for given in (*weights, *step.tangents))
     cotangents = {} if are_ones or is_forward else {f"w{at}": given for at, given in enumerate(weights)}
     tangents = (
         {} if are_ones and not is_forward else {f"t{at}": given for at, given in enumerate(step.tangents)}

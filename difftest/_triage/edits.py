@@ -35,7 +35,7 @@ def ordinary_values(shape: tuple[int, ...], dtype: str, start: int = 0) -> Value
 
 
 def contiguous(call: Call) -> Call:
-    return call.with_arrays(replace(given, layout="") for given in call.arrays)
+    return replace(call.with_arrays(replace(given, layout="") for given in call.arrays), cotangent_layout="")
 
 
 def without_edge(call: Call, edge: str) -> Call:

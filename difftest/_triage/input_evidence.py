@@ -14,8 +14,8 @@ from difftest._data.results import Detail
 from difftest._data.tasks import Task
 from difftest._data.trees import arrays_in, leaves
 from difftest._plan.edges import OF_ELEMENTS
+from difftest._plan.structure import keeps_structure
 from difftest._triage.edits import contiguous, in_dtype, without_edge
-from difftest._triage.structure import keeps_structure
 from difftest._triage.trials import Trials
 
 _GROSS = ("value", "nonfinite", "shape", "mutation")
@@ -49,7 +49,7 @@ def _needed_edge(trials: Trials, call: Call) -> Detail:
         numbers = [leaf for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, float)]
         edges = ["nan"] * any(map(math.isnan, numbers)) + ["inf"] * any(map(math.isinf, numbers))
         return Detail(needs=edges[0]) if edges else Detail()
-    if finding.edge not in (*OF_ELEMENTS, "noncontiguous"):
+    if finding.edge not in (*OF_ELEMENTS, "noncontiguous", "cotangent"):
         return Detail()
     ordinary = call
     for edge in OF_ELEMENTS:

@@ -14,6 +14,7 @@ from difftest._data.calls import Call, is_layer, is_logical, is_optimizer
 from difftest._data.details import Condition
 from difftest._data.trees import map_leaves
 from difftest._plan.edges import OF_ELEMENTS, has_ties
+from difftest._plan.structure import keeps_structure
 from difftest._source.array_source import FEW
 from difftest._triage.arguments import arguments_of
 from difftest._triage.edits import (
@@ -27,7 +28,6 @@ from difftest._triage.edits import (
     with_other_values,
     without_edge,
 )
-from difftest._triage.structure import keeps_structure
 
 _LONG = 32  # elements
 _MOST_CONDITIONS = 3
@@ -150,6 +150,8 @@ def _telling(call: Call, names: Sequence[str]) -> Iterator[Neighbour]:
         yield Neighbour(["edge", edge], without_edge(call, edge))
     if layout := next((given.layout for given in call.arrays if given.layout), ""):
         yield Neighbour(["layout", layout], contiguous(call))
+    elif call.cotangent_layout:
+        yield Neighbour(["layout", call.cotangent_layout, "cotangent"], contiguous(call))
     if call.refs:
         args, kwargs = call.arguments
         yield Neighbour(["edge", "shared"], replace(call, args=args, kwargs=kwargs))

@@ -12,10 +12,10 @@ from difftest._compare.closeness import significant
 from difftest._data.arrays import Array, is_inexact
 from difftest._data.calls import Call, is_layer, is_optimizer
 from difftest._data.trees import map_arrays
+from difftest._plan.structure import keeps_structure
 from difftest._source.array_source import FEW, MAX_LISTED, evaluated, expressions_like, values_source
 from difftest._triage.arguments import arguments_of
 from difftest._triage.edits import contiguous, doubled, halved, operands, with_operands, without_edge
-from difftest._triage.structure import keeps_structure
 
 Candidates = Callable[[Call], Iterator[Call]]
 

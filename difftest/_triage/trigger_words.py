@@ -23,6 +23,7 @@ EDGES = {
     "ties": "tied elements",
     "one-element": "a one-element input",
     "noncontiguous": "a non-contiguous tensor",
+    "cotangent": "a non-contiguous cotangent",
     "invalid": "invalid arguments",
     "complex": "complex inputs",
     "odd-number": "an unusual number as an argument",
@@ -99,7 +100,7 @@ def _input_words(sort: str, first: str, *more: str) -> str:
         case "sign":
             return " ".join([*more, _SIGNS[first]])
         case "layout":
-            return f"{'an' if first[0] in 'aeiou' else 'a'} {first} input"
+            return f"{'an' if first[0] in 'aeiou' else 'a'} {first} {more[0] if more else 'input'}"
         case "dtypes":
             return f"{first} mixed with {listed(more)}"
         case "index":

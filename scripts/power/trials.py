@@ -54,7 +54,7 @@ def trials(ops, seed, shard=0, shards=1):
         # A case with a reference of its own has no outcomes of PyTorch's.
         for case in [case for case in selection.cases if not case.reference][shard::shards]:
             rng = np.random.default_rng([seed, zlib.crc32(case.name.encode())])
-            for inputs, dtype, planned in drawn_calls(selection.calls_of(case, session.borrow, seed), rng):
+            for inputs, dtype, planned in drawn_calls(selection.calls_of(case, session, seed), rng):
                 reference = session.reference(Unit("power", (planned,)))
                 sides = [session.side(backend, "cpu") for backend in summing]
                 for check in (checks()[name] for name in CHECKS):

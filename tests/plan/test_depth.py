@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from difftest import Case, array
+from difftest._plan.frameworks import NoFrameworks
 from difftest._plan.selection import Sampling, Selection
 from difftest._plan.subsets import QUICK_DEEP
 from difftest.families import covering, sample, unary
 
 
 def planned(*named, **sampling):
-    units = Selection(named, Sampling(**sampling), (), False).units(lambda *_: [])
+    units = Selection(named, Sampling(**sampling), (), False).units(NoFrameworks())
     return [item for unit in units for item in unit.calls]
 
 
@@ -83,8 +84,9 @@ def test_no_edge_comes_back_that_the_case_leaves_out():
     ]
 
 
-def test_a_case_of_given_calls_or_one_that_declines_gets_none():
-    assert not deep(Case("clamp", sample(array([1, 2]), 0.5)))
+def test_a_case_of_given_calls_gets_no_other_values_and_one_that_declines_gets_nothing():
+    given = sample(array([1, 2]), 0.5)
+    assert {call.args for call in deep(Case("clamp", given))} == {(array([1, 2]), 0.5)}
     assert not deep(unary("tanh", deep=False))
 
 

@@ -6,12 +6,13 @@ from difftest._data.calls import Call
 from difftest._data.case import Case, case_for
 from difftest._data.options import Options
 from difftest._plan.catalogue import Catalogue
+from difftest._plan.frameworks import NoFrameworks
 from difftest._run.scope import selection_for
 
 
 def items(*selection, **options):
     plan = selection_for(Options(selection=selection, **options))
-    return [item for unit in plan.units(lambda *request: []) for item in unit.calls]
+    return [item for unit in plan.units(NoFrameworks()) for item in unit.calls]
 
 
 def calls(*selection, **options):

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+from difftest._plan.frameworks import NoFrameworks
 from difftest._plan.fuzzing import Fuzzing
 from difftest._plan.selection import Sampling, Selection
 
@@ -45,7 +46,7 @@ def test_fuzzing_does_not_make_a_huge_input_of_a_high_rank(monkeypatch):
     plan = Fuzzing(Selection(["sinh"], Sampling(), (), False), 0)
     tracemalloc.start()
     try:
-        calls = [planned.call for unit in plan.units(lambda *_: []) for planned in unit.calls]
+        calls = [planned.call for unit in plan.units(NoFrameworks()) for planned in unit.calls]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

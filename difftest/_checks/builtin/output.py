@@ -35,6 +35,10 @@ class Output(Check):
     order = 1
     batchable = asks_native = True
 
+    def applies(self, planned: PlannedCall) -> bool:
+        # Such a sample only repeats another's call, for the sake of its gradient.
+        return planned.call.is_plain and (planned.from_file or not planned.call.cotangent_layout)
+
     def joined(self, call: Call, parts: list[Outcome]) -> Outcome:
         """The outcome that a call should have, given the successful outcomes of `call.parts()`."""
         return parts[0] if call.is_plain else replace(parts[0], value=tuple(part.value for part in parts))

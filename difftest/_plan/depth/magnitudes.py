@@ -29,15 +29,7 @@ def whole_range(profile: CaseProfile) -> Iterator[Call]:
         return
     for place in profile.operands(base)[:_MOST_OPERANDS]:
         for edge in ("large", "tiny"):
-            # The case's own samples of this edge stay in the op's domain, so they show which signs the domain has there.
-            shown = [
-                call.arrays[place].values
-                for call in profile.calls
-                if call.edge == edge and place < len(call.arrays)
-            ]
-            values = np.concatenate([[], *(sample.ravel() for sample in shown)])
-            far = values[np.abs(values) > 1e9] if edge == "large" else values[np.abs(values) < 1e-9]
-            signs = np.unique(np.sign(far))
+            signs = _signs(profile, place, edge)
             dtypes = [
                 dtype for dtype in FLOATS if dtype in profile.dtypes and (not place or dtype == "float32")
             ]
@@ -51,6 +43,43 @@ def whole_range(profile: CaseProfile) -> Iterator[Call]:
                     for index, given in enumerate(base.arrays)
                 ]
                 yield replace(base.with_arrays(arrays), id=f"range-{edge}-{place}", edge=edge)
+
+
+def _signs(profile: CaseProfile, place: int, edge: str) -> Values:
+    """The case's own samples of an edge stay in the op's domain, so they show which signs an operand can have there."""
+    shown = [
+        call.arrays[place].values for call in profile.calls if call.edge == edge and place < len(call.arrays)
+    ]
+    values = np.concatenate([[], *(sample.ravel() for sample in shown)])
+    far = values[np.abs(values) > 1e9] if edge == "large" else values[np.abs(values) < 1e-9]
+    return np.unique(np.sign(far))
+
+
+def in_all_operands(profile: CaseProfile) -> Iterator[Call]:
+    """One edge at the same places of every operand, as where a formula divides one tiny number by another."""
+    base = profile.pointwise or next(
+        (call for call in profile.bases if len(profile.operands(call)) > 1), None
+    )
+    if base is None or len(places := profile.operands(base)) < 2 or profile.main != "float32":
+        return
+    for edge, values in (("inf", [np.inf, -np.inf]), ("zero", [0.0, -0.0])):
+        if edge in profile.edges:
+            yield replace(
+                changing(base, places, partial(planted, values=values)), id=f"all-{edge}", edge=edge
+            )
+    # Sums of huge or tiny products overflow or vanish in an order that no op defines.
+    for edge in ("large", "tiny") if profile.pointwise else ():
+        signs = {place: _signs(profile, place, edge) for place in places}
+        for dtype in (dtype for dtype in FLOATS if dtype in profile.dtypes and all(map(len, signs.values()))):
+            info = np.finfo(carrier(dtype))
+            # The square of each element is then out of the dtype's range.
+            scale = 4 * float(info.max) ** 0.5 if edge == "large" else float(info.tiny) ** 0.5 / 16
+            arrays = list(profile.in_dtype(base, dtype).arrays)
+            for place, allowed in signs.items():
+                own = base.arrays[place].values.astype(float)
+                sizes = np.clip(np.abs(own), 0.5, 4) * scale
+                arrays[place] = arrays[place].holding(sizes * (np.sign(own) if len(allowed) > 1 else allowed))
+            yield replace(base.with_arrays(arrays), id=f"all-{edge}", edge=edge)
 
 
 def _magnitudes(dtype: str, edge: str) -> Values:

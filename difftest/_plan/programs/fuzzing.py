@@ -7,10 +7,10 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from difftest._data.calls import Call, is_in_place
-from difftest._data.case import Borrow
 from difftest._data.results import Result
 from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue
+from difftest._plan.frameworks import Frameworks
 from difftest._plan.programs.builder import TO_AN_INPUT, Signature, signature
 from difftest._plan.programs.patterns import generated
 
@@ -56,7 +56,7 @@ class ProgramFuzzing:
             self._avoided.add((op, TO_AN_INPUT) if is_hidden else (op, *types))
         return sorted({op for op, *_ in self._avoided})
 
-    def units(self, borrow: Borrow, only: Container[str] | None = None) -> Iterator[Unit]:
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
         deadline, count = time.monotonic() + self._seconds, _PROGRAMS_IN_A_UNIT[self._fusing]
         for number in itertools.count() if only is None else range(self._units):
             if only is None and number and time.monotonic() > deadline:

@@ -18,14 +18,23 @@ _OF_FORM: tuple[Callable[[Values], object], ...] = (
     lambda values: _is_square(values) and np.array_equal(values, values.conj().swapaxes(-1, -2)),
     lambda values: values.size > 2 and (np.sort(values) == np.arange(values.shape[-1])).all(),
 )
-_OF_VALUES: tuple[Callable[[Values], object], ...] = (
+_OF_ROWS: tuple[Callable[[Values], object], ...] = (
     lambda values: (
         values.ndim and values.shape[-1] > 2 and (values.real[..., 1:] >= values.real[..., :-1]).all()
     ),
     lambda values: values.ndim and values.shape[-1] > 1 and np.allclose(values.sum(-1), 1, atol=0.01),
+)
+_OF_VALUES: tuple[Callable[[Values], object], ...] = (
+    *_OF_ROWS,
     lambda values: (values.real >= 0).all(),
     lambda values: (np.abs(values) <= 1).all(),
 )
+
+
+def has_structure(values: Values) -> bool:
+    """Whether the array is triangular, symmetric, sorted, a permutation or made of probabilities."""
+    with np.errstate(all="ignore"):
+        return any(holds(values) for holds in (*_OF_FORM, *_OF_ROWS))
 
 
 def keeps_structure(call: Call, changed: Call, of_values: bool = False) -> bool:
