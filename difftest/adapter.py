@@ -255,6 +255,12 @@ class Adapter:
         Even in a tuned run, `tuned` is false for the workers that get large and subnormal inputs.
         """
 
+    def use_threads(self, count: int) -> None:
+        """In a worker that is timed, after `configure`: gives the framework's kernels that many threads."""
+
+    def synchronize(self, device: str) -> None:
+        """In a worker that is timed: waits until every call so far has been computed."""
+
     def recover(self) -> None:
         """In the worker: runs after a program has raised, so that the next one does not get its error."""
 

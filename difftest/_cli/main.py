@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from difftest._cli import bisect, causes, diff, exec, machine, model, report, run, trace
+from difftest._cli import bisect, causes, diff, exec, machine, model, report, run, timing, trace
 from difftest._cli.help_pages import Command, CommandGroup
 from difftest._cli.signals import discard_output, stop_on_signals
 from difftest._data.errors import IncompleteError, UsageError
@@ -26,6 +26,7 @@ app = typer.Typer(
 _command = partial(app.command, cls=Command)
 _command()(run.run)
 _command()(model.model)
+_command()(timing.time)
 _command()(causes.show)
 _command()(causes.known)
 _command("list")(machine.list_cases)

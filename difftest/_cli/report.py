@@ -57,6 +57,8 @@ def report(
     from difftest._store.ledger import Ledger
     from difftest._store.ownership import PAGE
     from difftest._store.run_reader import StoredRun
+    from difftest._timing import page as timing_page
+    from difftest._timing.records import read_timings
 
     run = StoredRun.open(folder)
     own_page = folder / PAGE
@@ -77,11 +79,15 @@ def report(
     causes = with_histories(
         [from_fields(Cause, posted.treat(cause.to_json())) for cause in stored], histories
     )
-    summary = Summary(posted, causes, bisection_page.headline(histories))
+    timings = read_timings(posted)
+    is_right = all(cause.known for cause in causes)
+    headline = bisection_page.headline(histories) or timing_page.headline(timings) * is_right
+    summary = Summary(posted, causes, headline)
     sections = [
         *table_page.sections(posted),
         *model_page.sections(posted),
         *bisection_page.sections(histories, causes),
+        *timing_page.sections(timings),
     ]
     page = partial(html.render, sections=sections)
     renderers: list[Callable[[Summary], str]] = [page, junit_xml.render, render_summary, render_table]

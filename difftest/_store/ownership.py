@@ -25,7 +25,7 @@ ANSWERS: dict[RunKind, str] = {
     "model": MODEL,
     "models": MODELS,
 }  # the further file that a run of each kind has
-HISTORIES = "bisect.json"
+HISTORIES, TIMES = "bisect.json", "times.json"
 _OF_EVERY_RUN = ("progress.jsonl", "results.jsonl", "findings.json", "found.jsonl")
 LEDGER = ".difftest-checksums"
 OF_A_FINDING = re.compile(r"(repro|report|cause|call|arrays)(\.\d+)?\.(py|md|jsonl|npz)")
@@ -73,6 +73,7 @@ def files_of_run(folder: Path) -> Iterator[Path]:
         # Older releases wrote none of the next files, so one that lies beside their run may be the user's.
         "causes.json": "seals" in manifest or _lists(folder / "causes.json", "topic", "findings"),
         HISTORIES: _lists(folder / HISTORIES, "history", "states"),
+        TIMES: _lists(folder / TIMES, "reference_seconds", "interval"),
         **{name: kind_of(manifest) == kind for kind, name in ANSWERS.items()},
         PAGE: is_page(folder / PAGE),
     }
@@ -150,6 +151,7 @@ def is_stored(path: Path) -> bool:
         LEDGER,
         *ANSWERS.values(),
         HISTORIES,
+        TIMES,
         *_OF_EVERY_RUN,
     ):
         return True

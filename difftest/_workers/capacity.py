@@ -8,17 +8,22 @@ from pathlib import Path
 import psutil
 
 MEMORY_PER_JOB = 2 * 2**30
+_CGROUP = Path("/sys/fs/cgroup")
 
 
-def jobs_at_hand(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def jobs_at_hand(cgroup: Path = _CGROUP) -> int:
     """The number of jobs that fit. A container sees its host's cores and memory, so its cgroup's limits count too."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = _numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes")
     memory = min([psutil.virtual_memory().available, *limits])
+    return max(1, min(cores_at_hand(cgroup), memory // MEMORY_PER_JOB))
+
+
+def cores_at_hand(cgroup: Path = _CGROUP) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     match _numbers(cgroup, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
         case [quota, period]:
             cores = min(cores, math.ceil(quota / period))
-    return max(1, min(cores, memory // MEMORY_PER_JOB))
+    return cores
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:

@@ -134,9 +134,11 @@ class Parent:
         check: str = "output",
         index: int = 0,
         kind: Kind = "tuned",
+        threads: int = 0,
     ) -> Worker:
+        """A threaded worker has as many threads as the framework chooses, unless `threads` says how many."""
         log = None if self.verbose else self.scratch / f"worker-{next(self._serial)}.log"
-        role = {"device": device, "mode": mode, "check": check, "index": index}
+        role = {"device": device, "mode": mode, "check": check, "index": index, "threads": threads}
         role |= {"tuned": self.tuned and kind != "threaded", "under_test": kind in ("tuned", "threaded")}
         host_end, child_end = socket.socketpair()
         with host_end, child_end, self._control_channel():

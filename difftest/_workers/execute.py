@@ -47,7 +47,7 @@ class _InputError(Exception):
 
 
 class RequestHandler:
-    """Each public method answers a request of the host's, with a stream of replies."""
+    """Each public generator answers a request of the host's, with a stream of replies."""
 
     def __init__(self, adapter: Adapter, role: dict[str, Any]) -> None:
         self.adapter, self.role = adapter, role
@@ -122,10 +122,18 @@ class RequestHandler:
         if server not in self._servers:
             server_class = pkgutil.resolve_name(server)
             self._prepare()
-            self._servers[server] = server_class(self.adapter, self.device, self.mode, self._names_after)
+            self._servers[server] = server_class(self.adapter, self.device, self.mode, self)
         yield self._servers[server].answer(method, *arguments)
 
-    def _names_after(self, source: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    def names_after_step(self, step: Step) -> tuple[str, dict[str, Any]]:
+        """Runs the step. Returns its program's source, and the names that the program has left."""
+        [(_, expression)] = self._spell([step])
+        program = build([step], [expression], self.adapter, self.mode)
+        if self.mode != "eager":
+            self.adapter.reset(self.mode)
+        return program.source, self.names_after(program.source, self._tensors(program.inputs))
+
+    def names_after(self, source: str, given: Mapping[str, Any]) -> dict[str, Any]:
         module = self._module()
         vars(module).update({name: value for name, value in given.items() if not name.startswith("__")})
         self._exec(source, module, as_file=True)
@@ -195,6 +203,8 @@ class RequestHandler:
             return
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file of a framework takes seconds to write
         self.adapter.configure(self.device, self.role["index"], self.role["tuned"])
+        if self.role["threads"]:
+            self.adapter.use_threads(self.role["threads"])
         module = self._module()
         vars(module)["np"] = np
         self._exec(self.adapter.preamble(self.device, self.mode, self.role["check"]), module, as_file=True)

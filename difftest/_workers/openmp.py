@@ -1,4 +1,4 @@
-"""Keeps a tuned worker's OpenMP code to one thread.
+"""Sets the number of threads of a worker's OpenMP code.
 
 A runtime reads its variables once, as it is loaded. Set for the parent, they would bind its threaded workers too.
 """
@@ -24,8 +24,8 @@ def loaded_runtimes() -> list[ctypes.CDLL]:
     return []
 
 
-def use_one_thread(runtimes: list[ctypes.CDLL]) -> None:
-    """Limits the loaded runtimes to one thread, and through their variables those that are loaded later."""
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+def use_threads(runtimes: list[ctypes.CDLL], count: int) -> None:
+    """Gives the loaded runtimes that many threads, and through their variables those that are loaded later."""
+    os.environ.update(OMP_NUM_THREADS=str(count), MKL_NUM_THREADS=str(count))
     for runtime in runtimes:
-        runtime.omp_set_num_threads(1)
+        runtime.omp_set_num_threads(count)

@@ -52,8 +52,8 @@ def serve(setup: dict[str, Any]) -> None:
         pid = os.fork()
         if not pid:
             control.close()
-            if argument["tuned"]:
-                openmp.use_one_thread(runtimes)
+            if threads := 1 if argument["tuned"] else argument["threads"]:
+                openmp.use_threads(runtimes, threads)
             _become_worker(execute.RequestHandler(adapter, argument), Connection(channel), argument["log"])
         os.close(channel)
         control.send(pid)

@@ -1,17 +1,23 @@
-"""RMS normalisation for MindSpore with a gradient written by hand. It stands for any kernel of yours."""
+"""The kernel of rms_norm.cc as a MindSpore op. Build it first: g++ -O3 -shared -fPIC rms_norm.cc -o rms_norm.so"""
 
-from mindspore import nn, ops
+from pathlib import Path
+
+from mindspore import ops
+
+LIBRARY = Path(__file__).with_name("rms_norm.so")
 
 
-class RmsNorm(nn.Cell):
-    def construct(self, x):
-        return x * ops.rsqrt((x * x).mean(-1, keep_dims=True) + 1e-6)
+def like_first(first, *others):
+    return first
 
-    def bprop(self, x, y, dy):
-        scale = ops.rsqrt((x * x).mean(-1, keep_dims=True) + 1e-6)
-        correction = y * (dy * y).mean(-1, keep_dims=True)
-        return (scale * (dy - correction),)
+
+def gradient(x, y, dy):
+    return (backward(x, dy),)
+
+
+backward = ops.Custom(f"{LIBRARY}:Backward", like_first, like_first, "aot")
+forward = ops.Custom(f"{LIBRARY}:Forward", like_first, like_first, "aot", bprop=gradient)
 
 
 def rms_norm(x):
-    return RmsNorm()(x)
+    return forward(x)

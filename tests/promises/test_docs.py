@@ -25,6 +25,7 @@ from difftest.adapter import Adapter, ModelKit, ScriptKit
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 BLOCK = re.compile(r"^( *)```python\n(.*?)^ *```\n(?:\s*```text\n\s*(\w+Error:[^\n]*))?", re.M | re.S)
+HAS_COMPILER = shutil.which("g++") is not None
 PUBLIC_MODULES = (
     "difftest",
     "difftest.families",
@@ -82,6 +83,9 @@ def for_each(kind):
 @pytest.fixture(scope="module")
 def project(shared_cli):
     shutil.copytree(ROOT / "examples", shared_cli.folder / "examples")
+    if HAS_COMPILER:
+        build = re.search(r"(?m)^g\+\+ .*", PAGES[ROOT / "docs/how-to/accept-a-kernel.md"])[0]
+        subprocess.run(build.split(), cwd=shared_cli.folder / "examples/kernel", check=True)
     shared_cli.write({example.name: example.source for example in EXAMPLES})
     return shared_cli
 
@@ -125,6 +129,8 @@ def agreeing_ops(project):
 
 @for_each("cases")
 def test_each_case_is_compared(project, agreeing_ops, example):
+    if example.name.startswith("examples/kernel") and not HAS_COMPILER:
+        pytest.skip("the kernel is in C++")
     declared = runpy.run_path(str(project.folder / example.name)).values()
     cases = [item for value in declared for item in (value if isinstance(value, list) else [value])]
     names = {case.name.partition(":")[0] for case in cases if isinstance(case, Case)}

@@ -1,5 +1,6 @@
 """Finding one's way in the HTML report, in a real browser: the order, the search, links, the focus and Back."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -161,3 +162,36 @@ def test_the_page_of_a_bisection_links_a_regression_to_its_cause(cli, show):
     [id, *_] = page.texts("#releases details[open] a")
     page.click("#releases details[open] a")
     assert page.run("document.activeElement.parentElement.dataset.id") == id
+
+
+def test_the_page_of_a_timing_plots_each_ratio_against_the_limit(store, show):
+    folder = store([{}])
+    common = {
+        "op": "add",
+        "sample": "s",
+        "spelling": "<b>add</b>",
+        "target": "ms-cpu-eager",
+        "check": "output",
+    }
+    common |= {"reference": "torch-cpu-eager", "dtype": "float32", "threads": 2, "at_most": 1.1}
+    times = [
+        common
+        | {
+            "shapes": [[size]],
+            "seconds": [ratio],
+            "reference_seconds": [1],
+            "ratio": ratio,
+            "interval": [ratio * 0.95, ratio * 1.05],
+        }
+        for size, ratio in ((4, 3), (4096, 0.5))
+    ]
+    (folder / "times.json").write_text(json.dumps(times))
+    page = show(folder)
+    assert page.texts("h1") == ["1 op too slow"] and page.texts("#times h3")[0].startswith(
+        "<b>add</b> in float32"
+    )
+    assert page.texts("#times td:last-child") == ["over", "within"]
+    slow, quick = page.run(
+        "[...document.querySelectorAll('#times circle')].map((dot) => dot.cy.baseVal.value)"
+    )
+    assert slow < page.run("document.querySelector('#times .limit').points[0].y") < quick

@@ -95,7 +95,7 @@ def test_an_openmp_runtime_is_found_under_a_path_with_a_space(tmp_path):
     script = (
         "import ctypes, sys; from difftest._workers import openmp\n"
         "runtime = ctypes.CDLL(sys.argv[1]); runtime.omp_set_num_threads(3)\n"
-        "openmp.use_one_thread(openmp.loaded_runtimes()); print(runtime.omp_get_max_threads())"
+        "openmp.use_threads(openmp.loaded_runtimes(), 1); print(runtime.omp_get_max_threads())"
     )
     command = [sys.executable, "-c", script, shutil.copy(original, folder)]
     assert subprocess.check_output(command, text=True) == "1\n"

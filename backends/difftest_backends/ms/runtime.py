@@ -307,10 +307,16 @@ class OnMindSpore(Adapter):
             if lists and all(f"``{name}``" in platforms for platforms in lists)
         ]
 
+    def use_threads(self, count: int) -> None:
+        self._ms.device_context.cpu.op_tuning.threads_num(count)
+
+    def synchronize(self, device: str) -> None:
+        self._ms.common.api._pynative_executor.sync()
+
     def recover(self) -> None:
         # The dispatch thread hands an error to the reader first, and then keeps it for whichever op comes next.
         with contextlib.suppress(Exception):
-            self._ms.common.api._pynative_executor.sync()
+            self.synchronize("cpu")
 
     def explain(self, error: Exception) -> str:
         return _BANNER.sub("", str(error)).strip()

@@ -218,6 +218,13 @@ class Torch(TorchLike):
         if device == "ascend":
             importlib.import_module("torch_npu").npu.set_device(index)
 
+    def use_threads(self, count: int) -> None:
+        self._torch.set_num_threads(count)
+
+    def synchronize(self, device: str) -> None:
+        if device != "cpu":
+            getattr(self._torch, "cuda" if device == "gpu" else "npu").synchronize()
+
     def log_primitives(self) -> None:
         from difftest_backends.torch.primitive_log import PrimitiveLog
 

@@ -46,18 +46,18 @@ from difftest._models.worker.records import (
     gradient_of,
     state_key,
 )
+from difftest._workers.execute import RequestHandler
 from difftest.adapter import Adapter, Gradient
 
 _MAX_MESSAGE = 2000
 # Given source and the names that it may use, this runs it as a file and returns all its names.
-Execute = Callable[[str, Mapping[str, Any]], "dict[str, Any]"]
 
 
 class ModelServer:
-    def __init__(self, adapter: Adapter, device: str, mode: Mode, execute: Execute) -> None:
+    def __init__(self, adapter: Adapter, device: str, mode: Mode, handler: RequestHandler) -> None:
         assert adapter.models
         set_framework(adapter.models.packages)
-        self.adapter, self.kit, self.execute = adapter, adapter.models, execute
+        self.adapter, self.kit, self.execute = adapter, adapter.models, handler.names_after
         self.device, self.mode = device, mode
         self.scope: dict[str, Any] = {}
         self._programs: dict[str, dict[str, Any]] = {}  # each program's globals, by its definitions

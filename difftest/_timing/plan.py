@@ -1,0 +1,74 @@
+"""A selection's calls, and for each case those that are to be timed."""
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from difftest._data.calls import Call, is_optimizer
+from difftest._data.case import Case, Context, with_defaults
+from difftest._data.tasks import PlannedCall, Unit
+from difftest._plan.axes import Dimension, Shapes, learn
+from difftest._plan.depth.profile import CaseProfile
+from difftest._plan.frameworks import Frameworks
+from difftest._plan.selection import Selection, trying
+
+# The most elements of any one tensor. The smallest size is the case's own sample, whose time is all overhead.
+_SIZES = {"small": 0, "medium": 2**15, "large": 2**20}
+
+
+class TimedPlan:
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self.catalogue, self.thinned = selection, selection.catalogue, selection.thinned
+        self.size, self.digest = selection.size + len(selection.cases), f"timed {selection.digest}"
+        self.timed: dict[str, Unit] = {}  # filled as the units are made
+
+    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
+        for unit in self._selection.units(frameworks, only):
+            if unit.calls[0].from_file:
+                self.timed[unit.id] = unit
+            yield unit
+        for case in self._selection.cases:
+            group = f"{case.name}/timed"
+            if (only is None or group in only) and (calls := tuple(self._calls(case, frameworks))):
+                self.timed[f"{group}#0"] = unit = Unit(f"{group}#0", calls)
+                yield unit
+
+    def _calls(self, case: Case, frameworks: Frameworks) -> Iterator[PlannedCall]:
+        sampling = self._selection.sampling
+        context = Context(case.name, case.op, sampling.seed, False, frameworks.borrow)
+        profile = CaseProfile.of(case, [call for family in case.samples for call in family(context)], context)
+        if not profile.bases or is_optimizer(case.op):
+            return
+        base = profile.pointwise or profile.bases[0]
+        shapes = None if case.promise or case.normwise else learn(base, trying(case, frameworks))
+        sized = {"small": base}
+        for size, most in _SIZES.items():
+            if shapes and (lengths := _lengths(shapes, most)):
+                sized[size] = shapes.resized(lengths, context.rng("timed", size))
+        named = sampling.dtypes or (() if case.family else case.named_dtypes)
+        for dtype in [dtype for dtype in profile.dtypes if dtype in named] if named else [profile.main]:
+            for size, call in sized.items():
+                call = profile.in_dtype(with_defaults(case, call) or call, dtype)
+                yield PlannedCall(
+                    case, _named(case, call, size), captured=False, by_backward=False, further=False
+                )
+
+
+def _named(case: Case, call: Call, size: str) -> Call:
+    id = "-".join(filter(None, (case.name.partition(":")[2], "timed", size, call.dtype)))
+    edge = "" if size == "small" else "long"
+    return replace(call, id=id, op=case.op, case=case.name if case.name != case.op else "", edge=edge)
+
+
+def _lengths(shapes: Shapes, most: int) -> dict[Dimension, int]:
+    """Powers of two that are as even as can be, and give no tensor more elements than that."""
+    # A dimension that is not in the first input, and adds nothing to the output, is like the width of a filter.
+    growing = [own for own in shapes.dimensions if own.power > 0 or shapes.is_in_first_input(own)]
+    lengths: dict[Dimension, int] = {}
+    while growing:
+        shortest = min(reversed(growing), key=lambda own: lengths.get(own, own.length))
+        longer = {**lengths, shortest: 2 ** lengths.get(shortest, shortest.length).bit_length()}
+        if shapes.largest(longer) <= most:
+            lengths = longer
+        else:
+            growing.remove(shortest)
+    return lengths
