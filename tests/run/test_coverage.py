@@ -131,7 +131,8 @@ def stored(shared_cli):
 
 
 def pytest_with_baseline(cli):
-    (cli.folder / "difftest.toml").write_text('baseline = "old"\n')
+    # The baseline was made without deep samples, and this file hides the one that says so.
+    (cli.folder / "difftest.toml").write_text('baseline = "old"\ndepth = false\n')
     command = [
         sys.executable,
         "-m",
