@@ -15,7 +15,7 @@ from difftest._data.errors import UsageError
 from difftest._data.files import append_lines, replace_file
 from difftest._data.records import from_fields
 from difftest._store.ledger import Ledger
-from difftest._store.ownership import HISTORIES, files_of_run
+from difftest._store.ownership import HISTORIES, is_of_its_run
 from difftest._store.run_reader import StoredRun
 
 JOURNAL = "bisect-progress.jsonl"
@@ -24,13 +24,12 @@ _HEADING = "difftest bisect"
 
 def read_histories(run: StoredRun) -> list[History]:
     """The entries of bisect.json. There are none unless a bisection made the run."""
-    is_ours = (run.folder / HISTORIES).exists() and run.folder / HISTORIES in files_of_run(run.folder)
+    is_ours = is_of_its_run(run.folder / HISTORIES)
     return run.records(HISTORIES, partial(from_fields, History)) if is_ours else []
 
 
 def write_histories(ledger: Ledger, histories: Iterable[History]) -> None:
-    entries = ",\n".join(json.dumps(asdict(history)) for history in histories)
-    ledger.write({HISTORIES: f"[\n{entries}\n]\n".encode()})
+    ledger.write_list(HISTORIES, map(asdict, histories))
 
 
 class Journal:
@@ -49,7 +48,7 @@ class Journal:
             with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
                 self._take(json.loads(line))
         histories = folder / HISTORIES
-        for path, is_ours in ((self._path, self.digest), (histories, histories in files_of_run(folder))):
+        for path, is_ours in ((self._path, self.digest), (histories, is_of_its_run(histories))):
             if (path.exists() or path.is_symlink()) and not is_ours:
                 raise UsageError(f"{path} is not difftest's, and would be overwritten; choose another --out")
 

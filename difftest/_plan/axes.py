@@ -50,8 +50,7 @@ class Shapes:
     def resized(
         self, lengths: Mapping[Dimension, int], rng: np.random.Generator, one_sign: bool = False
     ) -> Call:
-        sizes = {size: length for dimension, length in lengths.items() for size in dimension.sizes}
-        return _resized(self.base, sizes, rng, one_sign)
+        return _resized(self.base, _by_size(lengths), rng, one_sign)
 
     def is_in_first_input(self, dimension: Dimension) -> bool:
         path, _ = next(_arrays(self.base))
@@ -59,7 +58,7 @@ class Shapes:
 
     def largest(self, lengths: Mapping[Dimension, int]) -> int:
         """The number of elements in the largest input or output that the call would have."""
-        sizes = {size: length for dimension, length in lengths.items() for size in dimension.sizes}
+        sizes = _by_size(lengths)
         inputs = (math.prod(_shape(path, given, sizes)) for path, given in _arrays(self.base))
         growth = math.prod((length / own.length) ** own.power for own, length in lengths.items())
         return max(*inputs, round(self.output_size * growth))
@@ -146,6 +145,10 @@ def of_other_ranks(base: Call, rank: int, rng: np.random.Generator) -> Iterator[
         yield base.with_arrays(
             changed(own) if is_chosen else own for own, is_chosen in zip(base.arrays, chosen, strict=True)
         )
+
+
+def _by_size(lengths: Mapping[Dimension, int]) -> dict[Size, int]:
+    return {size: length for dimension, length in lengths.items() for size in dimension.sizes}
 
 
 def _arrays(call: Call) -> Iterator[tuple[Path, Array]]:

@@ -179,6 +179,11 @@ def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit
         yield Unit(f"{group}#{next(numbers)}", tuple(pending))
 
 
+def as_sample(case: Case, call: Call, id: str) -> Call:
+    """The call with its final id, and with the op and the case by which a call file finds its spellings."""
+    return replace(call, id=id, op=case.op, case=case.name if case.name != case.op else "")
+
+
 def trying(case: Case, frameworks: Frameworks) -> TryCalls:
     def try_calls(calls: Sequence[Call]) -> list[Outcome]:
         planned = tuple(PlannedCall(case, replace(call, op=case.op)) for call in calls)
@@ -214,5 +219,5 @@ def _samples(
         name = "-".join(filter(None, (variant, call.id, call.dtype)))
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}-{seen[name]}"
-        named.append(replace(call, id=unique, op=case.op, case=case.name if case.name != case.op else ""))
+        named.append(as_sample(case, call, unique))
     return named[: len(calls)], named[len(calls) :]

@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from difftest._data.files import DRAFTS, Replacement, append_lines, replace_file, writing
@@ -63,6 +63,11 @@ class Ledger:
         script = str(path.with_name(path.name.replace("arrays", "repro").replace(".npz", ".py")))
         is_paired = path.name.startswith(("repro.", "arrays.")) and OF_A_FINDING.fullmatch(path.name)
         return any(map(self._differs, {name, script, data_of(script)} if is_paired else {name}))
+
+    def write_list(self, name: str, entries: Iterable[Mapping[str, object]]) -> None:
+        """Writes a JSON list, with an entry on each line."""
+        lines = ",\n".join(map(json.dumps, entries))
+        self.write({name: f"[\n{lines}\n]\n".encode()})
 
     def is_edited(self, name: str) -> bool:
         return bool(self._checksums.get(name)) and self._differs(name)

@@ -80,6 +80,11 @@ def files_of_run(folder: Path) -> Iterator[Path]:
     yield from (folder / name for name, is_own in own.items() if is_own and (folder / name).is_file())
 
 
+def is_of_its_run(path: Path) -> bool:
+    """Whether the file belongs to the run in its folder. A user may have one of the same name there."""
+    return path.exists() and path in files_of_run(path.parent)
+
+
 def files_of_findings(folder: Path) -> list[Path]:
     """The files in the folders of a run's findings that have difftest's names. The user may have edited them."""
     paths = sorted(folder.glob("findings/*/*")) if _run_in(folder) else []

@@ -9,7 +9,7 @@ from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.axes import Dimension, Shapes, learn
 from difftest._plan.depth.profile import CaseProfile
 from difftest._plan.frameworks import Frameworks
-from difftest._plan.selection import Selection, trying
+from difftest._plan.selection import Selection, as_sample, trying
 
 # The most elements of any one tensor. The smallest size is the case's own sample, whose time is all overhead.
 _SIZES = {"small": 0, "medium": 2**15, "large": 2**20}
@@ -56,7 +56,7 @@ class TimedPlan:
 def _named(case: Case, call: Call, size: str) -> Call:
     id = "-".join(filter(None, (case.name.partition(":")[2], "timed", size, call.dtype)))
     edge = "" if size == "small" else "long"
-    return replace(call, id=id, op=case.op, case=case.name if case.name != case.op else "", edge=edge)
+    return as_sample(case, replace(call, edge=edge), id)
 
 
 def _lengths(shapes: Shapes, most: int) -> dict[Dimension, int]:

@@ -1,6 +1,5 @@
 """An entry of times.json, and what its interval says of the limit."""
 
-import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -11,7 +10,7 @@ import numpy as np
 
 from difftest._data.records import from_fields
 from difftest._store.ledger import Ledger
-from difftest._store.ownership import TIMES, files_of_run
+from difftest._store.ownership import TIMES, is_of_its_run
 from difftest._store.run_reader import StoredRun
 
 CONFIDENCE = 0.99
@@ -69,10 +68,9 @@ def ratio_with_interval(ratios: Sequence[float]) -> tuple[float, list[float]]:
 
 def read_timings(run: StoredRun) -> list[Timing]:
     """There are none unless `difftest time` made the run."""
-    is_ours = (run.folder / TIMES).exists() and run.folder / TIMES in files_of_run(run.folder)
+    is_ours = is_of_its_run(run.folder / TIMES)
     return run.records(TIMES, partial(from_fields, Timing)) if is_ours else []
 
 
 def write_timings(ledger: Ledger, timings: Iterable[Timing]) -> None:
-    entries = ",\n".join(json.dumps(asdict(timing) | {"standing": timing.standing}) for timing in timings)
-    ledger.write({TIMES: f"[\n{entries}\n]\n".encode()})
+    ledger.write_list(TIMES, (asdict(timing) | {"standing": timing.standing} for timing in timings))

@@ -23,7 +23,7 @@ from difftest._report.tally import Ending
 from difftest._run import pipeline
 from difftest._run.scope import selection_for
 from difftest._run.session import Session
-from difftest._store.ownership import TIMES, files_of_run
+from difftest._store.ownership import TIMES, is_of_its_run
 from difftest._store.run_writer import RunWriter
 from difftest._timing.measure import PAIRS, TimedCall, measure
 from difftest._timing.plan import TimedPlan
@@ -49,11 +49,7 @@ def time_calls(options: Options, at_most: float | None, threads: int, progress: 
     if unknown := set(options.checks).difference(PASSES):
         raise UsageError(f"time takes the checks output and grad, not {min(unknown)}")
     own_file = Path(options.out, TIMES)
-    if (
-        options.out
-        and (own_file.exists() or own_file.is_symlink())
-        and own_file not in files_of_run(own_file.parent)
-    ):
+    if options.out and (own_file.exists() or own_file.is_symlink()) and not is_of_its_run(own_file):
         raise UsageError(f"{own_file} is not difftest's, and would be overwritten; choose another --out")
     plan = TimedPlan(selection_for(options))
     # The comparison's processes have all ended before the first call is timed.

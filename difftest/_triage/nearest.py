@@ -104,12 +104,12 @@ def _distinct(found: list[Neighbour]) -> list[Neighbour]:
     def subject(neighbour: Neighbour) -> object:
         return _own_edge(neighbour) or neighbour.condition[:2]
 
+    is_0_d = any(neighbour.condition == ["edge", "0-d"] for neighbour in found)
+
     def is_minor(condition: Condition) -> bool:
         is_axis = condition[:2] in (["argument", "dim"], ["argument", "axis"])
         # A 0-d tensor has no axis, so there it matters that one is named.
         return condition[0] == "sign" or condition == ["edge", "ties"] or (is_axis and not is_0_d)
-
-    is_0_d = any(neighbour.condition == ["edge", "0-d"] for neighbour in found)
 
     # An argument that may be left out, but also be a float, is at fault for its type and not its value.
     typed = [["argument", own.condition[1]] for own in found if own.condition[0] == "type"]

@@ -134,6 +134,7 @@ class RequestHandler:
         return program.source, self.names_after(program.source, self._tensors(program.inputs))
 
     def names_after(self, source: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs the source as a file that may use the given names, and returns all its names."""
         module = self._module()
         vars(module).update({name: value for name, value in given.items() if not name.startswith("__")})
         self._exec(source, module, as_file=True)

@@ -268,7 +268,7 @@ class OnMindSpore(Adapter):
         if device != "cpu":
             self._ms.set_context(device_id=index)
         if tuned:
-            self._ms.device_context.cpu.op_tuning.threads_num(1)
+            self.use_threads(1)
             self._ms.runtime.dispatch_threads_num(1)
         if self.settings.get("tuned") and self.is_nightly:
             # Once a graph has run, the nightly's dispatcher spins on a core for good. Only graph mode accepts

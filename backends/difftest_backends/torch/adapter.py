@@ -212,7 +212,7 @@ class Torch(TorchLike):
 
     def configure(self, device: str, index: int, tuned: bool) -> None:
         if tuned:
-            self._torch.set_num_threads(1)
+            self.use_threads(1)
         if device == "gpu":
             self._torch.cuda.set_device(index)
         if device == "ascend":

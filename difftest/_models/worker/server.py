@@ -50,7 +50,6 @@ from difftest._workers.execute import RequestHandler
 from difftest.adapter import Adapter, Gradient
 
 _MAX_MESSAGE = 2000
-# Given source and the names that it may use, this runs it as a file and returns all its names.
 
 
 class ModelServer:
