@@ -74,7 +74,8 @@ class Adapter:
         """`settings` holds `inductor`, then `tuned` and the loaded `versions`, and in a worker its `mode` and `check`.
 
         In a run of a whole model, `models` is true.
-        While a program is written, `own_modules` names the user's modules that it calls.
+        While a program is written, `own_modules` names the user's modules that it calls, and `autocast` the dtype
+        of the region in which `compile` is to put `run`.
         """
         self.settings = settings or {}
 
@@ -116,6 +117,7 @@ class Adapter:
 
     torch_module: ClassVar[str] = ""  # source that binds `torch` for function cases
     broadcast: ClassVar[str] = "Tensor.broadcast_to"  # takes a tensor and a shape, and gives a view
+    has_autocast: ClassVar[bool] = False  # whether `compile` heeds the setting `autocast`
 
     def plans(self, op: str) -> bool:
         """False for an op that belongs to another backend. Unless a case spells it, it gets no result at all."""
@@ -172,17 +174,25 @@ class Adapter:
         """Source that binds `run` to the function, compiled for the mode."""
         return f"run = {function}"
 
+    def compiled_gradgrad(self, gradient: Gradient, mode: str) -> str:
+        """Like `gradgrad`, by one compiled function that is bound to `run`."""
+        raise Unsupported("the backend takes second-order gradients only in eager mode", lacks="mode")
+
     def dynamic(self, inputs: list[tuple[tuple[int | None, ...] | None, str]], mode: str) -> str:
         """Source that binds `run` to `f`, compiled for these shapes and dtypes, in which None is unknown."""
         raise NotImplementedError
 
     def again(self, mode: str) -> str:
-        """Source that binds `run` to `f`, whose last argument is a Python number that changes from call to call."""
+        """Source that binds `run` to `f`, which is called several times, with other Python numbers or other tensors."""
         return self.compile("f", mode)
 
     def batch_inputs(self, check: str, mode: str) -> float:
         """The most input tensors that calls may have in total, if they are to share one compilation."""
         return math.inf
+
+    def batches_programs(self) -> bool:
+        """Whether compiling is so slow that programs of several steps should share compilations too."""
+        return False
 
     def count_graphs(self) -> str:
         """A script's source that sets `graphs` and `breaks` from `run`, which has been called in mode `pijit`."""

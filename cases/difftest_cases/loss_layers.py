@@ -38,5 +38,7 @@ losses = [
     _loss("BCELoss", (Drawn((3, 4), (0.05, 0.95)), _CHANCES)),
     _loss("BCEWithLogitsLoss", (x(3, 4), _CHANCES)),
     _loss("KLDivLoss", (_LOGARITHMS, _CHANCES), {"reduction": "batchmean"}),
+    _loss("SoftMarginLoss", (x(2, 2), array([[1, -1], [-1, 1]], constant=True))),
+    _loss("CosineEmbeddingLoss", (*_PAIR, array([1, -1, -1], "int64")), {"margin": 0.25}),
     _loss("CrossEntropyLoss:probabilities", (x(3, 4), _CHANCES), {"label_smoothing": 0.1}),
 ]

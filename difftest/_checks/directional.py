@@ -13,13 +13,12 @@ from difftest._compare.referee import Referee
 from difftest._compare.variations import task_in_double
 from difftest._data.arrays import COMPLEXES, Array, Values
 from difftest._data.calls import Call, is_layer
-from difftest._data.outcomes import Outcome
+from difftest._data.outcomes import Mode, Outcome
 from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import arrays_in
 
 
 class Directional(grad.Grad):
-    modes = ("eager",)
     batchable = False
     inherits_from = (output.CHECK, grad.CHECK)
 
@@ -27,7 +26,10 @@ class Directional(grad.Grad):
         call = planned.call
         # A layer's weights take no tangents, and the frameworks have other conventions for complex derivatives.
         is_suited = not is_layer(call.op) and _are_real(call.arrays) and not planned.case.conventional_grad
-        return planned.further and is_suited and super().applies(planned)
+        return planned.further and is_suited and not call.autocast and super().applies(planned)
+
+    def takes(self, planned: PlannedCall, mode: Mode) -> bool:
+        return (mode == "eager" or planned.compiled_further) and super().takes(planned, mode)
 
     def worthwhile(self, reference: Reference, tasks: Sequence[Task]) -> list[Task]:
         useful = super().worthwhile(reference, tasks)

@@ -81,7 +81,7 @@ def applied_promise(
 
 def _outputs(task: Task, value: Any, index: int) -> str:
     """Source for the outputs of one part of the call, in NumPy."""
-    vmap, is_a_round = task.call.vmap, bool(task.call.dynamic or task.call.again)
+    vmap, is_a_round = task.call.vmap, bool(task.call.dynamic or task.call.again or task.call.overlaps_later)
     root, value = (f"result[{index}]", value[index]) if is_a_round else ("result", value)
     sources = [
         _widened(f"to_numpy({root}{subscript(path)})", leaf)

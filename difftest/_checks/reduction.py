@@ -85,7 +85,7 @@ def after(task: Task, made: Sequence[Sequence[str]], side: Side, reference: Refe
     program = task.planned
 
     def evaluate(call: Call) -> Any:
-        [outcome] = reference.outputs([replace(program, call=replace(call, again=None))])
+        [outcome] = reference.outputs([replace(program, call=call.once)])
         return outcome.value
 
     if not made:

@@ -47,6 +47,10 @@ def describe_call(call: Call, source: str = "") -> str:
         text = "; ".join([*inputs, source or f"a program of {', '.join(step.op for step in call.steps)}"])
     if call.again:
         return f"{text} called again with {' and '.join(map(repr, call.again.then))} for {call.again.value!r}"
+    if call.overlaps_later:
+        return f"{text} called on inputs that lie apart, and again on ones that overlap"
+    if call.autocast:
+        return f"{text} under autocast to {call.autocast}"
     if call.vmap:
         return f"{text} with in_axes {call.vmap.in_axes}, out_axes {call.vmap.out_axes}"
     return f"{text} compiled for shapes {call.dynamic.shapes}" if call.dynamic else text
@@ -58,6 +62,8 @@ def describe_spelled(call: Call, expression: str) -> str:
         return (
             f"{describe_spelled(replace(call, cotangent_layout=''), expression)}, with its cotangent {layout}"
         )
+    if dtype := call.autocast:
+        return f"{describe_spelled(replace(call, autocast=''), expression)}, under autocast to {dtype}"
     tensors = {f"x{index}": describe(given) for index, given in enumerate(call.arrays)}
     if is_optimizer(call.op):
         return f"{expression} on {describe(call.args[0])}, with the gradients {describe(call.args[1])}"

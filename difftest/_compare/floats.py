@@ -64,6 +64,7 @@ class FloatRule:
     only_moves: bool = False  # the op must be exact, and this is its derivative
     normwise: bool = False  # the algorithm is accurate only relative to the largest element
     reference_floor: float = 0  # a smaller error of the reference is not reported, whatever the truth's size
+    autocast: str = ""  # a coarser dtype that the call may compute in, whatever it returns
     resolution: float | None = field(default=None, init=False)
     is_blunt: bool = field(default=False, init=False)
 
@@ -127,14 +128,26 @@ class FloatRule:
         dtype = coarsest(dtype, referee.noise.precision(index).dtype) or dtype
         for round, beyond_luck in enumerate(_BEYOND_LUCK if self.by_element else (np.inf, *_BEYOND_LUCK[1:])):
             measured = _allowance(referee, index, dtype, round, ruling, self.by_element, adds_exactly)
-            allowance = Allowance(*map(np.maximum, allowance, measured))
+            allowance = Allowance(*map(np.fmax, allowance, measured))
             ruling = rule()
             if not round and ruling.doubted.any():
                 opinion = referee.opinion(index, ruling.doubted)
                 ruling = rule()
-            excesses = np.stack([ruling.target, ruling.reference])
-            if not ((excesses > 1) & (excesses <= beyond_luck)).any():
+            if not round and ruling.doubted.any() and not self.by_element:
+                # Counting a sum's terms takes far fewer runs than the next round, and settles most long calls.
+                growth = _growth(referee, index, dtype, ruling, adds_exactly)
+                sensitivity = allowance.sensitivity / SENSITIVITY_FACTOR
+                allowance = allowance._replace(summation=growth * _one_rounding(ruling, sensitivity, dtype))
+                ruling = rule()
+            unsure, unsure_reference = (
+                (own > 1) & (own <= beyond_luck) for own in (ruling.target, ruling.reference)
+            )
+            if not (unsure | unsure_reference).any():
                 break
+            if round and not unsure_reference.any() and _is_gross(actual, ruling, dtype):
+                # No further draw can change the verdict, so the elements that one might still excuse are excused.
+                allowed = np.where(unsure, beyond_luck * ruling.allowed, ruling.allowed)
+                return ruling._replace(allowed=allowed, target=np.where(unsure, 0, ruling.target))
         return ruling
 
     def _rule(
@@ -152,7 +165,7 @@ class FloatRule:
         # The truth may be a sum that cancels to nothing, and beside that any rounding would look gross.
         usual = 0 if self.by_element else np.quantile(size, 0.5, method="lower")
         reference_allowed = _largest(
-            gross(dtype) * np.maximum(size, usual),
+            gross(self.autocast or dtype) * np.maximum(size, usual),
             plain,
             np.maximum(5 * allowance.sensitivity, allowance.summation),
             self.reference_floor + 2 * smallest_normal(dtype),
@@ -172,7 +185,7 @@ class FloatRule:
         error = np.where(suspect, np.abs(actual - truth), 0)
         # The reference's own error widens the tolerance only if some element would otherwise fail.
         if (error > allowed).any():
-            allowed = np.maximum(allowed, rounded_alike)
+            allowed = _largest(allowed, rounded_alike)
         return _Ruling(opinion, allowed, np.where(suspect, error / allowed, 0), reference, reference_allowed)
 
     def _within_rounding(self, actual: Values, expected: Values, dtype: str) -> Values:
@@ -219,18 +232,31 @@ def _allowance(
         doubted = np.zeros(ruling.target.shape, bool)
         doubted.flat[np.flatnonzero(ruling.target > 1)[:_MOST_EXACT]] = True
         reference_error = np.maximum(reference_error, referee.exact_errors(index, doubted, round))
-    # How many times a plain sum loses what one rounding in the dtype does.
-    growth = SUMMATION_FACTOR * referee.noise.summation(index) * min(1, epsilon("float32") / epsilon(dtype))
-    if adds_exactly and ruling.opinion.truth.any():
-        growth = np.zeros(())
-    # Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity, and a
-    # sum that later cancels, such as a mean that is subtracted, shows in the reference's error.
-    one_rounding = np.fmax(epsilon(dtype) * np.abs(ruling.opinion.truth), 2 * sensitivity)
+    growth = _growth(referee, index, dtype, ruling, adds_exactly)
+    # A sum that later cancels, such as a mean that is subtracted, shows in the reference's error.
     return Allowance(
         SENSITIVITY_FACTOR * sensitivity,
-        growth * np.nan_to_num(one_rounding, posinf=0),
+        growth * _one_rounding(ruling, sensitivity, dtype),
         np.maximum(REFERENCE_FACTOR, growth) * reference_error,
     )
+
+
+def _growth(referee: Referee, index: int, dtype: str, ruling: _Ruling, adds_exactly: bool) -> Values:
+    """How many times a plain sum loses what one rounding in the dtype does."""
+    if adds_exactly and ruling.opinion.truth.any():
+        return np.zeros(())
+    return SUMMATION_FACTOR * referee.noise.summation(index) * min(1, epsilon("float32") / epsilon(dtype))
+
+
+def _one_rounding(ruling: _Ruling, sensitivity: Values | float, dtype: str) -> Values:
+    """Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity."""
+    largest = np.fmax(epsilon(dtype) * np.abs(ruling.opinion.truth), 2 * sensitivity)
+    return np.asarray(np.nan_to_num(largest, posinf=0))
+
+
+def _is_gross(actual: Values, ruling: _Ruling, dtype: str) -> bool:
+    found = _graded(actual, ruling.opinion.truth, ruling.target > 1, ruling.allowed, dtype)
+    return any(shown.kind == "value" for shown in found)
 
 
 def _discrepancies(ruling: _Ruling, actual: Values, expected: Values, dtype: str) -> list[Discrepancy]:
@@ -264,6 +290,7 @@ def _graded(actual: Values, truth: Values, wrong: Values, allowed: Values, dtype
 
 
 def _largest(first: Values, *others: Values | float) -> Values:
+    """An allowance that could not be measured is NaN. It allows nothing, where `np.maximum` would let it allow all."""
     for other in others:
-        first = np.maximum(first, other)
+        first = np.fmax(first, other)
     return np.asarray(first)

@@ -13,6 +13,7 @@ from difftest._compare.numbers import Discrepancy, coarsest, is_half, relative_r
 from difftest._compare.outputs import (
     REFERENCE_FLOOR,
     Mismatch,
+    autocast_dtype,
     compare_types,
     contrast,
     from_discrepancy,
@@ -63,12 +64,7 @@ def cotangents(case: Case, call: Call, output: Any, seed: int) -> Cotangents:
 
 
 def _laid_out(cotangent: Array, layout: str) -> Array:
-    if not (layout and cotangent.shape and cotangent.size):
-        return cotangent
-    values = (
-        np.broadcast_to(cotangent.values[:1], cotangent.shape) if layout == "expanded" else cotangent.values
-    )
-    return replace(cotangent.holding(values), layout=layout)
+    return cotangent.in_layout(layout) if layout and cotangent.shape and cotangent.size else cotangent
 
 
 def tangents(call: Call, seed: int) -> tuple[Array, ...]:
@@ -98,6 +94,7 @@ def rule_for_gradients(case: Case, call: Call, referee: Referee | None) -> Float
         only_moves=case.must_be_exact,
         normwise=case.normwise,
         reference_floor=ordinary_rounding(dtype) if by_element else REFERENCE_FLOOR,
+        autocast=autocast_dtype(case, call),
     )
 
 

@@ -85,7 +85,8 @@ class Noise:
 
     def summation(self, index: int) -> Values:
         """The share of its size that a plain sum of each element's terms may lose, in units of the sum's epsilon."""
-        terms = np.minimum(self._terms[index], sum(given.size for given in floating_inputs(self.judge.task)))
+        most = max(1, sum(given.size for given in floating_inputs(self.judge.task)))
+        terms = np.minimum(self._terms[index], most)
         # Roundings are independent, and grow with the root of their number, unless the same term comes again and again.
         return np.asarray(terms / np.sqrt(np.minimum(terms, self._distinct_values[index])))
 
@@ -238,7 +239,7 @@ def _shrunk(
     def lessened(part: Values) -> Values:
         size = np.abs(part)
         loss = np.sign(part) * np.maximum(step * size, np.minimum(step * smallest_normal(dtype), size))
-        if fills_zeros and (others := size[np.isfinite(size) & (size > 0)]).size:
+        if fills_zeros and not size.all() and (others := size[np.isfinite(size) & (size > 0)]).size:
             loss = np.where(size == 0, -step * np.quantile(others, 0.5, method="lower"), loss)
         return np.asarray(np.where(np.isfinite(part), part - loss * rng.random(part.shape), part))
 

@@ -9,9 +9,16 @@ import numpy as np
 
 from difftest._compare.describe import describe, differing_elements
 from difftest._compare.floats import FloatRule
-from difftest._compare.numbers import Discrepancy, coarsest, compare_exactly, relative_rounding, widen
+from difftest._compare.numbers import (
+    Discrepancy,
+    coarsest,
+    compare_exactly,
+    is_half,
+    relative_rounding,
+    widen,
+)
 from difftest._compare.referee import EXACT, Referee
-from difftest._data.arrays import Array, Values, array, epsilon, is_inexact
+from difftest._data.arrays import Array, DType, Values, array, epsilon, is_inexact
 from difftest._data.calls import Call
 from difftest._data.case import Case
 from difftest._data.outcomes import Unreadable
@@ -116,7 +123,16 @@ def rule_for_outputs(case: Case, call: Call, referee: Referee | None) -> FloatRu
         of_one_number=by_element and takes_one_number(call),
         normwise=case.normwise,
         reference_floor=0 if by_element else REFERENCE_FLOOR,
+        autocast=autocast_dtype(case, call),
     )
+
+
+def autocast_dtype(case: Case, call: Call) -> str:
+    """The coarsest dtype of the call's autocast regions. A function may open one with a dtype that it is given."""
+    given = [
+        leaf.name for _, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, DType) and case.function
+    ]
+    return coarsest(*filter(is_half, [call.autocast, *given])) or ""
 
 
 def takes_one_number(call: Call) -> bool:

@@ -87,6 +87,15 @@ class Array:
         made = array(values, dtype or self.dtype, constant=self.constant)
         return replace(made, layout=self.layout) if self.layout and made.takes(self.layout) else made
 
+    def in_layout(self, layout: str) -> Array:
+        """The array in that layout. An expanded one repeats its first row."""
+        values = np.broadcast_to(self.values[:1], self.shape) if layout == "expanded" else self.values
+        return replace(self, data=values.tobytes(), layout=layout)
+
+    def following(self, first: Array) -> Array:
+        """The array as it would be in the memory of `first`, from its second row on. Only the last row is its own."""
+        return self.holding(np.concatenate([first.values[1:], self.values[-1:]])).in_layout("overlapping")
+
     def takes(self, layout: str) -> bool:
         """Whether a tensor of these values can have that layout."""
         if layout == "expanded" and self.shape and self.size:
@@ -116,3 +125,8 @@ def overlap(first: Array, second: Array) -> bool:
     """Whether one tensor could hold both, with the second starting a row later than the first."""
     alike = (first.dtype, first.shape) == (second.dtype, second.shape) and bool(first.shape and first.size)
     return alike and not first.layout and first.values[1:].tobytes() == second.values[:-1].tobytes()
+
+
+def apart(given: Array) -> Array:
+    """The array in memory of its own."""
+    return replace(given, layout="") if given.layout == "overlapping" else given

@@ -10,6 +10,7 @@ from typing import Any
 
 from difftest._data.arrays import Array, overlap
 from difftest._data.calls import (
+    AUTOCAST_DTYPES,
     COTANGENT_LAYOUTS,
     PROGRAM,
     Again,
@@ -21,13 +22,14 @@ from difftest._data.calls import (
     is_optimizer,
 )
 from difftest._data.encoding import Spill, decode, encode, is_indices, require_names
-from difftest._data.errors import UsageError, unknown
+from difftest._data.errors import UsageError, choose, unknown
 from difftest._data.files import replace_file
 from difftest._data.program_lines import decode_program, encode_program
 from difftest._data.trees import arrays_in, leaves
 
 MAX_LINE = 2**27
-_TEXT_FIELDS = ("edge", "case", "spelling", "cotangent_layout")
+_CHOICES = {"cotangent_layout": COTANGENT_LAYOUTS, "autocast": AUTOCAST_DTYPES}
+_TEXT_FIELDS = ("edge", "case", "spelling", *_CHOICES)
 _CALL_FIELDS = (
     "id",
     "op",
@@ -37,6 +39,7 @@ _CALL_FIELDS = (
     "vmap",
     "dynamic",
     "again",
+    "overlaps_later",
     "steps",
     "returns",
     *_TEXT_FIELDS,
@@ -59,6 +62,8 @@ def encode_call(call: Call, spill: Spill | None = None) -> dict[str, Any]:
         line["dynamic"] = {"shapes": call.dynamic.shapes, "then": then}
     if call.again:
         line["again"] = {"value": call.again.value, "then": call.again.then}
+    if call.overlaps_later:
+        line["overlaps_later"] = True
     if call.steps:
         del line["op"]
         line.update(encode_program(call))
@@ -159,9 +164,11 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     vmap = _decode_vmap(line["vmap"], plain.arrays) if "vmap" in line else None
     dynamic = _decode_dynamic(line["dynamic"], plain.arrays, folder) if "dynamic" in line else None
     texts = {name: line.get(name, "") for name in _TEXT_FIELDS}
-    if (layout := texts["cotangent_layout"]) and layout not in COTANGENT_LAYOUTS:
-        raise unknown("cotangent_layout", layout, COTANGENT_LAYOUTS)
-    return replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=line.get("meta"), **texts)
+    texts.update({name: choose(name, texts[name], known) for name, known in _CHOICES.items() if texts[name]})
+    if texts["autocast"] and (not plain.arrays or is_optimizer(plain.op)):
+        raise UsageError("autocast is for an op, a layer or a program that takes a tensor")
+    call = replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=line.get("meta"), **texts)
+    return replace(call, overlaps_later=_decode_overlap(line, plain))
 
 
 def check_optimizer(call: Call) -> None:
@@ -220,6 +227,17 @@ def _decode_again(line: dict[str, Any], plain: Call) -> Again:
     if replace(plain, again=again).lacks_its_number:
         raise UsageError(f"again changes the number {again.value!r}, which is not among the arguments")
     return again
+
+
+def _decode_overlap(line: dict[str, Any], plain: Call) -> bool:
+    later = line.get("overlaps_later", False)
+    if not isinstance(later, bool):
+        raise UsageError("overlaps_later is true or false")
+    if later and (line.keys() & {"vmap", "dynamic", "again"} or is_layer(plain.op) or is_optimizer(plain.op)):
+        raise UsageError("overlaps_later is for an op or a program, without vmap, dynamic and again")
+    if later and all(given.layout != "overlapping" for given in plain.arrays):
+        raise UsageError("overlaps_later needs an array in the layout overlapping")
+    return later
 
 
 def _decode_vmap(fields: Any, arrays: list[Array]) -> Vmap:

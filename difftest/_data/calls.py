@@ -9,12 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from difftest._data.arrays import Array, DType
+from difftest._data.arrays import Array, DType, apart
 from difftest._data.trees import arrays_in, leaves, map_arrays, map_leaves
 
 PROGRAM = "program"  # the op of every program
 DEEP = "deep-"  # starts the id of a deep sample, after the name of a variant
 COTANGENT_LAYOUTS = ("transposed", "sliced", "expanded")
+AUTOCAST_DTYPES = ("bfloat16", "float16")
 ALIAS = "="  # the op of a step that only gives a value a second name
 
 
@@ -80,6 +81,11 @@ class Call:
     steps: tuple[Call, ...] = ()
     returns: tuple[Ref, ...] = ()
     cotangent_layout: str = ""  # of the cotangents in its gradient checks
+    autocast: str = ""  # the dtype of an autocast region around the call, and around its compiled function
+    # A compiled function is called twice, and its inputs in the layout `overlapping` overlap only the second time.
+    overlaps_later: bool = False
+    # Whether compiled modes take this sample of a case. With None, the plan chooses.
+    compiled: bool | None = field(default=None, compare=False, repr=False)
     # A family chose its dtype from a default list, so the case's author did not ask for it.
     default_dtype: bool = field(default=False, compare=False, repr=False)
 
@@ -102,7 +108,7 @@ class Call:
             rounds,
             self.again,
             program,
-            *filter(None, [self.cotangent_layout]),
+            *self._later_fields,
         )
         return hashlib.sha256(repr(map_arrays(lambda array: array.digest, content)).encode()).digest()
 
@@ -130,12 +136,17 @@ class Call:
             self.case,
             given,
             [step._identity() for step in self.steps],
-            *filter(None, [self.cotangent_layout]),
+            *self._later_fields,
         ]
 
     @property
+    def _later_fields(self) -> list[Any]:
+        """Only those that are set, so that a call without them has the identity that earlier releases stored."""
+        return [value for value in (self.cotangent_layout, self.autocast, self.overlaps_later) if value]
+
+    @property
     def is_plain(self) -> bool:
-        return not self.vmap and not self.dynamic and not self.again
+        return not self.vmap and not self.dynamic and not self.again and not self.overlaps_later
 
     @property
     def refs(self) -> list[Ref]:
@@ -196,9 +207,18 @@ class Call:
         """Whether `again` changes a number that is not among the arguments."""
         return self.again is not None and self.with_number(...).digest == self.digest
 
+    @property
+    def once(self) -> Call:
+        """The call on its own arrays, without its vmap or its further rounds."""
+        if self.is_plain:
+            return self
+        return replace(self, vmap=None, dynamic=None, again=None, overlaps_later=False)
+
     def parts(self) -> list[Call]:
         """The plain calls that it stands for: one for each member of a vmap's batch, or for each round."""
-        plain = self if self.is_plain else replace(self, vmap=None, dynamic=None, again=None)
+        plain = self.once
+        if self.overlaps_later:
+            return [plain.with_arrays(map(apart, self.arrays)), plain]
         if self.again:
             return [plain, *(replace(self.with_number(number), again=None) for number in self.again.then)]
         if self.dynamic:
@@ -232,7 +252,7 @@ def is_optimizer(op: str) -> bool:
 
     An optimizer's call passes a list of parameters, and a list of their gradients for each step.
     """
-    return op.startswith("optim.")
+    return op.startswith("optim.") and not op.startswith("optim.lr_scheduler.")
 
 
 def op_arguments(call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -13,7 +13,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class Case:
         compiled: bool = True,
         deep: bool | Sequence[Samples] = True,
         reference: str = "",
-        **spellings: str | Spelling | Sequence[str | Spelling] | None,
+        **spellings: str | Spelling | Sequence[str | Spelling] | Callable[..., Any] | None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][\w.]*(:[\w.]+)?", name):
             raise ValueError(f"a case's name is like 'lerp' or 'max:dim', not {name!r}")
@@ -139,6 +139,13 @@ class Case:
         self.deep: tuple[Samples, ...] = () if isinstance(deep, bool) else tuple(deep)
         self.reference = reference
         self.of_steps: dict[str, Case] = {}  # for a program, the cases of its steps by name
+        # The function as it is written for a backend that lacks PyTorch's API.
+        self.own_functions = {
+            backend: _function_source(cast(Any, given))[0]
+            for backend, given in spellings.items()
+            if inspect.isfunction(given) or (isinstance(given, str) and given.lstrip().startswith("def "))
+        }
+        spellings.update(dict.fromkeys(self.own_functions, "op"))
         self.spellings = {backend: _listed(backend, given) for backend, given in spellings.items()}
         self.formula = formula and str(_listed("formula", formula)[0])
         self.origin = _declaring_line()

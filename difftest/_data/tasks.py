@@ -27,6 +27,7 @@ class PlannedCall:
     captured: bool = True  # whether the check `capture` takes it
     by_backward: bool = True  # whether the check `backward` takes it
     further: bool = True  # whether the checks of further derivatives take it
+    compiled_further: bool = True  # whether they do in compiled modes too, where each costs a compilation
     by_ones: bool = False  # its cotangents and tangents are ones, which a script can leave unsaid
     fill: int = 0  # the byte with which memory is filled as it is allocated, so that a result shows what is left unwritten
 
@@ -94,7 +95,7 @@ class Task:
             self.form,
             self.spelling or "",
             case.params,
-            case.function,
+            case.own_functions.get(self.backend, case.function),
             case.through,
             self.cotangents,
             seeded=case.compare == "random",

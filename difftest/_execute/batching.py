@@ -62,7 +62,9 @@ class Batching(Runner):
         plain = [
             task
             for task in tasks
-            if task.batchable and can_share_a_program(task) and task.forward.digest not in self._left_out
+            if task.batchable
+            and can_share_a_program(task, self._workers)
+            and task.forward.digest not in self._left_out
         ]
         forwards = self._eager.run([task.forward for task in plain])
         pairs = zip(plain, forwards, strict=True)
@@ -178,11 +180,14 @@ def batches(tasks: Sequence[Task], workers: OnWorkers) -> list[list[Task]]:
     return [group for groups in by_kind.values() for group in groups if len(group) > 1]
 
 
-def can_share_a_program(task: Task) -> bool:
-    """Whether the call can be batched: it is one expression, has no state and is not random."""
+def can_share_a_program(task: Task, workers: OnWorkers) -> bool:
+    """Whether the call can be batched: it needs no definition or region, has no state and is not random."""
     case, call = task.case, task.call
+    writes = any(is_in_place(step.op) for step in (call, *call.steps))
+    if call.steps and not workers.backend.adapter.batches_programs():
+        return False
     return not (
-        case.compare == "random" or case.function or call.steps or is_layer(call.op) or is_in_place(call.op)
+        case.compare == "random" or task.step.function or call.autocast or is_layer(call.op) or writes
     )
 
 

@@ -39,7 +39,7 @@ class Vectorising(Runner):
 
     def _looped(self, task: Task) -> Outcome | None:
         """What the task should give, if the call computes one new tensor for each member."""
-        if not (task.call.vmap and can_share_a_program(task)):
+        if not (task.call.vmap and can_share_a_program(task, self._workers)):
             return None
         parts = self._eager.run([task.forward.with_call(part) for part in task.call.parts()])
         values, axis = [part.value for part in parts], task.call.vmap.out_axes

@@ -15,11 +15,30 @@ from difftest._data.trees import Path, arrays_in, leaves, map_leaves
 from difftest._plan.structure import has_structure
 from difftest.families._values import draw
 
-TryCalls = Callable[[Sequence[Call]], list[Outcome]]  # runs them on the reference
 _MOST_TRIALS = 250  # for each size that the call has
 _PROBE_FACTOR = 3
+_OVERFLOWING, _VANISHING = 1e12, 1e-30
 # Terms of this range make a sum that grows, and yet stays below float16's largest number.
 _ONE_SIGN = (0.25, 1.0)
+
+
+class Trial(NamedTuple):
+    """What the reference made of a call. Unlike the outcome, it is small enough to keep."""
+
+    ok: bool
+    size: int  # of the largest output
+    has_integers: bool
+    is_in_range: bool  # no output overflows or vanishes, as a long product does
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Trial":
+        outputs = arrays_in(outcome.value)
+        has_integers = any(given.values.dtype.kind in "iu" for given in outputs)
+        is_in_range = bool(outputs) and all(map(_is_in_range, outputs))
+        return cls(outcome.ok, max([1, *(given.size for given in outputs)]), has_integers, is_in_range)
+
+
+TryCalls = Callable[[Sequence[Call]], list[Trial]]
 
 
 class Size(NamedTuple):
@@ -66,8 +85,8 @@ class Shapes:
 
 def learn(base: Call, try_calls: TryCalls) -> Shapes | None:
     """None if the reference does not take the call itself."""
-    [outcome] = try_calls([base])
-    if not outcome.ok:
+    [trial] = try_calls([base])
+    if not trial.ok:
         return None
     by_length: dict[int, list[Size]] = {}
     for path, given in _arrays(base):
@@ -78,20 +97,19 @@ def learn(base: Call, try_calls: TryCalls) -> Shapes | None:
             by_length[leaf].append(Size(path, None))
     # An axis of one element may be there to be broadcast, and says nothing of which others it goes with.
     found = (
-        Dimension(sizes, length, round(math.log(_size(longer) / _size(outcome), _PROBE_FACTOR), 1))
+        Dimension(sizes, length, round(math.log(longer.size / trial.size, _PROBE_FACTOR), 1))
         for length, equal in by_length.items()
         if length > 1
         for sizes, longer in _smallest_sets(base, equal, length * _PROBE_FACTOR, try_calls)
     )
     dimensions = tuple(dimension for dimension in found if _can_grow(base, dimension))
-    has_indices = any(given.values.dtype.kind in "iu" for given in arrays_in(outcome.value))
-    return Shapes(base, dimensions, _size(outcome), has_indices and is_inexact(base.dtype))
+    return Shapes(base, dimensions, trial.size, trial.has_integers and is_inexact(base.dtype))
 
 
 def _smallest_sets(
     base: Call, equal: Sequence[Size], length: int, try_calls: TryCalls
-) -> Iterator[tuple[frozenset[Size], Outcome]]:
-    """The smallest sets of these sizes that the reference lets change together, each with its outcome."""
+) -> Iterator[tuple[frozenset[Size], Trial]]:
+    """The smallest sets of these sizes that the reference lets change together, each with its trial."""
     left, trials = list(equal), 0
     for count in range(1, len(equal) + 1):
         axes = [size for size in left if size.axis is not None]
@@ -99,11 +117,11 @@ def _smallest_sets(
         chosen = [axes, left] if is_too_many else itertools.combinations(left, count)
         sets = [frozenset(own) for own in chosen if any(size.axis is not None for size in own)]
         rng = np.random.default_rng(0)
-        outcomes = try_calls([_resized(base, dict.fromkeys(own, length), rng, False) for own in sets])
-        for own, outcome in zip(sets, outcomes, strict=True):
-            if outcome.ok and own <= {*left}:
+        tried = try_calls([_resized(base, dict.fromkeys(own, length), rng, False) for own in sets])
+        for own, trial in zip(sets, tried, strict=True):
+            if trial.ok and own <= {*left}:
                 left = [size for size in left if size not in own]
-                yield own, outcome
+                yield own, trial
         if is_too_many:
             return
         trials += len(sets)
@@ -155,8 +173,10 @@ def _arrays(call: Call) -> Iterator[tuple[Path, Array]]:
     return ((path, leaf) for path, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, Array))
 
 
-def _size(outcome: Outcome) -> int:
-    return max([1, *(given.size for given in arrays_in(outcome.value))])
+def _is_in_range(output: Array) -> bool:
+    sizes = np.abs(output.values.astype("complex128"))
+    has_vanished = is_inexact(output.dtype) and ((sizes > 0) & (sizes < _VANISHING)).any()
+    return bool((sizes < _OVERFLOWING).all() and not has_vanished)
 
 
 def _is_index(call: Call, given: Array) -> bool:

@@ -14,9 +14,8 @@ from difftest._data.callfile import read_calls
 from difftest._data.calls import Call, is_traced
 from difftest._data.case import Case, Context, with_defaults
 from difftest._data.errors import UsageError
-from difftest._data.outcomes import Outcome
 from difftest._data.tasks import PlannedCall, Unit
-from difftest._plan.axes import TryCalls
+from difftest._plan.axes import Trial, TryCalls
 from difftest._plan.catalogue import Catalogue, load_case_file
 from difftest._plan.depth import deep_samples
 from difftest._plan.frameworks import Frameworks
@@ -78,6 +77,9 @@ class Selection:
         quick: bool = False,
     ) -> None:
         self.sampling = sampling
+        self._trials: dict[
+            tuple[str, bytes], Trial
+        ] = {}  # Triage makes the plan again for each of its rounds.
         names = [item for item in dict.fromkeys(named) if isinstance(item, str)]
         paths = [Path(name) for name in names if is_file_name(name)]
         self.files = [path for path in paths if path.suffix.lower() != ".py"]
@@ -144,9 +146,23 @@ class Selection:
         thorough, depth, further = self.sampling.thorough, self.sampling.depth, self.sampling.further
         is_full = depth and (thorough or case.name not in self._quick)
         context = Context(case.name, case.op, seed, thorough, frameworks.borrow, is_full)
-        made = _samples(case, context, self.sampling.derived, trying(case, frameworks) if depth else None)
+        try_calls = self.trying(case, frameworks) if depth else None
+        made = _samples(case, context, self.sampling.derived, try_calls)
         own, deep = (list(filter(self.sampling.takes, calls)) for calls in made)
         return planned_calls(case, own, deep, is_full=is_full, thorough=thorough, takes_further=further)
+
+    def trying(self, case: Case, frameworks: Frameworks) -> TryCalls:
+        """Tries calls of the case on the reference, each once."""
+
+        def try_calls(calls: Sequence[Call]) -> list[Trial]:
+            if new := [call for call in calls if (case.name, call.digest) not in self._trials]:
+                planned = tuple(PlannedCall(case, replace(call, op=case.op)) for call in new)
+                outcomes = frameworks.outputs(Unit(f"{case.name}#shapes", planned))
+                for call, outcome in zip(new, outcomes, strict=True):
+                    self._trials[case.name, call.digest] = Trial.of(outcome)
+            return [self._trials[case.name, call.digest] for call in calls]
+
+        return try_calls
 
 
 class Narrowed:
@@ -182,14 +198,6 @@ def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit
 def as_sample(case: Case, call: Call, id: str) -> Call:
     """The call with its final id, and with the op and the case by which a call file finds its spellings."""
     return replace(call, id=id, op=case.op, case=case.name if case.name != case.op else "")
-
-
-def trying(case: Case, frameworks: Frameworks) -> TryCalls:
-    def try_calls(calls: Sequence[Call]) -> list[Outcome]:
-        planned = tuple(PlannedCall(case, replace(call, op=case.op)) for call in calls)
-        return frameworks.outputs(Unit(f"{case.name}#shapes", planned)) if calls else []
-
-    return try_calls
 
 
 def _samples(

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from difftest._data.calls import Call
 from difftest._data.case import Case, is_random
 from difftest._data.tasks import PlannedCall
-from difftest._plan.depth import is_for_eager_mode
 from difftest._plan.depth.ranks import is_of_high_rank
 
 QUICK_DEEP = 3
@@ -26,15 +25,18 @@ def planned_calls(
     plain = [call for call in own if call.is_plain]
     if thorough:
         usual = captured = plain
-        compiled = further = [*plain, *deep]
+        compiled = further = compiled_further = [*plain, *deep]
     else:
         usual = compiled = _usual(case, plain)
         captured = usual[:1]
         if is_full:
-            small = [call for call in deep if not is_for_eager_mode(call)]
-            compiled, further = usual + _for_compilers(plain, small), _for_derivatives([*plain, *small])
+            small = [call for call in deep if call.compiled is None]
+            compiled = [*usual, *_for_compilers(plain, small), *(call for call in deep if call.compiled)]
+            further = _for_derivatives([*plain, *small])
+            compiled_further = further[:1]
         else:
             deep, further = _some_deep(deep, QUICK_DEEP), _for_derivatives(plain)[:1]
+            compiled_further = []
 
     def among(chosen: list[Call], call: Call) -> bool:
         return any(other is call for other in chosen)
@@ -47,6 +49,7 @@ def planned_calls(
             captured=among(captured, call),
             by_backward=among(usual, call),
             further=takes_further and among(further, call),
+            compiled_further=among(compiled_further, call),
         )
         for call in (*own, *deep)
     ]

@@ -40,7 +40,7 @@ def plain_program(
     step: Step, expression: str, adapter: Adapter, mode: str, watched: int | None = None
 ) -> PlainProgram | None:
     """None where the backend has no plainer form. `watched` is the place of the one gradient that matters."""
-    if not step.call.is_plain:
+    if not step.call.is_plain or (step.form == "gradgrad" and mode != "eager"):
         return None
     adapter, call = informed(adapter, [step]), step.call
     program = PlainProgram(preliminaries([step], adapter), dict(zip(input_names(), call.arrays)))
@@ -55,7 +55,7 @@ def plain_program(
         function = _function(program, parameters, _differentiated(step, body, value), adapter, mode)
         return _derivative(program, step, function, parameters, state, adapter, watched)
     # An operator such as `+=` may bind its name anew, which would hide what it does to the tensor itself.
-    if mode != "eager" or any(re.match(r"x\d+ \S+= ", line) for line in body):
+    if _is_wrapped(adapter, mode) or any(re.match(r"x\d+ \S+= ", line) for line in body):
         function = _function(program, parameters, [*body, f"return {value}"], adapter, mode)
         body, value = [], f"{function}({', '.join(parameters)})"
     program.lines += [*body, f"result = {value}"]
@@ -123,14 +123,20 @@ def _function(
     """Adds the definition of a function that runs in the mode, and returns what to call."""
     listed, text = _listed(parameters), "\n".join(body)
     direct = re.fullmatch(rf"return ((?!x\d)[\w.]+)\({listed}\)", text)
-    if direct and mode == "eager":
+    if direct and not _is_wrapped(adapter, mode):
         return direct[1]
     if net := adapter.scripts.nets.get(mode):
         program.lines.append(net.format(parameters=listed, body=textwrap.indent(text, " " * 8)))
         return "Net()"
     program.lines.append(f"def f({listed}):\n{textwrap.indent(text, ' ' * 4)}")
-    program.lines += [adapter.compile("f", mode)] * (mode != "eager")
-    return "f" if mode == "eager" else "run"
+    if not _is_wrapped(adapter, mode):
+        return "f"
+    program.lines.append(adapter.compile("f", mode))
+    return "run"
+
+
+def _is_wrapped(adapter: Adapter, mode: str) -> bool:
+    return mode != "eager" or bool(adapter.settings["autocast"])
 
 
 def _derivative(

@@ -57,6 +57,8 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
             lines.append(adapter.exact(params, gradient))
         elif first.form == "grad":
             lines.append(adapter.grad(gradient, mode))
+        elif first.form == "gradgrad" and mode != "eager":
+            lines.append(adapter.compiled_gradgrad(gradient, mode))
         else:
             lines.append(getattr(adapter, first.form)(gradient))
         if weights:
@@ -74,6 +76,11 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
         numbers = [first.call.again.value, *first.call.again.then]
         runs = [f"run({', '.join([*names, literal(k, iter(()), str)])})" for names, k in zip(rounds, numbers)]
         lines += [adapter.again(mode), f"result = {tuple_of(runs)}"]
+    elif first.call.overlaps_later:
+        apart = list(islice(input_names(len(inputs)), len(params)))
+        inputs.update(zip(apart, first.call.parts()[0].arrays))
+        runs = [f"run({', '.join(names)})" for names in (apart, params)]
+        lines += [adapter.again(mode), f"result = {tuple_of(runs)}"]
     else:
         function = "f"
         if first.call.vmap:
@@ -90,9 +97,13 @@ def build(steps: Sequence[Step], expressions: Sequence[str], adapter: Adapter, m
 
 
 def informed(adapter: Adapter, steps: Sequence[Step]) -> Adapter:
-    """A copy of the adapter that knows the user's modules which the steps call."""
-    spelled = [*steps, *steps[0].inner]
-    return with_own_modules(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
+    """A copy of the adapter that knows the user's modules which the steps call, and the call's autocast region."""
+    spelled, autocast = [*steps, *steps[0].inner], steps[0].call.autocast
+    if autocast and not adapter.has_autocast:
+        raise Unsupported("the backend has no autocast regions", lacks="mode")
+    told = with_own_modules(adapter, (name[0] for step in spelled for name in own_names(step, adapter)))
+    told.settings = {**told.settings, "autocast": autocast}
+    return told
 
 
 def preliminaries(steps: Sequence[Step], adapter: Adapter) -> list[str]:

@@ -61,7 +61,7 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
     """
     call, names = step.call, input_names(start)
     if call.steps:
-        return PROGRAM, _program(step, adapter, namespace)
+        return PROGRAM, _program(step, adapter, namespace, start)
     call = call.mapped(
         lambda leaf: Ref(f"x{start + leaf.number}") if start and isinstance(leaf, Ref) else leaf
     )
@@ -104,14 +104,21 @@ def statements(expression: str) -> list[str]:
     return [ast.unparse(statement) for statement in ast.parse(expression).body]
 
 
-def _program(program: Step, adapter: Adapter, namespace: dict[str, Any]) -> str:
+def _program(program: Step, adapter: Adapter, namespace: dict[str, Any], start: int) -> str:
+    def renamed(leaf: Any) -> Any:
+        """Programs that share a function must not share names."""
+        if not (start and isinstance(leaf, Ref)):
+            return leaf
+        return Ref(f"x{start + leaf.number}" if leaf.is_input else f"{leaf.name}_{start}")
+
     call, used, lines = program.call, program.call.used, []
     for index, step in enumerate(program.inner):
-        own = replace(step, call=replace(step.call, again=call.again))
-        expression = step.call.args[0].name if step.call.op == ALIAS else express(own, adapter, namespace)[1]
+        own, result = replace(step.call.mapped(renamed), again=call.again), Ref(f"v{index}")
+        is_alias = own.op == ALIAS
+        expression = own.args[0].name if is_alias else express(replace(step, call=own), adapter, namespace)[1]
         *before, value = statements(expression)
-        lines += [*before, f"v{index} = {value}"] if Ref(f"v{index}") in used else before or [value]
-    names = [ref.name for ref in call.returns]
+        lines += [*before, f"{renamed(result).name} = {value}"] if result in used else before or [value]
+    names = [renamed(ref).name for ref in call.returns]
     return "; ".join([*lines, names[0] if len(names) == 1 else tuple_of(names)])
 
 

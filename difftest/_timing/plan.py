@@ -9,7 +9,7 @@ from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.axes import Dimension, Shapes, learn
 from difftest._plan.depth.profile import CaseProfile
 from difftest._plan.frameworks import Frameworks
-from difftest._plan.selection import Selection, as_sample, trying
+from difftest._plan.selection import Selection, as_sample
 
 # The most elements of any one tensor. The smallest size is the case's own sample, whose time is all overhead.
 _SIZES = {"small": 0, "medium": 2**15, "large": 2**20}
@@ -39,7 +39,9 @@ class TimedPlan:
         if not profile.bases or is_optimizer(case.op):
             return
         base = profile.pointwise or profile.bases[0]
-        shapes = None if case.promise or case.normwise else learn(base, trying(case, frameworks))
+        shapes = (
+            None if case.promise or case.normwise else learn(base, self._selection.trying(case, frameworks))
+        )
         sized = {"small": base}
         for size, most in _SIZES.items():
             if shapes and (lengths := _lengths(shapes, most)):

@@ -49,6 +49,7 @@ _CHECK_SIGNATURES = {
     "gradgrad": " in its second-order gradient",
     "jvp": " in forward mode",
     "again": " when it is called again with another number",
+    "overlap": " when it is called again with inputs that overlap",
 }
 _PHASE_SIGNATURES = {
     "backward": "has a wrong gradient",

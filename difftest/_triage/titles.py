@@ -108,6 +108,7 @@ _CHECKS = {
     "gradgrad": " in its second-order gradient",
     "jvp": " in forward mode",
     "again": " when it is called again with another number",
+    "overlap": " when it is called again with inputs that overlap",
 }
 _DERIVATIVES = {
     "grad": "gradient",

@@ -141,6 +141,9 @@ class Parent:
         role = {"device": device, "mode": mode, "check": check, "index": index, "threads": threads}
         role |= {"tuned": self.tuned and kind != "threaded", "under_test": kind in ("tuned", "threaded")}
         host_end, child_end = socket.socketpair()
+        for end in (host_end, child_end):
+            # With the usual buffer, the two processes would take turns several times for each long tensor.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**21)
         with host_end, child_end, self._control_channel():
             self._control.send(("fork", {**role, "log": log and str(log)}))
             send_handle(self._control, child_end.fileno(), self.process.pid)

@@ -194,6 +194,26 @@ class OnMindSpore(Adapter):
             f"grads = {picks}"
         )
 
+    def compiled_gradgrad(self, gradient: Gradient, mode: str) -> str:
+        inputs, cotangents = ", ".join(gradient.inputs), ", ".join(gradient.cotangents)
+        picks = "".join(f"g[{gradient.inputs.index(name)}], " for name in gradient.wrt)
+        packed = f"({cotangents},)", f"({', '.join(gradient.tangents)},)"
+        # As in `grad`, the tuples are arguments only under PI-JIT.
+        spread = ", ".join([*gradient.cotangents, *gradient.tangents])
+        params, passed = ("w, t", ", ".join(packed)) if mode == "pijit" else (spread, spread)
+        own, (first_sens, second_sens) = ("w", ("w", "t")) if mode == "pijit" else (cotangents, packed)
+        return (
+            "gradient = ms.ops.GradOperation(get_all=True, sens_param=True)\n"
+            f"def first({inputs}, {own}):\n"
+            f"    g = gradient(f)({inputs}, {first_sens})\n"
+            f"    return {picks}\n"
+            f"def differentiate({inputs}, {params}):\n"
+            f"    g = gradient(first)({inputs}, {own}, {second_sens})\n"
+            f"    return {picks}\n"
+            f"{self.compile('differentiate', mode)}\n"
+            f"grads = run({inputs}, {passed})"
+        )
+
     def jvp(self, gradient: Gradient) -> str:
         inputs = ", ".join(gradient.inputs)
         given = dict(zip(gradient.wrt, gradient.tangents))

@@ -96,6 +96,7 @@ class Torch(TorchLike):
     default = True
     role = "reference"
     spins = False
+    has_autocast = True
     cached_with = ("torch", "numpy")
     torch_module = "import torch"
     tracer = "difftest_backends.torch.trace"
@@ -120,10 +121,13 @@ class Torch(TorchLike):
         return f"import torch\nfrom torch import Tensor\n{_ON_DEVICE[device]}{_TO_NUMPY}"
 
     def compile(self, function: str, mode: str, dynamic: bool | None = False) -> str:
-        if mode == "eager":
-            return f"run = {function}"
-        backend = "inductor" if self.settings.get("inductor") else "aot_eager"
-        return f"run = torch.compile({function}, backend={backend!r}, fullgraph={mode == 'graph'}, dynamic={dynamic})"
+        if mode != "eager":
+            backend = "inductor" if self.settings.get("inductor") else "aot_eager"
+            function = f"torch.compile({function}, backend={backend!r}, fullgraph={mode == 'graph'}, dynamic={dynamic})"
+        if dtype := self.settings.get("autocast"):
+            # The region is around the forward pass alone, as PyTorch's docs advise.
+            function = f"torch.autocast(x0.device.type, torch.{dtype})({function})"
+        return f"run = {function}"
 
     def grad(self, gradient: Gradient, mode: str) -> str:
         leaves = ", ".join([*(f"{name}.requires_grad_()" for name in gradient.wrt), *gradient.weights])
@@ -146,6 +150,21 @@ class Torch(TorchLike):
             f"grads = [0 * x for x in leaves] if is_constant else gradients(first, [{', '.join(gradient.tangents)}])"
         )
 
+    def compiled_gradgrad(self, gradient: Gradient, mode: str) -> str:
+        # A compiled function has no double backward, so both gradients are taken inside it.
+        inputs, wrt = ", ".join(gradient.inputs), ", ".join(gradient.wrt)
+        params = ", ".join([*gradient.inputs, *gradient.cotangents, *gradient.tangents])
+        return (
+            f"def differentiate({params}):\n"
+            f"    def forward({wrt}):\n"
+            f"        return f({inputs})\n"
+            f"    def first({wrt}):\n"
+            f"        return torch.func.vjp(forward, {wrt})[1](({', '.join(gradient.cotangents)},))\n"
+            f"    return torch.func.vjp(first, {wrt})[1](({', '.join(gradient.tangents)},))\n"
+            f"{self.compile('differentiate', mode)}\n"
+            f"grads = run({params})"
+        )
+
     def jvp(self, gradient: Gradient) -> str:
         pairs = zip(gradient.wrt, gradient.tangents)
         return (
@@ -158,6 +177,9 @@ class Torch(TorchLike):
     def again(self, mode: str) -> str:
         # Left to itself, Dynamo makes a number that changes an input of the graph, which is what users get.
         return self.compile("f", mode, dynamic=None)
+
+    def batches_programs(self) -> bool:
+        return bool(self.settings.get("inductor"))
 
     def storage(self) -> str:
         return "t.untyped_storage().data_ptr()"

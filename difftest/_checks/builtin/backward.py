@@ -16,7 +16,8 @@ class Backward(grad.Grad):
 
     def applies(self, planned: PlannedCall) -> bool:
         # mindtorch runs `backward` under PI-JIT, so it takes only some of the samples that compiled modes take.
-        return planned.compiled and planned.by_backward and super().applies(planned)
+        is_taken = planned.compiled and planned.by_backward and not planned.call.autocast
+        return is_taken and super().applies(planned)
 
     def expected(self, reference: Reference, calls: Sequence[PlannedCall]) -> list[Answer]:
         if self.offered_by(reference.side.adapter):

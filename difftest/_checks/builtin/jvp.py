@@ -17,6 +17,7 @@ class ForwardMode(Directional):
     name = "jvp"
     order = 8
     form = "jvp"
+    modes = ("eager",)
 
     def derivative_labels(self, task: Task) -> list[tuple[str, Array]]:
         return [(f"the derivative of output{subscript(path)}", weight) for path, weight in task.cotangents]

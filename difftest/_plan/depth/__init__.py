@@ -4,8 +4,7 @@ The dtypes and edges of a case's own samples say on which inputs PyTorch defines
 combine those, and go further along them, but add no edge that the case leaves out.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from difftest._data.calls import DEEP, Call, is_optimizer
@@ -28,29 +27,35 @@ _KINDS = (
     ranks.high_ranks,
     sizes.split_in_every_dtype,
 )
-# These and the long axes test kernels and not compilers. Every case gets them, but not in the quick tier.
-_OF_EAGER_MODE = (magnitudes.in_all_operands, repeats.called_again, repeats.cotangent_layouts)
 
 
 def deep_samples(case: Case, own: Sequence[Call], context: Context, try_calls: TryCalls) -> Iterator[Call]:
     calls = [call for family in case.deep for call in family(context)]
-    profile = CaseProfile.of(case, own, context)
+    profile, repeated = CaseProfile.of(case, own, context), list[Call]()
     if case.is_deepened and profile.ordinary and not is_optimizer(case.op):
         # A user's case that has no edge samples does not say which values the op takes, so only its shapes vary.
         calls += [call for kind in _KINDS if case.family or profile.edges for call in kind(profile)]
         if context.deep:
-            calls += [call for kind in _OF_EAGER_MODE for call in kind(profile)]
-            calls += long_axes.learned(profile, try_calls)
+            # These test kernels and not compilers.
+            calls += _marked(magnitudes.in_all_operands(profile), compiled=False)
+            calls += _marked(repeats.cotangent_layouts(profile), compiled=False)
+            calls += _marked(long_axes.learned(profile, try_calls), compiled=False)
+            repeated = _marked(repeats.called_again(profile), compiled=False)
+            calls += _marked(long_axes.wide_integer_reductions(profile, try_calls), compiled=True)
+    for call in (*_without_repeats(calls, own), *repeated):
+        yield replace(call, id=DEEP + call.id)
+
+
+def _marked(calls: Iterable[Call], compiled: bool) -> list[Call]:
+    return [replace(call, compiled=compiled) for call in calls]
+
+
+def _without_repeats(calls: Iterable[Call], own: Iterable[Call]) -> Iterator[Call]:
     seen = {_content(call) for call in own}
     for call in calls:
-        if _content(call) not in seen or call.id.startswith("repeat-"):
+        if _content(call) not in seen:
             seen.add(_content(call))
-            yield replace(call, id=DEEP + call.id)
-
-
-def is_for_eager_mode(call: Call) -> bool:
-    """Whether this sample of a plan is of a kind that compiled modes take only in a thorough run."""
-    return bool(re.search(rf"{DEEP}(all|repeat|cotangent|axis)-", call.id))
+            yield call
 
 
 def _content(call: Call) -> bytes:

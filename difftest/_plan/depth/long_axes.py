@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
+from difftest._data.arrays import INTEGERS
 from difftest._data.calls import Call
-from difftest._data.trees import arrays_in
 from difftest._plan.axes import Dimension, Shapes, TryCalls, learn, of_other_ranks
 from difftest._plan.depth.profile import CaseProfile
 
@@ -16,20 +14,42 @@ _SHORT = 37
 # From this many elements on PyTorch splits its work, and a sum of this many terms stalls in float16.
 _SPLIT, _STALLS = 2**15, 4096
 _MOST_ELEMENTS = 2**17
-_OVERFLOWING = 1e12
+_WIDE = 259  # past four vector registers of bytes, and past what a byte can count
+_COMMON_INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
 _MOST_DIMENSIONS = 4
 _MOST_RANK = 8
 
 
 def learned(profile: CaseProfile, try_calls: TryCalls) -> Iterator[Call]:
     """An op of the family `elementwise` takes any shape, and has its long samples and ranks already."""
-    # A promise is checked element by element in Python, and a solver's inputs must be well conditioned.
-    if profile.pointwise or not profile.bases or profile.case.promise or profile.case.normwise:
-        return
-    if shapes := learn(profile.bases[0], try_calls):
+    if _can_vary(profile) and (shapes := learn(profile.bases[0], try_calls)):
         for number, dimension in enumerate(shapes.dimensions[:_MOST_DIMENSIONS]):
             yield from _long(profile, shapes, number, dimension, try_calls)
         yield from _ranks(profile, shapes.base, try_calls)
+
+
+def wide_integer_reductions(profile: CaseProfile, try_calls: TryCalls) -> Iterator[Call]:
+    """A compiler vectorises a reduction in code of its own for each dtype, and may accumulate in too few bits."""
+    dtypes = [dtype for dtype in profile.dtypes if dtype in INTEGERS]
+    if not dtypes or not _can_vary(profile):
+        return
+    # The catalogue's cases name a few integer dtypes for all, and a user's case those that its kernel has.
+    dtypes = list(dict.fromkeys([*dtypes, *_COMMON_INTEGERS * bool(profile.case.family)]))
+    # The second form of a reduction is mostly the one along an axis.
+    forms = {len(call.args): call for call in reversed(profile.bases)}
+    for number, (_, base) in enumerate(sorted(forms.items())[:2]):
+        if (shapes := learn(base, try_calls)) and (not shapes.has_indices or "ties" in profile.edges):
+            reduced = [own for own in shapes.dimensions if own.power == 0 and shapes.is_in_first_input(own)]
+            for dimension in reduced[-1:]:
+                call = shapes.resized({dimension: _WIDE}, profile.context.rng("reduce", number))
+                if try_calls([call])[0].size < call.arrays[0].size:
+                    named = replace(call, id=f"reduce-{number}-{_WIDE}")
+                    yield from (profile.in_dtype(named, dtype) for dtype in dtypes)
+
+
+def _can_vary(profile: CaseProfile) -> bool:
+    # A promise is checked element by element in Python, and a solver's inputs must be well conditioned.
+    return bool(profile.bases) and not (profile.pointwise or profile.case.promise or profile.case.normwise)
 
 
 def _long(
@@ -47,9 +67,8 @@ def _long(
     yield replace(sample(_SHORT, one_sign=False), edge="")
     # A kernel may drop what is left after its last block, or its last whole block.
     calls = [sample(aligned + _SHORT, one_sign=False), sample(aligned, one_sign=True)]
-    # A long product or power overflows, at a point that depends on the order of its factors.
-    outputs = arrays_in(try_calls(calls[:1])[0].value)
-    if not outputs or not all((np.abs(given.values) < _OVERFLOWING).all() for given in outputs):
+    # A long product or power overflows or vanishes, at a point that depends on the order of its factors.
+    if not try_calls(calls[:1])[0].is_in_range:
         return
     # A coarse dtype has too few values to keep so many elements apart, and an index among equal ones may be any.
     apart = ("float32", "float64") if shapes.has_indices and "ties" not in profile.edges else profile.dtypes
@@ -65,7 +84,7 @@ def _ranks(profile: CaseProfile, base: Call, try_calls: TryCalls) -> Iterator[Ca
         for call in of_other_ranks(base, rank, profile.context.rng(_PREFIX, "rank", rank))
     ]
     taken: dict[str, Call] = {}
-    for call, outcome in zip(tried, try_calls(tried), strict=True):
-        if outcome.ok:
+    for call, trial in zip(tried, try_calls(tried), strict=True):
+        if trial.ok:
             taken.setdefault(call.id, call)
     yield from taken.values()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest._data.arrays import FLOATS, Array
+from difftest._data.arrays import FLOATS
 from difftest._data.calls import Call
 from difftest._plan.depth.profile import CaseProfile, changing, interchangeable, settings
 from difftest.families._covering import covering
@@ -104,7 +104,7 @@ def _laid_out(profile: CaseProfile, call: Call, layout: str) -> Call | None:
     # Equal or shifted rows would spoil an input that must keep a structure, such as an invertible matrix.
     read = [place for place in read if "nan" in profile.edges or len(arrays[place].shape) > 2]
     if layout == "expanded":
-        return changing(call, read[-1:], _expanded) if read else None
+        return changing(call, read[-1:], lambda given: given.in_layout(layout)) if read else None
     if layout == "overlapping":
         later = [
             place for place in read if place - 1 in read and arrays[place - 1].shape == arrays[place].shape
@@ -112,9 +112,7 @@ def _laid_out(profile: CaseProfile, call: Call, layout: str) -> Call | None:
         # The second operand gets the first one's values, so both must have the same domain.
         if not later or not interchangeable(arrays[later[0] - 1], arrays[later[0]]):
             return None
-        first, second = arrays[later[0] - 1], arrays[later[0]]
-        shifted = second.holding(np.concatenate([first.values[1:], second.values[-1:]]))
-        return changing(call, later[:1], lambda _: replace(shifted, layout=layout))
+        return changing(call, later[:1], lambda given: given.following(arrays[later[0] - 1]))
     least = {"channels-last": 4, "transposed": 2}.get(layout, 1)
     # The first operand alone is transposed, since operands that differ in layout are what kernels get wrong.
     fitting = [place for place in operands if len(arrays[place].shape) >= least]
@@ -122,7 +120,3 @@ def _laid_out(profile: CaseProfile, call: Call, layout: str) -> Call | None:
     if layout and not fitting:
         return None
     return changing(call, fitting, lambda given: replace(given, layout=layout))
-
-
-def _expanded(given: Array) -> Array:
-    return replace(given.holding(np.broadcast_to(given.values[:1], given.shape)), layout="expanded")
