@@ -15,7 +15,7 @@ from difftest._data.results import ERROR_KINDS, Detail, Result
 from difftest._data.sentences import first_sentences
 from difftest._data.tasks import Task
 from difftest._plan.edges import edge_at, edge_of
-from difftest._plan.programs.roles import COMPUTATION, roles
+from difftest._plan.programs.roles import roles, traits
 
 _REASON_LENGTH = 200  # a sweep stores some 50,000 reasons why nothing was compared
 _LARGEST_ERROR = 1e308  # JSON has no infinity
@@ -128,7 +128,7 @@ class Comparison:
         elif judgement.kind in ERROR_KINDS:
             parts = [judgement.failure.error]
         if self.task.call.steps and judgement.kind not in ("raises", "accepts"):
-            parts = sorted(set(roles(self.task.call)) - {COMPUTATION})
+            parts = traits(roles(self.task.call), self.task.call.dtype, self.check.name)
         # Bytecode capture is a compiler of its own, and programs are there to find the faults of compilers.
         parts += ["captured"] * bool(self.task.call.steps and only_compiled and self.target.mode == "pijit")
         return ", ".join(parts + ["compiled"] * only_compiled + ["with other calls"] * bool(self.batch))

@@ -51,7 +51,7 @@ def run(
     "backends devices dtypes reference self_check seed known known_files out jobs workers_per_card timeout python "
     "install inductor tuned verbose",
     modes="Default: eager, or all for programs.",
-    checks="Default: output,grad, and again for programs.",
+    checks="Default: output,grad, and again,overlap for programs.",
 )
 def fuzz(
     given: Given,
@@ -69,12 +69,12 @@ def fuzz(
 
     if programs == bool(selection):
         raise UsageError("fuzz takes either ops, globs and case files, or --programs")
-    if programs and "dtypes" in given:
-        raise UsageError("programs are generated in float32, so --programs takes no --dtypes")
-    defaults = {"checks": "output,grad,again"} if programs else {"modes": "eager", "checks": "output,grad"}
+    defaults = (
+        {"checks": "output,grad,again,overlap"} if programs else {"modes": "eager", "checks": "output,grad"}
+    )
     resolved, seconds = options.resolve({**defaults, "depth": False, "cache": False, **given}), minutes * 60
     plan = (
-        ProgramFuzzing(resolved.seed, seconds, resolved.inductor)
+        ProgramFuzzing(resolved.seed, seconds, resolved.inductor, resolved.dtypes)
         if programs
         else Fuzzing(scope.selection_for(resolved), seconds)
     )

@@ -235,7 +235,7 @@ def _decode_overlap(line: dict[str, Any], plain: Call) -> bool:
         raise UsageError("overlaps_later is true or false")
     if later and (line.keys() & {"vmap", "dynamic", "again"} or is_layer(plain.op) or is_optimizer(plain.op)):
         raise UsageError("overlaps_later is for an op or a program, without vmap, dynamic and again")
-    if later and all(given.layout != "overlapping" for given in plain.arrays):
+    if replace(plain, overlaps_later=later).lacks_its_overlap:
         raise UsageError("overlaps_later needs an array in the layout overlapping")
     return later
 

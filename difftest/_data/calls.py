@@ -208,6 +208,10 @@ class Call:
         return self.again is not None and self.with_number(...).digest == self.digest
 
     @property
+    def lacks_its_overlap(self) -> bool:
+        return self.overlaps_later and all(given.layout != "overlapping" for given in self.arrays)
+
+    @property
     def once(self) -> Call:
         """The call on its own arrays, without its vmap or its further rounds."""
         if self.is_plain:

@@ -120,6 +120,16 @@ def check_cases(cases: Iterable[Case]) -> None:
         seen.add(case.name)
 
 
+def why_no_step(case: Case) -> str:
+    """Why the case's op cannot be a step of a program, or nothing if it can."""
+    if case.function or case.reference or is_layer(case.op) or is_optimizer(case.op):
+        return f"a step is a function, a method or an operator of PyTorch's, and {case.op} is not"
+    # No `promise` is checked inside a program. An op whose promise only settles ties needs none on other values.
+    if case.compare == "random" or (case.promise and case.compare == "close"):
+        return f"{case.op} has more than one right result, so no program can be judged on it"
+    return ""
+
+
 class Catalogue:
     """The cases of one run, by name. A user's case replaces a shipped one of the same name."""
 
@@ -179,16 +189,8 @@ class Catalogue:
     def _resolve_step(self, number: int, step: Call) -> Call:
         try:
             step = step if step.op == ALIAS else self.resolve(step)
-            case = self.case_of(step)
-            if case.function or case.reference or is_layer(step.op) or is_optimizer(step.op):
-                raise UsageError(
-                    f"a step is a function, a method or an operator of PyTorch's, and {step.op} is not"
-                )
-            # No `promise` is checked inside a program. An op whose promise only settles ties needs none on other values.
-            if case.compare == "random" or (case.promise and case.compare == "close"):
-                raise UsageError(
-                    f"{step.op} has more than one right result, so no program can be judged on it"
-                )
+            if reason := why_no_step(self.case_of(step)):
+                raise UsageError(reason)
         except UsageError as error:
             raise UsageError(f"step {number}: {error}") from None
         return step

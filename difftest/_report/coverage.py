@@ -49,7 +49,7 @@ def _why_uncompared(name: str, info: RunInfo, tally: Tally, ops: set[str] | None
     if ops and not any(map(adapter.plans, ops)):
         return f"{min(ops)} and the like belong to another backend"
     checks = f"the check {' or '.join(options.checks)}" if options.checks else "a check"
-    needs = "gradients need a floating input, and `vmap`, `dynamic` and `again` their own samples"
+    needs = "gradients need a floating input, and `vmap`, `dynamic`, `again` and `overlap` their own samples"
     return f"no selected call is one that {checks} takes; {needs}"
 
 

@@ -10,15 +10,15 @@ import time
 from typing import Any, Callable
 
 from difftest._data.steps import Step
-from difftest._workers.execute import RequestHandler
+from difftest._workers.execute import ProgramRunner
 from difftest.adapter import Adapter
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Stopwatch:
-    def __init__(self, adapter: Adapter, device: str, mode: str, handler: RequestHandler) -> None:
-        self._adapter, self._device, self._handler = adapter, device, handler
+    def __init__(self, adapter: Adapter, device: str, mode: str, runner: ProgramRunner) -> None:
+        self._adapter, self._device, self._runner = adapter, device, runner
         self._call: Callable[[], object] = lambda: None
         # A worker runs without the garbage collector, and the framework's users run with it.
         gc.enable()
@@ -29,7 +29,7 @@ class Stopwatch:
 
     def load(self, step: Step) -> None:
         """Runs the step once, which also compiles it."""
-        source, names = self._handler.names_after_step(step)
+        source, names = self._runner.names_after_step(step)
         code = compile(ast.Module(_repeated(ast.parse(source).body), []), "<timed>", "exec")
         self._call = lambda: exec(code, names)
 

@@ -17,7 +17,7 @@ from difftest._data.failures import error_line
 from difftest._data.findings import Finding
 from difftest._data.gists import gist
 from difftest._data.sentences import first_sentences
-from difftest._plan.programs.roles import COMPUTATION
+from difftest._plan.programs.roles import COMPUTATION, traits
 
 # A wrong value is imprecise if it is off by less than this, in itself or as a share of the right one.
 _SLIGHT = 2e-3
@@ -132,7 +132,8 @@ def _of_a_program(finding: Finding, symptom: Symptom) -> Symptom:
     if finding.kind in ("raises", "accepts"):
         return replace(symptom, systemic="")
     check = _CHECK_SIGNATURES.get(finding.failed_check, f" under {finding.failed_check}")
-    return replace(symptom, signature=f"{symptom.harm} {check} {step_roles(finding)}", systemic="")
+    own = traits(finding.detail["steps"], finding.dtype, finding.failed_check)
+    return replace(symptom, signature=f"{symptom.harm} {check} {own}", systemic="")
 
 
 def _of_a_module(finding: Finding) -> Symptom:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import gc
-import inspect
 import itertools
 import os
-import pkgutil
 import re
 import resource
-import runpy
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,8 +27,6 @@ from difftest._source.literals import tensor_lines
 from difftest._source.own_modules import import_lines
 from difftest._source.program import Program, build, filling
 from difftest._source.spelling import express, input_names, look_up
-from difftest._workers.import_path import import_state
-from difftest._workers.installations import installed_build
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
@@ -46,8 +40,8 @@ class _InputError(Exception):
         self.outcome = outcome
 
 
-class RequestHandler:
-    """Each public generator answers a request of the host's, with a stream of replies."""
+class ProgramRunner:
+    """Turns steps into programs, runs each as a module of its own, and reads what it leaves."""
 
     def __init__(self, adapter: Adapter, role: dict[str, Any]) -> None:
         self.adapter, self.role = adapter, role
@@ -56,78 +50,11 @@ class RequestHandler:
         self.serial = itertools.count()
         self.scratch = os.getcwd()  # kept, since loading a model changes to the user's folder
         self.namespace: dict[str, Any] = {}
-        self._servers: dict[str, Any] = {}
         self._storage = eval(f"lambda t: {adapter.storage()}") if adapter.storage() else None
-
-    def devices(self) -> Iterator[tuple[dict[str, int], dict[str, str]]]:
-        yield self.adapter.devices(), self.adapter.missing_devices()
-
-    def build(self, own_packages: Sequence[str]) -> Iterator[str]:
-        """What the worker's outcomes depend on in its interpreter. It is empty if that cannot be told."""
-        build, imports = installed_build(self.adapter.cached_with), import_state(own_packages)
-        # Many warnings are given once in a process, so as errors they depend on the calls before.
-        raises_warnings = any(option.strip().startswith("e") for option in sys.warnoptions)
-        yield repr((build, imports)) if build and imports and not raises_warnings else ""
-
-    def samples(self, source: str, name: str) -> Iterator[list[dict[str, Any]] | str]:
-        try:
-            yield self.adapter.samples(source, name)
-        except Exception as error:
-            yield f"{type(error).__name__}: {error}"
-
-    def each(self, steps: Sequence[Step]) -> Iterator[Outcome]:
-        """A reply for each step as it ends, so that the first one missing names the call that crashed."""
-        for step in steps:
-            yield self._run([step])[0]
-
-    def together(self, steps: Sequence[Step]) -> Iterator[list[Outcome]]:
-        yield self._run(steps)
-
-    def probe(self, step: Step, log: str) -> Iterator[tuple[str, list[str]] | Outcome]:
-        """The op's documentation and parameters, then the step's outcome. Its primitives are named in the file `log`."""
-        if not self.namespace:
-            self._prepare()
-            # A release may lack what the adapter uses for this. Causes are then joined without primitives.
-            with contextlib.suppress(AttributeError, ImportError, OSError):
-                self.adapter.log_primitives()
-        function = look_up(self._spell([step])[0][0], self.namespace)
-        yield (self.adapter.documentation(function), _positional_names(function)) if function else ("", [])
-        with open(log, "ab") as file:
-            os.dup2(file.fileno(), 2)
-        yield self._run([step])[0]
-
-    def script(self, path: str, observed: str) -> Iterator[Outcome]:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        sys.dont_write_bytecode = True
-        # These two are as in a process of the script's own.
-        gc.enable()
-        sys.path.insert(0, os.path.dirname(path))
-        try:
-            runpy.run_path(path, run_name="__main__")
-        except SystemExit as error:
-            yield Outcome("raised", message=str(error), error_type="SystemExit")
-        except Exception as error:
-            failed = Outcome("raised", message=self._message(error), error_type=type(error).__name__)
-            frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-            with contextlib.suppress(Exception):
-                names = next(frame.f_globals for frame in frames if frame.f_code.co_filename == path)
-                values = np.asarray(eval(observed, names))
-                failed = replace(failed, value=array(values, values.dtype.name))
-            yield failed
-        else:
-            yield Outcome("ok")
-
-    def serve(self, server: str, method: str, *arguments: Any) -> Iterator[Any]:
-        """Hands a request to a feature's own server. `server` names its class, as "module:Class"."""
-        if server not in self._servers:
-            server_class = pkgutil.resolve_name(server)
-            self._prepare()
-            self._servers[server] = server_class(self.adapter, self.device, self.mode, self)
-        yield self._servers[server].answer(method, *arguments)
 
     def names_after_step(self, step: Step) -> tuple[str, dict[str, Any]]:
         """Runs the step. Returns its program's source, and the names that the program has left."""
-        [(_, expression)] = self._spell([step])
+        [(_, expression)] = self.spell([step])
         program = build([step], [expression], self.adapter, self.mode)
         if self.mode != "eager":
             self.adapter.reset(self.mode)
@@ -140,14 +67,14 @@ class RequestHandler:
         self._exec(source, module, as_file=True)
         return vars(module)
 
-    def _run(self, steps: Sequence[Step]) -> list[Outcome]:
+    def run(self, steps: Sequence[Step]) -> list[Outcome]:
         spelled: list[tuple[str, str]] = []
         try:
-            self._prepare()
+            self.prepare()
             if self.role["log"]:
                 # The log is emptied, so that a crash is reported with its own output only.
                 os.ftruncate(2, 0)
-            spelled = self._spell(steps)
+            spelled = self.spell(steps)
             program = build(steps, [expression for _, expression in spelled], self.adapter, self.mode)
             outcomes = self._execute(steps, program)
             if outcomes[0].status == "raised" and self._is_documented(spelled[0][0]):
@@ -166,12 +93,7 @@ class RequestHandler:
             for outcome, (spelling, expression) in zip(outcomes, spelled or [("", "")] * len(steps))
         ]
 
-    def spell(self, steps: Sequence[Step]) -> Iterator[list[tuple[str, str]]]:
-        """The spellings and expressions of a program that killed its worker, and so never reported them."""
-        self._prepare()
-        yield self._spell(steps)
-
-    def _spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
+    def spell(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
         # The inputs of a program's steps are numbered in one series.
         starts = itertools.accumulate((len(step.call.arrays) for step in steps), initial=0)
         return [
@@ -199,7 +121,7 @@ class RequestHandler:
         function = look_up(spelling, self.namespace)
         return function is not None and self.device in self.adapter.documented_devices(function)
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         if self.namespace:
             return
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file of a framework takes seconds to write
@@ -255,7 +177,7 @@ class RequestHandler:
                     raise
                 if isinstance(error, AttributeError) and str(error).startswith("module "):
                     raise Unsupported(str(error)) from None
-            raised = Outcome("raised", message=self._message(error), error_type=type(error).__name__)
+            raised = Outcome("raised", message=self.message(error), error_type=type(error).__name__)
             return [replace(raised, site=self._site(frames))] * len(steps)
         capture = self.adapter.capture(scope["run"], self.mode) if compiled else None
         shared = Outcome("ok", capture=capture, returns_input=_is_among(scope.get("result"), tensors))
@@ -293,7 +215,7 @@ class RequestHandler:
                 return f"{frame.name} in {path.parent.name}/{path.name}"
         return ""
 
-    def _message(self, error: Exception) -> str:
+    def message(self, error: Exception) -> str:
         return self.adapter.explain(error)[:MAX_MESSAGE]
 
     def _tensors(self, inputs: dict[str, Array]) -> dict[str, Any]:
@@ -308,7 +230,7 @@ class RequestHandler:
             except Exception as error:
                 if self._has_dtype(given):
                     raise self._input_failure(error, "input tensor") from None
-                raise Unsupported(f"{lacking}: {self._message(error)}", lacks="dtype") from None
+                raise Unsupported(f"{lacking}: {self.message(error)}", lacks="dtype") from None
         if layouts := " and ".join(dict.fromkeys(given.layout for given in inputs.values() if given.layout)):
             source = "\n".join(tensor_lines(inputs, lambda name: f"values[{name!r}]", self.adapter.broadcast))
             try:
@@ -325,7 +247,7 @@ class RequestHandler:
 
     def _input_failure(self, error: Exception, what: str) -> Exception:
         self.adapter.recover()
-        text = self._message(error)
+        text = self.message(error)
         message = f"cannot make the {what}: {Outcome('raised', message=text).error}"
         # A missing name in the generated source means that the backend lacks the method that makes this layout.
         innermost = traceback.extract_tb(error.__traceback__)[-1]
@@ -386,13 +308,6 @@ class RequestHandler:
                 return plain(value)
         name = str(value).rpartition(".")[2].lower()
         return None if value is None else DType(name) if name in DTYPES else Unreadable(type(value).__name__)
-
-
-def _positional_names(function: Any) -> list[str]:
-    with contextlib.suppress(TypeError, ValueError):
-        parameters = inspect.signature(function).parameters.values()
-        return [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
-    return []
 
 
 def _is_among(result: Any, tensors: list[Any]) -> bool:

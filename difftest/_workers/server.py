@@ -32,7 +32,7 @@ def serve(setup: dict[str, Any]) -> None:
         adapter.settings = {**adapter.settings, "versions": versions}
         # What every worker of this run would import is imported here, once.
         exec(adapter.settings.get("imports", ""), {})
-        from difftest._workers import execute
+        from difftest._workers.handler import RequestHandler
     except Exception as error:
         traceback.print_exc()
         # PyTorch wraps the error of a device's plugin, such as torch_npu, in one that does not repeat it.
@@ -54,7 +54,7 @@ def serve(setup: dict[str, Any]) -> None:
             control.close()
             if threads := 1 if argument["tuned"] else argument["threads"]:
                 openmp.use_threads(runtimes, threads)
-            _become_worker(execute.RequestHandler(adapter, argument), Connection(channel), argument["log"])
+            _become_worker(RequestHandler(adapter, argument), Connection(channel), argument["log"])
         os.close(channel)
         control.send(pid)
 

@@ -17,7 +17,10 @@ X, Y = array([1, 2]), array([10, 20])
 CORE, BACKENDS = Path(difftest.__file__).parent, Path(difftest_backends.__file__).parent
 WORKER_SIDE = [
     *(CORE / name for name in ("__init__.py", "adapter.py", "_capture.py")),
-    *(CORE / "_workers" / name for name in ("__init__.py", "bootstrap.py", "server.py", "execute.py")),
+    *(
+        CORE / "_workers" / name
+        for name in ("__init__.py", "bootstrap.py", "server.py", "handler.py", "execute.py")
+    ),
     *(CORE / "_workers" / name for name in ("import_path.py", "installations.py", "openmp.py", "shell.py")),
     CORE / "_models" / "__init__.py",
     *CORE.glob("_models/worker/*.py"),

@@ -46,17 +46,17 @@ from difftest._models.worker.records import (
     gradient_of,
     state_key,
 )
-from difftest._workers.execute import RequestHandler
+from difftest._workers.execute import ProgramRunner
 from difftest.adapter import Adapter, Gradient
 
 _MAX_MESSAGE = 2000
 
 
 class ModelServer:
-    def __init__(self, adapter: Adapter, device: str, mode: Mode, handler: RequestHandler) -> None:
+    def __init__(self, adapter: Adapter, device: str, mode: Mode, runner: ProgramRunner) -> None:
         assert adapter.models
         set_framework(adapter.models.packages)
-        self.adapter, self.kit, self.execute = adapter, adapter.models, handler.names_after
+        self.adapter, self.kit, self.execute = adapter, adapter.models, runner.names_after
         self.device, self.mode = device, mode
         self.scope: dict[str, Any] = {}
         self._programs: dict[str, dict[str, Any]] = {}  # each program's globals, by its definitions

@@ -60,8 +60,9 @@ class ProgramBuilder:
         self.steps: list[Call] = []
         self.alone: list[Call] = []  # each step as a plain call, on the values that it gets here
         self.floats: list[Value] = []
-        # The number that `again` will change. Once there is one, the values here hold for the first round only.
-        self.number: float | None = None
+        # With either of these the program is called several times, and the values here hold for one round only.
+        self.number: float | None = None  # the number that `again` will change
+        self.overlaps = False  # whether two inputs overlap
 
     def pick(self, *choices: Any) -> Any:
         return choices[self.rng.integers(len(choices))]
@@ -73,9 +74,17 @@ class ProgramBuilder:
         drawn = draw(self.rng, shape, "float32", REALS)
         return self.given(replace(drawn, layout=layout if drawn.takes(layout) else ""))
 
-    def given(self, tensor: Array) -> Value:
+    def overlapping(self, shape: tuple[int, ...]) -> tuple[Value, Value]:
+        """Two inputs in one tensor's memory, of which the second starts a row later."""
+        self.overlaps = True
+        both = draw(self.rng, (shape[0] + 1, *shape[1:]), "float32", REALS).values.copy()
+        second = array(both[1:]).in_layout("overlapping")
+        return self.given(array(both[:-1]), both[:-1]), self.given(second, both[1:])
+
+    def given(self, tensor: Array, memory: Values | None = None) -> Value:
         self.inputs.append(tensor)
-        value = Value(Ref(f"x{len(self.inputs) - 1}"), tensor.values.copy(), not tensor.layout)
+        data = tensor.values.copy() if memory is None else memory
+        value = Value(Ref(f"x{len(self.inputs) - 1}"), data, not tensor.layout)
         self._given.append(value.data)
         self.floats += [value] * (tensor.dtype == "float32")
         return value
@@ -113,7 +122,7 @@ class ProgramBuilder:
 
     def keep_clear(self, distances: Values) -> None:
         """Refuses the step unless each of these distances to a jump or a kink is well above rounding."""
-        if self.number is not None or (np.abs(distances) < _MARGIN).any():
+        if self.number is not None or self.overlaps or (np.abs(distances) < _MARGIN).any():
             raise Refused
 
     def _record(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ref:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from difftest._data.arrays import Array
+from difftest._data.arrays import Array, apart
 from difftest._data.calls import ALIAS, Call, Ref, is_in_place
 
 # "drop" takes out a step, and gives the steps after it its result as a new input. "return" ends the program with
@@ -57,12 +57,13 @@ def tidied(program: Call, kept: Sequence[int] | None = None) -> Call | None:
     }
     rest = replace(
         program,
-        args=tuple(program.args[index] for index in inputs),
+        # An overlapping input lies in the memory of the one before it.
+        args=tuple(program.args[at] if at - 1 in inputs else apart(program.args[at]) for at in inputs),
         steps=tuple(program.steps[index] for index in steps),
         returns=tuple(names[ref] for ref in program.returns),
     )
     rest = rest.mapped(lambda leaf: names[leaf] if isinstance(leaf, Ref) else leaf)
-    return rest if steps and inputs and not rest.lacks_its_number else None
+    return rest if steps and inputs and not (rest.lacks_its_number or rest.lacks_its_overlap) else None
 
 
 def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
@@ -73,7 +74,7 @@ def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
     if not refs:
         return None
     # The extra `x0` makes the result a tuple even if the step uses one value only.
-    before = replace(program, steps=program.steps[: index or 1], returns=(*refs, Ref("x0")), again=None)
+    before = replace(program.once, steps=program.steps[: index or 1], returns=(*refs, Ref("x0")))
     values = [program.args[ref.number] for ref in refs] if index == 0 else evaluate(before)
     if step.op == ALIAS or values is None:
         return None

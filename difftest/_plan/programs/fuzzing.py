@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from difftest._data.calls import Call, is_in_place
@@ -12,10 +12,12 @@ from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue
 from difftest._plan.frameworks import Frameworks
 from difftest._plan.programs.builder import TO_AN_INPUT, Signature, signature
-from difftest._plan.programs.patterns import generated
+from difftest._plan.programs.chains import Chains
+from difftest._plan.programs.patterns import generated, with_an_overlap
 
 # Units are short, since the time limit is checked between them. Inductor, which fuses, takes seconds a program.
 _PROGRAMS_IN_A_UNIT = {False: 5, True: 2}
+_CHAINS_IN_A_UNIT = {False: 5, True: 50}  # Inductor compiles these together.
 _SCREENED_PROGRAMS = 400
 _CALLS_OF_A_SIGNATURE = 3
 
@@ -25,14 +27,18 @@ class ProgramFuzzing:
     thinned = False
     size = 1
 
-    def __init__(self, seed: int, seconds: float, fusing: bool) -> None:
+    def __init__(self, seed: int, seconds: float, fusing: bool, dtypes: Sequence[str] = ()) -> None:
         self.catalogue, self._seed, self._seconds, self._fusing = Catalogue(), seed, seconds, fusing
+        self._chains, self._has_patterns = (
+            Chains(self.catalogue, seed, dtypes),
+            not dtypes or "float32" in dtypes,
+        )
         self._avoided: set[Signature] = set()
         self._screened: dict[str, Signature] = {}
         self._units = 0
 
     def screening(self) -> Unit:
-        """The steps that programs are made of, each as a plain call. They are the same for every seed."""
+        """The steps that the patterns are made of, each as a plain call. They are the same for every seed."""
         calls: dict[Signature, list[Call]] = defaultdict(list)
         for number in range(_SCREENED_PROGRAMS):
             for call in generated(0, number, fusing=number % 2 == 0)[1]:
@@ -57,18 +63,29 @@ class ProgramFuzzing:
         return sorted({op for op, *_ in self._avoided})
 
     def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
-        deadline, count = time.monotonic() + self._seconds, _PROGRAMS_IN_A_UNIT[self._fusing]
+        deadline = time.monotonic() + self._seconds
         for number in itertools.count() if only is None else range(self._units):
             if only is None and number and time.monotonic() > deadline:
                 return
             self._units = max(self._units, number + 1)
-            if only is None or f"programs/{number}" in only:
-                calls = (call for index in range(count) for call in self._calls(number * count + index))
-                planned = tuple(PlannedCall(self.catalogue.case_of(call), call) for call in calls)
-                yield Unit(f"programs/{number}#0", planned)
+            kinds = {"programs": self._of_patterns(number), "chains": self._of_catalogue(number, frameworks)}
+            for kind, calls in kinds.items():
+                if only is None or f"{kind}/{number}" in only:
+                    planned = tuple(PlannedCall(self.catalogue.case_of(call), call) for call in calls)
+                    yield from [Unit(f"{kind}/{number}#0", planned)] * bool(planned)
 
-    def _calls(self, number: int) -> Iterator[Call]:
-        program = generated(self._seed, number, self._fusing, self._avoided)[0]
-        yield replace(program, again=None)
-        if program.again:
-            yield replace(program, id=f"{program.id}-again")
+    def _of_patterns(self, unit: int) -> Iterator[Call]:
+        if not self._has_patterns:
+            return
+        count = _PROGRAMS_IN_A_UNIT[self._fusing]
+        for number in range(unit * count, (unit + 1) * count):
+            program = generated(self._seed, number, self._fusing, self._avoided)[0]
+            yield program.once
+            if program.again:
+                yield replace(program, id=f"{program.id}-again")
+        yield from filter(None, [with_an_overlap(self._seed, unit, self._avoided)])
+
+    def _of_catalogue(self, unit: int, frameworks: Frameworks) -> Iterator[Call]:
+        count = _CHAINS_IN_A_UNIT[self._fusing]
+        numbers = range(unit * count, (unit + 1) * count)
+        yield from filter(None, (self._chains.generated(number, frameworks) for number in numbers))

@@ -14,6 +14,7 @@ from difftest._plan.programs.editing import tidied
 
 MOST_STEPS = 10
 _TRIES = 10_000
+_TRIES_WITH_AN_OVERLAP = 100
 _SHAPES = ((4,), (3, 2), (2, 3), (3, 3), (4, 3), (2, 3, 4), (2, 3, 2, 4))
 # No other number of a program is one of these, so `again` changes it only where it is meant to.
 _NUMBERS = (0.625, 1.375, 2.25, 0.125)
@@ -109,6 +110,20 @@ def generated(
     raise UsageError("nearly every op that programs are made of is wrong alone here; see `difftest run`")
 
 
+def with_an_overlap(seed: int, number: int, avoided: Container[Signature] = ()) -> Call | None:
+    """A program that writes to one input and reads another. None if the backends do not let it write to an input."""
+    rng = np.random.default_rng([seed, number, 2])
+    for _ in range(_TRIES_WITH_AN_OVERLAP):
+        with contextlib.suppress(Refused), np.errstate(all="ignore"):
+            builder = ProgramBuilder(rng, avoided)
+            written, read = builder.overlapping(builder.pick(*_SHAPES))[:: builder.pick(1, -1)]
+            before = [builder.pick(steps.compute, steps.rearrange)(builder, read)] * builder.chance(0.5)
+            builder.pick(steps.put, steps.update)(builder, written)
+            after = builder.pick(steps.compute, steps.reduce)(builder, read)
+            return replace(_finished(builder, [*before, after]), id=f"overlap-{seed}-{number}")
+    return None
+
+
 def _program(builder: ProgramBuilder, fusing: bool) -> Call:
     weights = np.array([pair[fusing] for pair in _PATTERNS.values()])
     has_layout = fusing or builder.chance(0.15)
@@ -119,10 +134,15 @@ def _program(builder: ProgramBuilder, fusing: bool) -> Call:
         pattern = list(_PATTERNS)[builder.rng.choice(len(weights), p=weights / weights.sum())]
         results += pattern(builder, x)
         x = builder.pick(*(value for value in (x, *results) if value in builder.floats))
+    return _finished(builder, results)
+
+
+def _finished(builder: ProgramBuilder, results: list[Value]) -> Call:
     returns = tuple(dict.fromkeys(result.ref for result in results))
     again = Again(builder.number, _NUMBERS[1:]) if builder.number else None
     inputs, made = tuple(builder.inputs), tuple(builder.steps)
-    program = tidied(Call("", PROGRAM, inputs, again=again, steps=made, returns=returns))
+    whole = Call("", PROGRAM, inputs, again=again, steps=made, returns=returns)
+    program = tidied(replace(whole, overlaps_later=builder.overlaps))
     if program is None or not 1 < len(program.steps) <= MOST_STEPS:
         raise Refused
     return program
