@@ -30,6 +30,7 @@ class Comparison:
     judgement: Judgement | None  # None where the target is the reference, and nothing is wrong with it
     batch: Batch | None = None  # set where the target fails only when it is compiled with other calls
     reduction: Sequence[Sequence[str]] = ()  # the changes that made `task` of the program that was planned
+    wrong_step: str = ""  # the op that is wrong alone, and for which a generated program was set aside
     earlier: Sequence[Answer] = ()  # in triage, what ran before it in the same worker
 
     @property
@@ -82,6 +83,8 @@ class Comparison:
         task, outcome, judgement = self.task, self.target.outcome, self.judgement
         assert judgement
         detail = self.detail if judgement.failing else Detail()
+        if self.wrong_step:
+            detail["wrong_step"] = self.wrong_step
         if judgement.failing and runs_own_code(self.target, self.expected, side):
             detail["own_code"] = True
         if judgement.verdict == "agree" and (fault := self.of_reference):

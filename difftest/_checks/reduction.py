@@ -74,10 +74,8 @@ def _set_aside(failed: Comparison, step: Comparison) -> Comparison:
     if not step.judgement.failing:
         return replace(failed, judgement=step.judgement)
     op = step.task.case.label
-    note = f"programs with {op} failed, and were set aside since it is wrong alone; see `difftest run {op}`"
-    return replace(
-        failed, judgement=Judgement("skipped", f"{op} is wrong alone: {step.judgement.message}", note=note)
-    )
+    skipped = Judgement("skipped", f"{op} is wrong alone: {step.judgement.message}")
+    return replace(failed, judgement=skipped, wrong_step=op)
 
 
 def after(task: Task, made: Sequence[Sequence[str]], side: Side, reference: Reference) -> Task | None:

@@ -59,6 +59,7 @@ class Detail(TypedDict, total=False):
     together: dict[str, list[Any]]  # the `calls` and `checks` of the compilation that it needs
     reduction: list[list[Any]]  # for a program, the changes that leave the least of it that fails
     steps: list[str]  # what each step of the reduced program does: compute, view, write and so on
+    wrong_step: str  # for a generated program that was skipped, the op that is wrong alone
     witness: list[str]  # for a fault of the reference, the backend, device and mode that disagreed with it
     wrong: Wrong  # this and the next three are the referee's ruling
     referee: str

@@ -67,3 +67,10 @@ def programs_tried(results: Iterable[Result]) -> str:
                 compiled.setdefault(result.target, set()).update([result.sample] * bool(is_compiled))
     counts = ", ".join(f"{len(samples):,} on {target}" for target, samples in sorted(compiled.items()))
     return f"programs tried: {len(tried):,}" + f"; compiled: {counts}" * bool(counts)
+
+
+def programs_set_aside(results: Iterable[Result]) -> list[str]:
+    """A note of the ops that made programs fail and are wrong alone, if there are any."""
+    ops = sorted({op for result in results if (op := result.detail.get("wrong_step"))})
+    note = f"failing programs were set aside where an op is wrong alone; see `difftest run {' '.join(ops)}`"
+    return [note] * bool(ops)

@@ -15,7 +15,7 @@ from difftest._data.results import Result
 from difftest._data.tasks import group_of
 from difftest._plan.programs.fuzzing import ProgramFuzzing
 from difftest._plan.selection import Plan
-from difftest._report.coverage import programs_tried
+from difftest._report.coverage import programs_set_aside, programs_tried
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
@@ -138,7 +138,7 @@ class _OpRun:
     def _note_coverage(self) -> None:
         run, info, results = self.run, self.info, self.run.stored.results
         if isinstance(self.plan, ProgramFuzzing):
-            info.notes.append(programs_tried(results()))
+            info.notes += [programs_tried(results()), *programs_set_aside(results())]
         still_pending = list(not_compared_again(info, results())) if info.is_rerun else []
         run.note_gaps(not (self.options.shard or info.is_rerun), still_pending, self.ops)
         if self.baseline:

@@ -140,6 +140,43 @@ def test_a_steep_function_of_one_number_is_held_to_its_exact_input():
     assert kinds(np.sin, rounded_argument, [3.1415], **ONE_NUMBER) == [("precision", "target")]
 
 
+@pytest.mark.parametrize(("factor", "found"), [(1.2, ["value"]), (1.001, ["precision"]), (1 + 1e-6, [])])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_call_without_a_floating_input_is_judged_too(factor, found, dtype):
+    def window():
+        return np.hamming(9).astype(dtype)
+
+    expected = [] if (dtype, factor) == ("float16", 1.001) else found
+    assert [kind for kind, _ in kinds(window, lambda: window() * factor, dtype=dtype)] == expected
+
+
+def test_a_gross_error_is_not_measured_to_the_end():
+    runs = []
+
+    def reference(x):
+        runs.append(1)
+        return x.sum(-1)
+
+    # The errors rise from none to a tenth, so some lie just past their allowance.
+    x = rng().uniform(1, 2, (400, 8))
+    assert kinds(reference, lambda x: x.sum(-1) * (1 + np.geomspace(1e-8, 0.1, 400)), x) == [
+        ("value", "target")
+    ]
+    assert len(runs) < 70
+
+
+def test_autocast_excuses_the_references_own_coarse_rounding_and_no_more():
+    a, b = rng().uniform(-2, 2, (2, 8, 8))
+    a, b = a + 10, b - b.mean(0)
+
+    def lowered(a, b):
+        return a @ b if a.dtype == "float64" else array(a, "bfloat16").values @ array(b, "bfloat16").values
+
+    assert kinds(lowered, np.matmul, a, b) == [("value", "reference")]
+    assert kinds(lowered, np.matmul, a, b, autocast="bfloat16") == []
+    assert kinds(np.matmul, lowered, a, b, autocast="bfloat16") == [("value", "target")]
+
+
 def test_a_jump_excuses_nothing():
     assert kinds(np.floor, lambda x: np.ceil(x) - 1, [2, 3, 0.5]) == [("value", "target")]
 

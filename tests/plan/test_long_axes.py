@@ -53,6 +53,7 @@ def long_axes(calls):
         (np.matmul, [(4, 4), (4, 4)], {((0,), ()), ((1,), (0,)), ((), (1,))}),
         (lambda x: x + x.T, [(4, 4)], {((0, 1),)}),
         (lambda x: np.exp(np.abs(x).sum(dtype=float) / 100), [(4, 5)], set()),
+        (lambda x: np.exp(-np.abs(x).cumsum(dtype=float)), [(4, 5)], set()),
         (lambda x: x.reshape(20), [(4, 5)], set()),
     ],
 )
@@ -111,3 +112,18 @@ def test_the_ranks_are_those_that_the_reference_takes(function, ranks):
 def test_a_case_can_decline_them_and_compiled_modes_leave_them_out():
     assert len(planned(np.negative, tensors((4, 5)), deep=False)) == 1
     assert [own.compiled for own in planned(np.negative, tensors((4, 5)))].count(True) == 1
+
+
+def test_compiled_modes_take_a_wide_reduction_in_each_integer_dtype_and_no_long_sample():
+    samples = tensors((4, 5), dtypes=("float32", "int8", "int64"))
+    compiled = [own.call for own in planned(lambda x: x.sum(-1), samples) if own.compiled]
+    wide = {(call.dtype, call.args[0].shape) for call in compiled if call.size > 200}
+    assert wide == {("int8", (4, 259)), ("int64", (4, 259))}
+    assert not any("reduce" in own.call.id for own in planned(np.cumsum, samples))
+
+
+def test_a_plan_that_is_made_again_does_not_try_the_reference_again():
+    plan = Selection([Case("mine", tensors((4, 5)))], Sampling(), (), False)
+    first = [own.call for unit in plan.units(Computing(np.cumsum)) for own in unit.calls]
+    assert first == [own.call for unit in plan.units(NoFrameworks()) for own in unit.calls]
+    assert any(call.edge == "long" for call in first)

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from difftest._data.arrays import overlap
 from difftest._data.callfile import write_calls
 from difftest._data.calls import is_in_place
 from difftest._plan.programs.builder import TO_AN_INPUT, signature
-from difftest._plan.programs.patterns import MOST_STEPS, generated
+from difftest._plan.programs.patterns import MOST_STEPS, generated, with_an_overlap
 
 
 def programs(seed, count, avoided=()):
@@ -32,6 +33,21 @@ def test_what_is_wrong_alone_is_left_out():
         return {step.op for step in all_steps if is_in_place(step.op) and step.args[0].is_input}
 
     assert "Tensor.copy_" in writes_to_inputs(()) - writes_to_inputs({("Tensor.copy_", TO_AN_INPUT)})
+
+
+def test_inputs_overlap_only_in_the_second_call_and_one_is_written_to():
+    for program in (with_an_overlap(1, number) for number in range(50)):
+        first, second = program.parts()
+        assert overlap(*second.arrays[:2]) and second.arrays[1].layout == "overlapping"
+        assert not any(given.layout == "overlapping" for given in first.arrays)
+        assert any(is_in_place(step.op) and step.args[0].name in ("x0", "x1") for step in program.steps)
+    writes = {(f"Tensor.{name}", TO_AN_INPUT) for name in ("__setitem__", "copy_")}
+    writes |= {
+        (f"Tensor.{form.format(name)}", TO_AN_INPUT)
+        for name in ("add", "sub", "mul")
+        for form in ("{}_", "__i{}__")
+    }
+    assert with_an_overlap(1, 0, writes) is None
 
 
 def test_pytorch_runs_them_all_and_gives_the_same_in_a_second_process(cli):
@@ -66,7 +82,7 @@ def test_fuzzing_says_what_it_tried_and_what_it_left_out(cli):
         "--out",
         "run",
     )
-    assert re.search(r"programs tried: 5; compiled: [1-5] on ms-cpu-graph", ended.stdout)
+    assert re.search(r"programs tried: 1[01]; compiled: \d+ on ms-cpu-graph", ended.stdout)
     assert re.search(r"wrong alone: .*Tensor.mul_", ended.stdout)
     assert {row["op"] for row in cli.rows()} == {"program"}
 

@@ -54,7 +54,7 @@ def run(shared_cli):
 def test_a_right_program_agrees_in_every_mode_and_check(run):
     rows = [row for row in run.rows() if row["sample"] == "right"]
     assert {(row["op"], row["verdict"]) for row in rows} == {("program", "agree")}
-    assert len(rows) == 6
+    assert len(rows) == 7
 
 
 def test_a_failing_program_is_cut_down_and_its_script_and_command_show_it(run):

@@ -27,12 +27,12 @@ def test_a_case_is_timed_from_small_to_large(cli):
     assert "3 of 3 timings within 1e+06 times" in done.stdout and "forward and backward" in done.stdout
 
 
-def test_on_mindspore_only_what_agrees_is_timed(cli):
+def test_in_graph_mode_only_what_agrees_is_timed(cli):
     calls = cli.write_calls([{"op": "nn.functional.selu", "args": [tensor([-2.0])]}])
-    done = cli("time", calls, "--backends", "ms,torch", "--no-known", "--no-triage", "--out", "run")
-    assert [(own["check"], own["target"]) for own in cli.json("run/times.json")] == [
-        ("output", "ms-cpu-eager")
-    ]
+    options = ("--backends", "ms,torch", "--modes", "graph", "--no-known", "--no-triage")
+    done = cli("time", calls, *options, "--out", "run")
+    timed = [(own["check"], own["target"], own["reference"]) for own in cli.json("run/times.json")]
+    assert timed == [("output", "ms-cpu-graph", "torch-cpu-eager")]
     assert done.returncode == 1 and "Not timed: nn.functional.selu differs on ms (1 call)" in done.stdout
 
 
