@@ -6,6 +6,7 @@ only the methods that run in a worker may import it.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -137,6 +138,10 @@ class Adapter:
         If there is one, `t.stride()` must give the tensor's strides.
         """
         return ""
+
+    def tensor_sizes(self) -> contextlib.AbstractContextManager[list[int]]:
+        """In a reference's worker: lists the number of elements of each tensor that a kernel makes meanwhile."""
+        return contextlib.nullcontext([])
 
     # Gradients and other transforms
 

@@ -32,4 +32,5 @@ class Step:
     folder: str = ""  # of the case's file, where a module that the spelling names may lie
     tangents: tuple[Array, ...] = ()  # one for each differentiable input
     fill: int = 0
+    measured: bool = False  # its outcome is the size of the largest tensor that it makes on the way
     inner: tuple[Step, ...] = ()  # a program's steps, each with its own spelling

@@ -14,6 +14,7 @@ from difftest._data.outcomes import Mode, Outcome
 from difftest._data.steps import Cotangents, Form, Step
 from difftest._data.trees import leaves
 
+MEASURE = "measure"  # in place of a check's name, for a task whose step is `measured`
 # A recording's outcomes for one unit, backend and device, by mode, check, sample and spelling.
 Tape = dict[tuple[object, ...], Outcome]
 
@@ -28,6 +29,7 @@ class PlannedCall:
     by_backward: bool = True  # whether the check `backward` takes it
     further: bool = True  # whether the checks of further derivatives take it
     compiled_further: bool = True  # whether they do in compiled modes too, where each costs a compilation
+    measured: bool = False  # the plan asks only for the size of its largest intermediate tensor
     by_ones: bool = False  # its cotangents and tangents are ones, which a script can leave unsaid
     fill: int = 0  # the byte with which memory is filled as it is allocated, so that a result shows what is left unwritten
 
@@ -104,6 +106,7 @@ class Task:
             tangents=self.tangents,
             inner=inner,
             fill=self.planned.fill,
+            measured=self.check == MEASURE,
         )
 
     @property

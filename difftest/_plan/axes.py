@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,35 +10,15 @@ import numpy as np
 
 from difftest._data.arrays import Array, Values, is_inexact
 from difftest._data.calls import Call
-from difftest._data.outcomes import Outcome
-from difftest._data.trees import Path, arrays_in, leaves, map_leaves
+from difftest._data.trees import Path, leaves, map_leaves
 from difftest._plan.structure import has_structure
+from difftest._plan.trials import Trial, Trials
 from difftest.families._values import draw
 
 _MOST_TRIALS = 250  # for each size that the call has
 _PROBE_FACTOR = 3
-_OVERFLOWING, _VANISHING = 1e12, 1e-30
 # Terms of this range make a sum that grows, and yet stays below float16's largest number.
 _ONE_SIGN = (0.25, 1.0)
-
-
-class Trial(NamedTuple):
-    """What the reference made of a call. Unlike the outcome, it is small enough to keep."""
-
-    ok: bool
-    size: int  # of the largest output
-    has_integers: bool
-    is_in_range: bool  # no output overflows or vanishes, as a long product does
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> "Trial":
-        outputs = arrays_in(outcome.value)
-        has_integers = any(given.values.dtype.kind in "iu" for given in outputs)
-        is_in_range = bool(outputs) and all(map(_is_in_range, outputs))
-        return cls(outcome.ok, max([1, *(given.size for given in outputs)]), has_integers, is_in_range)
-
-
-TryCalls = Callable[[Sequence[Call]], list[Trial]]
 
 
 class Size(NamedTuple):
@@ -83,9 +63,9 @@ class Shapes:
         return max(*inputs, round(self.output_size * growth))
 
 
-def learn(base: Call, try_calls: TryCalls) -> Shapes | None:
+def learn(base: Call, trials: Trials) -> Shapes | None:
     """None if the reference does not take the call itself."""
-    [trial] = try_calls([base])
+    [trial] = trials.of([base])
     if not trial.ok:
         return None
     by_length: dict[int, list[Size]] = {}
@@ -100,31 +80,31 @@ def learn(base: Call, try_calls: TryCalls) -> Shapes | None:
         Dimension(sizes, length, round(math.log(longer.size / trial.size, _PROBE_FACTOR), 1))
         for length, equal in by_length.items()
         if length > 1
-        for sizes, longer in _smallest_sets(base, equal, length * _PROBE_FACTOR, try_calls)
+        for sizes, longer in _smallest_sets(base, equal, length * _PROBE_FACTOR, trials)
     )
     dimensions = tuple(dimension for dimension in found if _can_grow(base, dimension))
     return Shapes(base, dimensions, trial.size, trial.has_integers and is_inexact(base.dtype))
 
 
 def _smallest_sets(
-    base: Call, equal: Sequence[Size], length: int, try_calls: TryCalls
+    base: Call, equal: Sequence[Size], length: int, trials: Trials
 ) -> Iterator[tuple[frozenset[Size], Trial]]:
     """The smallest sets of these sizes that the reference lets change together, each with its trial."""
-    left, trials = list(equal), 0
+    left, spent = list(equal), 0
     for count in range(1, len(equal) + 1):
         axes = [size for size in left if size.axis is not None]
-        is_too_many = trials + math.comb(len(left), count) > _MOST_TRIALS
+        is_too_many = spent + math.comb(len(left), count) > _MOST_TRIALS
         chosen = [axes, left] if is_too_many else itertools.combinations(left, count)
         sets = [frozenset(own) for own in chosen if any(size.axis is not None for size in own)]
         rng = np.random.default_rng(0)
-        tried = try_calls([_resized(base, dict.fromkeys(own, length), rng, False) for own in sets])
+        tried = trials.of([_resized(base, dict.fromkeys(own, length), rng, False) for own in sets])
         for own, trial in zip(sets, tried, strict=True):
             if trial.ok and own <= {*left}:
                 left = [size for size in left if size not in own]
                 yield own, trial
         if is_too_many:
             return
-        trials += len(sets)
+        spent += len(sets)
 
 
 def _can_grow(base: Call, dimension: Dimension) -> bool:
@@ -171,12 +151,6 @@ def _by_size(lengths: Mapping[Dimension, int]) -> dict[Size, int]:
 
 def _arrays(call: Call) -> Iterator[tuple[Path, Array]]:
     return ((path, leaf) for path, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, Array))
-
-
-def _is_in_range(output: Array) -> bool:
-    sizes = np.abs(output.values.astype("complex128"))
-    has_vanished = is_inexact(output.dtype) and ((sizes > 0) & (sizes < _VANISHING)).any()
-    return bool((sizes < _OVERFLOWING).all() and not has_vanished)
 
 
 def _is_index(call: Call, given: Array) -> bool:

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call, is_traced
 from difftest._data.case import Case, Context, with_defaults
 from difftest._data.errors import UsageError
 from difftest._data.tasks import PlannedCall, Unit
-from difftest._plan.axes import Trial, TryCalls
 from difftest._plan.catalogue import Catalogue, load_case_file
 from difftest._plan.depth import deep_samples
 from difftest._plan.frameworks import Frameworks
 from difftest._plan.subsets import planned_calls
+from difftest._plan.trials import Trials
 
 FILE_UNIT = 50
 CASE_UNIT = 250
@@ -77,9 +77,7 @@ class Selection:
         quick: bool = False,
     ) -> None:
         self.sampling = sampling
-        self._trials: dict[
-            tuple[str, bytes], Trial
-        ] = {}  # Triage makes the plan again for each of its rounds.
+        self._tried: dict[str, dict[bytes, Any]] = {}
         names = [item for item in dict.fromkeys(named) if isinstance(item, str)]
         paths = [Path(name) for name in names if is_file_name(name)]
         self.files = [path for path in paths if path.suffix.lower() != ".py"]
@@ -146,23 +144,13 @@ class Selection:
         thorough, depth, further = self.sampling.thorough, self.sampling.depth, self.sampling.further
         is_full = depth and (thorough or case.name not in self._quick)
         context = Context(case.name, case.op, seed, thorough, frameworks.borrow, is_full)
-        try_calls = self.trying(case, frameworks) if depth else None
-        made = _samples(case, context, self.sampling.derived, try_calls)
+        trials = self.trials(case, frameworks) if depth else None
+        made = _samples(case, context, self.sampling.derived, trials)
         own, deep = (list(filter(self.sampling.takes, calls)) for calls in made)
         return planned_calls(case, own, deep, is_full=is_full, thorough=thorough, takes_further=further)
 
-    def trying(self, case: Case, frameworks: Frameworks) -> TryCalls:
-        """Tries calls of the case on the reference, each once."""
-
-        def try_calls(calls: Sequence[Call]) -> list[Trial]:
-            if new := [call for call in calls if (case.name, call.digest) not in self._trials]:
-                planned = tuple(PlannedCall(case, replace(call, op=case.op)) for call in new)
-                outcomes = frameworks.outputs(Unit(f"{case.name}#shapes", planned))
-                for call, outcome in zip(new, outcomes, strict=True):
-                    self._trials[case.name, call.digest] = Trial.of(outcome)
-            return [self._trials[case.name, call.digest] for call in calls]
-
-        return try_calls
+    def trials(self, case: Case, frameworks: Frameworks) -> Trials:
+        return Trials(case, frameworks, self._tried.setdefault(case.name, {}))
 
 
 class Narrowed:
@@ -201,12 +189,12 @@ def as_sample(case: Case, call: Call, id: str) -> Call:
 
 
 def _samples(
-    case: Case, context: Context, derived: Iterable[Derive], try_calls: TryCalls | None
+    case: Case, context: Context, derived: Iterable[Derive], trials: Trials | None
 ) -> tuple[list[Call], list[Call]]:
-    """The case's own samples, and with `try_calls` its deep ones."""
+    """The case's own samples, and with `trials` its deep ones."""
     try:
         calls = [call for family in case.samples for call in family(context)]
-        deep = list(deep_samples(case, calls, context, try_calls)) if try_calls else []
+        deep = list(deep_samples(case, calls, context, trials)) if trials else []
     except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"

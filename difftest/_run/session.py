@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from difftest._checks.builtin import grad
 from difftest._checks.check import Check
 from difftest._checks.comparer import Comparer, batch_is_like_eager, checks_for
 from difftest._checks.sides import Reference, Side
@@ -17,7 +18,7 @@ from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Outcome, Probe, Target
 from difftest._data.results import Result
 from difftest._data.steps import Step
-from difftest._data.tasks import Unit
+from difftest._data.tasks import MEASURE, Task, Unit
 from difftest._execute.caching import BackendCache, CachedTogether
 from difftest._execute.runner import Runner, Shared
 from difftest._execute.stack import runners_for
@@ -46,6 +47,13 @@ class Work:
 
 
 Stage = Callable[[], Iterator[tuple[Target, list[Result]]]]  # runs some modes of a piece of work
+
+
+def _to_measure(side: Side, task: Task) -> Task:
+    """The call with its backward pass, which may need larger tensors than the call itself."""
+    has_gradient = grad.CHECK.offered_by(side.adapter) and grad.CHECK.applies(task.planned)
+    [whole] = grad.CHECK.tasks(side, "eager", [task]) if has_gradient else [task]
+    return replace(whole if isinstance(whole, Task) else task, check=MEASURE)
 
 
 class Session:
@@ -87,7 +95,10 @@ class Session:
     def outputs_on(self, backend: Backend, unit: Unit) -> list[Outcome]:
         backend_cache = self.cache.backend_cache(backend)
         with closing(self.side(backend, "cpu", backend_cache=backend_cache, under_test=False)) as side:
-            return side.runners["eager"].run([side.tasks_of(planned)[0] for planned in unit.calls])
+            tasks = [side.tasks_of(planned)[0] for planned in unit.calls]
+            return side.runners["eager"].run(
+                [_to_measure(side, own) if own.planned.measured else own for own in tasks]
+            )
 
     def _reference_backend(self, unit: Unit) -> Backend:
         """The run's reference, unless the unit's case names its own, as one for a NumPy-style function does."""

@@ -40,7 +40,7 @@ class TimedPlan:
             return
         base = profile.pointwise or profile.bases[0]
         shapes = (
-            None if case.promise or case.normwise else learn(base, self._selection.trying(case, frameworks))
+            None if case.promise or case.normwise else learn(base, self._selection.trials(case, frameworks))
         )
         sized = {"small": base}
         for size, most in _SIZES.items():

@@ -76,7 +76,9 @@ class ProgramRunner:
                 os.ftruncate(2, 0)
             spelled = self.spell(steps)
             program = build(steps, [expression for _, expression in spelled], self.adapter, self.mode)
-            outcomes = self._execute(steps, program)
+            outcomes = (
+                [self._measure(steps[0], program)] if steps[0].measured else self._execute(steps, program)
+            )
             if outcomes[0].status == "raised" and self._is_documented(spelled[0][0]):
                 outcomes[0] = replace(outcomes[0], documented=True)
         except _InputError as failure:
@@ -147,6 +149,11 @@ class ProgramRunner:
             Path(path).write_text(source, encoding="utf-8")
             sys.modules[module.__name__] = module
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+    def _measure(self, step: Step, program: Program) -> Outcome:
+        with self.adapter.tensor_sizes() as sizes:
+            self._execute([step], program)
+        return Outcome("ok", max(sizes, default=0))
 
     def _execute(self, steps: Sequence[Step], program: Program) -> list[Outcome]:
         module, form = self._module(), steps[0].form

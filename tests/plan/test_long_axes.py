@@ -127,3 +127,17 @@ def test_a_plan_that_is_made_again_does_not_try_the_reference_again():
     first = [own.call for unit in plan.units(Computing(np.cumsum)) for own in unit.calls]
     assert first == [own.call for unit in plan.units(NoFrameworks()) for own in unit.calls]
     assert any(call.edge == "long" for call in first)
+
+
+class WithASquareOnTheWay(Computing):
+    def outputs(self, unit):
+        return [
+            Outcome("ok", len(own.call.args[0].values) ** 2) if own.measured else self.outcome(own.call)
+            for own in unit.calls
+        ]
+
+
+def test_a_dimension_stays_shorter_if_an_intermediate_tensor_grows_with_its_square():
+    plan = Selection([Case("mine", tensors((4, 5)))], Sampling(), (), False)
+    calls = [own.call for unit in plan.units(WithASquareOnTheWay(np.cumsum)) for own in unit.calls]
+    assert {call.args[0].shape for call in calls if "one-sign" in call.id} == {(512, 5), (4, 8192)}

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import os
+from collections.abc import Iterator
 from importlib import metadata
 from typing import Any, ClassVar
 
@@ -251,6 +252,13 @@ class Torch(TorchLike):
         from difftest_backends.torch.primitive_log import PrimitiveLog
 
         PrimitiveLog().__enter__()
+
+    @contextlib.contextmanager
+    def tensor_sizes(self) -> Iterator[list[int]]:
+        from difftest_backends.torch.primitive_log import SizeLog
+
+        with SizeLog() as log:
+            yield log.sizes
 
     def describe(self, value: Any) -> tuple[str, str] | None:
         if not isinstance(value, self._torch.Tensor):

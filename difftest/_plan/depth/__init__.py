@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from difftest._data.calls import DEEP, Call, is_optimizer
 from difftest._data.case import Case, Context
-from difftest._plan.axes import TryCalls
 from difftest._plan.depth import arguments, long_axes, magnitudes, pairs, ranks, repeats, sharing, sizes
 from difftest._plan.depth.profile import CaseProfile
+from difftest._plan.trials import Trials
 
 _KINDS = (
     pairs.of_features,
@@ -29,7 +29,7 @@ _KINDS = (
 )
 
 
-def deep_samples(case: Case, own: Sequence[Call], context: Context, try_calls: TryCalls) -> Iterator[Call]:
+def deep_samples(case: Case, own: Sequence[Call], context: Context, trials: Trials) -> Iterator[Call]:
     calls = [call for family in case.deep for call in family(context)]
     profile, repeated = CaseProfile.of(case, own, context), list[Call]()
     if case.is_deepened and profile.ordinary and not is_optimizer(case.op):
@@ -39,9 +39,9 @@ def deep_samples(case: Case, own: Sequence[Call], context: Context, try_calls: T
             # These test kernels and not compilers.
             calls += _marked(magnitudes.in_all_operands(profile), compiled=False)
             calls += _marked(repeats.cotangent_layouts(profile), compiled=False)
-            calls += _marked(long_axes.learned(profile, try_calls), compiled=False)
+            calls += _marked(long_axes.learned(profile, trials), compiled=False)
             repeated = _marked(repeats.called_again(profile), compiled=False)
-            calls += _marked(long_axes.wide_integer_reductions(profile, try_calls), compiled=True)
+            calls += _marked(long_axes.wide_integer_reductions(profile, trials), compiled=True)
     for call in (*_without_repeats(calls, own), *repeated):
         yield replace(call, id=DEEP + call.id)
 
