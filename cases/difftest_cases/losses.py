@@ -96,6 +96,7 @@ margins = [
         params=f"input, target, {_OLD}, {_MEAN}",
         # MindSpore takes the classes as int32 only.
         ms="ops.multilabel_margin_loss(input, target.int(), reduction=reduction)",
+        longest=256,  # It compares every class with every other.
     ),
     _loss(
         "hinge_embedding_loss",

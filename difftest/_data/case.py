@@ -104,6 +104,7 @@ class Case:
         compiled: bool = True,
         deep: bool | Sequence[Samples] = True,
         reference: str = "",
+        longest: int | None = None,
         **spellings: str | Spelling | Sequence[str | Spelling] | Callable[..., Any] | None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_][\w.]*(:[\w.]+)?", name):
@@ -112,6 +113,8 @@ class Case:
             raise ValueError(f"compare is one of {', '.join(RULES)}, not {compare!r}")
         if sharing and sharing not in SHARING:
             raise ValueError(f"sharing is one of {', '.join(SHARING)}, not {sharing!r}")
+        if longest is not None and (type(longest) is not int or longest < 64):
+            raise ValueError(f"longest is a whole number from 64 on, not {longest!r}")
         self.name = name
         self.label = name.partition(":")[0]
         self.op = op or self.label
@@ -138,6 +141,7 @@ class Case:
         self.is_deepened = deep is not False
         self.deep: tuple[Samples, ...] = () if isinstance(deep, bool) else tuple(deep)
         self.reference = reference
+        self.longest = longest
         self.of_steps: dict[str, Case] = {}  # for a program, the cases of its steps by name
         # The function as it is written for a backend that lacks PyTorch's API.
         self.own_functions = {

@@ -21,6 +21,7 @@ class Trial(NamedTuple):
     """What the reference made of a call. Unlike the outcome, it is small enough to keep."""
 
     ok: bool
+    outputs: int  # how many
     size: int  # of the largest output
     has_integers: bool
     is_in_range: bool  # no output overflows or vanishes, as a long product does
@@ -30,7 +31,9 @@ class Trial(NamedTuple):
         outputs = arrays_in(outcome.value)
         has_integers = any(given.values.dtype.kind in "iu" for given in outputs)
         is_in_range = bool(outputs) and all(map(_is_in_range, outputs))
-        return cls(outcome.ok, max([1, *(given.size for given in outputs)]), has_integers, is_in_range)
+        return cls(
+            outcome.ok, len(outputs), max([1, *(given.size for given in outputs)]), has_integers, is_in_range
+        )
 
 
 class Trials:

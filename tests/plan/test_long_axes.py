@@ -129,6 +129,13 @@ def test_a_plan_that_is_made_again_does_not_try_the_reference_again():
     assert any(call.edge == "long" for call in first)
 
 
+def test_a_case_may_limit_the_length():
+    lengths = {max(call.args[0].shape) for call in long_calls(np.cumsum, tensors((4, 5)), longest=300)}
+    assert lengths == {256, 293}
+    with pytest.raises(ValueError, match="longest is a whole number"):
+        Case("mine", tensors((4, 5)), longest="300")
+
+
 class WithASquareOnTheWay(Computing):
     def outputs(self, unit):
         return [

@@ -62,11 +62,17 @@ def _long(
         call = shapes.resized({dimension: length}, profile.context.rng(_PREFIX, number, length), one_sign)
         return replace(call, id=f"{_PREFIX}{number}-{length}{'-one-sign' * one_sign}", edge="long")
 
+    yield (wider := replace(sample(_SHORT, one_sign=False), edge=""))
+    # Thousands of outputs, as `unbind` would give, test no kernel.
+    if len({trial.outputs for trial in trials.of([shapes.base, wider])}) > 1:
+        return
     aligned = _BLOCK
     while shapes.largest({dimension: 2 * aligned}) <= _MOST_ELEMENTS and (
         aligned < _STALLS or shapes.largest({dimension: aligned}) < _SPLIT
     ):
         aligned *= 2
+    while aligned > (profile.case.longest or aligned):
+        aligned //= 2
     if aligned > _MEASURED:
         # Attention, or the gradient of a pseudo-inverse, makes a tensor that grows with the square of the length.
         short, longer = (
@@ -75,7 +81,6 @@ def _long(
         power = round(math.log2(longer / short)) if short and longer else 0
         while aligned > _MEASURED and longer * (aligned / _MEASURED) ** power > _MOST_INTERMEDIATE:
             aligned //= 2
-    yield replace(sample(_SHORT, one_sign=False), edge="")
     # A kernel may drop what is left after its last block, or its last whole block.
     calls = [sample(aligned + _SHORT, one_sign=False), sample(aligned, one_sign=True)]
     # A long product or power overflows or vanishes, at a point that depends on the order of its factors.
