@@ -53,6 +53,18 @@ class _Ruling(NamedTuple):
     def doubted(self) -> Values:
         return np.asarray((self.target > 1) | (self.reference > 1))
 
+    def settled(self, beyond_luck: float, dtype: str, may_excuse: bool) -> "_Ruling | None":
+        """The final ruling, or None while further draws may change it."""
+        unsure, unsure_reference = ((own > 1) & (own <= beyond_luck) for own in (self.target, self.reference))
+        if not (unsure | unsure_reference).any():
+            return self
+        is_sure = (self.target > beyond_luck) & (self.target * self.allowed > 2 * smallest_normal(dtype))
+        if not (may_excuse and is_sure.any()) or unsure_reference.any():
+            return None
+        # The result differs whatever they show, so the elements that they might still excuse are excused.
+        allowed = np.where(unsure, beyond_luck * self.allowed, self.allowed)
+        return self._replace(allowed=allowed, target=np.where(unsure, 0, self.target))
+
 
 @dataclass
 class FloatRule:
@@ -139,15 +151,8 @@ class FloatRule:
                 sensitivity = allowance.sensitivity / SENSITIVITY_FACTOR
                 allowance = allowance._replace(summation=growth * _one_rounding(ruling, sensitivity, dtype))
                 ruling = rule()
-            unsure, unsure_reference = (
-                (own > 1) & (own <= beyond_luck) for own in (ruling.target, ruling.reference)
-            )
-            if not (unsure | unsure_reference).any():
-                break
-            if round and not unsure_reference.any() and _is_gross(actual, ruling, dtype):
-                # No further draw can change the verdict, so the elements that one might still excuse are excused.
-                allowed = np.where(unsure, beyond_luck * ruling.allowed, ruling.allowed)
-                return ruling._replace(allowed=allowed, target=np.where(unsure, 0, ruling.target))
+            if settled := ruling.settled(beyond_luck, dtype, may_excuse=bool(round)):
+                return settled
         return ruling
 
     def _rule(
@@ -252,11 +257,6 @@ def _one_rounding(ruling: _Ruling, sensitivity: Values | float, dtype: str) -> V
     """Terms of one sign make the sum itself the scale of its partial sums. Others show in the sensitivity."""
     largest = np.fmax(epsilon(dtype) * np.abs(ruling.opinion.truth), 2 * sensitivity)
     return np.asarray(np.nan_to_num(largest, posinf=0))
-
-
-def _is_gross(actual: Values, ruling: _Ruling, dtype: str) -> bool:
-    found = _graded(actual, ruling.opinion.truth, ruling.target > 1, ruling.allowed, dtype)
-    return any(shown.kind == "value" for shown in found)
 
 
 def _discrepancies(ruling: _Ruling, actual: Values, expected: Values, dtype: str) -> list[Discrepancy]:

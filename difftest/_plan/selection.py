@@ -23,7 +23,7 @@ from difftest._plan.trials import Trials
 
 FILE_UNIT = 50
 CASE_UNIT = 250
-UNIT_ELEMENTS = 2**22
+UNIT_ELEMENTS = 2**20  # The referee keeps dozens of arrays for each call of a unit.
 
 # A check may need samples of its own. Given a case and its samples, this makes them.
 Derive = Callable[[Case, Sequence[Call], Context], Iterable[Call]]
