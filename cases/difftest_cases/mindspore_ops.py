@@ -20,7 +20,8 @@ def _case(
     """`formula` is a function, or an expression in the case's `params`."""
     spelled = {"torch": formula} if isinstance(formula, str) else {"function": formula, "torch": "op"}
     varied = edges(samples, dtypes=extra.dtypes, without=all_but(*extra.edges.split()))
-    options = {"ms": f"ops.{name}", "sharing": "unspecified", **spelled, **options}
+    # On longer axes, a formula that sums in 16 bits stalls, and PyTorch would be blamed for an op that it lacks.
+    options = {"ms": f"ops.{name}", "sharing": "unspecified", "longest": 512, **spelled, **options}
     return Case(name, varied, quick=False, reference="torch", **options)
 
 
@@ -207,4 +208,5 @@ conv3d_transpose = _case(
     ],
     params="x, weight, stride=1, padding=0, output_padding=0, dilation=1",
     ms="ops.conv3d_transpose(x, weight, 'pad', padding, stride, dilation, 1, output_padding)",
+    deep=False,  # The formula takes other ranks and larger filters than MindSpore documents.
 )

@@ -48,7 +48,7 @@ def _recurrent(kind: str) -> Case:
         setup("no-bias", bias=False),
         setup("deep-bidirectional", num_layers=2, bidirectional=True),
         *([setup("relu", nonlinearity="relu")] if simple else []),
-        longest=128,  # Each step of a sequence is a call of its own.
+        longest=64,  # Each step of a sequence is a call of its own.
         params="input_size, hidden_size, num_layers=1, "
         + ("nonlinearity='tanh', " if simple else "")
         + "bias=True, batch_first=False, dropout=0.0, bidirectional=False",
@@ -122,7 +122,7 @@ def _transformer(kind: str, inputs: tuple[Any, ...], *attentions: str) -> Case:
         Setup("norm-first-gelu", init, inputs, state, {"norm_first": True, "activation": "gelu"}),
         Setup("dropout", (*_HEADS, 6, 0.5), inputs, state, training=False),
         ms=f"nn.Transformer{kind}Layer",
-        longest=256,  # Attention takes the square of that, in a kernel that shows no such tensor.
+        longest=64,  # With weights of this size, a wider layer saturates.
     )
 
 

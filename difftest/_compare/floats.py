@@ -1,5 +1,6 @@
 """The rule for floating-point numbers: each element is held to its own truth and its own noise."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ _BEYOND_LUCK = (1e4, 4, 1)
 # Cotangents are eighths. A derivative that only adds those, or their halves or quarters, is exact in any order.
 # So is one that adds their products with each other.
 _EXACT_SHARES = 256
+_MANY = 1024  # The factors above hold for arrays of up to this many elements.
 _MOST_EXACT = 64  # elements at which arbitrary precision measures the noise of float64
 
 
@@ -186,11 +188,12 @@ class FloatRule:
         # There is no cap where the reference misses plain rounding too, as for Bessel functions.
         if self.of_one_number and (reference_error <= plain).all():
             inherent = np.minimum(inherent, (4 if is_half(dtype) else 1) * plain)
-        allowed = _largest(plain, inherent, opinion.error)
+        luck = _among_many(actual.size)
+        allowed = _largest(plain, luck * inherent, opinion.error)
         error = np.where(suspect, np.abs(actual - truth), 0)
         # The reference's own error widens the tolerance only if some element would otherwise fail.
         if (error > allowed).any():
-            allowed = _largest(allowed, rounded_alike)
+            allowed = _largest(allowed, luck * rounded_alike)
         return _Ruling(opinion, allowed, np.where(suspect, error / allowed, 0), reference, reference_allowed)
 
     def _within_rounding(self, actual: Values, expected: Values, dtype: str) -> Values:
@@ -212,6 +215,11 @@ class FloatRule:
         sized = compared & (size > 2.0**-24 * ruling.allowed)
         if sized.any():
             self.note(float((ruling.allowed / size)[sized].min()), dtype)
+
+
+def _among_many(count: int) -> float:
+    """How much further the worst of so many rounding errors lies out than the worst of `_MANY`, as normal ones do."""
+    return math.sqrt(math.log(max(count, _MANY)) / math.log(_MANY))
 
 
 def _has_few_bits(values: Values) -> bool:

@@ -138,8 +138,7 @@ def of_other_ranks(base: Call, rank: int, rng: np.random.Generator) -> Iterator[
     alike = tuple(len(given.shape) == len(first.shape) for given in base.arrays)
     alone = tuple(given is first for given in base.arrays)
     # The reference may not check that an index fits, so none is left behind in its old rank.
-    has_index = any(_is_index(base, given) for given in base.arrays)
-    for chosen in [alike] * all(alike) if has_index else dict.fromkeys([alike, alone]):
+    for chosen in [alike] * all(alike) if has_index(base) else dict.fromkeys([alike, alone]):
         yield base.with_arrays(
             changed(own) if is_chosen else own for own, is_chosen in zip(base.arrays, chosen, strict=True)
         )
@@ -151,6 +150,10 @@ def _by_size(lengths: Mapping[Dimension, int]) -> dict[Size, int]:
 
 def _arrays(call: Call) -> Iterator[tuple[Path, Array]]:
     return ((path, leaf) for path, leaf in leaves((call.args, call.kwargs)) if isinstance(leaf, Array))
+
+
+def has_index(call: Call) -> bool:
+    return any(_is_index(call, given) for given in call.arrays)
 
 
 def _is_index(call: Call, given: Array) -> bool:

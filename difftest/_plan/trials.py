@@ -63,5 +63,7 @@ class Trials:
 
 def _is_in_range(output: Array) -> bool:
     sizes = np.abs(output.values.astype("complex128"))
-    has_vanished = is_inexact(output.dtype) and ((sizes > 0) & (sizes < _VANISHING)).any()
+    has_vanished = is_inexact(output.dtype) and (
+        ((sizes > 0) & (sizes < _VANISHING)).any() or not sizes.any()
+    )
     return bool((sizes < _OVERFLOWING).all() and not has_vanished)
