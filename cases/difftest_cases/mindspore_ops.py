@@ -82,7 +82,8 @@ gather_nd = _case(
 _UPDATES = ((_ROWS, drawn(5, 4)), (_ELEMENTS, drawn(5)), (_NESTED, drawn(2, 2, 4)))
 scatter_nd = _case(
     "scatter_nd",
-    f"updates.new_zeros(shape).index_put({_PLACES}, updates, accumulate=True)",
+    # Like the op, this takes no indices of one axis.
+    "updates.new_zeros(shape).index_put(indices.long().flatten(0, -2).unbind(-1), updates.flatten(0, indices.dim() - 2), True)",
     _REAL,
     [own for places, updates in _UPDATES for own in given(places, updates, (3, 4))],
     params="indices, updates, shape",

@@ -183,13 +183,13 @@ class FloatRule:
         rounded_alike = np.where(
             reference > 1, 0, np.maximum(REFERENCE_FACTOR * reference_error, allowance.reference)
         )
-        inherent = np.maximum(allowance.sensitivity, allowance.summation)
+        luck = _among_many(actual.size)
+        inherent = luck * np.maximum(allowance.sensitivity, allowance.summation)
         # The input is exact and nothing cancels, so the measured noise is capped at plain rounding.
         # There is no cap where the reference misses plain rounding too, as for Bessel functions.
         if self.of_one_number and (reference_error <= plain).all():
             inherent = np.minimum(inherent, (4 if is_half(dtype) else 1) * plain)
-        luck = _among_many(actual.size)
-        allowed = _largest(plain, luck * inherent, opinion.error)
+        allowed = _largest(plain, inherent, opinion.error)
         error = np.where(suspect, np.abs(actual - truth), 0)
         # The reference's own error widens the tolerance only if some element would otherwise fail.
         if (error > allowed).any():

@@ -67,8 +67,8 @@ def test_what_the_bugs_leave_right_agrees_and_so_does_pytorch_with_itself(run):
 
 
 def test_finite_differences_rule_on_further_derivatives(run):
-    for check in ("gradgrad", "jvp"):
-        detail = run.row(backend="misderiving", sample="curved", check=check)["detail"]
+    for check, mode in (("gradgrad", "eager"), ("gradgrad", "graph"), ("jvp", "eager")):
+        detail = run.row(backend="misderiving", sample="curved", check=check, mode=mode)["detail"]
         assert (detail["wrong"], detail["referee"]) == ("target", "finite differences in float64")
 
 

@@ -150,6 +150,15 @@ def test_a_call_without_a_floating_input_is_judged_too(factor, found, dtype):
     assert [kind for kind, _ in kinds(window, lambda: window() * factor, dtype=dtype)] == expected
 
 
+@pytest.mark.parametrize(("epsilons", "found"), [(0.7, []), (2, [("precision", "target")])])
+def test_the_worst_of_many_roundings_is_still_rounding(epsilons, found):
+    def rounded_once_more(x, y):
+        return x * (1 + rng().normal(0, epsilons * 2.0**-23, x.shape)) - y
+
+    x = rng().uniform(1, 2, 2**15)
+    assert kinds(np.subtract, rounded_once_more, x, x * 1.001) == found
+
+
 def test_a_gross_error_is_not_measured_to_the_end():
     runs = []
 

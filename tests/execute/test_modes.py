@@ -146,7 +146,7 @@ def on_mindtorch():
 def test_every_mode_and_check_of_lerp_agrees(on_mindtorch):
     verdicts = {key[1:]: result.verdict for key, result in on_mindtorch.items() if key[0] == "lerp"}
     assert set(verdicts.values()) == {"agree"}
-    assert len(verdicts) == 4 * 2 + 4
+    assert len(verdicts) == 4 * 3 + 3
 
 
 def test_an_op_that_needs_lax_is_unsupported_in_graph_and_says_so(on_mindtorch):

@@ -73,8 +73,8 @@ def test_a_failing_program_is_cut_down_and_its_script_and_command_show_it(run):
 
 
 def test_programs_that_do_other_things_have_other_causes(run):
-    finding = run.finding(sample="nan-past-a-comparison")
-    assert (finding["check"], finding["kind"], finding["modes"]) == ("grad", "nonfinite", ["graph"])
+    finding = run.finding(sample="nan-past-a-comparison", check="grad")
+    assert (finding["kind"], finding["modes"]) == ("nonfinite", ["graph"])
     topics = {cause["topic"] for cause in run.json("run/causes.json")}
     assert topics >= {"Programs with indexed write and second name", "Programs with cast and comparison"}
 

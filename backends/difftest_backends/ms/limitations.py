@@ -88,6 +88,7 @@ _GRADIENTS = (
         "the primitive has no gradient",
         "bprop not defined",
         "Fail to get bprop",
+        r"Unsupported op \[fake_bprop\]",  # A compiler puts this in place of the missing gradient.
         "GradGrad does not support on",
     ),
     *declare("gradient", "mindtorch computes this op in NumPy", r"\[numpy backward issue\.\]"),

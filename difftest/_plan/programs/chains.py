@@ -247,9 +247,15 @@ def _is_usable(outcome: Outcome) -> bool:
     return (
         bool(outputs)
         and not outcome.changed
+        and not any(map(_is_constant, outputs))
         and all(0 < given.size <= _MOST_ELEMENTS for given in outputs)
         and all((np.abs(given.values + 0.0) <= _LARGEST[dtype_class(given.dtype)]).all() for given in outputs)
     )
+
+
+def _is_constant(given: Array) -> bool:
+    """Whether all floats are equal, as those of `x / x` are. The gradient is then nothing but rounding."""
+    return is_inexact(given.dtype) and given.size > 1 and len(np.unique(given.values)) == 1
 
 
 def _is_close(outcome: Outcome, other: Outcome) -> bool:

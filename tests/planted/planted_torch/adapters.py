@@ -117,6 +117,11 @@ class Misderiving(Torch):
     def gradgrad(self, gradient):
         return super().gradgrad(gradient) + "\ngrads = [0 * each for each in grads]"
 
+    def compiled_gradgrad(self, gradient, mode):
+        return (
+            Torch(self.settings).compiled_gradgrad(gradient, mode) + "\ngrads = [0 * each for each in grads]"
+        )
+
     def jvp(self, gradient):
         return super().jvp(gradient) + "\ngrads = [each.flip(0) for each in grads]"
 
