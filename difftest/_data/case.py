@@ -125,7 +125,7 @@ class Case:
         self.params = params or function_params
         self.compare = compare
         self.promise = promise
-        self.promise_source = "\n".join(_sources(promise).values()) if promise else ""
+        self.promise_source = _promise_source(promise) if promise else ""
         self.grad = grad is not False and compare != "random"
         self.through = grad if isinstance(grad, str) else ""
         self.ties = ties
@@ -258,6 +258,12 @@ def _declaring_line() -> str:
     while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "difftest":
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+@cache
+def _promise_source(promise: Callable[..., Any]) -> str:
+    """Dozens of cases share one promise, and every command makes them all."""
+    return "\n".join(_sources(promise).values())
 
 
 def _sources(function: Callable[..., Any], found: dict[Any, str] | None = None) -> dict[Any, str]:

@@ -3,6 +3,8 @@
 import pytest
 
 from conftest import error_of, tensor
+from difftest._data.callfile import read_calls
+from difftest._data.errors import UsageError
 
 pytestmark = pytest.mark.slow
 
@@ -70,5 +72,6 @@ def test_torch_compile_misses_an_inner_region_in_its_backward_pass_and_a_later_o
     ],
 )
 def test_a_wrong_line_is_refused(cli, fields, says):
-    ended = cli("run", cli.write_calls([{"op": "add", "args": [FIRST, SECOND], **fields}]))
-    assert ended.returncode == 2 and f"calls.jsonl:1: {says}" in ended.stderr
+    calls = cli.folder / cli.write_calls([{"op": "add", "args": [FIRST, SECOND], **fields}])
+    with pytest.raises(UsageError, match=f"calls.jsonl:1: {says}"):
+        list(read_calls(calls))
