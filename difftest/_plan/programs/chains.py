@@ -25,7 +25,7 @@ from difftest.families import REALS, draw
 from difftest.families._values import recast
 
 # A compiler computes in wider registers than most dtypes have, so the narrow ones get more than an even share.
-DTYPE_WEIGHTS = {
+_DTYPE_WEIGHTS = {
     **dict.fromkeys(("uint8", "int8", "float32"), 4),
     **dict.fromkeys(("int16", "float16", "bfloat16"), 2),
     **dict.fromkeys(("bool", "int32", "int64", "float64", "complex64", "complex128"), 1),
@@ -39,9 +39,8 @@ _OUTLINE = (
     (("rearrangement", "view", "selection"), 0.6),
     (("reduction", "cast", "comparison", "index of an extreme"), 0.8),
 )
-_ANY_OP = (
-    0.25  # the chance that a step is drawn from the whole catalogue, and not from the common ops of its role
-)
+# The chance that a step is drawn from the whole catalogue, and not from the common ops of its role.
+_ANY_OP = 0.25
 _WRITE_BACK = 0.15
 _TRIES = 12  # for one step
 _MOST_ELEMENTS = 1024
@@ -60,7 +59,7 @@ class _Value:
 class Chains:
     def __init__(self, catalogue: Catalogue, seed: int, dtypes: Sequence[str]) -> None:
         self._seed, self._profiles = seed, dict[str, CaseProfile]()
-        self._weights = {dtype: DTYPE_WEIGHTS.get(dtype, 1) for dtype in dtypes or DTYPE_WEIGHTS}
+        self._weights = {dtype: _DTYPE_WEIGHTS.get(dtype, 1) for dtype in dtypes or _DTYPE_WEIGHTS}
         self._cases = [case for case in catalogue.cases.values() if _can_be_chained(case)]
         self._common = [case for case in self._cases if _is_common(case)]
 

@@ -14,6 +14,7 @@ from difftest._plan.frameworks import Frameworks
 from difftest._plan.programs.builder import TO_AN_INPUT, Signature, signature
 from difftest._plan.programs.chains import Chains
 from difftest._plan.programs.patterns import generated, with_an_overlap
+from difftest._plan.selection import CASE_UNIT, chunks
 
 # Units are short, since the time limit is checked between them. Inductor, which fuses, takes seconds a program.
 _PROGRAMS_IN_A_UNIT = {False: 5, True: 2}
@@ -29,10 +30,8 @@ class ProgramFuzzing:
 
     def __init__(self, seed: int, seconds: float, fusing: bool, dtypes: Sequence[str] = ()) -> None:
         self.catalogue, self._seed, self._seconds, self._fusing = Catalogue(), seed, seconds, fusing
-        self._chains, self._has_patterns = (
-            Chains(self.catalogue, seed, dtypes),
-            not dtypes or "float32" in dtypes,
-        )
+        self._chains = Chains(self.catalogue, seed, dtypes)
+        self._has_patterns = not dtypes or "float32" in dtypes
         self._avoided: set[Signature] = set()
         self._screened: dict[str, Signature] = {}
         self._units = 0
@@ -71,8 +70,8 @@ class ProgramFuzzing:
             kinds = {"programs": self._of_patterns(number), "chains": self._of_catalogue(number, frameworks)}
             for kind, calls in kinds.items():
                 if only is None or f"{kind}/{number}" in only:
-                    planned = tuple(PlannedCall(self.catalogue.case_of(call), call) for call in calls)
-                    yield from [Unit(f"{kind}/{number}#0", planned)] * bool(planned)
+                    planned = (PlannedCall(self.catalogue.case_of(call), call) for call in calls)
+                    yield from chunks(f"{kind}/{number}", planned, CASE_UNIT)
 
     def _of_patterns(self, unit: int) -> Iterator[Call]:
         if not self._has_patterns:
