@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from difftest._checks.sides import Reference
-from difftest._compare.variations import wide_dtype
-from difftest._data.arrays import Array, Values, array, is_inexact
+from difftest._data.arrays import Array, Values, array, is_inexact, wide_dtype
 from difftest._data.tasks import PlannedCall, Task
 from difftest._data.trees import leaves
 

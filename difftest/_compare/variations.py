@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from difftest._compare.numbers import widen
-from difftest._data.arrays import COMPLEXES, Array, DType, Values, is_inexact
+from difftest._data.arrays import Array, Values, is_inexact, widened
 from difftest._data.calls import Call
 from difftest._data.tasks import Task
 from difftest._data.trees import arrays_in, map_leaves
@@ -17,16 +17,12 @@ Arrays = Sequence[Values | None]
 Evaluate = Callable[[Sequence[Task]], Sequence[Arrays | None]]
 
 
-def wide_dtype(dtype: str) -> str:
-    return "complex128" if dtype in COMPLEXES else "float64"
-
-
 def in_double(call: Call, integers: bool = False) -> Call:
-    return _mapped_call(call, lambda leaf: _widened(leaf, integers))
+    return _mapped_call(call, lambda leaf: widened(leaf, integers))
 
 
 def task_in_double(task: Task, integers: bool = False) -> Task:
-    return _mapped_task(task, lambda leaf: _widened(leaf, integers))
+    return _mapped_task(task, lambda leaf: widened(leaf, integers))
 
 
 def floating_inputs(task: Task) -> list[Array]:
@@ -70,12 +66,6 @@ class Judge:
             return widen(found) if found is not None and found.shape == shape else np.full(shape, np.nan)
 
         return [[fitted(answer or (), index) for index in range(len(self.arrays))] for answer in answers]
-
-
-def _widened(leaf: Any, integers: bool) -> Any:
-    if isinstance(leaf, Array) and (integers or is_inexact(leaf.dtype)):
-        return leaf.holding(leaf.values, wide_dtype(leaf.dtype))
-    return DType(wide_dtype(leaf.name)) if isinstance(leaf, DType) and is_inexact(leaf.name) else leaf
 
 
 def _mapped_call(call: Call, change: Callable[[Any], Any]) -> Call:

@@ -40,6 +40,10 @@ def dtype_class(dtype: str) -> str:
     return "float" if dtype in FLOATS else "complex" if dtype in COMPLEXES else dtype
 
 
+def wide_dtype(dtype: str) -> str:
+    return "complex128" if dtype in COMPLEXES else "float64"
+
+
 def epsilon(dtype: str) -> float:
     return 2.0**-7 if dtype == "bfloat16" else float(np.finfo(dtype).eps)
 
@@ -119,6 +123,18 @@ def _round_to_bfloat16(values: Values) -> Values:
     nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
     rounded = nearest_even.astype(np.uint32).view(np.float32).reshape(values.shape)
     return np.where(np.isnan(values), values, rounded)
+
+
+def widened(leaf: Any, integers: bool = False) -> Any:
+    """A floating array or dtype in double precision. Any other argument stays as it is."""
+    if isinstance(leaf, Array) and (integers or is_inexact(leaf.dtype)):
+        return leaf.holding(leaf.values, wide_dtype(leaf.dtype))
+    return DType(wide_dtype(leaf.name)) if isinstance(leaf, DType) and is_inexact(leaf.name) else leaf
+
+
+def is_index(given: Array, dtype: str) -> bool:
+    """Whether the array holds positions or counts, in a call whose operands have that dtype."""
+    return given.dtype in INTEGERS and given.dtype != dtype
 
 
 def overlap(first: Array, second: Array) -> bool:

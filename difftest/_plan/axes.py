@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftest._data.arrays import Array, Values, is_inexact
+from difftest._data.arrays import Array, Values, is_index, is_inexact
 from difftest._data.calls import Call
 from difftest._data.trees import Path, leaves, map_leaves
 from difftest._plan.structure import has_structure
@@ -114,7 +114,7 @@ def _can_grow(base: Call, dimension: Dimension) -> bool:
     if any(is_inexact(given.dtype) and has_structure(given.values) for given, _ in grown):
         return False
     # A longer index repeats itself, and an op that writes to one place twice may keep either value.
-    indices = [(given, axis) for given, axis in grown if _is_index(base, given)]
+    indices = [(given, axis) for given, axis in grown if is_index(given, base.dtype)]
     places = {
         tuple(given.values.take(place, axis).tobytes() for given, axis in indices)
         for place in range(dimension.length)
@@ -153,11 +153,7 @@ def _arrays(call: Call) -> Iterator[tuple[Path, Array]]:
 
 
 def has_index(call: Call) -> bool:
-    return any(_is_index(call, given) for given in call.arrays)
-
-
-def _is_index(call: Call, given: Array) -> bool:
-    return given.values.dtype.kind in "iu" and given.dtype != call.dtype
+    return any(is_index(given, call.dtype) for given in call.arrays)
 
 
 def _shape(path: Path, given: Array, lengths: Mapping[Size, int]) -> tuple[int, ...]:

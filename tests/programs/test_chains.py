@@ -43,9 +43,19 @@ def chains(reference):
 
 
 def test_they_spread_over_the_catalogue_and_the_dtypes(chains):
-    assert len({step.op for chain in chains for step in chain.steps}) > 100
+    assert len({step.op for chain in chains for step in chain.steps}) > 90
     assert {chain.args[0].dtype for chain in chains} >= {"uint8", "int16", "bfloat16", "bool", "complex64"}
     assert any(chain.steps[-1].op == "Tensor.copy_" for chain in chains)
+
+
+def test_a_long_chain_of_integers_returns_every_result_widened(chains):
+    long = [chain for chain in chains if len(chain.steps) > 6]
+    assert {chain.args[0].shape for chain in long} == {(1,), (37,)}
+    for chain in long:
+        casts = [chain.steps[ref.number] for ref in chain.returns]
+        assert [(cast.op, cast.args[0].number) for cast in casts] == [
+            ("Tensor.long", number) for number in range(len(chain.steps) // 2)
+        ]
 
 
 def test_the_reference_runs_them_whole(chains, reference):
@@ -71,7 +81,7 @@ def test_a_seed_repeats_them_and_dtypes_narrow_them(chains, reference):
 
 
 def test_programs_that_share_a_compilation_share_no_names(chains):
-    chain = next(chain for chain in chains if all(step.op.startswith("Tensor.__") for step in chain.steps))
+    chain = next(chain for chain in chains if all(step.op.startswith("Tensor.") for step in chain.steps))
     step = Task(PlannedCall(CATALOGUE.case_of(chain), chain), "", backend="torch").step
     first, second = (compile(express(step, Torch(), {}, start)[1], "", "exec").co_names for start in (0, 9))
-    assert "v0" in first and set(first) & set(second) <= {"abs"}
+    assert "v0" in first and set(first) & set(second) <= {"abs", "long"}

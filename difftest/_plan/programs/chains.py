@@ -4,12 +4,12 @@ NumPy does not know these ops, so the reference is asked for each step's result.
 slightly other inputs, and a step that would turn rounding into a jump is refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from difftest._data.arrays import Array, DType, array, dtype_class, epsilon, is_inexact
+from difftest._data.arrays import INTEGERS, Array, array, dtype_class, epsilon, is_index, is_inexact, widened
 from difftest._data.calls import PROGRAM, Call, Ref, is_in_place, reads_storage
 from difftest._data.case import Case, Context, with_defaults
 from difftest._data.outcomes import Outcome
@@ -42,6 +42,11 @@ _OUTLINE = (
 # The chance that a step is drawn from the whole catalogue, and not from the common ops of its role.
 _ANY_OP = 0.25
 _WRITE_BACK = 0.15
+# Integers do not round, so they can go through many ops. A compiler's faults lie between two fused ops, and one long chain
+# has as many such pairs as ten short ones, in a single kernel.
+_LONG_CHAIN, _LONG_STEPS = 0.7, 24
+# A compiler writes other code for a single element than for whole vectors and their tail.
+_LONG_SHAPES = ((1,), (37,))
 _TRIES = 12  # for one step
 _MOST_ELEMENTS = 1024
 _LARGEST = {"float": 1e3, "complex": 1e3, "integer": 2**24, "bool": 1}
@@ -62,23 +67,26 @@ class Chains:
         self._weights = {dtype: _DTYPE_WEIGHTS.get(dtype, 1) for dtype in dtypes or _DTYPE_WEIGHTS}
         self._cases = [case for case in catalogue.cases.values() if _can_be_chained(case)]
         self._common = [case for case in self._cases if _is_common(case)]
+        self._computations = [case for case in self._common if role_of(case.op) == COMPUTATION]
 
     def generated(self, number: int, frameworks: Frameworks) -> Call | None:
         """The chain with this number. None if no two steps that were drawn fit together."""
         rng = np.random.default_rng([self._seed, number, 1])
         shares = np.array(list(self._weights.values()))
-        chain = _Chain(rng, str(rng.choice(list(self._weights), p=shares / shares.sum())), frameworks)
-        for roles in (roles for roles, chance in _OUTLINE if rng.random() < chance):
-            is_any = rng.random() < _ANY_OP
-            cases = self._cases if is_any else [case for case in self._common if role_of(case.op) in roles]
+        dtype = str(rng.choice(list(self._weights), p=shares / shares.sum()))
+        is_long = dtype in INTEGERS and rng.random() < _LONG_CHAIN
+        chain = (_LongChain if is_long else _Chain)(rng, dtype, frameworks)
+        for cases in [self._computations] * _LONG_STEPS if is_long else self._outline(rng):
             for index in rng.integers(len(cases), size=_TRIES):
                 if chain.extend(self._profile(cases[index], frameworks)):
                     break
-        if len(chain.steps) < 2:
-            return None
-        return replace(
-            chain.program(writes_back=rng.random() < _WRITE_BACK), id=f"chain-{self._seed}-{number}"
-        )
+        return replace(chain.program(), id=f"chain-{self._seed}-{number}") if len(chain.steps) > 1 else None
+
+    def _outline(self, rng: np.random.Generator) -> Iterator[Sequence[Case]]:
+        """For each step of a short chain, the cases that it is drawn from."""
+        for roles in (roles for roles, chance in _OUTLINE if rng.random() < chance):
+            is_any = rng.random() < _ANY_OP
+            yield self._cases if is_any else [case for case in self._common if role_of(case.op) in roles]
 
     def _profile(self, case: Case, frameworks: Frameworks) -> CaseProfile:
         if case.name not in self._profiles:
@@ -123,7 +131,7 @@ class _Chain:
         operands = self._operands(base, places, last)
         sample = as_sample(profile.case, with_defaults(profile.case, base) or base, "")
         outcome, wide, *moved = self._outcomes(profile.case, sample, operands)
-        if not _is_usable(outcome) or not all(_is_close(outcome, other) for other in (wide, *moved)):
+        if not self._suits(outcome) or not all(_is_close(outcome, other) for other in (wide, *moved)):
             return False
         if not self._values:
             self.inputs, self._values = [last.array], [last]
@@ -136,20 +144,23 @@ class _Chain:
             self._values.append(_Value(Ref(f"v{len(self.steps) - 1}"), outcome.value, wide.value, is_view))
         return True
 
-    def program(self, writes_back: bool) -> Call:
+    def program(self) -> Call:
         steps, returns = list(self.steps), (Ref(f"v{len(self.steps) - 1}"),)
         first, *results = self._values
         # PyTorch leaves a write undefined if it overlaps what it reads, as a view of the input would.
         fitting = [own for own in results if not own.is_view and _are_alike(own.array, first.array)]
-        if writes_back and fitting:
+        if self._rng.random() < _WRITE_BACK and fitting:
             steps.append(Call("", "Tensor.copy_", (first.ref, fitting[-1].ref)))
         return Call("", PROGRAM, tuple(self.inputs), steps=tuple(steps), returns=returns)
+
+    def _suits(self, outcome: Outcome) -> bool:
+        return _is_usable(outcome)
 
     def _first(self, own: Array) -> _Value:
         """The program's input. Half have the sample's own shape and range, which a convolution or a logarithm needs."""
         shape = _SHAPES[self._rng.integers(len(_SHAPES))]
         given = recast(own, self._dtype) if self._rng.random() < 0.5 else self._drawn(shape, self._dtype)
-        return _Value(Ref("x0"), given, _widened(given))
+        return _Value(Ref("x0"), given, widened(given))
 
     def _drawn(self, shape: tuple[int, ...], dtype: str) -> Array:
         if dtype not in ("uint8", "int8", "int16"):
@@ -170,7 +181,7 @@ class _Chain:
                 return last
             if place in places and is_alike and self._rng.random() < 0.5:
                 return earlier[self._rng.integers(len(earlier))]
-            if _is_index(given, first):
+            if is_index(given, first.dtype):
                 return given
             shape = last.array.shape if is_alike else tuple(sizes.get(size, size) for size in given.shape)
             resized = given.holding(np.resize(given.values, shape))
@@ -181,16 +192,13 @@ class _Chain:
     def _outcomes(self, case: Case, sample: Call, operands: Sequence[_Value | Array]) -> list[Outcome]:
         """Of the step as it is, in float64, and in float64 with the earlier results moved up and down."""
         narrow = sample.with_arrays(own.array if isinstance(own, _Value) else own for own in operands)
-        in_double = sample.mapped(
-            lambda leaf: (
-                DType("float64") if isinstance(leaf, DType) and dtype_class(leaf.name) == "float" else leaf
-            )
-        )
+        in_double = sample.mapped(widened)
         shares = [self._rng.uniform(-1, 1, given.shape) for given in narrow.arrays]
 
         def moved(own: _Value | Array, share: np.ndarray) -> Array:
             if not isinstance(own, _Value) or not is_inexact(own.array.dtype):
-                return _widened(own.wide if isinstance(own, _Value) else own)
+                exact: Array = widened(own.wide if isinstance(own, _Value) else own)
+                return exact
             return own.wide.holding(own.wide.values * (1 + _resolution(own.array.dtype) * share))
 
         wide = (
@@ -208,6 +216,23 @@ class _Chain:
         return Ref(f"x{len(self.inputs) - 1}")
 
 
+class _LongChain(_Chain):
+    """Elementwise ops in one integer dtype. Each result is returned in int64, which shows whether it has wrapped around."""
+
+    def program(self) -> Call:
+        casts = [Call("", "Tensor.long", (own.ref,)) for own in self._values[1:]]
+        returns = tuple(Ref(f"v{len(self.steps) + number}") for number in range(len(casts)))
+        return Call("", PROGRAM, tuple(self.inputs), steps=(*self.steps, *casts), returns=returns)
+
+    def _suits(self, outcome: Outcome) -> bool:
+        """Zeros would stay zeros through most of the later steps."""
+        return _is_usable(outcome) and outcome.value.dtype == self._dtype and bool(outcome.value.values.any())
+
+    def _first(self, own: Array) -> _Value:
+        given = self._drawn(_LONG_SHAPES[self._rng.integers(len(_LONG_SHAPES))], self._dtype)
+        return _Value(Ref("x0"), given, given)
+
+
 def _takes(profile: CaseProfile, base: Call, places: Sequence[int], given: Array) -> bool:
     """Whether the op is defined on this array in place of the sample's own. The reference does not check all of that."""
     first, case = base.arrays[places[0]], profile.case
@@ -220,20 +245,11 @@ def _takes(profile: CaseProfile, base: Call, places: Sequence[int], given: Array
     holds_the_indices = (
         len(given.shape) == len(first.shape) and np.greater_equal(given.shape, first.shape).all()
     )
-    return bool(holds_the_indices) or not any(_is_index(own, first) for own in base.arrays)
-
-
-def _is_index(given: Array, operand: Array) -> bool:
-    return dtype_class(given.dtype) == "integer" and given.dtype != operand.dtype
+    return bool(holds_the_indices) or not any(is_index(own, first.dtype) for own in base.arrays)
 
 
 def _are_alike(first: Array, second: Array) -> bool:
     return (first.dtype, first.shape) == (second.dtype, second.shape)
-
-
-def _widened(given: Array) -> Array:
-    wide = {"float": "float64", "complex": "complex128"}.get(dtype_class(given.dtype))
-    return given.holding(given.values, wide)
 
 
 def _resolution(dtype: str) -> float:

@@ -12,13 +12,19 @@ from difftest._data.calls import ALIAS, Call, Ref, is_in_place
 Change = tuple[Literal["drop", "return", "alone"], str]
 # Gives what a program returns on the reference, or None if it fails there.
 Evaluate = Callable[[Call], Any]
+_LONG = 8  # steps
 
 
-def changes(program: Call) -> Iterator[Change]:
-    """The changes to try. Those that remove most come first."""
+def changes(program: Call, wrong: Sequence[Any] = ()) -> Iterator[Change]:
+    """The changes to try. Those that remove most come first. `wrong` is the path of a result that differs."""
     steps = [f"v{index}" for index in range(len(program.steps))]
-    if len(program.returns) > 1:
-        yield from (("return", ref.name) for ref in program.returns)
+    returned = [ref.name for ref in program.returns] if len(program.returns) > 1 else []
+    yield from (("return", name) for index, name in enumerate(returned) if index in wrong[:1])
+    if len(steps) > _LONG:
+        # Each try is a compilation. A fault mostly lies just before the wrong result, and otherwise halving finds it.
+        yield from (("drop", name) for name in steps[:-6:-1])
+        yield from (("return", steps[len(steps) - len(steps) // part]) for part in (2, 4, 8))
+    yield from (("return", name) for name in returned)
     yield from (("return", name) for name in steps[:-1])
     yield from (("drop", name) for name in reversed(steps))
 
@@ -86,6 +92,6 @@ def _alone(program: Call, index: int, evaluate: Evaluate) -> Call | None:
         if ref.is_input and program.args[ref.number].layout != "overlapping"
     }
     call = step.mapped(lambda leaf: given[leaf] if isinstance(leaf, Ref) else leaf)
-    call = replace(call, id=program.id, meta=program.meta, again=program.again)
+    call = replace(call, id=program.id, meta=program.meta, again=program.again, autocast=program.autocast)
     is_op = bool(call.args) and not isinstance(call.args[0], tuple) if step.op.startswith("Tensor.") else True
     return call if is_op and call.arrays and not call.lacks_its_number else None

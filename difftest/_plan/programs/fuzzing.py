@@ -18,7 +18,7 @@ from difftest._plan.selection import CASE_UNIT, chunks
 
 # Units are short, since the time limit is checked between them. Inductor, which fuses, takes seconds a program.
 _PROGRAMS_IN_A_UNIT = {False: 5, True: 2}
-_CHAINS_IN_A_UNIT = {False: 5, True: 50}  # Inductor compiles these together.
+_CHAINS_IN_A_UNIT = {False: 5, True: 25}  # Inductor compiles these together.
 _SCREENED_PROGRAMS = 400
 _CALLS_OF_A_SIGNATURE = 3
 
