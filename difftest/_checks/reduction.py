@@ -58,7 +58,8 @@ class Reducer:
 
     def _smallest(self, failed: Comparison, compare: Compare) -> Reduced:
         best, made, tried = failed, list[Change](), {failed.task.call.digest}
-        pending = changes(best.task.call, failed.judgement.detail.get("path", ()) if failed.judgement else ())
+        mismatches = failed.judgement.mismatches if failed.judgement else []
+        pending = changes(best.task.call, mismatches[0].detail.get("path", ()) if mismatches else ())
         while (change := next(pending, None)) and len(tried) <= _MOST_TRIES:
             task = self._after(best.task, [change])
             if task and task.call.digest not in tried:
