@@ -69,13 +69,25 @@ def model(
     stand_ins: bool = False,
     dtype: str | None = None,
     pretrained: str | os.PathLike[str] | None = None,
+    forward_only: bool = False,
+    export: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Run:
     """Does what `difftest model` does. `packages` are those of `--with`, and other options are keywords as for `run`."""
     with scratch_folder() as scratch:
         given = {**options, "out": options.get("out") or scratch}
         asked = model_options(
-            file, port, map, packages, steps, given, dtype=dtype, pretrained=pretrained, stand_ins=stand_ins
+            file,
+            port,
+            map,
+            packages,
+            steps,
+            given,
+            dtype=dtype,
+            pretrained=pretrained,
+            stand_ins=stand_ins,
+            forward_only=forward_only,
+            export=export,
         )
         ending = (sweep if asked.named else model_run).execute(asked, Progress())
         return _run_of(ending, options)

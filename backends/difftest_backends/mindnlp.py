@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from difftest.adapter import Environment, Limitation, Refusal, declare
 from difftest_backends.ms.runtime import OnMindSpore
 from difftest_backends.ms.scripts import MindSporeScripts
-from difftest_backends.torch.models import TorchModels
+from difftest_backends.torch.models import TorchLikeModels
 from difftest_backends.torch.scripts import TorchScripts
 from difftest_backends.torch_like import TENSOR, TorchLike
 
@@ -58,7 +58,7 @@ _LIMITATIONS = (
 )
 
 
-class MindNLPModels(TorchModels):
+class MindNLPModels(TorchLikeModels):
     packages = ("mindspore", "mindtorch")  # Its `torch` is a proxy, whose code lies in these.
     setup = _AS_ITS_USERS
     overrides = ""

@@ -14,6 +14,7 @@ _MODELS = (
 _PORT = (
     "The port for a backend that cannot run PyTorch's code: a file, as in ms=port.py, or for hf: ms=mindone."
 )
+_EXPORT = "If the port agrees, write PyTorch's weights as its checkpoint, a .ckpt or .safetensors file."
 _STAND_INS = "Supply the kernels that the device lacks from others. This is always on for hf:."
 _PRETRAINED = "For hf:, a folder or a hub's name that gives the config and the weights."
 _MAP = "The port's path for a module or weight of PyTorch's, such as blocks.*.mlp=layers.*.ffn. Repeat it for more."
@@ -34,7 +35,13 @@ def model(
     models: Annotated[list[str], argument("FILE.py | hf:NAME...", _MODELS)],
     port: Annotated[Names, option("BACKEND=FILE", _PORT)] = None,
     renames: Annotated[Names, option("PATH=PATH", _MAP, "--map")] = None,
-    steps: Annotated[int | None, option("N", "Steps of training. Default: 3, and 0 for hf:.")] = None,
+    steps: Annotated[
+        int | None, option("N", "Steps of training, each on the next batch. Default: 3, and 0 for hf:.")
+    ] = None,
+    forward_only: Annotated[
+        bool, switch("--forward-only", "Compare the forward pass alone, in less memory.")
+    ] = False,
+    export: Annotated[str | None, option("FILE", _EXPORT)] = None,
     packages: Annotated[Names, option("[BACKEND=]PACKAGE", _WITH, "--with")] = None,
     stand_ins: Annotated[bool, switch("--stand-ins", _STAND_INS)] = False,
     dtype: Annotated[str | None, option("DTYPE", "For hf:, one of float32, float16, bfloat16.")] = None,
@@ -64,10 +71,12 @@ def model(
         dtype=dtype,
         pretrained=pretrained,
         stand_ins=stand_ins,
+        forward_only=forward_only,
+        export=export,
     )
     if resume and not asked.named:
         raise UsageError("--resume is for named architectures, such as 'hf:*'")
-    with on_terminal() as progress:
+    with on_terminal(logged=True) as progress:
         ending = sweep.execute(asked, progress, resume) if asked.named else model_run.execute(asked, progress)
     (sweep_terminal if asked.named else terminal).show(ending)
     raise typer.Exit(ending.exit_code)

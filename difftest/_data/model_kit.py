@@ -6,6 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
+_CLIP_IN_PLACE = """\
+def clipped(clip_gradients, parameters, grads):
+    for parameter, gradient in zip(parameters, grads): parameter.grad = gradient
+    clip_gradients(list(parameters))
+    grads = [parameter.grad for parameter in parameters]
+    for parameter in parameters: parameter.grad = None
+    return grads
+"""
+
 
 class Members(NamedTuple):
     """What a module holds itself, by name."""
@@ -27,6 +36,7 @@ class ModelKit:
     backward_advice: ClassVar[str] = ""  # how to get gradients, where `Tensor.backward()` does not give them
     # A package of stand-ins for missing kernels, with `install()`, `lacking()`, `use(ops)`, `called()` and `Unhandled`.
     stand_ins: ClassVar[str] = ""
+    checkpoints: ClassVar[tuple[str, ...]] = ()  # the suffixes of the files that `save_checkpoint` writes
 
     # Source, which follows the adapter's preamble.
     setup: ClassVar[str] = ""  # runs before the user's file is imported
@@ -39,6 +49,8 @@ class ModelKit:
     # The same for a script, as a statement with `{slot}`, and `{values}` of its shape.
     plain_assign: ClassVar[str] = ""
     update: ClassVar[str] = ""  # defines `update(optimizer, parameters, grads)`, which takes one step
+    # Defines `clipped(clip_gradients, parameters, grads)`, which gives what the user's function makes of the gradients.
+    clip: ClassVar[str] = _CLIP_IN_PLACE
     scale_rate: ClassVar[str] = ""  # defines `scale_rate(optimizer, factor)`, which changes the learning rate
     # Makes dropout multiply by `dropout_factors(shape, p, shared_axes)`, a NumPy array that is the same along that many
     # last axes. Each use appends `(p, shared_axes > 0)` to the list `dropout["used"]`.
@@ -80,6 +92,32 @@ class ModelKit:
     def widen(self, model: Any, dtype: str) -> None:
         """Gives the model's floating weights and buffers this dtype."""
         raise NotImplementedError
+
+    def take_step(
+        self,
+        update: Callable[..., Any],
+        optimizer: Any,
+        parameters: list[Any],
+        grads: list[Any],
+        in_float64: bool,
+    ) -> None:
+        """Calls `update`. The reference may do so for one weight at a time, to save memory."""
+        update(optimizer, parameters, grads)
+
+    def checkpoint_name(self, tensor: Any) -> str:
+        """The name under which the framework's loader looks for the tensor. It is empty if no checkpoint holds it."""
+        return ""
+
+    def save_checkpoint(self, model: Any, path: str) -> None:
+        raise NotImplementedError
+
+    def load_checkpoint(self, model: Any, path: str) -> Sequence[str]:
+        """Loads the file as the framework's users would, and gives the names that were left over on either side."""
+        raise NotImplementedError
+
+    def as_stored(self) -> AbstractContextManager[Any]:
+        """For the reference: within it tensors have the dtypes in which they are stored, even after `use_float64`."""
+        return nullcontext()
 
     def use_float64(self, model: Any) -> None:
         """For the reference: from now on the model, and all that it makes, is in float64."""

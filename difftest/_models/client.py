@@ -9,12 +9,25 @@ from typing import Any
 from difftest._data.folders import folders_here
 from difftest._data.outcomes import Outcome, Target
 from difftest._models.worker.records import Binding, Loading, Reply
+from difftest._report.progress import Progress
 from difftest._workers.backends import Backend
 from difftest._workers.client import Worker, WorkerLost
 from difftest._workers.pool import outcome_of_loss
 from difftest._workers.running_scripts import run_script
 
 _SERVER = "difftest._models.worker.server:ModelServer"
+_ACTIVITIES = {
+    "load": "makes the model",
+    "batches": "reads the batches",
+    "record": "records its modules",
+    "cotangents": "records its gradients",
+    "overridden": "runs module by module",
+    "isolated": "runs",
+    "generate": "generates",
+    "trainer.update": "updates its weights",
+    "save_checkpoint": "writes the checkpoint",
+    "load_checkpoint": "loads the checkpoint",
+}
 
 
 def _served(worker: Worker, server: str, limit: float, method: str, *arguments: Any) -> Reply:
@@ -39,20 +52,20 @@ class ModelClient:
     """A crash fails one request only: the next goes to a new worker, which loads the model again."""
 
     def __init__(
-        self, backend: Backend, target: Target, loading: Loading, limit: float, inputs_bundle: str
+        self, backend: Backend, target: Target, loading: Loading, limit: float, progress: Progress
     ) -> None:
         assert backend.adapter.models
         self.kit = backend.adapter.models
         self.backend, self.target, self.loading, self.limit = backend, target, loading, limit
         self.binding: Binding | None = None
-        self._inputs_bundle = inputs_bundle
+        self.progress = progress
         self._worker: Worker | None = None
 
     def load(self) -> Reply:
         self.close()
         assert self.backend.parent
         self._worker = self.backend.parent.fork(self.target.device, self.target.mode)
-        reply = self._send("load", self.loading, self._inputs_bundle)
+        reply = self._send("load", self.loading)
         if not reply.outcome.ok:
             self.close()
         elif self.binding:
@@ -61,10 +74,16 @@ class ModelClient:
 
     def widened(self, dtype: str) -> "ModelClient | None":
         """A client of the same model with its weights in that dtype. None if it does not load so."""
-        loading = replace(self.loading, widened=dtype, makes_inputs=False)
-        other = ModelClient(self.backend, self.target, loading, self.limit, self._inputs_bundle)
-        other.binding = self.binding
+        other = self.another(widened=dtype, makes_inputs=False)
         return other if other.load().outcome.ok else None
+
+    def another(self, **changes: Any) -> "ModelClient":
+        """A client with a worker of its own, which starts at the first request. `changes` are to how it loads."""
+        other = ModelClient(
+            self.backend, self.target, replace(self.loading, **changes), self.limit, self.progress
+        )
+        other.binding = self.binding
+        return other
 
     def run_script(self, files: Mapping[str, bytes], observed: str) -> Outcome:
         assert self.backend.parent
@@ -87,6 +106,8 @@ class ModelClient:
 
     def _send(self, method: str, *arguments: Any) -> Reply:
         assert self._worker
+        if activity := _ACTIVITIES.get(method):
+            self.progress.doing(f"{self.target.backend}{' in float64' * self.loading.float64} {activity}")
         return _served(self._worker, _SERVER, self.limit, method, *arguments)
 
     def close(self) -> None:

@@ -1,21 +1,26 @@
 """Compares one model on each target of a run. It stores nothing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from difftest._data.outcomes import Mode, Target
 from difftest._data.results import Result
 from difftest._models import stand_ins
 from difftest._models.examination import Examination
+from difftest._models.export import export
 from difftest._models.faults import Fault
 from difftest._models.report import BackendAnswer, Culprit, ModelReport, shown_name
+from difftest._models.schedules import unchanging_rate
 from difftest._models.scripts import Script, script_for
 from difftest._models.setup import ModelSetup
+from difftest._models.sides import ModelSide
 from difftest._models.targets import TargetExaminer, UnusableModel, unexpected_gaps
 from difftest._models.ties import tie_notes
 from difftest._models.training import training_for
 from difftest._models.verdicts import BLUNT, Verdicts, finite
+from difftest._models.worker.records import FILE
 from difftest._report.text import shown_path, some
 from difftest._store.rules import Rule
 
@@ -48,7 +53,16 @@ class Comparison:
         self.report = ModelReport(
             asked.name or shown_path(asked.file), asked.steps, notes=list(setup.remarks())
         )
-        self.report.losses = list(map(finite, self.training.losses if self.training else ()))
+        self.report.batches, self.report.estimate = (
+            len(prepared.snapshot.reference.batches),
+            setup.needs._asdict(),
+        )
+        if self.training:
+            self.report.losses = list(map(finite, self.training.curve.losses))
+            self.report.notes += filter(None, [unchanging_rate(self.training)])
+        self._exporting: ModelSide | None = (
+            None  # the port for which a checkpoint is asked, as it was first examined
+        )
         self.report.backends = {name: BackendAnswer() for name in asked.run.backends}
 
     def on(self, place: Target, judging: Judging) -> Iterator[ComparedTarget]:
@@ -59,6 +73,8 @@ class Comparison:
                 compared, eager = self._compare(
                     TargetExaminer(self.setup, self.training, place), judging, workers
                 )
+                if eager and eager.side.binding.modules and place.backend == self.setup.asked.exporting:
+                    self._exporting = self._exporting or eager.side
                 yield compared
                 if eager is None or not eager.side.binding.modules:
                     return
@@ -67,6 +83,18 @@ class Comparison:
                 examiner = TargetExaminer(self.setup, self.training, place._replace(mode=mode), eager, more)
                 with ExitStack() as compiling:
                     yield self._compare(examiner, judging, compiling)[0]
+
+    def export(self, compared: Iterable[ComparedTarget]) -> list[str]:
+        """Writes the checkpoint if one is asked for, once all targets are compared. It gives the run's problem, if that fails."""
+        asked = self.setup.asked
+        if not asked.export:
+            return []
+        results = [
+            result for own in compared if own.target.backend == asked.exporting for result in own.results
+        ]
+        self.report.checkpoint = checkpoint = export(self.setup, self._exporting, results)
+        is_incomplete = checkpoint.problem and not any(result.new for result in results)
+        return [f"{checkpoint.path} was not written: {checkpoint.problem}"] * bool(is_incomplete)
 
     def _compare(
         self, examiner: TargetExaminer, judging: Judging, workers: ExitStack
@@ -104,6 +132,8 @@ class Comparison:
         own = self.report.backends[target.backend]
         own.add(answer, list(verdicts.order))
         self._add_notes(verdicts, own)
+        if target.backend in self.setup.asked.ports:
+            own.pairing = own.pairing or _pairing(found.side)
         compared = ComparedTarget(target, [*failing, *verdicts.others()])
         compared.scripts = list(zip(failing, answer.culprits, scripts.values(), strict=True))
         is_excused = own.guilty or target.backend == self.setup.asked.run.reference
@@ -140,3 +170,15 @@ class Comparison:
             )
         own.stand_ins = sorted({*own.stand_ins, *(op for op, ran in found.called.items() if ran)})
         own.wrong_kernels = sorted({*own.wrong_kernels, *found.wrong_kernels})
+
+
+def _pairing(side: ModelSide) -> dict[str, dict[str, Any]]:
+    partners = {
+        name: (path, side.layout.tensors[path])
+        for name, path in side.binding.tensors.items()
+        if not name.startswith(FILE)
+    }
+    return {
+        name: {"path": path, "shape": list(own.shape), "name": own.checkpoint_name}
+        for name, (path, own) in partners.items()
+    }

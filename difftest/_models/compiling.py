@@ -1,6 +1,7 @@
 """Examines a model in a compiled mode: as a whole, and where that differs, one submodule at a time."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -46,6 +47,8 @@ class _CompiledExaminer:
             self._narrow(snapshot, snapshot.model, "forward", "forward")
         if not found.faults and first.whole.then_loss:
             self._narrow(first, first.whole, "forward", "forward")
+        for later in takewhile(lambda _: not found.faults, found.untrained_batches()):
+            self._narrow(later, later.model, "forward", "forward")
 
     def backward(self) -> None:
         first = self.found.prepared.snapshot
@@ -58,10 +61,11 @@ class _CompiledExaminer:
         """The optimizer is left out, since the model's mode does not affect it."""
         self._begin("training")
         assert self.found.training
-        for step in self.found.training.steps:
+        for step in takewhile(lambda _: not self.found.faults, self.found.training.steps()):
             for phase in STEP_PHASES[2 if step.snapshot is self.found.prepared.snapshot else 0 :]:
                 if not self.found.faults:
                     self._narrow(step.snapshot, step.snapshot.whole, phase, "training")
+            self.found.side.client.progress.advance("")
 
     def _begin(self, phase: Phase) -> None:
         """Raises if the phase cannot be compared, as when an earlier one was not, or ended in an exception."""

@@ -1,7 +1,7 @@
 """How far a tensor of a model is from the truth, and how far each of its elements may be."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -214,19 +214,24 @@ class Expectation:
         return np.asarray(np.fmax(allowed, factor * _pooled(noise, sizes)))
 
     def _measure_noise(self) -> None:
-        first, most = sum(DRAWS[: self._rounds]), dict(self._noise or {})
+        first = sum(DRAWS[: self._rounds])
         for draw in range(first, first + DRAWS[self._rounds]):
-            for name, moved in (self._disturbed(draw) or {}).items():
-                if (own := self.own.get(name)) is None:
-                    continue
-                # A tensor whose very shape hangs on rounding cannot be compared.
-                shift = (
-                    _sizes(distances(moved, own)) if moved.shape == own.shape else np.full(own.shape, np.inf)
-                )
-                most[name] = np.maximum(
-                    most.get(name, 0), shift.astype("float32") if own.itemsize < 8 else shift
-                )
-        self._noise, self._rounds = Bundle(self.truth.folder, most), self._rounds + 1
+            if moved := self._disturbed(draw):
+                self._noise = Bundle(self.truth.folder, self._largest_shifts(moved))
+        self._rounds += 1
+
+    def _largest_shifts(self, moved: Bundle) -> Iterator[tuple[str, Values]]:
+        earlier: Mapping[str, Values] = self._noise or {}
+        for name, own in self.own.items():
+            values = moved.get(name, own)
+            # A tensor whose very shape hangs on rounding cannot be compared.
+            shift = (
+                _sizes(distances(values, own)) if values.shape == own.shape else np.full(own.shape, np.inf)
+            )
+            yield (
+                name,
+                np.maximum(earlier.get(name, 0), shift.astype("float32") if own.itemsize < 8 else shift),
+            )
 
 
 def _pooled(noise: Values, sizes: Values) -> Values:

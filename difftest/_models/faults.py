@@ -13,7 +13,7 @@ from difftest._models.report import Phase
 from difftest._models.sides import Bundle
 from difftest._models.snapshots import Crossing, Snapshot
 from difftest._models.worker.lines import Line
-from difftest._models.worker.records import ModuleCall, Reply
+from difftest._models.worker.records import ModuleCall, Reply, Stepping
 
 _GRAVER = 10  # an error is another fault, and not the same one again, from this many times the size
 _Doing = Literal["making", "forward", "backward"]
@@ -21,13 +21,37 @@ _SUBJECTS = {"making": "making the model", "forward": "it", "backward": "its gra
 
 
 class Update(NamedTuple):
-    """What a script needs to repeat an optimizer's wrong update of one weight."""
+    """What a script needs to repeat an optimizer's update of one weight. There is no truth if the update failed."""
 
     weight: str
-    steps: list[tuple[Snapshot, Bundle]]  # the weights and the gradients of each, up to the wrong one
-    rate_factor: float
-    truth: Values
+    stepping: Stepping
+    before: Values  # these three have a row for each step, up to the wrong one
+    gradients: Values
+    losses: Values
+    truth: Values | None
+    allowed: Values | None
+
+
+class Clipping(NamedTuple):
+    """The gradients that were to be clipped, and the weight whose gradient came out wrong, if any did."""
+
+    gradients: Bundle
+    weight: str = ""
+    truth: Values | None = None
+    allowed: Values | None = None
+
+
+class Schedule(NamedTuple):
+    losses: list[float]  # of the steps before the wrong one
+    rates: Values
     allowed: Values
+
+
+class LossCurve(NamedTuple):
+    """PyTorch's losses, up to the first that the backend has wrong. There are none if its training failed."""
+
+    truth: Values | None = None
+    allowed: Values | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +66,8 @@ class Fault:
     line: Line | None = None  # the line that raised or made a wrong call, if it is known
     error: TensorError | None = None
     before: str = ""  # the path of the child to which the module passes a wrong input, if it does
-    update: Update | None = None
+    why: str = ""  # a reason that was found along with it
+    evidence: Update | Clipping | Schedule | LossCurve | None = None  # for a fault that only training shows
     crossing: tuple[Crossing, Expectation] | None = (
         None  # the wrong tensor of an overridden pass, and its truth
     )

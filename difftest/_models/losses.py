@@ -1,28 +1,57 @@
-"""A target's losses beside PyTorch's, in a sentence."""
+"""A target's losses beside PyTorch's, in words."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
+from difftest._models.report import TargetAnswer
 from difftest._report.text import counted
 
-_MATCHING = 5e-3  # the relative difference that MindFormers' guide allows a port's first loss
+# The relative differences that MindFormers' guide allows a port's first loss, and its losses on average.
+_FIRST, _MEAN = 0.005, 0.01
 
 
-def loss_verdict(own: Sequence[float | None], right: Sequence[float | None]) -> str:
+def when(done: int) -> str:
+    return f"after {counted(done, 'step')}" if done else "before the first step"
+
+
+def loss_verdict(target: TargetAnswer, right: Sequence[float | None]) -> str:
     """It is empty unless both have trained. None stands for a loss that is not finite."""
-    pairs = list(zip(own, right, strict=False))
+    pairs = list(zip(target.losses, right, strict=False))
     if len(pairs) < 2 or all(loss is None for loss in right):
         return ""
     differences = [_difference(*pair) for pair in pairs]
-    step = next((step for step, difference in enumerate(differences) if difference > _MATCHING), None)
-    if step is None:
-        within = f"to within {max(differences):.1g} of their size" if any(differences) else "to 7 digits"
-        return f"The losses match PyTorch's {within}, over {counted(len(pairs) - 1, 'step')}."
-    given, due = ("not finite" if loss is None else f"{loss:.4g}" for loss in pairs[step])
-    when = f"After {counted(step, 'step')}" if step else "Before the first step"
-    return f"The losses do not match. {when} the loss is {given}, and PyTorch's is {due}."
+    first, mean = differences[0], fmean(differences)
+    place = "within" if first <= _FIRST and mean <= _MEAN else "not within"
+    guide = (
+        f"The first loss differs by {_percent(first)} and the losses on average by {_percent(mean)}, "
+        f"which is {place} the 0.5% and 1% of MindFormers' guide."
+    )
+    return " ".join(filter(None, [_judgement(target, pairs), guide]))
+
+
+def _judgement(target: TargetAnswer, pairs: Sequence[tuple[float | None, float | None]]) -> str:
+    if (curve := target.curve) is None:
+        return ""
+    if curve.parts_at is not None:
+        given, due = ("not finite" if loss is None else f"{loss:.7g}" for loss in pairs[curve.parts_at])
+        return (
+            f"The loss curve differs by more than PyTorch's rounding explains: {when(curve.parts_at)} "
+            f"the loss is {given}, and PyTorch's in float64 is {due}."
+        )
+    if curve.drift is None or curve.allowed is None:
+        return "The loss curve cannot be judged to its end, since PyTorch's own loss does not stay finite."
+    most = max((abs(own - due) for own, due in pairs if own is not None and due is not None), default=0)
+    return (
+        f"The loss curve agrees. Over {counted(len(pairs) - 1, 'step')} it stays within {most:.1g} of PyTorch's in float64. "
+        f"PyTorch's own drifts by {curve.drift:.1g} when its rounding is disturbed, which allows {curve.allowed:.1g}."
+    )
+
+
+def _percent(share: float) -> str:
+    return "under 0.001%" if share < 1e-5 else f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _difference(own: float | None, right: float | None) -> float:
     if own == right:
         return 0.0
-    return abs(own - right) / max(abs(own), abs(right)) if own is not None and right is not None else 1.0
+    return abs(own - right) / abs(right) if own is not None and right else 1.0

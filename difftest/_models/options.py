@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,9 @@ class ModelOptions:
     named: NamedModels | None = None
     port_libraries: dict[str, str] = field(default_factory=dict)  # by backend
     name: str = ""
+    forward_only: bool = False
+    export: str = ""  # the checkpoint's absolute path
+    exporting: str = ""  # the backend whose port it is for
 
     def command(self, backend: str, mode: str, name: str = "") -> str:
         """Runs one backend again, and of named architectures only the class `name`."""
@@ -49,6 +52,7 @@ class ModelOptions:
         words += ["--port", f"{backend}={shown_path(self.ports[backend])}"] if backend in self.ports else []
         words += ["--backends", ",".join(dict.fromkeys([backend, self.run.reference])), "--modes", mode]
         words += ["--steps", str(self.steps), *(["--seed", str(self.run.seed)] if self.run.seed else [])]
+        words += ["--forward-only"] * self.forward_only
         if self.named:
             words += ["--dtype", self.named.dtype] * (self.named.dtype != DTYPES[0])
             source = (
@@ -86,6 +90,8 @@ def model_options(
     dtype: str | None = None,
     pretrained: str | os.PathLike[str] | None = None,
     stand_ins: bool = False,
+    forward_only: bool = False,
+    export: str | os.PathLike[str] | None = None,
 ) -> ModelOptions:
     texts = [os.fspath(model) for model in ([models] if isinstance(models, (str, os.PathLike)) else models)]
     named = named_models(texts, dtype, os.fspath(pretrained or ""))
@@ -117,7 +123,32 @@ def model_options(
     libraries = {backend: port for backend, port in ports.items() if not os.path.isabs(port)}
     own = {backend: port for backend, port in ports.items() if backend not in libraries}
     file, added = "" if named else run.selection[0], _packages(packages, run)
-    return ModelOptions(file, own, mapped, added, steps, run, stand_ins or bool(named), named, libraries)
+    asked = ModelOptions(
+        file,
+        own,
+        mapped,
+        added,
+        steps,
+        run,
+        stand_ins or bool(named),
+        named,
+        libraries,
+        forward_only=forward_only,
+    )
+    return asked if export is None else _with_export(asked, Path(export).expanduser(), list(ports))
+
+
+def _with_export(asked: ModelOptions, path: Path, ported: list[str]) -> ModelOptions:
+    kits = {name: backends.find(name, None, asked.run.adapters).adapter.models for name in ported}
+    suffixes = {name: kit.checkpoints for name, kit in kits.items() if kit and kit.checkpoints}
+    if not suffixes:
+        raise UsageError("--export writes a checkpoint for a port, so it needs --port ms=FILE")
+    backend, own = next(iter(suffixes.items()))
+    if path.suffix not in own:
+        raise UsageError(f"--export takes a file that ends in {' or '.join(own)}, not {path}")
+    if asked.named and not asked.named.pretrained:
+        raise UsageError("--export needs --pretrained here, since a tiny model's weights are random")
+    return replace(asked, export=os.path.abspath(path), exporting=backend)
 
 
 def _port(given: str, named: NamedModels | None) -> str:

@@ -53,7 +53,7 @@ def forward(side: ModelSide, snapshot: Snapshot, paths: frozenset[str]) -> Analy
     while (seen := observed(side, snapshot, request)).miscounted:
         request = OverriddenPass(request.paths - seen.miscounted)
     seen = without_harmless(side, snapshot, seen)
-    side.calls.update(seen.log.calls)
+    side.calls.update({(call.batch, key): call for key, call in seen.log.calls.items()})
     unseen = {crossing.leaf.name for crossing in seen.crossings if crossing.leaf.name not in seen.values}
     settled = replace(seen.request, skipped=frozenset(seen.failed), kept=seen.request.kept | unseen)
     analysis = Analysis(settled, seen.log)
@@ -67,7 +67,7 @@ def forward(side: ModelSide, snapshot: Snapshot, paths: frozenset[str]) -> Analy
     analysis.faults += _failures(snapshot, seen)
     if returned := seen.log.returned.get(snapshot.model.key):
         analysis.faults += form_faults(side, snapshot, returned, seen.log.returned)
-    for name in side.binding.buffers:
+    for name in () if side.client.loading.forward_only else side.binding.buffers:
         owner, error = snapshot.owner_of(name, request.paths), errors.get(state_key(name))
         if error and error.exceeds and owner.path not in seen.unreached:
             analysis.faults.append(wrong_values(owner.path, "training", snapshot, owner, name, error))

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -47,6 +47,21 @@ def _renamed(path: str, renames: Mapping[str, str]) -> str | None:
     return None
 
 
+def path_finder(own: Layout, kit: ModelKit, renames: Mapping[str, str]) -> Callable[[str, bool], str]:
+    """It takes PyTorch's path, and whether that is a tensor's, to where the backend would have the partner."""
+
+    @cache
+    def own_path(path: str, is_tensor: bool) -> str:
+        if not path or (renamed := _renamed(path, renames)) is not None:
+            return (path and renamed) or ""
+        parent, _, name = path.rpartition(".")
+        names, present = (kit.tensor_names, own.tensors) if is_tensor else (kit.module_names, own.modules)
+        candidates = [joined(own_path(parent, False), alias) for alias in names(name)]
+        return next((candidate for candidate in candidates if candidate in present), candidates[0])
+
+    return own_path
+
+
 def pair(
     torch: Layout,
     own: Layout,
@@ -56,18 +71,12 @@ def pair(
     updated_buffers: Collection[str],
 ) -> Pairing:
     """`random_tensors` names the plain tensors that are random, and `updated_buffers` the buffers that a forward pass changes."""
-
-    @cache
-    def own_path(path: str, is_tensor: bool = False) -> str:
-        if not path or (renamed := _renamed(path, renames)) is not None:
-            return (path and renamed) or ""
-        parent, _, name = path.rpartition(".")
-        names, present = (kit.tensor_names, own.tensors) if is_tensor else (kit.module_names, own.modules)
-        candidates = [joined(own_path(parent), alias) for alias in names(name)]
-        return next((candidate for candidate in candidates if candidate in present), candidates[0])
-
+    own_path = path_finder(own, kit, renames)
     # Where two paths lead to one module, the renamed one wins over the one that merely has the same name.
-    claims = {own_path(path): path for path in sorted(torch.modules, key=lambda path: own_path(path) != path)}
+    claims = {
+        own_path(path, False): path
+        for path in sorted(torch.modules, key=lambda path: own_path(path, False) != path)
+    }
     modules = {
         path: own_name
         for own_name, path in claims.items()
@@ -76,7 +85,7 @@ def pair(
     modules |= {path: path for path in ("", LOSS) if path in torch.modules}
     tensors, errors, uncopied = {}, [], []
     for name, tensor in torch.tensors.items():
-        own_name = own_path(name, is_tensor=True)
+        own_name = own_path(name, True)
         partner = own.tensors.get(own_name)
         if tensor.role == "buffer" and name.rpartition(".")[2] in kit.unkept:
             continue
@@ -100,7 +109,7 @@ def pair(
             errors.append(fault)
         else:
             tensors[name] = own_name
-    partners = (own.tensors.get(own_path(name, is_tensor=True)) for name in torch.tensors)
+    partners = (own.tensors.get(own_path(name, True)) for name in torch.tensors)
     taken = {partner.first for partner in partners if partner}
     for own_name, tensor in own.distinct_tensors.items():
         if tensor.role == "weight" and own_name not in taken and not own_name.startswith(FILE):
@@ -121,11 +130,15 @@ def pair(
     return Pairing(binding, errors, uncopied)
 
 
+def squeezed(tensor: TensorInfo) -> tuple[int, ...]:
+    """Its shape without the axes of length 1, which do not change the order of the elements."""
+    return tuple(size for size in tensor.shape if size != 1)
+
+
 def _misfit(name: str, tensor: TensorInfo, own_name: str, partner: TensorInfo) -> str:
     """Why the tensor cannot be copied into its partner. It is empty if it can."""
     there = "its partner" if own_name == name else f"its partner {own_name}"
-    # Axes of length 1 do not change the order of the elements.
-    if [size for size in tensor.shape if size != 1] != [size for size in partner.shape if size != 1]:
+    if squeezed(tensor) != squeezed(partner):
         return f"{name} has shape {list(tensor.shape)}, and {there} has {list(partner.shape)}"
     if (tensor.role == "weight") != (partner.role == "weight"):
         which = "is trained, and {} is not" if tensor.role == "weight" else "is not trained, and {} is"

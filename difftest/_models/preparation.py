@@ -1,8 +1,9 @@
 """Loads the model on PyTorch, gives it weights that hide no mistake, and finds what is random in it."""
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -34,14 +35,15 @@ _SPREAD = 0.2
 _DRAWING = re.compile(r"rand\w*|(bernoulli|normal|uniform|multinomial|poisson|exponential)_?")
 # Layer drop draws one number even in eval mode, and then does not use it.
 _ONE_DRAW = "rand_scalar"
-# Given how to load the model, and a file for its inputs, this makes a client on the reference.
-Connect = Callable[[Loading, str], ModelClient]
+# Given the model's layout, and its calls once they are known, this refuses a model that is too large.
+CheckSize = Callable[[Layout, Iterable[ModuleCall]], None]
 
 
 @dataclass(frozen=True)
 class PreparedModel:
     snapshot: Snapshot
     inputs: Bundle  # kept, since its file would otherwise be deleted
+    has_more_batches: bool  # than the run has steps for
     random_tensors: frozenset[str]  # drawn by the file, and kept outside the model's state
     updated_buffers: frozenset[str]  # buffers that a forward pass changes
     # These modules cannot be overridden, since their callers rely on what they do in place.
@@ -64,9 +66,13 @@ class PreparedModel:
         return self._changed.setdefault(tuple(fields.items()), other)
 
 
-def load_or_refuse(client: ModelClient) -> tuple[Layout, ModuleCall]:
-    """The model's layout and the call that `make_inputs()` makes. A file that does not load is refused."""
-    reply = client.load()
+def load_or_refuse(client: ModelClient) -> Layout:
+    layout: Layout = _or_refuse(client, client.load(), "making the model")
+    return layout
+
+
+def _or_refuse(client: ModelClient, reply: Reply, doing: str) -> Any:
+    """The reply's value. If the user's file failed to give one, the run is refused."""
     if lacking := missing_package(reply, client):
         raise IncompleteError(lacking)
     outcome, file = reply.outcome, client.loading.file
@@ -74,11 +80,10 @@ def load_or_refuse(client: ModelClient) -> tuple[Layout, ModuleCall]:
     if outcome.error_type == UsageError.__name__:
         raise UsageError(f"{file}: {outcome.message}")
     if outcome.status == "raised":
-        raise UsageError(f"{where}: making the model raises on {client.target.backend}: {outcome.error}")
+        raise UsageError(f"{where}: {doing} raises on {client.target.backend}: {outcome.error}")
     if not outcome.ok:
         raise IncompleteError(f"{file}: the model did not load on {client.target.backend}: {outcome.error}")
-    layout, root_call = outcome.value
-    return layout, root_call
+    return outcome.value
 
 
 def missing_package(reply: Reply, client: ModelClient) -> str:
@@ -89,44 +94,49 @@ def missing_package(reply: Reply, client: ModelClient) -> str:
     return f"{where}: the environment of {client.target.backend} has no module {name}; add its package with --with"
 
 
-def prepare_model(connect: Connect, loading: Loading, folder: Path) -> PreparedModel:
-    inputs, spare = Bundle(folder), Bundle(folder)
-    single = connect(loading, inputs.path)
-    layout, root_call = load_or_refuse(single)
-    if not can_be_isolated(root_call):
+def prepare_model(
+    connect: Callable[[Loading], ModelClient],
+    loading: Loading,
+    batch_count: int,
+    folder: Path,
+    check_size: CheckSize,
+) -> PreparedModel:
+    """`connect` makes a client on the reference."""
+    inputs, single = Bundle(folder), connect(loading)
+    layout = load_or_refuse(single)
+    check_size(layout, ())
+    batches, has_more = _or_refuse(
+        single, single.ask("batches", batch_count, inputs.path), "reading the batches"
+    )
+    for batch in itertools.filterfalse(can_be_isolated, batches):
+        which = f", and batch {batch.batch + 1} has something else" * (len(batches) > 1)
         raise UsageError(
-            f"{loading.file}: make_inputs() returns only tensors, numbers and text, in tuples, lists and dicts"
+            f"{loading.file}: make_inputs() returns only tensors, numbers and text, in tuples, lists and dicts{which}"
         )
-    values = _dumped(single, list(layout.distinct_tensors), folder)
-    reseeded = connect(replace(loading, seed=loading.seed + 1, reseeded=True), spare.path)
-    random_tensors = _random_tensors(reseeded, layout, values, folder)
-    rng = np.random.default_rng(loading.seed)
-    kept = {
-        name: tensor
-        for name, tensor in layout.tensors.items()
-        if tensor.role != "attribute" or name in random_tensors
-    }
-    keys = {name: state_key(name) for name in layout.distinct_tensors if name in kept}
-    weights = Bundle(folder, {key: _varied(name, layout, values[key], rng) for name, key in keys.items()})
-    del values
+    given = _dumped(single, list(layout.distinct_tensors), folder)
+    random_tensors = _random_tensors(
+        connect(replace(loading, seed=loading.seed + 1, reseeded=True)), layout, given, folder
+    )
+    weights = given, Bundle(folder, _perturbed(layout, given, np.random.default_rng(loading.seed)))
     binding = pair(layout, layout, single.kit, {}, random_tensors, layout.tensors).binding
-    double = connect(replace(loading, float64=True), spare.path)
+    double = connect(replace(loading, float64=True))
     load_or_refuse(double)
     for client in (single, double):
         client.bind(binding)
     narrow, wide = (ModelSide(client, layout, binding, folder) for client in (single, double))
-    reference = ReferenceModel(single.target.backend, narrow, wide, root_call, loading.seed)
+    reference = ReferenceModel(single.target.backend, narrow, wide, batches, loading.seed)
     training = {path: module.training for path, module in layout.modules.items()}
-    snapshot = Snapshot(reference, (weights,), training, frozenset(), loading.seed)
+    snapshot = Snapshot(reference, weights, training, frozenset(), loading.seed)
+    check_size(layout, snapshot.calls.values())
     snapshot, not_overridable, still_random = _made_repeatable(snapshot)
     _check_outputs(snapshot)
-    updated = _changed(binding.buffers, weights, snapshot.recording[1])
-    return PreparedModel(snapshot, inputs, random_tensors, updated, not_overridable, still_random)
+    updated = _changed(binding.buffers, snapshot.tensor, snapshot.recording[1])
+    return PreparedModel(snapshot, inputs, has_more, random_tensors, updated, not_overridable, still_random)
 
 
-def _changed(names: Iterable[str], before: Bundle, after: Bundle) -> frozenset[str]:
+def _changed(names: Iterable[str], before: Callable[[str], Values], after: Bundle) -> frozenset[str]:
     keys = {name: state_key(name) for name in names}
-    return frozenset(name for name, key in keys.items() if not np.array_equal(before[key], after[key], True))
+    return frozenset(name for name, key in keys.items() if not np.array_equal(before(key), after[key], True))
 
 
 def _made_repeatable(snapshot: Snapshot) -> tuple[Snapshot, frozenset[str], frozenset[str]]:
@@ -170,17 +180,17 @@ def _random_tensors(reseeded: ModelClient, layout: Layout, values: Bundle, folde
         return frozenset()
     others = _dumped(reseeded, names, folder)
     reseeded.close()
-    return _changed(names, values, others)
+    return _changed(names, values.__getitem__, others)
 
 
-def _varied(name: str, layout: Layout, values: Values, rng: np.random.Generator) -> Values:
+def _perturbed(layout: Layout, given: Bundle, rng: np.random.Generator) -> Iterator[tuple[str, Values]]:
     """Adds noise to a weight that is all zeros or all ones, as many start, since it would hide a mistake in its use."""
-    tensor = layout.tensors[name]
-    counts = tensor.role in ("weight", "frozen") or name.rpartition(".")[2].startswith("running_")
-    is_constant = any((values == number).all() for number in (0, 1))
-    if not (counts and tensor.dtype in FLOATS and is_constant):
-        return values
-    return array(values + rng.uniform(-_SPREAD, _SPREAD, values.shape), tensor.dtype).values
+    for name, tensor in layout.distinct_tensors.items():
+        is_statistic = tensor.role == "buffer" and name.rpartition(".")[2].startswith("running_")
+        if (tensor.role in ("weight", "frozen") or is_statistic) and tensor.dtype in FLOATS:
+            values = given[key := state_key(name)]
+            if any((values == number).all() for number in (0, 1)):
+                yield key, array(values + rng.uniform(-_SPREAD, _SPREAD, values.shape), tensor.dtype).values
 
 
 def _not_repeating(snapshot: Snapshot, same_seed: bool = False) -> dict[str, ModuleCall]:

@@ -11,7 +11,7 @@ from difftest._models.faults import Fault
 from difftest._models.report import Culprit, public_path
 from difftest._models.sides import ModelSide
 from difftest._models.ties import one_sided_ties
-from difftest._models.worker.records import OPTIMIZER, Layout, Module
+from difftest._models.worker.records import OPTIMIZER, SCHEDULER, Layout, Module
 from difftest._plan.catalogue import shipped_cases
 from difftest._store.rules import Rule
 
@@ -26,13 +26,15 @@ def explained(
     ties = (tie for tie in one_sided_ties(reference, side) if tie.explains(fault.path, fault.phase, side))
     shape = next((leaf.shape for leaf in fault.call.inputs.values()), ()) if fault.call else ()
     why = [*map(str, list(ties)[:2]), *differing_class(own, torch), *differing_settings(own, torch, shape)]
+    why = why if own.kind == torch.kind or fault.path != SCHEDULER else []
+    why += [fault.why] * bool(fault.why)
     if not why and side.client.kit.ported and fault.error:
         why = list(differing_defaults(fault))
     why = why or list(known_causes(fault, torch.kind, rules, side.client.target.mode))[:2]
     # For the optimizer only the layout has the line, and only `own`, made by a step of training, has the class.
     own_path = side.binding.modules.get(fault.path, fault.path)
     defined = side.layout.modules.get(own_path, torch).line
-    kind = own.kind if fault.path == OPTIMIZER and own.kind else torch.kind
+    kind = own.kind if fault.path in (OPTIMIZER, SCHEDULER) and own.kind else torch.kind
     culprit = Culprit(public_path(fault.path), kind, fault.phase, fault.message, "; ".join(why))
     if (line := fault.line or defined) and line.in_library:
         culprit.library_line, culprit.library_code = str(line), line.code

@@ -49,6 +49,26 @@ class Culprit:
 
 
 @dataclass
+class CurveAnswer:
+    """How a backend's own run of training stands to PyTorch's in float64."""
+
+    drift: float | None  # the most by which PyTorch's disturbed runs left that, or None if one was not finite
+    allowed: float | None  # how far the backend's last loss may be from it
+    parts_at: int | None = None  # the number of steps after which its loss is further off than it may be
+
+
+@dataclass
+class Checkpoint:
+    """What came of `--export`."""
+
+    path: str
+    backend: str
+    problem: str = ""  # why it was not written
+    tensors: int = 0
+    has_known_differences: bool = False  # so a fresh port was compared with the port that was examined
+
+
+@dataclass
 class TargetAnswer:
     device: Device
     mode: Mode
@@ -62,6 +82,7 @@ class TargetAnswer:
     losses: list[float | None] = field(default_factory=list)  # before each step, and after the last
     # For a phase that agrees, the least relative error of a whole tensor that would have shown.
     resolutions: dict[Phase, float] = field(default_factory=dict)
+    curve: CurveAnswer | None = None
 
 
 @dataclass
@@ -75,6 +96,8 @@ class BackendAnswer:
         default_factory=list
     )  # those of them whose own kernels made the port differ
     unusable: str = ""  # why a named architecture could not be examined at all
+    # For a port, by PyTorch's name for each weight and buffer: its partner's `path`, `shape` and `name` in a checkpoint.
+    pairing: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def add(self, target: TargetAnswer, paths: list[str]) -> None:
         """`paths` are the modules in the order in which they ran, by which new guilty ones are sorted in among the others."""
@@ -96,6 +119,11 @@ class ModelReport:
     losses: list[float | None] = field(default_factory=list)  # PyTorch's, in float64
     backends: dict[str, BackendAnswer] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    batches: int = 1
+    estimate: dict[str, int] = field(
+        default_factory=dict
+    )  # the `memory` and the `disk` that the run takes, in bytes
+    checkpoint: Checkpoint | None = None
     format: int = MODEL_FORMAT
 
     def to_json(self) -> dict[str, Any]:
@@ -105,13 +133,15 @@ class ModelReport:
     def from_json(cls, stored: dict[str, Any]) -> ModelReport:
         def target(entry: dict[str, Any]) -> TargetAnswer:
             culprits = [from_fields(Culprit, culprit) for culprit in entry["culprits"]]
-            return from_fields(TargetAnswer, {**entry, "culprits": culprits})
+            curve = entry.get("curve") and from_fields(CurveAnswer, entry["curve"])
+            return from_fields(TargetAnswer, {**entry, "culprits": culprits, "curve": curve})
 
         backends = {
             name: from_fields(BackendAnswer, {**entry, "targets": list(map(target, entry["targets"]))})
             for name, entry in stored["backends"].items()
         }
-        return from_fields(cls, {**stored, "backends": backends})
+        checkpoint = stored.get("checkpoint") and from_fields(Checkpoint, stored["checkpoint"])
+        return from_fields(cls, {**stored, "backends": backends, "checkpoint": checkpoint})
 
 
 def read_report(run: StoredRun) -> ModelReport | None:

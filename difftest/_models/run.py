@@ -1,8 +1,10 @@
 """A run of a user's model from start to end."""
 
 from contextlib import closing
+from pathlib import Path
 
 from difftest._models.comparison import Comparison
+from difftest._models.export import check_replaceable
 from difftest._models.options import ModelOptions
 from difftest._models.setup import ModelSetup
 from difftest._models.storing import started_run
@@ -14,25 +16,25 @@ from difftest._store.run_writer import write_json
 
 def execute(asked: ModelOptions, progress: Progress) -> Ending:
     """A model that does not load, or whose weights do not pair, is refused before a file is written."""
+    if asked.export:
+        check_replaceable(Path(asked.export))
     with started_run(asked, "model") as started:
         run, problems, written = started.run, started.run.info.problems, dict[str, tuple[str, str]]()
-        progress.stage("Loading the model", 1)
-        with closing(ModelSetup(asked, started.backends, started.scratch)) as setup:
-            progress.stage(f"Training on {asked.run.reference}", 1)
-            comparison, judging = Comparison(setup), started.judging
+        with closing(ModelSetup(asked, started.backends, started.scratch, progress)) as setup:
+            comparison, judging, parts = Comparison(setup), started.judging, []
             with run:
                 run.writer.start(run.info)
                 with run.comparing():
-                    progress.stage("Comparing", len(judging.places))
                     for place in judging.places:
                         for compared in comparison.on(place, judging):
                             started.write_scripts(compared, written)
                             started.add_results(compared)
+                            parts.append(compared)
                             problems += [compared.unusable] * bool(compared.unusable)
                             problems += [
                                 f"{compared.target} was not compared in full: {gap}" for gap in compared.gaps
                             ]
-                        progress.advance(f"{place.backend} on {place.device}")
+                    problems += comparison.export(parts)
                 started.report_findings(asked, [comparison.report])
                 write_json(run.stored.folder / MODEL, comparison.report.to_json())
                 return started.seal()

@@ -17,7 +17,6 @@ from difftest._models.worker import program as model_program
 from difftest._models.worker.bundles import StoredArrays
 from difftest._models.worker.records import (
     GENERATE,
-    OPTIMIZER,
     TOKENS,
     Leaf,
     ModuleCall,
@@ -50,7 +49,7 @@ class ScriptBody:
         self.arrays: dict[str, Any] = {}
         self.wrong: Values | None = None  # what the worker had for the script's `actual`, where that is known
         self._watched: int | None = None  # the place of the gradient that is asserted
-        self.has_masks = bool(found.eager.log.dropouts if found.eager else found.log.dropouts)
+        self.has_masks = any(log.dropouts for log in (found.eager or found).logs.values())
         self.has_masks |= any(call.dropouts for call in found.prepared.snapshot.calls.values())
         self.masking = ""  # the one of the lines that needs the masks
         self.lines = self._body()
@@ -64,8 +63,6 @@ class ScriptBody:
         return lines
 
     def _body(self) -> list[str]:
-        if self.fault.path == OPTIMIZER:
-            return self._optimizer()
         if self.fault.path == GENERATE:
             return self._generation()
         if self.fault.call is None:
@@ -83,7 +80,7 @@ class ScriptBody:
 
         Their own noise and faults then hide nothing. There are no lines if a child returns more than plain tensors.
         """
-        snapshot, log, side = self.fault.snapshot, self.found.log, self.side
+        snapshot, log, side = self.fault.snapshot, self.found.log_of(self.fault.snapshot), self.side
         children = [
             inner
             for inner in snapshot.calls.values()
@@ -261,8 +258,8 @@ class ScriptBody:
 
     def _generation(self) -> list[str]:
         fault, snapshot, request = self.fault, self.fault.snapshot, GenerationPass()
-        root_call = snapshot.reference.root_call
-        lines = self._module(root_call, model_program.generating(root_call, self.side.client.backend.adapter))
+        batch = snapshot.batch
+        lines = self._module(batch, model_program.generating(batch, self.side.client.backend.adapter))
         if not (name := fault.generated):
             return lines
         expectation = snapshot.expectation(request)
@@ -270,40 +267,6 @@ class ScriptBody:
         allowed = np.zeros(()) if name == TOKENS else expectation.tolerance(name, rights)
         source = snapshot.run(self.side, request).outcome.value[name]
         return [*lines, self._compared(described(name), source, rights, allowed)]
-
-    def _optimizer(self) -> list[str]:
-        """Only the weight with the largest error is given gradients, which keeps the data file small."""
-        assert self.found.training
-        update, binding = self.fault.update, self.side.binding
-        steps = (
-            update.steps
-            if update
-            else [(step.snapshot, step.gradients) for step in self.found.training.steps]
-        )
-        weight = update.weight if update else binding.trainable[0]
-        self.arrays["before"] = np.stack([snapshot.tensor(state_key(weight)) for snapshot, _ in steps])
-        self.arrays["gradients"] = np.stack(
-            [gradients[gradient_of(state_key(weight))] for _, gradients in steps]
-        )
-        own = self.side.layout.tensors
-        dtypes = [own[binding.tensors[name]].dtype for name in binding.trainable]
-        tensors = f"[tensor(value, {dtypes[0]!r}) for value in values]"
-        tensors = "list(map(tensor, values, dtypes))" if len(set(dtypes)) > 1 else tensors
-        lines = [
-            self.kit.assign,
-            self.kit.update,
-            model_program.optimizer_source(self.kit, binding, update.rate_factor if update else 1),
-            f"weight = find({binding.tensors[weight]!r})",
-            f"dtypes = {dtypes!r}" if len(set(dtypes)) > 1 else "",
-            'for before, gradient in zip(data["before"], data["gradients"]):',
-            "    assign(weight, before)",
-            "    values = [gradient.reshape(p.shape) if p is weight else np.zeros(p.shape) for p in parameters]",
-            f"    update(optimizer, parameters, {tensors})",
-        ]
-        if update is None:
-            return lines
-        actual = self._shaped("weight", weight, update.truth.shape)
-        return [*lines, self._compared(weight, actual, [update.truth], update.allowed)]
 
 
 def _as_array(leaf: Leaf, source: str) -> str:

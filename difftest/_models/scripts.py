@@ -22,6 +22,7 @@ from difftest._models.examination import Examination
 from difftest._models.faults import Fault
 from difftest._models.script_body import ScriptBody
 from difftest._models.script_parts import attribute, plain_import
+from difftest._models.script_training import TrainingScriptBody
 from difftest._models.worker import program as model_program
 from difftest._source.formatting import formatted, remark
 from difftest._source.rewriting import inlined, substituted, with_plain_tensors, without_alias
@@ -39,11 +40,12 @@ def script_for(found: Examination, fault: Fault, result: Result) -> Script:
     loading = found.side.client.loading
     title = headline(from_fields(Finding, {**vars(result), "id": ""}))
     title = PathHider(folders_here([os.path.dirname(loading.file)])).text(title)
+    body = TrainingScriptBody if fault.evidence else ScriptBody
     if importing := plain_import(loading):
-        plain = _Writer(ScriptBody(found, fault, plain=True), title, importing)
+        plain = _Writer(body(found, fault, plain=True), title, importing)
         if (kept := needed_settings(plain.settings, plain.shows)) is not None:
             return Script(plain.files(kept), "")
-    whole = _Writer(ScriptBody(found, fault, plain=False), title, None)
+    whole = _Writer(body(found, fault, plain=False), title, None)
     label = "" if whole.shows(whole.settings) else NOT_SHOWN
     return Script(whole.files(whole.settings, label), label)
 

@@ -1,21 +1,25 @@
 """Makes the user's model on each backend, and pairs it with PyTorch's."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from difftest._data.commands import command_line
 from difftest._data.errors import UsageError
 from difftest._data.outcomes import Target
 from difftest._models import stand_ins
 from difftest._models.client import ModelClient
+from difftest._models.map_suggestions import suggested_renames
 from difftest._models.options import ModelOptions
 from difftest._models.pairing import Pairing, check_renames, pair
 from difftest._models.preparation import load_or_refuse, prepare_model
-from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, Layout, Loading
+from difftest._models.sizing import Needs, checked_needs, room_in
+from difftest._models.worker.records import FILE, LOSS, OPTIMIZER, SCHEDULER, Layout, Loading, ModuleCall
 from difftest._models.worker.trees import is_closed, parts_of
+from difftest._report.progress import Progress
 from difftest._report.text import shown_path, some
 from difftest._workers.backends import Backend
 
@@ -29,13 +33,24 @@ class ModelSetup:
     It holds workers, so close it.
     """
 
-    def __init__(self, asked: ModelOptions, started: Mapping[str, Backend], scratch: Path) -> None:
-        self.asked, self.backends, self.scratch = asked, started, scratch
+    def __init__(
+        self, asked: ModelOptions, started: Mapping[str, Backend], scratch: Path, progress: Progress
+    ) -> None:
+        self.asked, self.backends, self.scratch, self.progress = asked, started, scratch, progress
+        self._room, self.needs = room_in(scratch), Needs(0, 0)
+        progress.stage("Loading the model", 1)
         self._clients: list[ModelClient] = []
         reference = Target(asked.run.reference)
         try:
-            self.prepared = prepare_model(partial(self._client, reference), self._loading(reference), scratch)
+            self.prepared = prepare_model(
+                partial(self._client, reference),
+                self._loading(reference),
+                max(asked.steps, 1),
+                scratch,
+                self._check_size,
+            )
             self.layout = self.prepared.snapshot.reference.single.layout
+            _check_scheduler(self.layout, shown_path(asked.file))
             check_renames(asked.renames, self.layout)
             for name in asked.ports.keys() & started.keys() - asked.port_libraries.keys():
                 self._check_port(name)
@@ -49,13 +64,12 @@ class ModelSetup:
 
     def connect(self, target: Target, wrong_kernels: tuple[str, ...] = ()) -> ModelClient:
         """`wrong_kernels` are ops that get their stand-ins though the device has kernels for them."""
-        # Every backend is given PyTorch's inputs, so those that it makes itself are never read.
-        return self._client(target, self._loading(target, wrong_kernels), str(self.scratch / "unread.arrays"))
+        return self._client(target, self._loading(target, wrong_kernels))
 
-    def pair(self, name: str, layout: Layout) -> Pairing:
+    def pair(self, name: str, layout: Layout, suggested: Mapping[str, str] = {}) -> Pairing:
         kit = self.backends[name].adapter.models
         assert kit
-        renames = self.asked.renames if name in self.asked.ports else {}
+        renames = {**suggested, **self.asked.renames} if name in self.asked.ports else {}
         return pair(
             self.layout, layout, kit, renames, self.prepared.random_tensors, self.prepared.updated_buffers
         )
@@ -68,9 +82,21 @@ class ModelSetup:
             yield f"Not compared, since it is neither a tensor nor a container: the {names} among the outputs."
         if names := some(sorted(name.removeprefix(f"{FILE}.") for name in self.prepared.random_tensors), 5):
             yield f"Drawn at random by the file, and copied to each backend that has them: {names}."
+        if self.prepared.has_more_batches:
+            count = len(self.prepared.snapshot.reference.batches)
+            first = f"the first {count} batches were" if count > 1 else "the first batch was"
+            yield f"Only {first} compared. Each of --steps takes one more."
 
-    def _client(self, target: Target, loading: Loading, inputs: str) -> ModelClient:
-        client = ModelClient(self.backends[target.backend], target, loading, self.asked.run.timeout, inputs)
+    def _check_size(self, layout: Layout, calls: Iterable[ModuleCall]) -> None:
+        self.needs = checked_needs(
+            layout, calls, self.asked.forward_only, self.asked.steps, self.scratch, self._room
+        )
+        self.progress.stage(f"Loading the model, which will take {self.needs}", 1)
+
+    def _client(self, target: Target, loading: Loading) -> ModelClient:
+        client = ModelClient(
+            self.backends[target.backend], target, loading, self.asked.run.timeout, self.progress
+        )
         self._clients.append(client)
         return client
 
@@ -78,7 +104,12 @@ class ModelSetup:
         asked, backend, port = self.asked, self.backends[target.backend], self.asked.ports.get(target.backend)
         is_generated = target.backend in asked.port_libraries if port else bool(asked.named)
         loading = Loading(
-            port or asked.file, os.getcwd(), asked.run.seed, not port, is_generated=is_generated
+            port or asked.file,
+            os.getcwd(),
+            asked.run.seed,
+            not port,
+            asked.forward_only,
+            is_generated=is_generated,
         )
         if not (asked.stand_ins and backend.adapter.models and backend.adapter.models.stand_ins):
             return loading
@@ -86,15 +117,37 @@ class ModelSetup:
         return replace(loading, stand_ins=(*lacking, *wrong_kernels))
 
     def _check_port(self, name: str) -> None:
-        with closing(self.connect(Target(name))) as client:
-            layout, _ = load_or_refuse(client)
         port, model = shown_path(self.asked.ports[name]), shown_path(self.asked.file)
-        for path, function in _FUNCTIONS.items():
-            if (path in layout.modules) != (path in self.layout.modules):
-                has, lacks = (port, model) if path in layout.modules else (model, port)
-                raise UsageError(f"{lacks}: it defines no function {function}, and {has} does")
-        if errors := self.pair(name, layout).errors:
-            listed = "".join(f"\n  {error}" for error in errors[:MAX_ERRORS])
-            more = f"\n  and {len(errors) - MAX_ERRORS} more" * (len(errors) > MAX_ERRORS)
-            hint = "Where only the paths differ, say so with --map PYTORCH_PATH=PORT_PATH."
-            raise UsageError(f"{port}: the weights of {model} do not fit it:{listed}{more}\n{hint}")
+        with closing(self.connect(Target(name))) as client:
+            layout = load_or_refuse(client)
+            for path, function in _FUNCTIONS.items():
+                if (path in layout.modules) != (path in self.layout.modules):
+                    has, lacks = (port, model) if path in layout.modules else (model, port)
+                    raise UsageError(f"{lacks}: it defines no function {function}, and {has} does")
+            _check_scheduler(layout, port)
+            if errors := self.pair(name, layout).errors:
+                listed = "".join(f"\n  {error}" for error in errors[:MAX_ERRORS])
+                more = f"\n  and {len(errors) - MAX_ERRORS} more" * (len(errors) > MAX_ERRORS)
+                hint = self._hint(client, layout)
+                raise UsageError(f"{port}: the weights of {model} do not fit it:{listed}{more}\n{hint}")
+
+    def _hint(self, client: ModelClient, layout: Layout) -> str:
+        """How to pair the weights. Nothing is paired by a guess unless the user asks for it."""
+        snapshot, given = self.prepared.snapshot, self.asked.renames
+        theirs = list(dict.fromkeys(call.path for call in snapshot.calls.values()))
+        own = client.ask("order_of_calls", snapshot.batch).outcome.value or ()
+        if not (renames := suggested_renames(self.layout, layout, client.kit, given, (theirs, own))):
+            return "Where only the paths differ, say so with --map PYTORCH_PATH=PORT_PATH."
+        left = self.pair(client.target.backend, layout, renames).errors
+        options = " \\\n".join(f"  {command_line(['--map', '='.join(pair)])}" for pair in renames.items())
+        return (
+            f"By their shapes and the order of their calls, these options would pair {'some of them' if left else 'them all'}. "
+            f"Check them, and add those that are right:\n{options}"
+        )
+
+
+def _check_scheduler(layout: Layout, file: str) -> None:
+    if SCHEDULER in layout.modules and OPTIMIZER not in layout.modules:
+        raise UsageError(
+            f"{file}: it defines make_scheduler(optimizer), and no function {_FUNCTIONS[OPTIMIZER]}"
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _SERIAL = itertools.count()
 class Bundle(StoredArrays):
     """A new file of arrays, which is deleted when nothing refers to it."""
 
-    def __init__(self, folder: Path, values: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, folder: Path, values: Iterable[tuple[str, Any]] | None = None) -> None:
         super().__init__(str(folder / f"{next(_SERIAL)}.arrays"))
         self.folder = folder
         weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
@@ -65,15 +65,17 @@ class ModelSide:
     layout: Layout
     binding: Binding
     folder: Path
-    calls: dict[str, ModuleCall] = field(default_factory=dict)  # by key, as the backend's own code makes them
+    # By batch and key, as the backend's own code makes them.
+    calls: dict[tuple[int, str], ModuleCall] = field(default_factory=dict)
     # The most by which its kernels' rounding has passed a module's tolerance, as a multiple of that.
     excess: float = 1
+    keeps_its_weights: bool = False  # it has loaded a checkpoint, and is given none of PyTorch's
     _widened: dict[str, ModelSide | None] = field(default_factory=dict)
-    _answers: dict[object, ModelAnswer] = field(default_factory=dict)
+    _answers: dict[tuple[ModelPass, object], ModelAnswer] = field(default_factory=dict)
 
     def own(self, call: ModuleCall) -> ModuleCall:
         """The call with PyTorch's tensors, but with the backend's own order of arguments, keywords and dtypes."""
-        made = self.calls.get(call.key) if call.path else None
+        made = self.calls.get((call.batch, call.key)) if call.path else None
         return replace(call, args=made.args, kwargs=made.kwargs, inputs=made.inputs) if made else call
 
     def can_isolate(self, call: ModuleCall) -> bool:
@@ -89,18 +91,29 @@ class ModelSide:
             )
         return self._widened[dtype]
 
+    def another(self) -> ModelSide:
+        """The same model in a fresh worker."""
+        return ModelSide(
+            self.client.another(), self.layout, self.binding, self.folder, self.calls, self.excess
+        )
+
     def ask(self, method: str, *arguments: Any) -> ModelAnswer:
         """Sends a request whose last argument is a new bundle, which the worker fills."""
         values = Bundle(self.folder)
         return ModelAnswer(self.client.ask(method, *arguments, values.path), values)
 
-    def remembered(self, key: object, compute: Callable[[], ModelAnswer]) -> ModelAnswer:
+    def remembered(self, key: tuple[ModelPass, object], compute: Callable[[], ModelAnswer]) -> ModelAnswer:
         """Only the latest few answers are kept, since a bundle may take gigabytes of disk."""
         if key not in self._answers:
             self._answers[key] = compute()
             if len(self._answers) > _KEPT_ANSWERS:
                 del self._answers[next(iter(self._answers))]
         return self._answers[key]
+
+    def forget(self, snapshot: object) -> None:
+        self._answers = {key: answer for key, answer in self._answers.items() if key[1] is not snapshot}
+        for widened in filter(None, self._widened.values()):
+            widened.forget(snapshot)
 
     def close(self) -> None:
         self._answers.clear()

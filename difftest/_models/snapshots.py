@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -32,6 +32,7 @@ from difftest._models.worker.records import (
     gradient_of,
     state_key,
 )
+from difftest._models.worker.trees import leaves_of
 
 COTANGENTS = np.array([-14, -11, -9, -6, -3, 2, 3, 5, 7, 10, 13, 15]) / 8
 Size = Literal["small", "large"]
@@ -68,7 +69,7 @@ class ReferenceModel:
     name: str
     single: ModelSide
     double: ModelSide
-    root_call: ModuleCall  # the call that `make_inputs()` makes
+    batches: Sequence[ModuleCall]  # the call that each batch of `make_inputs()` makes
     seed: int
 
     def require(self, reply: Reply, doing: str = "") -> None:
@@ -84,7 +85,8 @@ class ReferenceModel:
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     reference: ReferenceModel
-    weights: tuple[Bundle, ...]  # a later one overrides an earlier one
+    # What `make_model()` gave, and then the weights that were perturbed. A later bundle overrides an earlier one.
+    weights: tuple[Bundle, ...]
     training: Mapping[str, bool]  # each module's `training` flag, by path
     forced_to_eval: frozenset[str]  # modules that are random in training mode, so never run in it
     seed: int
@@ -94,13 +96,35 @@ class Snapshot:
         ""  # no tensor is held to a finer dtype than this, in which the port has asked to compute
     )
     size: Size | None = None  # what its recorded activations were scaled to, if they were
+    step: int = 1  # of training, which takes the batches in turn
+    trained: tuple[Bundle, ...] = ()  # what the earlier steps have made of the weights and buffers
+    # For each batch, the calls `model` and `whole`. All steps share it, since recording each would be slow.
+    _outermost: dict[int, tuple[ModuleCall, ModuleCall]] = field(default_factory=dict, init=False)
     _expectations: dict[ModelPass, Expectation] = field(default_factory=dict, init=False)
     _scaled: dict[Size, Snapshot] = field(default_factory=dict, init=False)
 
     def state(self, side: ModelSide, disturbance: Disturbance | None = None) -> ModelState:
         modes = training_modes(self.training, self.forced_to_eval, side.binding)
-        paths = tuple(bundle.path for bundle in self.weights)
+        paths = (
+            () if side.keeps_its_weights else tuple(bundle.path for bundle in (*self.weights, *self.trained))
+        )
         return ModelState(paths, modes, self.seed, self.masks_by_axis, disturbance)
+
+    @property
+    def batch(self) -> ModuleCall:
+        return self.reference.batches[(self.step - 1) % len(self.reference.batches)]
+
+    @property
+    def batch_in_words(self) -> str:
+        """It is empty if there is only one."""
+        return f"batch {self.batch.batch + 1}" * (len(self.reference.batches) > 1)
+
+    @property
+    def when(self) -> str:
+        """How the message of a fault begins."""
+        parts = ["in eval mode"] * (self.label == "eval") + [f"at step {self.step}"] * bool(self.trained)
+        parts += [f"on {self.batch_in_words}"] * bool(self.batch_in_words)
+        return "".join(f"{part}, " for part in parts)
 
     def run(self, side: ModelSide, request: ModelPass) -> ModelAnswer:
         return side.remembered((request, self), lambda: self._run(side, request))
@@ -112,11 +136,11 @@ class Snapshot:
         if isinstance(request, OverriddenPass):
             (progress_file := side.folder / "running").write_text("")
             cotangents = self.cotangents.path if request.differentiate else ""
-            what = self.reference.root_call, list(self.calls.values()), request, cotangents
+            what = self.batch, list(self.calls.values()), request, cotangents
             answer = side.ask("overridden", state, *what, str(progress_file))
             return replace(answer, running=progress_file.read_text("utf-8", "replace").partition("\n")[0])
         if isinstance(request, GenerationPass):
-            return side.ask("generate", state, self.reference.root_call)
+            return side.ask("generate", state, self.batch)
         call = side.own(request.call)
         if not request.differentiate:
             return side.ask("isolated", state, call, None, "")
@@ -130,33 +154,47 @@ class Snapshot:
     def recording(self) -> tuple[dict[str, ModuleCall], Bundle]:
         """PyTorch's module calls by key, in the order in which they began, and their inputs and outputs."""
         single = self.reference.single
-        answer = single.ask("record", self.state(single), self.reference.root_call)
-        self.reference.require(answer.reply)
+        answer = single.ask("record", self.state(single), self.batch)
+        self.reference.require(answer.reply, f" on {self.batch_in_words}" * bool(self.batch_in_words))
         return {call.key: call for call in answer.outcome.value}, answer.values
 
     @property
     def calls(self) -> dict[str, ModuleCall]:
         return self.recording[0]
 
-    @cached_property
+    @property
     def model(self) -> ModuleCall:
         """The call of the model itself, with the arguments as `make_inputs()` gives them."""
-        given, root = self.reference.root_call, self.calls[call_key("", 1)]
-        return replace(
-            given,
-            key=root.key,
-            result=root.result,
-            outputs=root.outputs,
-            ops=root.ops,
-            dropouts=root.dropouts,
-        )
+        return self._outermost_calls()[0]
 
-    @cached_property
+    @property
     def whole(self) -> ModuleCall:
         """The model together with its loss, if it has one."""
-        if loss := self.calls.get(call_key(LOSS, 1)):
-            return replace(self.model, outputs=loss.outputs, result=loss.result, then_loss=True)
-        return self.model
+        return self._outermost_calls()[1]
+
+    def _outermost_calls(self) -> tuple[ModuleCall, ModuleCall]:
+        batch = self.batch
+        if batch.batch not in self._outermost:
+            root, loss = self.calls[call_key("", 1)], self.calls.get(call_key(LOSS, 1))
+
+            def among(*parts: object) -> dict[str, Leaf]:
+                own = leaves_of(parts)
+                return {place: leaf for place, leaf in batch.inputs.items() if leaf in own}
+
+            facts = {name: getattr(root, name) for name in ("key", "result", "outputs", "ops", "dropouts")}
+            whole = model = replace(batch, inputs=among(batch.args, batch.kwargs), labels=(), **facts)
+            if loss:
+                inputs = among(batch.args, batch.kwargs, batch.labels)
+                whole = replace(
+                    model,
+                    inputs=inputs,
+                    labels=batch.labels,
+                    outputs=loss.outputs,
+                    result=loss.result,
+                    then_loss=True,
+                )
+            self._outermost[batch.batch] = model, whole
+        return self._outermost[batch.batch]
 
     @cached_property
     def root_cotangents(self) -> Bundle:
@@ -164,13 +202,13 @@ class Snapshot:
         rng = np.random.default_rng(self.reference.seed)
         make: Any = np.ones if self.whole.then_loss else partial(rng.choice, COTANGENTS)
         values = {gradient_of(leaf.name): make(leaf.shape) for leaf in self.whole.outputs.values()}
-        return Bundle(self.reference.single.folder, values)
+        return Bundle(self.reference.single.folder, values.items())
 
     @cached_property
     def cotangents(self) -> Bundle:
         """PyTorch's gradient at each input and output of each module call."""
         single, calls = self.reference.single, list(self.calls.values())
-        what = self.reference.root_call, calls, self.root_cotangents.path
+        what = self.batch, calls, self.root_cotangents.path
         answer = single.ask("cotangents", self.state(single), *what)
         self.reference.require(answer.reply, " when it is differentiated")
         if not any(leaf.dtype == "float16" for call in calls for leaf in call.leaves):
@@ -179,7 +217,7 @@ class Snapshot:
         inner = [gradient_of(leaf.name) for call in calls if call.path != LOSS for leaf in call.leaves]
         most = max((largest(answer.values[name]) for name in inner if name in answer.values), default=1)
         factor = 2.0 ** min(max(-math.frexp(most)[1], 0), 12)
-        return Bundle(single.folder, {name: values * factor for name, values in answer.values.items()})
+        return Bundle(single.folder, ((name, values * factor) for name, values in answer.values.items()))
 
     def cotangents_of(self, call: ModuleCall) -> Bundle:
         return self.root_cotangents if call is self.whole else self.cotangents
@@ -239,10 +277,9 @@ class Snapshot:
             # Keeping a mask or an index changes nothing on PyTorch, so such passes share their measurements.
             moving = {leaf.name for call in self.calls.values() for leaf in call.leaves if leaf.requires_grad}
             request = replace(request, kept=request.kept & moving)
-        steps = {dtype: disturbance_step(self._at_least(dtype)) for dtype in (*FLOATS, *COMPLEXES)}
 
         def disturbed(draw: int) -> Bundle | None:
-            answer = self._run(single, request, Disturbance(draw, steps))
+            answer = self._run(single, request, self.disturbance(draw))
             return answer.values if answer.outcome.ok else None
 
         if request not in self._expectations:
@@ -251,7 +288,13 @@ class Snapshot:
             self._expectations[request] = Expectation(truth, own, precision, disturbed, by_module)
         return self._expectations[request]
 
-    def _at_least(self, dtype: str, *others: str) -> str:
+    def disturbance(self, draw: int) -> Disturbance:
+        return Disturbance(
+            draw, {dtype: disturbance_step(self.precision_of(dtype)) for dtype in (*FLOATS, *COMPLEXES)}
+        )
+
+    def precision_of(self, dtype: str, *others: str) -> str:
+        """The dtype whose rounding a tensor is held to, if it is computed from tensors of the `others`."""
         return coarsest(dtype, self.mixed_dtype, *others) or dtype if is_inexact(dtype) else dtype
 
     def _precisions(self, request: ModelPass) -> dict[str, Precision]:
@@ -261,7 +304,7 @@ class Snapshot:
             # Logits are often cast to float32 once they are computed, so the weights say how precise they are.
             dtypes = [binding.dtypes[name] for name in binding.trainable]
             dtypes += [leaf.dtype for leaf in self.model.outputs.values() if is_inexact(leaf.dtype)]
-            logits = Precision(self._at_least("float64", *dtypes))
+            logits = Precision(self.precision_of("float64", *dtypes))
             return defaultdict(lambda: logits, {TOKENS: Precision("int64")})
         is_overridden = isinstance(request, OverriddenPass)
         calls = [request.call] if isinstance(request, IsolatedPass) else list(self.calls.values())
@@ -279,14 +322,14 @@ class Snapshot:
                     else []
                 )
                 terms = sizes[call.path] / max(math.prod(leaf.shape), 1)
-                found[leaf.name] = Precision(self._at_least(leaf.dtype, *met), terms)
+                found[leaf.name] = Precision(self.precision_of(leaf.dtype, *met), terms)
         for name, dtype in binding.dtypes.items():
             # A weight's gradient, and a running statistic, are sums over the batch.
             size = next(
                 (sizes[path] for path in enclosing_paths(name) if is_overridden and path in sizes), None
             )
             terms = (size or max(sizes.values())) / max([1, *binding.shapes[name][:1]])
-            found[state_key(name)] = Precision(self._at_least(dtype), max(terms, 1))
+            found[state_key(name)] = Precision(self.precision_of(dtype), max(terms, 1))
         return found | {gradient_of(name): precision for name, precision in found.items()}
 
     def _on_pytorch(self, side: ModelSide, request: ModelPass) -> Bundle:
@@ -305,12 +348,15 @@ class Snapshot:
             layers = [call for call in calls.values() if call.key not in callers and len(call.inputs) == 1]
             modules = self.reference.single.layout.modules
             moving = {leaf for call in layers if modules[call.path].settings for leaf in call.inputs.values()}
-            values = {
-                name: _scaled(recorded[name], leaf, size)
-                if leaf.requires_grad or leaf in moving
-                else recorded[name]
+            values = (
+                (
+                    name,
+                    _scaled(recorded[name], leaf, size)
+                    if leaf.requires_grad or leaf in moving
+                    else recorded[name],
+                )
                 for name, leaf in leaves.items()
-            }
+            )
             bundle = Bundle(recorded.folder, values)
             self._scaled[size] = other = replace(self, size=size, label=f"{size} inputs")
             vars(other)["recording"] = (
@@ -320,7 +366,7 @@ class Snapshot:
         return self._scaled[size]
 
     def tensor(self, key: str) -> Values:
-        return next(bundle[key] for bundle in reversed(self.weights) if key in bundle)
+        return next(bundle[key] for bundle in reversed((*self.weights, *self.trained)) if key in bundle)
 
     def reseeded(self, seed: int) -> Snapshot:
         """A copy that keeps the recording, but whose passes draw other random numbers."""
@@ -328,12 +374,19 @@ class Snapshot:
         vars(other)["recording"] = self.recording
         return other
 
-    def next(self, label: str, *changes: Bundle) -> Snapshot:
-        """The snapshot after a step of training. The first bundle is kept for the tensors that no step changes."""
-        after = replace(self, weights=(self.weights[0], *changes), label=label)
-        # Recording every step would be slow, so the calls inside the model are recorded only if they are asked for.
-        vars(after).update(model=self.model, whole=self.whole, root_cotangents=self.root_cotangents)
-        return after
+    def at_step(self, step: int, *trained: Bundle) -> Snapshot:
+        """A copy that has that step's batch. Without the tensors that were `trained`, it has the first weights."""
+        if step == self.step and not trained:
+            return self
+        other = replace(self, step=step, trained=trained, label=f"{'step' if trained else 'batch'}-{step}")
+        vars(other)["_outermost"] = self._outermost
+        return other
+
+    def forget(self) -> None:
+        """Frees the files of PyTorch's passes. They are run again if they are asked for."""
+        self._expectations.clear()
+        for side in (self.reference.single, self.reference.double):
+            side.forget(self)
 
 
 def _scaled(values: Values, leaf: Leaf, size: Size) -> Values:

@@ -62,7 +62,7 @@ class TargetExaminer:
         if not reply.outcome.ok:
             side = ModelSide(client, setup.layout, Binding.none(), setup.scratch)
             return examination.construction_failure(side, setup.prepared, reply)
-        layout = reply.outcome.value[0]
+        layout = reply.outcome.value
         if (pairing := setup.pair(target.backend, layout)).errors:
             client.close()
             errors = "; ".join(pairing.errors[:MAX_ERRORS])

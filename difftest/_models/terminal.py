@@ -7,8 +7,17 @@ from rich.text import Text
 
 from difftest._data.commands import quoted
 from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
+from difftest._models.examination import NOTHING_TO_COMPARE
 from difftest._models.losses import loss_verdict
-from difftest._models.report import BackendAnswer, Culprit, ModelReport, TargetAnswer, read_report, shown_name
+from difftest._models.report import (
+    BackendAnswer,
+    Checkpoint,
+    Culprit,
+    ModelReport,
+    TargetAnswer,
+    read_report,
+    shown_name,
+)
 from difftest._report.tally import Ending
 from difftest._report.terminal import console, incomplete, kept_files, line
 from difftest._report.text import counted, shown_path, some
@@ -36,7 +45,11 @@ def answer(report: ModelReport) -> Iterator[Text]:
             yield _line(f"{name}: not compared, since {backend.unusable}", "bold magenta")
         for target in backend.targets:
             standings = ", ".join(standing_in_words(target, phase) for phase in target.standings)
-            states = set(target.standings.values())
+            states = {
+                state
+                for phase, state in target.standings.items()
+                if target.gaps.get(phase) not in NOTHING_TO_COMPARE
+            }
             colour = (
                 "red" if states & {"differs", "inherits"} else "green" if states == {"agrees"} else "magenta"
             )
@@ -49,6 +62,16 @@ def answer(report: ModelReport) -> Iterator[Text]:
             if library and own:
                 yield _line(f"  Your line is {own}")
             yield _line(f"  {first.why or first.message}")
+    if checkpoint := report.checkpoint:
+        yield _line(checkpoint_in_words(checkpoint), "bold magenta" if checkpoint.problem else "bold")
+
+
+def checkpoint_in_words(checkpoint: Checkpoint) -> str:
+    if checkpoint.problem:
+        return f"{checkpoint.path} was not written: {checkpoint.problem}."
+    outputs = "PyTorch's outputs" + ", but for the known differences" * checkpoint.has_known_differences
+    wrote = f"Wrote {counted(checkpoint.tensors, 'tensor')} to {checkpoint.path}."
+    return f"{wrote} A fresh port that loads it on {checkpoint.backend} gives {outputs}."
 
 
 def _first(backend: BackendAnswer) -> Culprit | None:
@@ -112,8 +135,7 @@ def _remarks(report: ModelReport) -> Iterator[str]:
             for gap in dict.fromkeys(target.gaps.values()):
                 phases = " and ".join(phase for phase, reason in target.gaps.items() if reason == gap)
                 yield f"Not compared on {_place(name, target)}, {phases}: {gap}"
-            verdict = loss_verdict(target.losses, report.losses)
-            if verdict and target.standings["training"] in ("differs", "inherits"):
+            if verdict := loss_verdict(target, report.losses):
                 yield f"Training on {_place(name, target)}: {verdict}"
 
 

@@ -12,8 +12,17 @@ from difftest._models.examination import Examination
 from difftest._models.faults import Fault
 from difftest._models.masks import other_dropout
 from difftest._models.reasons import explained
-from difftest._models.report import PHASES, Culprit, Phase, Standing, TargetAnswer, public_path, shown_name
-from difftest._models.worker.records import OPTIMIZER, Module, enclosing_paths
+from difftest._models.report import (
+    PHASES,
+    Culprit,
+    CurveAnswer,
+    Phase,
+    Standing,
+    TargetAnswer,
+    public_path,
+    shown_name,
+)
+from difftest._models.worker.records import OPTIMIZER, SCHEDULER, Module, enclosing_paths
 from difftest._store.rules import Rule
 
 _CHECKS: dict[Phase, str] = {
@@ -105,10 +114,18 @@ class Verdicts:
 
     def _modules(self, path: str) -> tuple[Module, Module]:
         """The backend's module at this path, and PyTorch's."""
-        side, torch = self.found.side, self.found.prepared.snapshot.reference.single.layout.modules[path]
-        if path == OPTIMIZER and self.found.training:
-            return self.found.optimizer, self.found.training.optimizer
-        return side.layout.modules.get(side.binding.modules.get(path, path), torch), torch
+        found, side = self.found, self.found.side
+        if found.training and path in (OPTIMIZER, SCHEDULER):
+            own, torch = (
+                made.optimizer if path == OPTIMIZER else made.scheduler
+                for made in (found.trainers, found.training.trainers)
+            )
+        else:
+            own = side.layout.modules.get(side.binding.modules.get(path, path))
+            torch = found.prepared.snapshot.reference.single.layout.modules.get(path)
+        # One side may lack a function, or a module.
+        either = own or torch or Module("function")
+        return either, torch or either
 
     def culprit(self, fault: Fault) -> Culprit:
         reference = self.found.prepared.snapshot.reference.single.layout
@@ -117,7 +134,9 @@ class Verdicts:
         if self.found.side.client.loading.is_generated and culprit.library_line:
             culprit.line = culprit.code = ""
         if fault.error and not culprit.why.startswith("p is "):
-            dropout = other_dropout(self.found.prepared.snapshot, self.found.log, fault.path)
+            dropout = other_dropout(
+                self.found.prepared.snapshot, self.found.log_of(self.found.prepared.snapshot), fault.path
+            )
             culprit.why = dropout or culprit.why
         return culprit
 
@@ -133,7 +152,10 @@ class Verdicts:
                     (public_path(path), finite(error.relative_size), error.relative(error.allowed))
                     for path, error in worst
                 ]
-        answer.losses = list(map(finite, found.losses))
+        if curve := found.curve:
+            answer.losses = list(map(finite, curve.losses))
+            is_judged = curve.fault is None or curve.parts_at is not None
+            answer.curve = CurveAnswer(finite(curve.drift), finite(curve.allowed), curve.parts_at) if is_judged else None
         agreeing = (phase for phase in found.phases if self.standings[phase] == "agrees")
         answer.resolutions = {
             phase: resolution for phase in agreeing if (resolution := self._resolution(phase))

@@ -13,9 +13,13 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 def jobs_at_hand(cgroup: Path = _CGROUP) -> int:
     """The number of jobs that fit. A container sees its host's cores and memory, so its cgroup's limits count too."""
-    limits = _numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes")
-    memory = min([psutil.virtual_memory().available, *limits])
-    return max(1, min(cores_at_hand(cgroup), memory // MEMORY_PER_JOB))
+    return max(1, min(cores_at_hand(cgroup), memory_at_hand(cgroup) // MEMORY_PER_JOB))
+
+
+def memory_at_hand(cgroup: Path = _CGROUP) -> int:
+    return min(
+        [psutil.virtual_memory().available, *_numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes")]
+    )
 
 
 def cores_at_hand(cgroup: Path = _CGROUP) -> int:

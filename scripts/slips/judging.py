@@ -16,6 +16,7 @@ from difftest._models.setup import ModelSetup
 from difftest._models.targets import TargetExaminer, UnusableModel, unexpected_gaps
 from difftest._models.training import training_for
 from difftest._models.verdicts import Verdicts
+from difftest._report.progress import Progress
 from difftest._run.options import resolve
 from difftest._run.session import Session
 
@@ -63,7 +64,7 @@ def judging(backends, net, port, seed):
         asked = model_options(
             net_file, {"ms": port_file}, None, (), STEPS, {"backends": _BACKENDS, "seed": seed}
         )
-        setup = ModelSetup(asked, backends, Path(folder))
+        setup = ModelSetup(asked, backends, Path(folder), Progress())
         training = cache(partial(training_for, setup.prepared.snapshot))
 
         def judge(source, steps=STEPS):

@@ -206,7 +206,7 @@ READ = """
 import json, sys
 from difftest._models.worker.layout import plain_settings
 made = [eval(source) for source in json.load(sys.stdin)]
-print(json.dumps([[type(each).__name__, False, plain_settings(kit, each), kit.remarks(each)] for each in made]))
+print(json.dumps([[type(each).__name__, False, plain_settings(kit.settings(each)), kit.remarks(each)] for each in made]))
 """
 ON_TORCH = """
 from torch import nn, ones, optim

@@ -43,6 +43,14 @@ def scale_rate(optimizer, factor):
         if not isinstance(group["lr"], ms.Parameter):
             group["lr"] = group["lr"] * factor
 """
+# MindSpore's gradients are values, which the user's function takes and returns.
+_CLIP = """\
+def clipped(clip_gradients, parameters, grads):
+    given = clip_gradients(tuple(grads))
+    if given is not None and (not isinstance(given, (tuple, list)) or len(given) != len(grads)):
+        raise TypeError("clip_gradients(gradients) must return one tensor for each gradient")
+    return grads if given is None else given
+"""
 # The run chooses the device and the mode, so the file's own choice is only noted. In eager mode, `ms.jit` gets the
 # lenient syntax that users have by default.
 _KEEP_CONTEXT = """\
@@ -141,6 +149,8 @@ class MindSporeModels(CellModels):
     module_class = "ms.nn.Cell"
     parameter = "ms.Parameter({value}, name={name!r})"
     update = UPDATE.format(step="")
+    clip = _CLIP
+    checkpoints = (".ckpt", ".safetensors")
     backward_advice = (
         "loss.backward() has no counterpart. "
         "Take gradients with mindspore.value_and_grad(f, None, optimizer.parameters), and call optimizer(grads)"
@@ -165,6 +175,23 @@ class MindSporeModels(CellModels):
 
     def remarks(self, module: Any) -> dict[str, str]:
         return settings.remarks(module)
+
+    def checkpoint_name(self, tensor: Any) -> str:
+        import mindspore as ms
+
+        return str(tensor.name) if isinstance(tensor, ms.Parameter) else ""
+
+    def save_checkpoint(self, model: Any, path: str) -> None:
+        import mindspore as ms
+
+        ms.save_checkpoint(model, path, format=path.rpartition(".")[2])
+
+    def load_checkpoint(self, model: Any, path: str) -> Sequence[str]:
+        import mindspore as ms
+
+        stored = ms.load_checkpoint(path, format=path.rpartition(".")[2])
+        missing, unused = ms.load_param_into_net(model, stored, strict_load=True)
+        return [*missing, *unused]
 
 
 def _without_recomputing(

@@ -65,7 +65,9 @@ functional.scaled_dot_product_attention = attention
 """
 
 
-class TorchModels(ModelKit):
+class TorchLikeModels(ModelKit):
+    """What holds for every backend whose modules are written as PyTorch's are."""
+
     packages: ClassVar[tuple[str, ...]] = ("torch",)
     overrides = _NO_CHECKPOINTS
     dropout = _DROPOUT
@@ -87,14 +89,31 @@ class TorchModels(ModelKit):
     def widen(self, model: Any, dtype: str) -> None:
         model.double() if dtype == "float64" else model.float()
 
+
+class TorchModels(TorchLikeModels):
+    """With what only the reference does."""
+
     def use_float64(self, model: Any) -> None:
+        from difftest_backends.torch.float64 import use_float64
+
+        use_float64(model)
+
+    def as_stored(self) -> AbstractContextManager[Any]:
         import torch
 
-        from difftest_backends.torch.model_modes import InFloat64
+        return torch._C.DisableTorchFunction()  # type: ignore[no-any-return]
 
-        model.double()
-        torch.set_default_dtype(torch.float64)
-        InFloat64().__enter__()
+    def take_step(
+        self,
+        update: Callable[..., Any],
+        optimizer: Any,
+        parameters: list[Any],
+        grads: list[Any],
+        in_float64: bool,
+    ) -> None:
+        from difftest_backends.torch.large_steps import take_step
+
+        take_step(update, optimizer, parameters, grads, in_float64)
 
     def watching(self, notify: Callable[[str], None]) -> AbstractContextManager[Any]:
         from difftest_backends.torch.model_modes import Watching

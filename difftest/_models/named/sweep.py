@@ -17,6 +17,7 @@ from difftest._data.outcomes import Target
 from difftest._data.results import Result
 from difftest._models.comparison import ComparedTarget, Comparison
 from difftest._models.examination import NOTHING_TO_COMPARE
+from difftest._models.export import check_replaceable
 from difftest._models.named.selection import ask_library, selected
 from difftest._models.named.table import rows_of
 from difftest._models.options import ModelOptions
@@ -37,6 +38,8 @@ from difftest._store.seals import short_digest
 
 def execute(asked: ModelOptions, progress: Progress, resume: bool = False) -> Ending:
     """With `resume`, the classes that an earlier run of the same command has finished are kept."""
+    if asked.export:
+        check_replaceable(Path(asked.export))
     earlier = _earlier_run(asked) if resume else None
     if earlier:
         asked = replace(asked, run=replace(asked.run, out=str(earlier.folder)))
@@ -45,6 +48,8 @@ def execute(asked: ModelOptions, progress: Progress, resume: bool = False) -> En
         if len(started.backends) == 1 and info.problems:
             raise IncompleteError("; ".join(info.problems))
         classes = selected(asked, started.backends)
+        if asked.export and len(classes) > 1:
+            raise UsageError(f"--export is for one class, and this selects {some(classes, 5)}")
         settings = {**vars(asked), "run": asked.run.lacking(Trait.FREE)}
         versions = {name: backend.versions for name, backend in info.backends.items()}
         info.inputs |= {"options": short_digest(repr(settings)), "backends": short_digest(versions)}
@@ -78,6 +83,8 @@ class _Sweep:
         self.reports = {name: report for name in classes if (report := self._finished(name))}
         left = [name for name in classes if name not in self.reports]
         progress.stage("Comparing", len(left))
+        # One class may be of real size, and then shows its own phases.
+        self._progress = progress if len(left) == 1 else Progress()
         threads = ThreadPoolExecutor(self.asked.run.jobs)
         try:
             with self.run.comparing():
@@ -137,16 +144,18 @@ class _Sweep:
             own = self._with_files(name)
             with (
                 tempfile.TemporaryDirectory(dir=self.started.scratch) as folder,
-                closing(ModelSetup(own, self.started.backends, Path(folder))) as setup,
+                closing(ModelSetup(own, self.started.backends, Path(folder), self._progress)) as setup,
             ):
                 comparison = Comparison(setup)
-                return comparison.report, [
+                parts = [
                     compared
                     for place in self.judging.places
                     for compared in (
                         lacking(place) if place.backend in unported else comparison.on(place, self.judging)
                     )
                 ]
+                self.run.info.problems += comparison.export(parts)
+                return comparison.report, parts
         except (UsageError, IncompleteError) as problem:
             options = self.asked.run
             report = ModelReport(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difftest._models.entries import NOT_SHOWN, Entries, Entry, standing_in_words
 from difftest._models.losses import loss_verdict
 from difftest._models.report import read_report, shown_name
-from difftest._models.terminal import stand_in_notes
+from difftest._models.terminal import checkpoint_in_words, stand_in_notes
 from difftest._report.html import Section, section
 from difftest._store.run_reader import StoredRun
 
@@ -15,12 +15,13 @@ def sections(run: StoredRun) -> list[Section]:
         return []
     findings = run.findings()
     model, entries = report.to_json(), Entries(findings, run.causes())
+    model["notes"] += [checkpoint_in_words(report.checkpoint)] if report.checkpoint else []
     commands = {(finding.backend, finding.device, finding.mode): finding.command for finding in findings}
     for name, backend in report.backends.items():
         model["backends"][name]["notes"] += stand_in_notes(name, backend.stand_ins, backend.wrong_kernels)
         for target, shown in zip(backend.targets, model["backends"][name]["targets"], strict=True):
             shown["words"] = {phase: standing_in_words(target, phase) for phase in target.standings}
-            shown["loss_verdict"] = loss_verdict(target.losses, report.losses)
+            shown["loss_verdict"] = loss_verdict(target, report.losses)
             shown["command"] = commands.get((name, target.device, target.mode), "")
             shown["entries"] = [
                 (

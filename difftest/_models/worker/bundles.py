@@ -1,4 +1,4 @@
-"""Files of named arrays, each of which is read when it is asked for.
+"""Files of named arrays. Each array is written and read by itself, so that no process holds a second copy of a model.
 
 A pass has thousands of small arrays, and an `.npz` file takes ten times as long for each.
 """
@@ -6,8 +6,9 @@ A pass has thousands of small arrays, and an `.npz` file takes ten times as long
 from __future__ import annotations
 
 import math
+import os
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +16,20 @@ import numpy as np
 
 from difftest._data.arrays import Values
 
+_OFFSET_BYTES = 8
 
-def save(path: str, values: Mapping[str, Any]) -> None:
-    """The file has an index, and then the elements. The index has no NumPy object, since workers' NumPys differ."""
-    arrays = {name: np.asarray(each) for name, each in values.items()}
+
+def save(path: str, values: Iterable[tuple[str, Any]]) -> None:
+    """The file has the elements, an index and the index's offset. The index has no NumPy object, since workers' NumPys differ."""
+    index = {}
     with open(path, "wb") as file:
-        pickle.dump([(name, each.dtype.str, each.shape) for name, each in arrays.items()], file)
-        file.writelines(each.tobytes() for each in arrays.values())
+        for name, given in values:
+            elements = np.asarray(given, order="C")
+            index[name] = elements.dtype.str, elements.shape, file.tell()
+            file.write(elements.reshape(-1).view("uint8").data)
+        end = file.tell()
+        pickle.dump(index, file)
+        file.write(end.to_bytes(_OFFSET_BYTES, "little"))
 
 
 class StoredArrays(Mapping[str, Values]):
@@ -32,12 +40,9 @@ class StoredArrays(Mapping[str, Values]):
     def _places(self) -> dict[str, tuple[str, tuple[int, ...], int]]:
         """The dtype, shape and offset of each array."""
         with open(self.path, "rb") as file:
-            index, offset = pickle.load(file), file.tell()
-        places = {}
-        for name, dtype, shape in index:
-            places[name] = dtype, shape, offset
-            offset += math.prod(shape) * np.dtype(dtype).itemsize
-        return places
+            file.seek(-_OFFSET_BYTES, os.SEEK_END)
+            file.seek(int.from_bytes(file.read(), "little"))
+            return dict(pickle.load(file))
 
     def __getitem__(self, name: str) -> Values:
         dtype, shape, offset = self._places[name]

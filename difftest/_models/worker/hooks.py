@@ -111,7 +111,7 @@ class ModuleHook:
         return hooked
 
     def on_call(self, invocation: Invocation, arguments: Any) -> Any:
-        raise NotImplementedError
+        return invocation.run(arguments)
 
     def tensors(self, value: Any) -> dict[str, Any]:
         return tensors_in(value, self.framework.dtype_of)
@@ -140,9 +140,9 @@ class ModuleHook:
 class RecordingHook(ModuleHook):
     """Records each module call on the reference, with its values."""
 
-    def __init__(self, framework: Framework, bundle: str) -> None:
+    def __init__(self, framework: Framework, bundle: str, batch: int) -> None:
         super().__init__(framework)
-        self.bundle = bundle
+        self.bundle, self.batch = bundle, batch
         self.calls: dict[str, ModuleCall] = {}  # in the order in which they began
         self._running: list[tuple[str, dict[str, None], list[Dropout]]] = []
         self._is_reading = False
@@ -179,7 +179,9 @@ class RecordingHook(ModuleHook):
         key, given = invocation.key, self.tensors(arguments)
         inputs, (args, kwargs) = self.leaves(f"in {key}", arguments, given)
         caller = self._running[-1][0] if self._running else None
-        self.calls[key] = ModuleCall(key, invocation.path, caller, self.bundle, args, kwargs, inputs)
+        self.calls[key] = ModuleCall(
+            key, invocation.path, caller, self.bundle, args, kwargs, inputs, batch=self.batch
+        )
         # A tensor's `_version` counts the writes to it.
         versions = [tensor._version for tensor in given.values()]
         self._note_dropouts()

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
+from collections.abc import Mapping
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from difftest._data.model_kit import ModelKit
+from difftest._models.worker.batches import accepts
 from difftest._models.worker.lines import Line, line_of_function, line_of_module
 from difftest._models.worker.records import (
+    CLIPPING,
     FILE,
     GENERATE,
     LOSS,
     OPTIMIZER,
+    SCHEDULER,
     Layout,
     Module,
     Role,
@@ -24,9 +26,11 @@ from difftest.adapter import Adapter
 
 _NO_SETTINGS = ("training", "inplace")
 _MAX_ITEMS = 8  # of a tuple that counts as a setting, or that is searched for tensors
+# The name of each, and how many arguments it gets. A function of that name with other parameters is not meant for difftest.
+_FUNCTIONS = {SCHEDULER: ("make_scheduler", 1), CLIPPING: ("clip_gradients", 1), GENERATE: ("generate", 2)}
 
 
-def plain_settings(kit: ModelKit, holder: Any) -> dict[str, Any]:
+def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     def is_plain(value: Any) -> bool:
         if type(value) in (tuple, list):
             return 0 < len(value) <= _MAX_ITEMS and all(
@@ -34,17 +38,8 @@ def plain_settings(kit: ModelKit, holder: Any) -> dict[str, Any]:
             )
         return value is None or type(value) in (bool, int, float, str)
 
-    public = (item for item in kit.settings(holder).items() if not item[0].startswith("_"))
+    public = (item for item in settings.items() if not item[0].startswith("_"))
     return {name: value for name, value in public if is_plain(value) and name not in _NO_SETTINGS}
-
-
-def _takes_two(function: Any) -> bool:
-    """Files also have a `generate` of their own, with other parameters, which is not meant for difftest."""
-    try:
-        inspect.signature(function).bind("model", "inputs")
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 class LayoutReader:
@@ -62,24 +57,29 @@ class LayoutReader:
         self.tensors: dict[str, TensorInfo] = {}
         self._first_names: dict[int, str] = {}
 
-    def layout(self, model: Any, user: ModuleType) -> Layout:
+    def layout(self, model: Any, user: ModuleType, forward_only: bool) -> Layout:
         self._add_module("", model)
         named = {name: value for name, value in vars(user).items() if not name.startswith("__")}
         self._add_attributes(FILE, named)
+        if not forward_only:
+            self._add_functions(named)
+        return Layout(self.modules, self.tensors, self.kit.mixed_dtype(model))
+
+    def _add_functions(self, named: dict[str, Any]) -> None:
         if callable(loss := named.get("loss")):
             # A loss function often just calls a layer that the file defines. That layer's settings and line are then used.
             used = getattr(getattr(loss, "__code__", None), "co_names", ())
             layers = [
                 value for value in (loss, *map(named.get, used)) if isinstance(value, self.module_class)
             ]
-            settings = plain_settings(self.kit, layers[0]) if len(layers) == 1 else {}
+            settings = plain_settings(self.kit.settings(layers[0])) if len(layers) == 1 else {}
             line = self.creation_lines.get(id(layers[0])) if len(layers) == 1 else None
             self.modules[LOSS] = Module("function", settings=settings, line=line or line_of_function(loss))
         if callable(maker := named.get("make_optimizer")):
             self.modules[OPTIMIZER] = Module("optimizer", line=line_of_function(maker))
-        if _takes_two(generate := named.get("generate")):
-            self.modules[GENERATE] = Module("function", line=line_of_function(generate))
-        return Layout(self.modules, self.tensors, self.kit.mixed_dtype(model))
+        for path, (name, count) in _FUNCTIONS.items():
+            if accepts(named.get(name), count):
+                self.modules[path] = Module("function", line=line_of_function(named[name]))
 
     def _add_module(self, path: str, module: Any, inside: tuple[int, ...] = ()) -> None:
         if id(module) in inside:
@@ -93,7 +93,7 @@ class LayoutReader:
             self.modules[path] = Module(
                 type(module).__name__,
                 bool(module.training),
-                plain_settings(self.kit, module),
+                plain_settings(self.kit.settings(module)),
                 self.kit.remarks(module),
                 line,
                 bool(self.kit.backward_entry(module)),
@@ -121,5 +121,5 @@ class LayoutReader:
         described = self.adapter.describe(tensor)
         if described and name not in self.tensors:
             first = self._first_names.setdefault(id(tensor), name)
-            own = TensorInfo(tuple(tensor.shape), described[0], role, first)
+            own = TensorInfo(tuple(tensor.shape), described[0], role, first, self.kit.checkpoint_name(tensor))
             self.tensors[name] = replace(own, role=self.tensors.get(first, own).role)

@@ -139,13 +139,6 @@ def masking_source(state: ModelState) -> str:
     return f"dropout.update(by_axis={state.masks_by_axis}, seed=0, used=[], drawn=set())\n"
 
 
-def optimizer_source(kit: ModelKit, binding: Binding, rate_factor: float) -> str:
-    own = [binding.tensors[name] for name in binding.trainable]
-    making = f"parameters = [{', '.join(f'find({name!r})' for name in own)}]\n"
-    making += "optimizer = user.make_optimizer(list(parameters))\n"
-    return making if rate_factor == 1 else f"{making}{kit.scale_rate}scale_rate(optimizer, {rate_factor})\n"
-
-
 @dataclass(frozen=True)
 class ModuleProgram:
     """A program that runs one module call by itself. It leaves `result`, or `grads`."""
@@ -163,7 +156,7 @@ class ModuleProgram:
 
 
 def can_be_isolated(call: ModuleCall) -> bool:
-    return not any(isinstance(leaf, Opaque) for _, leaf in leaves((call.args, call.kwargs)))
+    return not any(isinstance(leaf, Opaque) for _, leaf in leaves((call.args, call.kwargs, call.labels)))
 
 
 class _Name(str):
@@ -182,11 +175,11 @@ def _names(call: ModuleCall) -> dict[Leaf, _Name]:
     return {leaf: _Name(f"x{index}") for index, leaf in enumerate(dict.fromkeys(call.inputs.values()))}
 
 
-def generating(root_call: ModuleCall, adapter: Adapter) -> ModuleProgram:
+def generating(batch: ModuleCall, adapter: Adapter) -> ModuleProgram:
     """It leaves what `generate` returns in `result`, and what the model gave it at each step in `outputs`."""
     assert adapter.models
-    names = _names(root_call)
-    call = _GENERATE.format(entry=adapter.models.entry, inputs=_source(root_call.result, names, adapter))
+    names = _names(batch)
+    call = _GENERATE.format(entry=adapter.models.entry, inputs=_source(batch.result, names, adapter))
     return ModuleProgram("", call, {str(name): leaf for leaf, name in names.items()}, {}, [])
 
 
@@ -203,7 +196,7 @@ def isolated(
     called = f"module({', '.join(given)})"
     lines = ["module = user.loss" if call.path == LOSS else f"module = find({binding.modules[call.path]!r})"]
     lines += ["loss = user.loss"] * call.then_loss
-    called = f"loss({called})" if call.then_loss else called
+    called = f"loss({', '.join([called, *map(source, call.labels)])})" if call.then_loss else called
     parts = tuple(lines), called
     lines += [f"def f({', '.join(inputs)}):", f"    y = {called}"]
     if outputs is None:

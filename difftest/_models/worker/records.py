@@ -17,7 +17,12 @@ from difftest._models.worker.lines import Line
 MAX_CALLS = 20_000
 # These paths hold characters that no module's path does.
 LOSS, OPTIMIZER, GENERATE, FILE = "<loss>", "<optimizer>", "<generate>", "<file>"
-FUNCTIONS = (LOSS, OPTIMIZER, GENERATE)  # the paths of the file's functions, which are judged like modules
+SCHEDULER, CLIPPING = "<scheduler>", "<clipping>"
+# The paths of the file's functions, which are judged like modules.
+FUNCTIONS = (LOSS, CLIPPING, OPTIMIZER, SCHEDULER, GENERATE)
+Rates = tuple[
+    float, ...
+]  # the learning rates of an optimizer's groups in ascending order, if they can be read
 TOKENS = "tokens"  # in a bundle, those that `generate` returns
 Role = Literal["weight", "frozen", "buffer", "attribute"]
 
@@ -83,6 +88,7 @@ class TensorInfo:
     dtype: str
     role: Role
     first: str  # the first of its names, which differs from its own where weights are tied
+    checkpoint_name: str = ""  # under which the framework's loader looks for it, if it does
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,8 @@ class ModuleCall:
     dropouts: tuple[Dropout, ...] = ()  # those that its own code applies
     writes_input: bool = False
     then_loss: bool = False  # it stands for the model and its loss together
+    labels: tuple[Any, ...] = ()  # for a batch, what `loss` gets after the model's output
+    batch: int = 0  # the number of the batch that leads to the call, from 0
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -169,6 +177,7 @@ class Loading:
     folder: str  # the user's working folder
     seed: int
     makes_inputs: bool = False
+    forward_only: bool = False  # the file's other functions are left out
     float64: bool = False  # the reference computes everything in float64, to give the truth
     widened: str = ""  # a dtype that the weights and inputs get in place of a narrower one
     reseeded: bool = False  # the seeds that the file sets itself are changed too
@@ -216,6 +225,22 @@ class Disturbance(NamedTuple):
 
     draw: int
     steps: dict[str, float]  # the most that an operand of each dtype moves, as a share of its size
+
+
+class Stepping(NamedTuple):
+    """How a worker takes steps of training."""
+
+    rate_factor: float = 1
+    scheduled: bool = True  # the file's scheduler is used, if it has one
+    descent: float = 0  # the rate of plain descent, for a file without an optimizer
+
+
+class Trainers(NamedTuple):
+    """What a worker has made for training."""
+
+    optimizer: Module = Module("")
+    scheduler: Module | None = None
+    takes_loss: bool = False  # the scheduler's step does, as it does where the rate falls on a plateau
 
 
 @dataclass(frozen=True)
