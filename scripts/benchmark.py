@@ -2,8 +2,8 @@
 
 .venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale] [layers] [sweep] [lerp]
 
-`power` gives the figures of docs/verdicts.md instead, and `slips` those of docs/porting.md. Each runs only when it is
-named. The options choose a part of `slips`.
+`power` gives the figures of docs/verdicts.md instead, and `slips`, `curves` and `size` those of docs/porting.md. Each
+runs only when it is named. The options choose a part of `slips`.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+import real_use
 from difftest._workers.backends import find
 from difftest._workers.environments import cache_folder
 from power import report as power_report
@@ -287,7 +288,12 @@ if __name__ == "__main__":
     benchmarks = {
         each.__name__: each for each in (suite, mindtorch, start, crash, scale, layers, sweep, lerp)
     }
-    named_only = {"power": power, "slips": lambda: slips(asked)}
+    named_only = {
+        "power": power,
+        "slips": lambda: slips(asked),
+        "curves": real_use.curves,
+        "size": real_use.size,
+    }
     asked = parsed_arguments([*benchmarks, *named_only])
     os.environ.setdefault("GLOG_v", "3")
     with tempfile.TemporaryDirectory() as folder:

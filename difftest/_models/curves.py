@@ -32,7 +32,9 @@ def judged_curve(side: ModelSide, training: Training) -> JudgedCurve:
     if curve.failure:
         fault = failure("", "training", first, first.whole, curve.failure)
         message = f"when it trains by itself, at step {len(curve.losses) + 1}, {fault.message}"
-        return JudgedCurve(curve.losses, np.nan, np.nan, replace(fault, message=message, evidence=LossCurve()))
+        return JudgedCurve(
+            curve.losses, np.nan, np.nan, replace(fault, message=message, evidence=LossCurve())
+        )
     dtype = first.precision_of(*(leaf.dtype for leaf in first.whole.outputs.values() if leaf.requires_grad))
     apart = distances(np.array(curve.losses), truth)
     for round_number, count in enumerate(_RUNS):

@@ -1,6 +1,7 @@
 """Writes PyTorch's weights as the port's checkpoint, once a fresh port has loaded them and given PyTorch's outputs."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -77,6 +78,7 @@ def _written_and_checked(setup: ModelSetup, examined: ModelSide, draft: Path, di
             own[name].first for name in names if own[name].checkpoint_name and not name.startswith(FILE)
         )
     )
+    _check_names(examined, held)
     with ExitStack() as stack:
         writer, fresh = (stack.enter_context(closing(examined.another())) for _ in range(2))
         _asked(writer, "save_checkpoint", snapshot.state(writer), str(draft))
@@ -92,7 +94,7 @@ def _written_and_checked(setup: ModelSetup, examined: ModelSide, draft: Path, di
         if changed := [
             name for name, key in keys.items() if not np.array_equal(written[key], loaded[key], True)
         ]:
-            raise _NotExported(_why_changed(examined, changed, held))
+            raise _NotExported(f"a fresh port that loads it has other values in {some(changed, 5)}")
         _check_outputs(fresh, snapshot, writer if differs else None)
     return len(held)
 
@@ -108,12 +110,15 @@ def _dumped(side: ModelSide, names: list[str]) -> Bundle:
     return values
 
 
-def _why_changed(side: ModelSide, changed: list[str], held: list[str]) -> str:
-    own = side.layout.tensors
-    name = own[changed[0]].checkpoint_name
-    if len(alike := [path for path in held if own[path].checkpoint_name == name]) > 1:
-        return f"the port's parameters {some(alike, 3)} are all named {name}, and a checkpoint holds one of each name"
-    return f"a fresh port that loads it has other values in {some(changed, 5)}"
+def _check_names(side: ModelSide, held: list[str]) -> None:
+    paths = defaultdict(list)
+    for path in held:
+        paths[side.layout.tensors[path].checkpoint_name].append(path)
+    for name, alike in paths.items():
+        if len(alike) > 1:
+            raise _NotExported(
+                f"the port's parameters {some(alike, 3)} are all named {name}, and its loader goes by names"
+            )
 
 
 def _check_outputs(fresh: ModelSide, snapshot: Snapshot, writer: ModelSide | None) -> None:

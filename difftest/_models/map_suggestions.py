@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product
 
 from difftest._data.model_kit import ModelKit
 from difftest._models.pairing import path_finder, squeezed
 from difftest._models.worker.records import FILE, Layout, enclosing_paths
+
+_MOST_STARS = 3
 
 
 def suggested_renames(
@@ -70,17 +73,18 @@ def _holders(layout: Layout, order: Sequence[str]) -> dict[object, list[list[str
 
 
 def _renames(name: str, partner: str) -> Iterator[tuple[str, str]]:
-    """Each that might take the weight to its partner, the widest first."""
+    """Each that might take the weight to its partner. Those of outer modules come first, and then those with fewer `*`."""
     parts, own_parts = name.split("."), partner.split(".")
     for cut in reversed(range(min(len(parts), len(own_parts)))):
         old, new = parts[: len(parts) - cut], own_parts[: len(own_parts) - cut]
-        numbers = [part for part in old if part.isdigit()]
-        for count in range(len(numbers), -1, -1):
-            if [part for part in new if part.isdigit()][:count] == numbers[:count]:
-                yield _starred(old, count), _starred(new, count)
+        for count in range(_MOST_STARS + 1):
+            for (numbers, pattern), (own_numbers, own) in product(_starred(old, count), _starred(new, count)):
+                if numbers == own_numbers:
+                    yield pattern, own
 
 
-def _starred(parts: list[str], count: int) -> str:
-    """The path with a `*` for each of its first numbers."""
-    places = [index for index, part in enumerate(parts) if part.isdigit()][:count]
-    return ".".join("*" if index in places else part for index, part in enumerate(parts))
+def _starred(parts: list[str], count: int) -> Iterator[tuple[list[str], str]]:
+    """Each choice of that many of the path's numbers, and the path with a `*` for those."""
+    for places in combinations([index for index, part in enumerate(parts) if part.isdigit()], count):
+        pattern = ".".join("*" if index in places else part for index, part in enumerate(parts))
+        yield [parts[index] for index in places], pattern

@@ -87,8 +87,6 @@ def _reason(training: Training, own: Trainers, step: TrainingStep, rate: float, 
     theirs = training.trainers.scheduler
     if own.scheduler and not theirs:
         return "PyTorch's file defines no function make_scheduler(optimizer)"
-    if own.scheduler and theirs and own.scheduler.kind != theirs.kind:
-        return f"it is {own.scheduler.kind}, PyTorch's is {theirs.kind}"
     for number, word in ((step.number - 1, "late"), (step.number + 1, "early")):
         if 0 < number <= training.count and math.isclose(
             rate, training.curve.rates[number - 1][-1], rel_tol=tolerance
@@ -96,6 +94,8 @@ def _reason(training: Training, own: Trainers, step: TrainingStep, rate: float, 
             return (
                 f"at step {step.number} it has PyTorch's rate of step {number}, so it may be one step {word}"
             )
+    if own.scheduler and theirs and own.scheduler.kind != theirs.kind:
+        return f"it is {own.scheduler.kind}, PyTorch's is {theirs.kind}"
     return ""
 
 

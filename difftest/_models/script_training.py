@@ -28,10 +28,10 @@ class TrainingScriptBody(ScriptBody):
         assert isinstance(self.fault.evidence, LossCurve)
         return self._curve(self.fault.evidence)
 
-    def _trainers(self, stepping: Stepping) -> tuple[list[str], list[str]]:
-        """The lines that make the optimizer and the scheduler, and the one for the scheduler's step, after `loss` is set."""
+    def _trainers(self, stepping: Stepping, loss: str = "loss") -> tuple[list[str], list[str]]:
+        """The lines that make the optimizer and the scheduler, and the one for the scheduler's step."""
         lines = [training_source.parameters(self.side.binding), training_source.optimizer(self.kit, stepping)]
-        step = f"scheduler.step({'float(loss)' * self.found.trainers.takes_loss})"
+        step = f"scheduler.step({f'float({loss})' * self.found.trainers.takes_loss})"
         if stepping.scheduled and SCHEDULER in self.side.layout.modules:
             return [*lines, training_source.SCHEDULER], [step]
         if self.fault.path != SCHEDULER:
@@ -133,7 +133,7 @@ class TrainingScriptBody(ScriptBody):
                 self.arrays[f"{name} {whole.batch}"] = snapshot.root_cotangents[gradient_of(leaf.name)]
         self.arrays["batches"] = np.array([snapshot.batch.batch for snapshot in snapshots])
         if OPTIMIZER in side.layout.modules:
-            making, scheduling = self._trainers(training.stepping)
+            making, scheduling = self._trainers(training.stepping, "losses[-1]")
             stepping = ["update(optimizer, parameters, grads)", *scheduling]
         else:
             making = [self.kit.assign, training_source.parameters(side.binding)]
@@ -148,8 +148,7 @@ class TrainingScriptBody(ScriptBody):
                 for name, leaf in {**program.inputs, **program.cotangents}.items()
             ),
             f"pairs = zip(f({', '.join(program.inputs)}), [{cotangents}])",
-            "loss = sum(np.sum(to_numpy(output) * to_numpy(factor)) for output, factor in pairs)",
-            "losses.append(loss)",
+            "losses.append(sum(np.sum(to_numpy(output) * to_numpy(factor)) for output, factor in pairs))",
             program.call,
             "grads = list(grads[-len(parameters):])",
             *[_CLIP] * clips,

@@ -155,7 +155,9 @@ class Verdicts:
         if curve := found.curve:
             answer.losses = list(map(finite, curve.losses))
             is_judged = curve.fault is None or curve.parts_at is not None
-            answer.curve = CurveAnswer(finite(curve.drift), finite(curve.allowed), curve.parts_at) if is_judged else None
+            answer.curve = (
+                CurveAnswer(finite(curve.drift), finite(curve.allowed), curve.parts_at) if is_judged else None
+            )
         agreeing = (phase for phase in found.phases if self.standings[phase] == "agrees")
         answer.resolutions = {
             phase: resolution for phase in agreeing if (resolution := self._resolution(phase))

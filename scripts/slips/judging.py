@@ -55,19 +55,19 @@ def _judgement(examiner):
 
 
 @contextmanager
-def judging(backends, net, port, seed):
+def judging(backends, net, port, seed, most_steps=STEPS):
     """Gives a function from a port's source to its judgement."""
     with tempfile.TemporaryDirectory() as folder:
         net_file, port_file = Path(folder, "net.py"), Path(folder, "port.py")
         net_file.write_text(net, encoding="utf-8")
         port_file.write_text(port, encoding="utf-8")
         asked = model_options(
-            net_file, {"ms": port_file}, None, (), STEPS, {"backends": _BACKENDS, "seed": seed}
+            net_file, {"ms": port_file}, None, (), most_steps, {"backends": _BACKENDS, "seed": seed}
         )
         setup = ModelSetup(asked, backends, Path(folder), Progress())
         training = cache(partial(training_for, setup.prepared.snapshot))
 
-        def judge(source, steps=STEPS):
+        def judge(source, steps=most_steps):
             port_file.write_text(source, encoding="utf-8")
             return _judgement(TargetExaminer(setup, training(steps), Target("ms")))
 

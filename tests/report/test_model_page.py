@@ -107,19 +107,31 @@ EAGER = {"device": "cpu", "mode": "eager", "standings": {"training": "differs"},
 
 
 @pytest.mark.parametrize(
-    ("losses", "verdict"),
+    ("losses", "curve", "words"),
     [
-        ([2.0, 1.000001, 0.5], "The losses match PyTorch's to within 1e-06 of their size, over 2 steps."),
-        ([2.0, 1.0, 40.0], "The losses do not match. After 2 steps the loss is 40, and PyTorch's is 0.5."),
+        (
+            [2.0, 1.000001, 0.5],
+            {},
+            ["agrees. Over 2 steps it stays within 1e-06", "drifts by 2e-06", "is within the 0.5%"],
+        ),
+        (
+            [2.0, 1.0, 0.53],
+            {"parts_at": 2},
+            ["after 2 steps the loss is 0.53", "on average by 2%, which is not within"],
+        ),
         (
             [2.0, None, None],
-            "The losses do not match. After 1 step the loss is not finite, and PyTorch's is 1.",
+            {"parts_at": 1},
+            ["after 1 step the loss is not finite, and PyTorch's in float64 is 1."],
         ),
+        ([2.0, 1.0, 0.5], {"drift": None}, ["cannot be judged"]),
     ],
 )
-def test_it_says_whether_the_losses_match_and_shows_both(store, show, losses, verdict):
-    page = page_of(store, show, [EAGER | {"losses": losses}], [2.0, 1.0, 0.5])
-    assert page.texts(".loss-verdict") == [verdict]
+def test_it_says_whether_the_losses_match_and_shows_both(store, show, losses, curve, words):
+    target = EAGER | {"losses": losses, "curve": {"drift": 2e-6, "allowed": 6e-6} | curve}
+    page = page_of(store, show, [target], [2.0, 1.0, 0.5])
+    [verdict] = page.texts(".loss-verdict")
+    assert all(part in verdict for part in words), verdict
     assert page.texts(".numbers tr:last-child td")[::2] == ["2", "0.5"]
     widths = [float(page.style(f".losses .{name}", "strokeWidth")[:-2]) for name in ("own", "right")]
     assert widths[1] > 3 * widths[0]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -38,11 +38,14 @@ from difftest._models.worker.training import Trainer
 from difftest._workers.execute import ProgramRunner
 from difftest.adapter import Adapter
 
+_YOUNG_COLLECTIONS = 256
+
 
 class ModelServer(LoadedModel):
     def __init__(self, adapter: Adapter, device: str, mode: Mode, runner: ProgramRunner) -> None:
         super().__init__(adapter, device, mode, runner)
         self.trainer = Trainer(self)
+        self._requests = itertools.count(1)
         self._programs: dict[object, dict[str, Any]] = {}  # each program's globals
 
     def answer(self, method: str, *arguments: Any) -> Reply:
@@ -56,8 +59,9 @@ class ModelServer(LoadedModel):
                 return Reply(Outcome("error", message=f"difftest failed: {error!r}"))
             return self.failure(error)
         finally:
-            # Workers have garbage collection off, and an autograd graph is full of cycles.
-            gc.collect()
+            # Workers have garbage collection off, and an autograd graph is full of cycles. Once an optimizer has imported
+            # PyTorch's compiler, looking at all objects takes longer than a small model's step, so that is rare.
+            gc.collect(0 if next(self._requests) % _YOUNG_COLLECTIONS else 2)
 
     def lacking_kernels(self) -> list[str]:
         return list(self.execute(f"ops = __import__({model_program.STAND_INS!r}).lacking()", {})["ops"])
@@ -87,8 +91,8 @@ class ModelServer(LoadedModel):
 
         with self.in_users_folder():
             batches = batches_in(self.inputs, forward, self.dtype_of)
-            save(bundle, tensors(islice(batches, count)))
-            has_more = any(True for _ in islice(batches, 1))
+            save(bundle, tensors(itertools.islice(batches, count)))
+            has_more = any(True for _ in itertools.islice(batches, 1))
         if not calls:
             raise UsageError("make_inputs() gives no batch")
         return calls, has_more
@@ -248,7 +252,7 @@ class ModelServer(LoadedModel):
             getattr(module, self.kit.set_training)(flag)
 
     def _save_with_buffers(self, bundle: str, values: Mapping[str, Values]) -> None:
-        save(bundle, chain(values.items(), self.read_state(self.binding.buffers)))
+        save(bundle, itertools.chain(values.items(), self.read_state(self.binding.buffers)))
 
 
 def _differentiable(calls: Iterable[ModuleCall]) -> list[Leaf]:

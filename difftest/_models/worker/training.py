@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -64,7 +65,11 @@ class Trainer:
 
     def stop(self) -> None:
         """Frees the optimizer's state, which is several times the model's size."""
+        # A scheduler and its optimizer refer to each other.
+        has_cycle = "scheduler" in self._scope
         self._scope.clear()
+        if has_cycle:
+            gc.collect()
 
     def clip(self, gradients: str, bundle: str) -> None:
         """Saves what the user's `clip_gradients` makes of these gradients."""
