@@ -98,11 +98,11 @@ class ModelKit:
         update: Callable[..., Any],
         optimizer: Any,
         parameters: list[Any],
-        grads: list[Any],
+        gradient_at: Callable[[int], Any],
         in_float64: bool,
     ) -> None:
-        """Calls `update`. The reference may do so for one weight at a time, to save memory."""
-        update(optimizer, parameters, grads)
+        """Calls `update`, with the gradient for each position. The reference may take one weight at a time, to save memory."""
+        update(optimizer, parameters, list(map(gradient_at, range(len(parameters)))))
 
     def checkpoint_name(self, tensor: Any) -> str:
         """The name under which the framework's loader looks for the tensor. It is empty if no checkpoint holds it."""

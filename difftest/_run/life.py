@@ -16,7 +16,8 @@ from difftest._report.coverage import note_uncompared
 from difftest._report.posting import folders_named
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
-from difftest._store.ownership import check_run_folder
+from difftest._store.ledger import Ledger
+from difftest._store.ownership import MODEL, check_run_folder
 from difftest._store.rules import Rule
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter
@@ -38,7 +39,9 @@ def checked_out_folder(options: Options, kind: RunKind, more_inputs: Iterable[st
     if not options.out:
         return None
     inputs = [*options.selection, *options.cases, *options.known_files, *more_inputs]
-    check_run_folder(Path(options.out), inputs, kind)
+    # A run of one named architecture has a model.json too.
+    listed = [MODEL] if kind == "model" and not Ledger(Path(options.out)).is_users(MODEL) else []
+    check_run_folder(Path(options.out), inputs, kind, listed)
     return Path(options.out)
 
 

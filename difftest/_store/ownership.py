@@ -95,11 +95,14 @@ def files_of_findings(folder: Path) -> list[Path]:
     ]
 
 
-def check_run_folder(folder: Path, inputs: Iterable[str | Path] = (), kind: RunKind = "ops") -> None:
-    """Refuses a folder in which a new run would replace anything but an earlier run's files."""
+def check_run_folder(
+    folder: Path, inputs: Iterable[str | Path] = (), kind: RunKind = "ops", listed: Iterable[str] = ()
+) -> None:
+    """Refuses a folder in which a new run would replace anything but an earlier run's files, or those `listed` in its ledger."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out names a folder, and {folder} is a file")
     own = [*files_of_run(folder), *[folder / "run.json"] * bool(_run_in(folder))]
+    own += [folder / name for name in listed if own]
     written = ["run.json", *_OF_EVERY_RUN, "causes.json", *([ANSWERS[kind]] if kind in ANSWERS else [])]
     written += ["findings", PAGE] * (not own)
     for path in (folder / name for name in written):

@@ -128,8 +128,8 @@ def planted(into: Array, values: Sequence[complex]) -> Array:
 
 
 def recast(original: Array, dtype: str) -> Array:
-    """Real values in another dtype. Signs stay and no zero appears, so that most domains hold."""
-    values = original.values
+    """The values in another dtype. Signs stay and no zero appears, so that most domains hold."""
+    values = original.values if dtype in COMPLEXES else original.values.real
     if dtype in COMPLEXES:
         return original.holding(values + 0.5j * np.roll(values, 1), dtype)
     if dtype in FLOATS:

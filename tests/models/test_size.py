@@ -32,11 +32,11 @@ def trained(net, step):
     optimizer = torch.optim.Adam(weights, 1e-3, eps=1e-4)
     for _ in range(3):
         losses.append(net(torch.arange(12).reshape(4, 3)))
-        step(update, optimizer, weights, list(torch.autograd.grad(losses[-1], weights)), True)
+        step(update, optimizer, weights, torch.autograd.grad(losses[-1], weights).__getitem__, True)
     return [loss.item() for loss in losses], optimizer
 
 narrow = Net()
-right, _ = trained(copy.deepcopy(narrow).double(), lambda update, *given: update(*given[:3]))
+right, _ = trained(copy.deepcopy(narrow).double(), lambda update, made, weights, at, _: update(made, weights, map(at, range(99))))
 use_float64(narrow)
 losses, optimizer = trained(narrow, take_step)
 assert losses[0] == right[0] and abs(losses[2] / right[2] - 1) < 1e-7 < abs(right[2] / right[1] - 1), (losses, right)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import tempfile
 import weakref
@@ -16,21 +17,31 @@ _FOLDERS: Any = weakref.WeakKeyDictionary()  # each optimizer's, which goes when
 
 
 def take_step(
-    update: Callable[..., Any], optimizer: Any, parameters: list[Any], grads: list[Any], in_float64: bool
+    update: Callable[..., Any],
+    optimizer: Any,
+    parameters: list[Any],
+    gradient_at: Callable[[int], Any],
+    in_float64: bool,
 ) -> None:
-    """`grads` is emptied."""
-    pending = dict(enumerate(grads))
-    grads.clear()
-    large = [index for index, weight in enumerate(parameters) if weight.numel() >= LARGE]
-    for index in large if _treats_weights_apart(optimizer) else ():
+    pending, is_apart = list(range(len(parameters))), _treats_weights_apart(optimizer)
+    for index in [index for index in pending if is_apart and parameters[index].numel() >= LARGE]:
+        pending.remove(index)
         if optimizer not in _FOLDERS:
             _FOLDERS[optimizer] = tempfile.TemporaryDirectory(dir=".")
         weight, file = parameters[index], os.path.join(_FOLDERS[optimizer].name, str(index))
         if os.path.exists(file):
             optimizer.state[weight] = torch.load(file)
-        _step(update, optimizer, [weight], [pending.pop(index)], in_float64)
-        torch.save(optimizer.state.pop(weight, {}), file)
-    _step(update, optimizer, [parameters[index] for index in pending], list(pending.values()), in_float64)
+        _step(update, optimizer, [weight], [gradient_at(index)], in_float64)
+        # The older format computes no checksums. Either keeps the tensors in a cycle, and workers have garbage collection off.
+        torch.save(optimizer.state.pop(weight, {}), file, _use_new_zipfile_serialization=False)
+        gc.collect(0)
+    _step(
+        update,
+        optimizer,
+        [parameters[index] for index in pending],
+        list(map(gradient_at, pending)),
+        in_float64,
+    )
 
 
 def _treats_weights_apart(optimizer: Any) -> bool:

@@ -10,6 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from difftest_backends.torch.float64 import LARGE
+
 # Ops that only move, pick or compare elements are exact, and some of their gradients test for equality.
 _ARITHMETIC = re.compile(
     r"add|sub|mul|div|pow|exp|log|sin|cos|tan|sqrt|reciprocal|sigmoid|elu|silu|mish|erf|soft|swish|lerp|prod|sum"
@@ -57,9 +59,23 @@ class Disturbing(TorchDispatchMode):  # type: ignore[misc]
             or value.layout != torch.strided
         ):
             return value
+        # A kernel may rely on its operand's strides.
+        moved = torch.empty_like(value)
+        if value.numel() < LARGE or moved.stride() != value.stride():
+            return _scaled(value, self._factors(value, value.shape), moved)
+        # A large weight is moved in parts that fit the cache. Drawing takes longest, so they share their draws.
+        factors, count = self._factors(value, (2 * LARGE,)), value.numel()
+        for part, out in zip(*(own.as_strided((count,), (1,)).split(LARGE) for own in (value, moved))):
+            start = int(torch.randint(LARGE, (), generator=self.generator))
+            _scaled(part, factors[start : start + len(part)], out)
+        return moved
+
+    def _factors(self, value: Any, shape: Any) -> Any:
         wide = torch.promote_types(value.dtype, torch.float32)
-        shares = torch.rand(value.shape, generator=self.generator, dtype=wide.to_real()).to(value.device)
-        moved = (value * (1 + self.steps[value.dtype] * (2 * shares - 1))).to(value.dtype)
-        # Whole numbers are exact, and may be masks, labels or positions. A kernel may rely on its operand's strides.
-        is_whole = value.real == value.real.round()
-        return torch.where(is_whole, value, moved, out=torch.empty_like(value))
+        shares = torch.rand(shape, generator=self.generator, dtype=wide.to_real()).to(value.device)
+        return 1 + self.steps[value.dtype] * (2 * shares - 1)
+
+
+def _scaled(value: Any, factors: Any, out: Any) -> Any:
+    """Whole numbers stay as they are, since they are exact, and may be masks, labels or positions."""
+    return torch.where(value.real == value.real.round(), value, (value * factors).to(value.dtype), out=out)

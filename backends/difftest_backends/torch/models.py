@@ -108,12 +108,12 @@ class TorchModels(TorchLikeModels):
         update: Callable[..., Any],
         optimizer: Any,
         parameters: list[Any],
-        grads: list[Any],
+        gradient_at: Callable[[int], Any],
         in_float64: bool,
     ) -> None:
         from difftest_backends.torch.large_steps import take_step
 
-        take_step(update, optimizer, parameters, grads, in_float64)
+        take_step(update, optimizer, parameters, gradient_at, in_float64)
 
     def watching(self, notify: Callable[[str], None]) -> AbstractContextManager[Any]:
         from difftest_backends.torch.model_modes import Watching

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -39,6 +40,7 @@ from difftest._workers.execute import ProgramRunner
 from difftest.adapter import Adapter, Gradient
 
 _MAX_MESSAGE = 2000
+_LARGE = 2**24  # weights
 
 
 class LoadedModel:
@@ -51,7 +53,7 @@ class LoadedModel:
         self.device, self.mode = device, mode
         self.scope: dict[str, Any] = {}
         self.loaded: dict[str, str] = {}  # the bundle last copied into each tensor
-        self.is_truth, self._widened = False, ""
+        self.is_truth, self.is_large, self._widened = False, False, ""
 
     def load(self, loading: Loading) -> Layout:
         self.loading, creation_lines = loading, dict[int, "Line | None"]()
@@ -73,6 +75,7 @@ class LoadedModel:
         reader = LayoutReader(self.adapter, self.scope["Module"], creation_lines)
         layout = reader.layout(model, user, loading.forward_only)
         self.layout = replace(layout, selected_mode=next(iter(self.scope.get("selected_modes", ())), ""))
+        self.is_large = sum(math.prod(tensor.shape) for tensor in layout.tensors.values()) > _LARGE
         if loading.float64:
             self.kit.use_float64(model)
         elif loading.widened:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import itertools
 import os
@@ -62,6 +63,9 @@ class ModelServer(LoadedModel):
             # Workers have garbage collection off, and an autograd graph is full of cycles. Once an optimizer has imported
             # PyTorch's compiler, looking at all objects takes longer than a small model's step, so that is rare.
             gc.collect(0 if next(self._requests) % _YOUNG_COLLECTIONS else 2)
+            if self.is_large:
+                # glibc keeps what a pass has freed, several times the model's size, while other workers need it.
+                getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
     def lacking_kernels(self) -> list[str]:
         return list(self.execute(f"ops = __import__({model_program.STAND_INS!r}).lacking()", {})["ops"])

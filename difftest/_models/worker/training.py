@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,9 +78,12 @@ class Trainer:
 
     def update(self, state: ModelState, gradients: str, loss: float, bundle: str) -> Rates:
         """One step from that state, with no clipping. It saves the weights, and gives the rates that it used."""
-        model = self._model
+        model, given = self._model, StoredArrays(gradients)
+        names = model.binding.trainable
         with model.in_state(state):
-            rates = self._step(self._tensors(StoredArrays(gradients).items()), loss)
+            rates = self._step(
+                lambda index: self._tensor(names[index], given[gradient_of(state_key(names[index]))]), loss
+            )
         save(bundle, model.read_state(model.binding.trainable))
         return rates
 
@@ -111,17 +114,21 @@ class Trainer:
             sum(np.sum(model.read(own) * given[gradient_of(name)]).real for name, own in outputs.items())
         )
         outputs.clear()
-        return loss, self._step(self._clipped(self._tensors(gradients)), loss) if steps else ()
+        return loss, self._step(
+            dict(enumerate(self._clipped(self._tensors(gradients)))).pop, loss
+        ) if steps else ()
 
     def _tensors(self, gradients: Iterable[tuple[str, Values]]) -> list[Any]:
         """The gradients of the weights in their order, as the backend's tensors."""
-        model, found = self._model, {}
-        names = {gradient_of(state_key(name)): name for name in model.binding.trainable}
-        for key, values in gradients:
-            if name := names.get(key):
-                weight = model.scope["find"](model.binding.tensors[name])
-                found[name] = model.make_like(weight, model.rounded(values, name))
-        return [found[name] for name in model.binding.trainable]
+        names = {gradient_of(state_key(name)): name for name in self._model.binding.trainable}
+        found = {names[key]: self._tensor(names[key], values) for key, values in gradients if key in names}
+        return [found[name] for name in names.values()]
+
+    def _tensor(self, name: str, gradient: Values) -> Any:
+        model = self._model
+        return model.make_like(
+            model.scope["find"](model.binding.tensors[name]), model.rounded(gradient, name)
+        )
 
     def _clipped(self, grads: list[Any]) -> list[Any]:
         model = self._model
@@ -132,17 +139,21 @@ class Trainer:
         weights = [model.scope["find"](model.binding.tensors[name]) for name in model.binding.trainable]
         return list(model.scope["clipped"](model.scope["user"].clip_gradients, weights, grads))
 
-    def _step(self, grads: list[Any], loss: float) -> Rates:
+    def _step(self, gradient_at: Callable[[int], Any], loss: float) -> Rates:
         model, scope = self._model, self._scope
         if not scope:
             raise Unsupported("its optimizer was lost when the process ended", lacks="kernel")
         model.loaded.clear()
         if "optimizer" not in scope:
-            for weight in scope["parameters"]:
-                model.assign(weight, model.read(weight) - self._stepping.descent * model.read(grads.pop(0)))
+            for index, weight in enumerate(scope["parameters"]):
+                model.assign(
+                    weight, model.read(weight) - self._stepping.descent * model.read(gradient_at(index))
+                )
             return ()
         rates: Rates = eval(training_source.RATES, scope)
-        model.kit.take_step(scope["update"], scope["optimizer"], scope["parameters"], grads, model.is_truth)
+        model.kit.take_step(
+            scope["update"], scope["optimizer"], scope["parameters"], gradient_at, model.is_truth
+        )
         if scheduler := scope.get("scheduler"):
             scheduler.step(*[] if accepts(scheduler.step, 0) else [loss])
         return rates
