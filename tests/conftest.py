@@ -14,6 +14,15 @@ from preloading import command as preloading
 
 COMMAND = str(Path(sys.executable).with_name("difftest"))
 PLANTED = str(Path(__file__).parent / "planted")
+HOST_MODULES = (
+    "filelock",
+    "psutil",
+    "difftest._cli.main",
+    "difftest._api",
+    "difftest._plan.catalogue:shipped_cases",
+    "scipy.special",
+    "mpmath",
+)
 
 
 def with_planted(*more):
@@ -36,8 +45,11 @@ class Command:
 
     def __call__(self, *arguments, **keywords):
         # Limits on a process do not reach one that a server forks.
-        program = [COMMAND] if "preexec_fn" in keywords else [sys.executable, "-P", preloading.__file__]
-        words = [*program, *map(str, arguments)]
+        python = preloading.python_with(HOST_MODULES, keywords.get("env", os.environ))
+        words = [
+            *([COMMAND] if "preexec_fn" in keywords else [*python, preloading.__file__]),
+            *map(str, arguments),
+        ]
         return subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=900, **keywords)
 
     def planted(self, *arguments, **variables):
@@ -47,11 +59,16 @@ class Command:
 
     def script(self, finding, run="run", edit=lambda text: text):
         """Runs a finding's script."""
-        (self.folder / "script.py").write_text(edit((self.folder / run / finding["repro"]).read_text()))
+        (self.folder / "script.py").write_text(
+            text := edit((self.folder / run / finding["repro"]).read_text())
+        )
         for data in (self.folder / run / finding["repro"]).parent.glob("*.npz"):
             (self.folder / data.name).write_bytes(data.read_bytes())
         environment = {**os.environ, "PYTHONPATH": PLANTED}
-        command = [sys.executable, "script.py"]
+        # Importing PyTorch's compiler takes most of the time of a script that compiles.
+        compiles = "torch.compile(" in text and "mindspore" not in text
+        python = preloading.python_with(("torch._dynamo",), environment) if compiles else [sys.executable]
+        command = [*python, "script.py"]
         return subprocess.run(
             command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=300
         )

@@ -8,6 +8,7 @@ from difftest._compare.numbers import is_half
 from difftest._data.arrays import smallest_normal
 from difftest._models.errors import TensorError, distances, error_of
 from difftest._models.faults import Clipping, Fault, failure, wrong_values
+from difftest._models.narrowing import check_comparable
 from difftest._models.sides import Bundle, ModelSide
 from difftest._models.training import Clipped, Training
 from difftest._models.updates import share_allowed
@@ -44,6 +45,7 @@ class ClippingTrial:
         side, first, actual = self.side, self.training.first, gradients.given
         if self.has_own:
             if not (answer := side.ask("trainer.clip", gradients.given.path)).outcome.ok:
+                check_comparable(answer.outcome)
                 fault = failure(CLIPPING, "training", first, None, answer.reply)
                 self.fault = replace(fault, evidence=Clipping(gradients.given))
                 return

@@ -11,6 +11,7 @@ from difftest._data.arrays import Values
 from difftest._models.errors import distances, error_of
 from difftest._models.faults import Fault, LossCurve, failure, wrong_values
 from difftest._models.losses import when
+from difftest._models.narrowing import check_comparable
 from difftest._models.sides import ModelSide
 from difftest._models.training import Curve, Training
 
@@ -30,6 +31,7 @@ def judged_curve(side: ModelSide, training: Training) -> JudgedCurve:
     first, truth = training.first, np.array(training.curve.losses)
     curve = training.curve_of(side, f"Training on {side.client.target} by itself")
     if curve.failure:
+        check_comparable(curve.failure.outcome)
         fault = failure("", "training", first, first.whole, curve.failure)
         message = f"when it trains by itself, at step {len(curve.losses) + 1}, {fault.message}"
         return JudgedCurve(

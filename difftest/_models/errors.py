@@ -1,7 +1,8 @@
 """How far a tensor of a model is from the truth, and how far each of its elements may be."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,9 @@ from difftest._compare.numbers import gross, is_half, relative_rounding
 from difftest._data.arrays import Values, epsilon, is_inexact, smallest_normal
 from difftest._models.sides import Bundle
 
-DRAWS = (1, 3, 12)  # disturbed runs of PyTorch, in each round of measuring
+# Disturbed runs of PyTorch. Those after the first few are there for the rare draw that crosses a kink.
+_ROUND, _FIRST_DRAWS, _MOST_DRAWS = 3, 4, 16
+_LARGE = 2**17  # elements; such a tensor's noise is measured only while it is in doubt itself
 _BEYOND_LUCK, _FEW = 100, 8  # times its tolerance; elements
 # Masks hold the dtype's limit, or an infinity. Past this size there is no telling them apart.
 _HUGE = 1e30
@@ -72,20 +75,23 @@ class TensorError:
 
 def _comparable(values: Values) -> Values:
     numbers = values if values.dtype.kind in "fc" and values.itemsize >= 4 else values.astype("float64")
-    return numbers if numbers.dtype.kind == "c" else np.asarray(np.clip(numbers, -_HUGE, _HUGE))
+    # Looking is several times as quick as a copy.
+    if numbers.dtype.kind == "c" or -_HUGE < numbers.min(initial=0) <= numbers.max(initial=0) < _HUGE:
+        return numbers
+    return np.asarray(np.clip(numbers, -_HUGE, _HUGE))
 
 
 def _sizes(values: Values) -> Values:
     """Each element's size, or 0 where it is NaN or stands for an infinity."""
-    sizes = np.abs(_comparable(values))
-    return np.where(sizes < _HUGE, sizes, 0)
+    sizes = np.asarray(np.abs(_comparable(values)))
+    return sizes if sizes.max(initial=0) < _HUGE else np.where(sizes < _HUGE, sizes, 0)
 
 
 def distances(actual: Values, right: Values) -> Values:
     with np.errstate(all="ignore"):
         first, second = _comparable(actual), _comparable(right)
         apart = np.asarray(np.abs(first - second))
-        if (apart < _HUGE / 2).all():
+        if apart.max(initial=0) < _HUGE / 2:
             return apart
         same = (first == second) | (np.isnan(first) & np.isnan(second))
         return np.where(same, 0, np.where(apart < _HUGE / 2, apart, np.inf))
@@ -145,8 +151,10 @@ class Expectation:
         by_module: bool,
     ) -> None:
         self.truth, self.own, self.precision, self._disturbed = truth, own, precision, disturbed
-        self._noise: Bundle | None = None  # the most that each element has moved
-        self._rounds, self._by_module = 0, by_module
+        self._noise: dict[
+            str, Bundle
+        ] = {}  # for each tensor, the file with the most that its elements have moved
+        self._draws, self._by_module = Counter[str](), by_module
 
     def errors(
         self,
@@ -173,17 +181,19 @@ class Expectation:
             for name in (self.truth if names is None else names)
             if all(name in side for side in sides)
         }
-        while self._rounds < len(DRAWS) and any(map(self._may_be_noise, found.values())):
-            self._measure_noise()
-            found |= {name: error(name) for name, doubted in found.items() if doubted.exceeds}
+        while doubted := [name for name, own in found.items() if self._may_be_noise(name, own)]:
+            # Judging again takes as long as a draw, so after the first they come a few at a time.
+            for _ in range(_ROUND if all(self._draws[name] for name in doubted) else 1):
+                self._measure_noise(doubted)
+            found |= {name: error(name) for name in doubted}
         return found
 
-    def _may_be_noise(self, error: TensorError) -> bool:
-        """The last round is there for the rare draw that crosses a kink, and in one module that moves few elements."""
+    def _may_be_noise(self, name: str, error: TensorError) -> bool:
+        """In one module, a draw that crosses a kink moves few elements."""
         count = math.prod(error.shapes[1])
         is_everywhere = error.wrong > max(count / 2, _FEW) and error.size > _BEYOND_LUCK * error.allowed
-        is_settled = self._by_module and self._rounds == len(DRAWS) - 1 and is_everywhere
-        return error.exceeds and not error.is_misshapen and not is_settled
+        most = _FIRST_DRAWS if self._by_module and is_everywhere else _MOST_DRAWS
+        return error.exceeds and not error.is_misshapen and name in self.own and self._draws[name] < most
 
     def rights(self, name: str) -> list[Values]:
         """The truth, and PyTorch's own answer. They part where it overflows, or masks with its dtype's least number."""
@@ -195,7 +205,7 @@ class Expectation:
 
     def tolerance(self, name: str, rights: list[Values]) -> Values:
         dtype, terms = self.precision(name)
-        noise = self._noise.get(name) if self._noise else None
+        noise = self._noise[name][name] if name in self._noise else None
         noise = noise if noise is not None and noise.shape == rights[0].shape else None
         if not is_inexact(dtype):
             # An index or a count is exact, unless rounding decides it.
@@ -213,25 +223,23 @@ class Expectation:
         factor = max(SENSITIVITY_FACTOR, 2 * growth / disturbance_step(dtype))
         return np.asarray(np.fmax(allowed, factor * _pooled(noise, sizes)))
 
-    def _measure_noise(self) -> None:
-        first = sum(DRAWS[: self._rounds])
-        for draw in range(first, first + DRAWS[self._rounds]):
-            if moved := self._disturbed(draw):
-                self._noise = Bundle(self.truth.folder, self._largest_shifts(moved))
-        self._rounds += 1
+    def _measure_noise(self, doubted: Sequence[str]) -> None:
+        """Takes the next draw that one of these tensors lacks."""
+        draw = min(self._draws[name] for name in doubted)
+        wanted = {*doubted, *(name for name in self.own if self.own.size_of(name) < _LARGE)}
+        names = [name for name in self.own if name in wanted and self._draws[name] == draw]
+        self._draws.update(names)
+        if moved := self._disturbed(draw):
+            noise = Bundle(self.truth.folder, ((name, self._largest_shift(name, moved)) for name in names))
+            self._noise |= dict.fromkeys(names, noise)
 
-    def _largest_shifts(self, moved: Bundle) -> Iterator[tuple[str, Values]]:
-        earlier: Mapping[str, Values] = self._noise or {}
-        for name, own in self.own.items():
-            values = moved.get(name, own)
-            # A tensor whose very shape hangs on rounding cannot be compared.
-            shift = (
-                _sizes(distances(values, own)) if values.shape == own.shape else np.full(own.shape, np.inf)
-            )
-            yield (
-                name,
-                np.maximum(earlier.get(name, 0), shift.astype("float32") if own.itemsize < 8 else shift),
-            )
+    def _largest_shift(self, name: str, moved: Bundle) -> Values:
+        own = self.own[name]
+        values = moved.get(name, own)
+        # A tensor whose very shape hangs on rounding cannot be compared.
+        shift = _sizes(distances(values, own)) if values.shape == own.shape else np.full(own.shape, np.inf)
+        shift = shift.astype("float32", copy=False) if own.itemsize < 8 else shift
+        return np.asarray(np.maximum(self._noise[name][name], shift)) if name in self._noise else shift
 
 
 def _pooled(noise: Values, sizes: Values) -> Values:

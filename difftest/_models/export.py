@@ -55,13 +55,14 @@ def export(setup: ModelSetup, examined: ModelSide | None, results: Iterable[Resu
         setup.progress.stage(f"Exporting {answer.path}", 1)
         count = _written_and_checked(setup, examined, draft, differs=bool(failing))
         check_replaceable(path)
+        target = destination(path)
     except (_NotExported, ModuleIncomparable, UsageError) as problem:
         return replace(answer, problem=str(problem))
     with writing(mark := _mark_of(draft)):
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
     with draft.open("rb") as file:
-        replace_file(destination(path), iter(partial(file.read, _CHUNK), b""))
+        replace_file(target, iter(partial(file.read, _CHUNK), b""))
     return replace(answer, tensors=count, has_known_differences=bool(failing))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from difftest._models.errors import Expectation, TensorError, error_of
 from difftest._models.faults import Fault, failure, wrong_values
 from difftest._models.kernels import without_kernel_rounding
-from difftest._models.narrowing import ModuleIncomparable
+from difftest._models.narrowing import ModuleIncomparable, check_comparable
 from difftest._models.sides import Bundle, GenerationPass, ModelSide
 from difftest._models.snapshots import Snapshot
 from difftest._models.worker.records import GENERATE, TOKENS, logits_key, step_and_row
@@ -20,8 +20,7 @@ def generation_faults(side: ModelSide, snapshot: Snapshot) -> tuple[list[Fault],
     """The first step that is wrong, if any, and the errors of all that was compared."""
     _check_reference(snapshot)
     answer = snapshot.run(side, _REQUEST)
-    if answer.outcome.status in ("unsupported", "skipped", "error"):
-        raise ModuleIncomparable(answer.outcome.error)
+    check_comparable(answer.outcome)
     if not answer.outcome.ok:
         return [failure(GENERATE, "generation", snapshot, snapshot.model, answer.reply)], []
     expectation, actual = snapshot.expectation(_REQUEST), answer.values

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from difftest._data.outcomes import Outcome
 from difftest._models.errors import TensorError
 from difftest._models.faults import Fault, failure, worst, wrong_values
 from difftest._models.kernels import without_kernel_rounding
@@ -17,6 +18,12 @@ class ModuleIncomparable(Exception):
     def __init__(self, reason: str, faults: Sequence[Fault] = ()) -> None:
         super().__init__(reason)
         self.faults = faults
+
+
+def check_comparable(outcome: Outcome) -> None:
+    """Raises if the request failed for a reason that is not the model's."""
+    if outcome.status in ("unsupported", "skipped", "error"):
+        raise ModuleIncomparable(outcome.error)
 
 
 def isolated_fault(
@@ -35,8 +42,7 @@ def isolated_fault(
     if request.differentiate and not _has_gradients(side, call):
         return None
     answer, in_eager = snapshot.run(side, request), snapshot.run(eager, request) if eager else None
-    if answer.outcome.status in ("unsupported", "skipped", "error"):
-        raise ModuleIncomparable(answer.outcome.error)
+    check_comparable(answer.outcome)
     if not answer.outcome.ok:
         fails_in_eager = in_eager and not in_eager.outcome.ok
         return None if fails_in_eager else failure(call.path, phase, snapshot, call, answer.reply)

@@ -44,7 +44,7 @@ class OptimizerExaminer:
             if any(trial.fault and trial.fault.path == OPTIMIZER for trial in trials):
                 scheduled = [trial for trial in trials if trial.fault and trial.fault.path == SCHEDULER]
                 trials = [*scheduled, *self._made_up_trials(clips=False)]
-            elif self.clipping.has_pytorchs:
+            else:
                 clipping, self.clipping.errors = None, []
         made_up = [error for trial in trials if not trial.is_real for error in trial.errors]
         errors = {CLIPPING: self.clipping.errors, OPTIMIZER: made_up or self.real.errors}

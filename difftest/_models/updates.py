@@ -1,5 +1,6 @@
 """Judges a backend's optimizer by its updates, from PyTorch's weights and gradients."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -11,6 +12,7 @@ from difftest._data.arrays import Values, epsilon, smallest_normal
 from difftest._models import schedules
 from difftest._models.errors import TensorError, distances, error_of
 from difftest._models.faults import Fault, Update, failure, wrong_values
+from difftest._models.narrowing import check_comparable
 from difftest._models.sides import Bundle, ModelSide
 from difftest._models.training import Training, TrainingStep
 from difftest._models.worker.records import (
@@ -88,6 +90,7 @@ class UpdateTrial:
             self._largest_updates = Bundle(side.folder, self._judged(step, answer.values))
 
     def _fail(self, reply: Reply) -> None:
+        check_comparable(reply.outcome)
         self.fault = failure(OPTIMIZER, "training", self.training.first, None, reply)
 
     def _judged(self, step: TrainingStep, weights: Bundle) -> Iterator[tuple[str, Values]]:
@@ -113,10 +116,18 @@ class UpdateTrial:
             self.errors.append(error := error_of(actual, [right], allowed, dtype))
             if error.exceeds and not (self.fault and self.fault.size >= error.relative_size):
                 self.fault, self._wrong = self._wrong_update(step, weight, error), (weight, truth, allowed)
-                if self.is_real:
+                if self.is_real and not self._lacks_only_clipping(step, key, actual, right):
                     self.fault = schedules.blamed(
                         self.fault, self.side, self.training, self.trainers, step, actual, right
                     )
+
+    def _lacks_only_clipping(self, step: TrainingStep, key: str, actual: Values, right: Values) -> bool:
+        """Whether the update is too large by just the factor by which PyTorch clipped, which looks like a wrong rate."""
+        given, clipped = (
+            np.linalg.norm(own[gradient_of(key)]) for own in (step.gradients.given, step.gradients.truth)
+        )
+        is_alike = math.isclose(np.linalg.norm(actual) * clipped, np.linalg.norm(right) * given, rel_tol=0.01)
+        return self.clips_itself and is_alike
 
     def _wrong_update(self, step: TrainingStep, weight: str, error: TensorError) -> Fault:
         factor = self.stepping.rate_factor

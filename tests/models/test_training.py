@@ -98,6 +98,13 @@ def test_a_port_may_schedule_and_clip_inside_its_optimizer(cli, rates, guilty):
     )
 
 
+def test_a_missing_clip_is_not_taken_for_a_wrong_rate(cli):
+    net = edited(STEPPED, ("AdamW(parameters, lr=0.01)", "SGD(parameters, 0.01, 0.9)"))
+    inside = edited(INSIDE_THE_OPTIMIZER, ("return Clipping", "return nn.Momentum"))
+    _, culprits = compare(cli, PORT + inside.format(rates=[0.01, 0.01, 0.005]), net=net)
+    assert list(culprits) == ["clipping"]
+
+
 def test_a_wrong_limit_and_a_wrong_rate_are_blamed_on_their_own_functions(cli):
     port = edited(PORT, ("(gradients, 1.0)", "(gradients, 5.0)"), ("lr=0.01", "lr=0.02"))
     _, culprits = compare(cli, port, "--steps", 1)

@@ -32,6 +32,40 @@ def _read_at_import(variables):
     return {name: value for name, value in variables.items() if not name.startswith(others)}
 
 
+def _is_usual(variables):
+    session = _session()
+    search_path = variables.get("PYTHONPATH", "")
+    return _read_at_import(variables) == session["variables"] and search_path in session["search_paths"]
+
+
+def _session():
+    return json.loads(Path(os.environ[FOLDER_VARIABLE], "session.json").read_text())
+
+
+def _address(key, start):
+    """The socket of the server with that key, which `start` is called to make if there is none."""
+    address = Path(os.environ[FOLDER_VARIABLE], hashlib.sha256(repr(key).encode()).hexdigest()[:12])
+    with filelock.FileLock(f"{address}.lock"):
+        if not address.exists():
+            start(address)
+    return address
+
+
+def python_with(modules, variables):
+    """The words that run a file as `python -P` does. Where they can, they spare it the import of these modules."""
+    if not _is_usual(variables):
+        return [sys.executable, "-P"]
+    program = str(Path(__file__).with_name("python.py"))
+
+    def words(listener):
+        return [sys.executable, "-P", program, "--serve", listener, str(_session()["pid"]), *modules]
+
+    def start(address):
+        _start_server(address, socket.SOCK_SEQPACKET, words, variables)
+
+    return [sys.executable, "-IS", program, str(_address((modules, variables.get("PYTHONPATH")), start))]
+
+
 class ForkedParent:
     """As much of a `Popen` as a backend's parent needs."""
 
@@ -52,23 +86,23 @@ class PreloadingPopen(_Popen):
 
 
 def _forked(words, variables, log):
-    folder, (*interpreter, bootstrap, text) = Path(os.environ[FOLDER_VARIABLE]), words
-    session, setup = json.loads((folder / "session.json").read_text()), json.loads(text)
+    *interpreter, bootstrap, text = words
+    setup = json.loads(text)
     module, _, name = setup["adapter"].partition(":")
     bases = (f"{base.__module__}:{base.__name__}" for base in getattr(sys.modules[module], name).__mro__)
     adapter = next((base for base in bases if base in _ADAPTERS), None)
-    search_path = variables.get("PYTHONPATH", "")
-    is_usual = _read_at_import(variables) == session["variables"] and search_path in session["search_paths"]
-    is_usual &= not setup["adding_packages"]
+    is_usual = _is_usual(variables) and not setup["adding_packages"]
     # Only mindtorch has an interpreter of its own, unless the test is about another.
     if not (adapter and is_usual and (interpreter[0] == sys.executable) != adapter.endswith("MindTorch")):
         return None
-    key = repr((interpreter, adapter, search_path, variables.get("OPENBLAS_NUM_THREADS")))
-    address = folder / hashlib.sha256(key.encode()).hexdigest()[:12]
-    with filelock.FileLock(f"{address}.lock"):
-        if not address.exists():
-            packages = {name: path for name, path in setup["packages"].items() if name.startswith("difftest")}
-            _start_server(address, interpreter, [bootstrap, adapter, packages, session["pid"]], variables)
+    packages = {name: path for name, path in setup["packages"].items() if name.startswith("difftest")}
+    arguments = json.dumps([bootstrap, adapter, packages, _session()["pid"]])
+
+    def server(listener):
+        return [*interpreter, str(Path(__file__).with_name("server.py")), listener, arguments]
+
+    key = interpreter, adapter, variables.get("PYTHONPATH", ""), variables.get("OPENBLAS_NUM_THREADS")
+    address = _address(key, lambda address: _start_server(address, socket.SOCK_STREAM, server, variables))
     own = {name: value for name, value in variables.items() if name.startswith(("PLANTED_", "TMPDIR"))}
     descriptors = [setup["control"], setup["watchdog_pipe"], log if isinstance(log, int) else log.fileno()]
     # A server whose import failed is gone. The command's own interpreter then shows why.
@@ -79,13 +113,13 @@ def _forked(words, variables, log):
     return None
 
 
-def _start_server(address, interpreter, arguments, variables):
-    with socket.socket(socket.AF_UNIX) as listener, open(f"{address}.log", "wb") as log:
+def _start_server(address, kind, words, variables):
+    """`words` gives the command, from the descriptor that it is to listen on."""
+    with socket.socket(socket.AF_UNIX, kind) as listener, open(f"{address}.log", "wb") as log:
         listener.bind(str(address))
         listener.listen(64)
-        server = str(Path(__file__).with_name("server.py"))
         _Popen(
-            [*interpreter, server, str(listener.fileno()), json.dumps(arguments)],
+            words(str(listener.fileno())),
             cwd=address.parent,
             env={
                 **{name: value for name, value in variables.items() if not name.startswith("PLANTED_")},

@@ -48,6 +48,9 @@ class StoredArrays(Mapping[str, Values]):
         dtype, shape, offset = self._places[name]
         return np.fromfile(self.path, dtype, math.prod(shape), offset=offset).reshape(shape)
 
+    def size_of(self, name: str) -> int:
+        return math.prod(self._places[name][1])
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
 
