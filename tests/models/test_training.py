@@ -105,6 +105,14 @@ def test_a_missing_clip_is_not_taken_for_a_wrong_rate(cli):
     assert list(culprits) == ["clipping"]
 
 
+@pytest.mark.parametrize(("slip", "guilty"), [("", []), (", label_smoothing=1e-4", ["loss"])])
+def test_a_confident_classifier_is_held_to_the_rounding_of_its_softmax(cli, slip, guilty):
+    sure = "def make_inputs():\n    labels = torch.arange(64) % 5\n    return 9 * torch.eye(5)[labels] + torch.randn(64, 5) / 2, labels\n"
+    net = f"{NET}{sure}make_model = lambda: nn.PReLU(init=0.5)\n"
+    port = edited(PORT, ("(ms.int32))", f"(ms.int32){slip})")) + "make_model = nn.PReLU\n"
+    assert list(compare(cli, port, "--steps", 0, net=net)[1]) == guilty
+
+
 def test_a_wrong_limit_and_a_wrong_rate_are_blamed_on_their_own_functions(cli):
     port = edited(PORT, ("(gradients, 1.0)", "(gradients, 5.0)"), ("lr=0.01", "lr=0.02"))
     _, culprits = compare(cli, port, "--steps", 1)

@@ -50,7 +50,12 @@ class Disturbing(TorchDispatchMode):  # type: ignore[misc]
                 value if formal.alias_info or formal.name.startswith("running_") else self._moved(value)
                 for value, formal in zip(args, func._schema.arguments)
             ]
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if func is torch.ops.aten._log_softmax.default and result.dtype in (torch.float32, torch.float64):
+            # The sum inside this kernel is no operand. Its rounding shifts a logarithm that may be far smaller than 1,
+            # as a confident classifier's is, and the gradient of that is a difference of two numbers near 1.
+            result += self._factors(result, result.shape) - 1
+        return result
 
     def _moved(self, value: Any) -> Any:
         if (
