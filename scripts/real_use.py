@@ -16,7 +16,9 @@ from slips.judging import judging, started_backends
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DIFFTEST = str(Path(sys.executable).with_name("difftest"))
-STEPS, SEEDS, SHARDS = 200, 10, 2
+STEPS, SHARDS = 200, 2
+# MindSpore's cross entropy is imprecise, so at most steps of the transformer its noise has to be measured in full.
+SEEDS = {"training": 10, "transformer": 2}
 LARGE = ("hf:BartForConditionalGeneration", "--pretrained", "facebook/bart-large-cnn", "--port", "ms=mindone")
 LARGE_WEIGHTS = 406_290_432
 FROM_FILES = (
@@ -39,10 +41,9 @@ def _judged(jobs):
 
 
 def curves():
-    jobs = [(name, seed) for seed in range(SEEDS) for name in ("training", "transformer")]
+    jobs = [(name, seed) for name, count in SEEDS.items() for seed in range(count)]
     with ProcessPoolExecutor(SHARDS) as pool:
-        half = len(jobs) // SHARDS
-        list(pool.map(_judged, [jobs[:half], jobs[half:]]))
+        list(pool.map(_judged, [jobs[shard::SHARDS] for shard in range(SHARDS)]))
 
 
 def peaks(*arguments):

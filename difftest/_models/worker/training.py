@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -151,9 +152,11 @@ class Trainer:
                 )
             return ()
         rates: Rates = eval(training_source.RATES, scope)
-        model.kit.take_step(
-            scope["update"], scope["optimizer"], scope["parameters"], gradient_at, model.is_truth
-        )
+        # Compiled, MindSpore's AdamW holds every temporary of every weight at once, which is 14 times their size.
+        with model.kit.as_plain_python(()) if model.is_large else contextlib.nullcontext():
+            model.kit.take_step(
+                scope["update"], scope["optimizer"], scope["parameters"], gradient_at, model.is_truth
+            )
         if scheduler := scope.get("scheduler"):
             scheduler.step(*[] if accepts(scheduler.step, 0) else [loss])
         return rates
