@@ -107,9 +107,9 @@ def test_a_missing_clip_is_not_taken_for_a_wrong_rate(cli):
 
 @pytest.mark.parametrize(("slip", "guilty"), [("", []), (", label_smoothing=1e-4", ["loss"])])
 def test_a_confident_classifier_is_held_to_the_rounding_of_its_softmax(cli, slip, guilty):
-    sure = "def make_inputs():\n    labels = torch.arange(64) % 5\n    return 9 * torch.eye(5)[labels] + torch.randn(64, 5) / 2, labels\n"
-    net = f"{NET}{sure}make_model = lambda: nn.PReLU(init=0.5)\n"
-    port = edited(PORT, ("(ms.int32))", f"(ms.int32){slip})")) + "make_model = nn.PReLU\n"
+    net = edited(NET, ("cross_entropy(output,", "cross_entropy(output + 9 * F.one_hot(labels, 5),"))
+    sure = "cross_entropy(output + 9 * ops.one_hot(labels, 5).float(),"
+    port = edited(PORT, ("cross_entropy(output,", sure), ("(ms.int32))", f"(ms.int32){slip})"))
     assert list(compare(cli, port, "--steps", 0, net=net)[1]) == guilty
 
 
