@@ -104,6 +104,9 @@ class ModelKit:
         """Calls `update`, with the gradient for each position. The reference may take one weight at a time, to save memory."""
         update(optimizer, parameters, list(map(gradient_at, range(len(parameters)))))
 
+    def forget_optimizer(self, parameters: Sequence[Any]) -> None:
+        """Drops what the parameters themselves hold of an optimizer that is no longer used."""
+
     def checkpoint_name(self, tensor: Any) -> str:
         """The name under which the framework's loader looks for the tensor. It is empty if no checkpoint holds it."""
         return ""

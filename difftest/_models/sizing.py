@@ -22,7 +22,7 @@ class Needs(NamedTuple):
 
 
 # For each element of the weights, by how far a run goes. `scripts/benchmark.py size` measures them.
-_FORWARD, _BACKWARD, _TRAINING = Needs(16, 6), Needs(24, 50), Needs(34, 100)
+_FORWARD, _BACKWARD, _TRAINING = Needs(16, 6), Needs(24, 50), Needs(38, 100)
 # For each element of the tensors that pass between modules, which are kept for several passes.
 _ACTIVATIONS = {True: Needs(20, 60), False: Needs(40, 90)}
 

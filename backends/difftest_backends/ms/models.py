@@ -125,6 +125,11 @@ class CellModels(ModelKit):
                     attributes["_recompute_cell"] = None
             yield
 
+    def forget_optimizer(self, parameters: Sequence[Any]) -> None:
+        # A parameter lists its clones, and an optimizer's state is made of those.
+        for parameter in parameters:
+            getattr(parameter.param_info, "cloned_obj", []).clear()
+
     def widen(self, model: Any, dtype: str) -> None:
         import mindspore as ms
 

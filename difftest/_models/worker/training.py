@@ -66,10 +66,10 @@ class Trainer:
 
     def stop(self) -> None:
         """Frees the optimizer's state, which is several times the model's size."""
-        # A scheduler and its optimizer refer to each other.
-        has_cycle = "scheduler" in self._scope
+        parameters = self._scope.get("parameters", ())
         self._scope.clear()
-        if has_cycle:
+        if self._model.is_large:
+            self._model.kit.forget_optimizer(parameters)
             gc.collect()
 
     def clip(self, gradients: str, bundle: str) -> None:
