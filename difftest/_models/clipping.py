@@ -6,12 +6,12 @@ import numpy as np
 
 from difftest._compare.numbers import is_half
 from difftest._data.arrays import smallest_normal
-from difftest._models.errors import TensorError, distances, error_of
+from difftest._models.errors import TensorError, error_of
 from difftest._models.faults import Clipping, Fault, failure, wrong_values
 from difftest._models.narrowing import check_comparable
 from difftest._models.sides import Bundle, ModelSide
 from difftest._models.training import Clipped, Training
-from difftest._models.updates import share_allowed
+from difftest._models.updates import share_allowed, where_pytorch_meets
 from difftest._models.worker.records import CLIPPING, gradient_of, state_key
 
 # The model's own gradients may never reach the limit, or never fall below it. Their squares must fit in 16 bits.
@@ -54,8 +54,7 @@ class ClippingTrial:
             key, dtype = gradient_of(state_key(weight)), side.binding.dtypes[weight]
             truth = gradients.truth[key]
             allowed = share_allowed(dtype) * np.fmax(np.abs(truth), smallest_normal(dtype))
-            # Where PyTorch's own result misses that tolerance, no backend can be held to it.
-            allowed = np.where(distances(gradients.own[key], truth) <= allowed, allowed, np.inf)
+            allowed = where_pytorch_meets(allowed, gradients.own[key], truth)
             self.errors.append(error := error_of(actual[key], [truth], allowed, dtype))
             if error.exceeds:
                 fault = wrong_values(

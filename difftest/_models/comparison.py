@@ -60,9 +60,8 @@ class Comparison:
         if self.training:
             self.report.losses = list(map(finite, self.training.curve.losses))
             self.report.notes += filter(None, [unchanging_rate(self.training)])
-        self._exporting: ModelSide | None = (
-            None  # the port for which a checkpoint is asked, as it was first examined
-        )
+        # The port for which a checkpoint is asked, as it was first examined.
+        self._exporting: ModelSide | None = None
         self.report.backends = {name: BackendAnswer() for name in asked.run.backends}
 
     def on(self, place: Target, judging: Judging) -> Iterator[ComparedTarget]:

@@ -8,7 +8,7 @@ import numpy as np
 from difftest._compare.floats import SENSITIVITY_FACTOR
 from difftest._compare.numbers import relative_rounding
 from difftest._data.arrays import Values
-from difftest._models.errors import distances, error_of
+from difftest._models.errors import BEYOND_LUCK, distances, error_of
 from difftest._models.faults import Fault, LossCurve, failure, wrong_values
 from difftest._models.losses import when
 from difftest._models.narrowing import check_comparable
@@ -16,7 +16,6 @@ from difftest._models.sides import ModelSide
 from difftest._models.training import Curve, Training
 
 _RUNS = (1, 4, 16)  # disturbed runs of PyTorch, after each round of measuring
-_BEYOND_LUCK = 100  # times its tolerance
 
 
 class JudgedCurve(NamedTuple):
@@ -41,13 +40,12 @@ def judged_curve(side: ModelSide, training: Training) -> JudgedCurve:
     apart = distances(np.array(curve.losses), truth)
     for round_number, count in enumerate(_RUNS):
         drift = _drift(training.disturbed(count), truth)
-        # What a kernel's rounding was allowed in one module goes on into the loss.
-        allowed = (2 * side.excess - 1) * np.fmax(
+        allowed = side.tolerance_factor * np.fmax(
             SENSITIVITY_FACTOR * drift, relative_rounding(dtype) * np.abs(truth)
         )
         if (apart <= allowed).all():
             return JudgedCurve(curve.losses, drift[-1], allowed[-1])
-        if round_number and (apart > _BEYOND_LUCK * allowed).any():
+        if round_number and (apart > BEYOND_LUCK * allowed).any():
             break
     done = int(np.argmax(apart > allowed))
     error = error_of(np.array(curve.losses[done]), [truth[done, ...]], allowed[done, ...], dtype)

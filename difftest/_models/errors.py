@@ -16,7 +16,8 @@ from difftest._models.sides import Bundle
 # Disturbed runs of PyTorch. Those after the first few are there for the rare draw that crosses a kink.
 _ROUND, _FIRST_DRAWS, _MOST_DRAWS = 3, 4, 16
 _LARGE = 2**17  # elements; such a tensor's noise is measured only while it is in doubt itself
-_BEYOND_LUCK, _FEW = 100, 8  # times its tolerance; elements
+BEYOND_LUCK = 100  # times its tolerance
+_FEW = 8  # elements
 # Masks hold the dtype's limit, or an infinity. Past this size there is no telling them apart.
 _HUGE = 1e30
 
@@ -151,9 +152,8 @@ class Expectation:
         by_module: bool,
     ) -> None:
         self.truth, self.own, self.precision, self._disturbed = truth, own, precision, disturbed
-        self._noise: dict[
-            str, Bundle
-        ] = {}  # for each tensor, the file with the most that its elements have moved
+        # For each tensor, the file with the most that its elements have moved.
+        self._noise: dict[str, Bundle] = {}
         self._draws, self._by_module = Counter[str](), by_module
 
     def errors(
@@ -191,7 +191,7 @@ class Expectation:
     def _may_be_noise(self, name: str, error: TensorError) -> bool:
         """In one module, a draw that crosses a kink moves few elements."""
         count = math.prod(error.shapes[1])
-        is_everywhere = error.wrong > max(count / 2, _FEW) and error.size > _BEYOND_LUCK * error.allowed
+        is_everywhere = error.wrong > max(count / 2, _FEW) and error.size > BEYOND_LUCK * error.allowed
         most = _FIRST_DRAWS if self._by_module and is_everywhere else _MOST_DRAWS
         return error.exceeds and not error.is_misshapen and name in self.own and self._draws[name] < most
 

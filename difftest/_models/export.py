@@ -68,11 +68,9 @@ def export(setup: ModelSetup, examined: ModelSide | None, results: Iterable[Resu
 
 def _written_and_checked(setup: ModelSetup, examined: ModelSide, draft: Path, differs: bool) -> int:
     """Gives the number of tensors. Where the port `differs` in a known way, the fresh one may differ alike."""
-    first = setup.prepared.snapshot
     # Running statistics are used only in eval mode.
-    snapshot = replace(
-        first, weights=first.weights[:1], training=dict.fromkeys(first.training, False), label="eval"
-    )
+    in_eval_mode = setup.prepared.in_eval_mode or setup.prepared.snapshot
+    snapshot = replace(in_eval_mode, weights=in_eval_mode.weights[:1])
     own, names = examined.layout.tensors, examined.binding.tensors.values()
     held = list(
         dict.fromkeys(

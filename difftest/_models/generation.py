@@ -34,7 +34,7 @@ def generation_faults(side: ModelSide, snapshot: Snapshot) -> tuple[list[Fault],
     if steps != due and TOKENS in actual and TOKENS in expectation.own and not parted:
         # A port may feed its prompt in other pieces. Its steps cannot be paired then, and only its tokens count.
         names = []
-    errors = expectation.errors(actual, names, share=2 * side.excess - 1)
+    errors = expectation.errors(actual, names, share=side.tolerance_factor)
     errors = without_kernel_rounding(side, snapshot, _REQUEST, expectation, errors)
     compared, tied = list[TensorError](), set[int]()
     for name, error in errors.items():

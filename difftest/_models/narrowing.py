@@ -50,8 +50,7 @@ def isolated_fault(
     # Buffers, such as running statistics, belong to the training phase, and all other tensors to the other two.
     buffers = set(map(state_key, side.binding.buffers))
     names = [name for name in answer.values if (name in buffers) == (phase == "training")]
-    # What a kernel's rounding was allowed in one module goes on into the result of all that are around it.
-    share = 2 * (eager or side).excess - 1
+    share = (eager or side).tolerance_factor
     measured = expectation.errors(answer.values, names, share=share)
     measured = without_kernel_rounding(side, snapshot, request, expectation, measured)
     if in_eager and in_eager.outcome.ok:

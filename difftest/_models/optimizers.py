@@ -81,8 +81,9 @@ class OptimizerExaminer:
             return UpdateTrial(self.side, self.training, steps, stepping, clips_itself=clips).run()
 
         rate = _largest_setting(self.training.trainers.optimizer, "lr")
-        can_be_raised = isinstance(rate, float) and 0 < rate < 1 and not self._has_one_scheduler
-        raised = tried(2.0 ** round(-math.log2(rate)) if isinstance(rate, float) and can_be_raised else 1.0)
+        if self._has_one_scheduler or not (isinstance(rate, float) and 0 < rate < 1):
+            return tried(1.0)
+        raised = tried(2.0 ** round(-math.log2(rate)))
         if raised.stepping.rate_factor == 1 or not raised.fault:
             return raised
         # A schedule, or an optimizer of the user's own, may keep its rate where it cannot be changed.

@@ -15,9 +15,8 @@ from difftest._models.worker.records import OPTIMIZER, SCHEDULER, Rates, Trainer
 
 # MindSpore computes each rate from the one before, in float32, so every step may add this share of the largest.
 _ROUNDING = 4 * epsilon("float32")
-_RESIDUE = (
-    0.05  # of an update's error, which may be left once the update is scaled, if only its rate is wrong
-)
+# If only the rate is wrong, scaling the update leaves at most this share of its error.
+_RESIDUE = 0.05
 
 
 def wrong_rate(training: Training, own: Trainers, step: TrainingStep, rates: Rates) -> Fault | None:

@@ -73,6 +73,11 @@ class ModelSide:
     _widened: dict[str, ModelSide | None] = field(default_factory=dict)
     _answers: dict[tuple[ModelPass, object], ModelAnswer] = field(default_factory=dict)
 
+    @property
+    def tolerance_factor(self) -> float:
+        """What a kernel's rounding was allowed in one module goes on into the result of all that are around it."""
+        return 2 * self.excess - 1
+
     def own(self, call: ModuleCall) -> ModuleCall:
         """The call with PyTorch's tensors, but with the backend's own order of arguments, keywords and dtypes."""
         made = self.calls.get((call.batch, call.key)) if call.path else None

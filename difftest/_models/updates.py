@@ -36,6 +36,11 @@ def share_allowed(dtype: str, is_real: bool = True) -> float:
     return _HALF_EPSILONS * epsilon(dtype) if is_half(dtype) else _ON_REAL if is_real else _ON_MADE_UP
 
 
+def where_pytorch_meets(allowed: Values, own: Values, truth: Values) -> Values:
+    """Where PyTorch's own result misses the tolerance, no backend can be held to it."""
+    return np.where(distances(own, truth) <= allowed, allowed, np.inf)
+
+
 class UpdateTrial:
     """Takes PyTorch's steps with a new optimizer, up to the first that is wrong. `steps` gives them from the start.
 
@@ -109,8 +114,7 @@ class UpdateTrial:
                 _WEIGHT_EPSILONS * epsilon(dtype) * size + share_allowed(dtype, self.is_real) * largest
             )
             del size, largest
-            # Where PyTorch's own update misses that tolerance, no backend can be held to it.
-            allowed = np.where(distances(step.own[key], truth) <= allowed, allowed, np.inf)
+            allowed = where_pytorch_meets(allowed, step.own[key], truth)
             with np.errstate(invalid="ignore"):
                 actual, right = weights[key] - before, truth - before
             self.errors.append(error := error_of(actual, [right], allowed, dtype))
@@ -123,11 +127,12 @@ class UpdateTrial:
 
     def _lacks_only_clipping(self, step: TrainingStep, key: str, actual: Values, right: Values) -> bool:
         """Whether the update is too large by just the factor by which PyTorch clipped, which looks like a wrong rate."""
+        if not self.clips_itself:
+            return False
         given, clipped = (
             np.linalg.norm(own[gradient_of(key)]) for own in (step.gradients.given, step.gradients.truth)
         )
-        is_alike = math.isclose(np.linalg.norm(actual) * clipped, np.linalg.norm(right) * given, rel_tol=0.01)
-        return self.clips_itself and is_alike
+        return math.isclose(np.linalg.norm(actual) * clipped, np.linalg.norm(right) * given, rel_tol=0.01)
 
     def _wrong_update(self, step: TrainingStep, weight: str, error: TensorError) -> Fault:
         factor = self.stepping.rate_factor

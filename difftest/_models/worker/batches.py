@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from difftest._data.errors import UsageError
-
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+from difftest._models.worker.signatures import accepts, required
 
 
 class Batch(NamedTuple):
@@ -16,24 +15,6 @@ class Batch(NamedTuple):
     kwargs: dict[str, Any]
     labels: tuple[Any, ...]
     whole: Any  # as the user gave it, which is how `generate` gets it
-
-
-def accepts(function: Any, count: int) -> bool:
-    """Whether it can be called with that many positional arguments."""
-    try:
-        inspect.signature(function).bind(*range(count))
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def required(function: Callable[..., Any]) -> list[str]:
-    """The names of its positional parameters that have no default."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # A built-in function has no signature.
-        return []
-    return [own.name for own in parameters if own.kind in _POSITIONAL and own.default is own.empty]
 
 
 def batches_in(given: Any, forward: Callable[..., Any], is_tensor: Callable[[Any], object]) -> Iterator[Any]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -34,9 +33,8 @@ from difftest._models.worker.records import (
     call_key,
     gradient_of,
 )
+from difftest._models.worker.signatures import positional
 from difftest._models.worker.trees import is_number, parts_of, template, tensors_in, with_fields, with_tensors
-
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Framework(Protocol):
@@ -92,8 +90,7 @@ class ModuleHook:
         self, path: str, function: Callable[..., Any], written: Any = None, is_outer: bool = False
     ) -> Callable[..., Any]:
         """`written` is the method that names the parameters, if that is not `function`."""
-        parameters = inspect.signature(written or function).parameters.values()
-        names = tuple(parameter.name for parameter in parameters if parameter.kind in _POSITIONAL)
+        names = tuple(parameter.name for parameter in positional(written or function))
 
         @functools.wraps(function, updated=())
         def hooked(*args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from difftest._models.worker.batches import accepts
 from difftest._models.worker.lines import Line, line_of_function, line_of_module
 from difftest._models.worker.records import (
     CLIPPING,
@@ -22,6 +21,7 @@ from difftest._models.worker.records import (
     TensorInfo,
     joined,
 )
+from difftest._models.worker.signatures import accepts
 from difftest.adapter import Adapter
 
 _NO_SETTINGS = ("training", "inplace")

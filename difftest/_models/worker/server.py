@@ -18,7 +18,7 @@ from difftest._data.arrays import Values
 from difftest._data.errors import Unsupported, UsageError
 from difftest._data.outcomes import Mode, Outcome
 from difftest._models.worker import program as model_program
-from difftest._models.worker.batches import batches_in, required, split
+from difftest._models.worker.batches import batches_in, split
 from difftest._models.worker.bundles import StoredArrays, save
 from difftest._models.worker.decoding import decoded
 from difftest._models.worker.hooks import CotangentHook, ModuleHook, OverridingHook, RecordingHook
@@ -35,6 +35,7 @@ from difftest._models.worker.records import (
     gradient_of,
     state_key,
 )
+from difftest._models.worker.signatures import required
 from difftest._models.worker.training import Trainer
 from difftest._workers.execute import ProgramRunner
 from difftest.adapter import Adapter

@@ -12,7 +12,6 @@ import numpy as np
 from difftest._data.arrays import Values
 from difftest._data.errors import Unsupported
 from difftest._models.worker import training_source
-from difftest._models.worker.batches import accepts
 from difftest._models.worker.bundles import StoredArrays, save
 from difftest._models.worker.hooks import ModuleHook
 from difftest._models.worker.layout import plain_settings
@@ -30,6 +29,7 @@ from difftest._models.worker.records import (
     gradient_of,
     state_key,
 )
+from difftest._models.worker.signatures import accepts
 
 _NO_SETTINGS_OF_A_SCHEDULER = ("last_epoch", "verbose", "base_lrs")
 
@@ -115,9 +115,11 @@ class Trainer:
             sum(np.sum(model.read(own) * given[gradient_of(name)]).real for name, own in outputs.items())
         )
         outputs.clear()
-        return loss, self._step(
-            dict(enumerate(self._clipped(self._tensors(gradients)))).pop, loss
-        ) if steps else ()
+        if not steps:
+            return loss, ()
+        # Each gradient is taken out as it is used, which frees its memory.
+        pending = dict(enumerate(self._clipped(self._tensors(gradients))))
+        return loss, self._step(pending.pop, loss)
 
     def _tensors(self, gradients: Iterable[tuple[str, Values]]) -> list[Any]:
         """The gradients of the weights in their order, as the backend's tensors."""
