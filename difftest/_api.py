@@ -111,7 +111,7 @@ def _run_of(ending: Ending, options: Mapping[str, Any]) -> Run:
     if ending.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
     stored, report = ending.run, read_report(ending.run)
-    results = sorted(stored.results(), key=lambda result: ending.planned.get((result.unit, result.part), 0))
+    results = sorted(stored.results(), key=lambda result: ending.planned.get((result.unit, result.part), ()))
     folder = stored.folder if options.get("out") else None
     answer = report.to_json() if report else None
     problems, unmet = stored.info.problems, stored.info.unmet

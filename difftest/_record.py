@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 from difftest._checks.comparer import run_unjudged
@@ -15,10 +16,10 @@ from difftest._data.tasks import Tape, Unit
 from difftest._execute.runner import Recorder
 from difftest._plan.frameworks import NoFrameworks
 from difftest._report.progress import Progress
-from difftest._run.executors import Local
 from difftest._run.options import configured, resolve
 from difftest._run.scope import chosen_devices, selection_for
 from difftest._run.session import Session
+from difftest._run.threads import map_unordered
 from difftest._store.recordings import RecordingWriter
 from difftest._workers.backends import find, with_role
 
@@ -36,7 +37,7 @@ def recording_options(given: Mapping[str, Any]) -> Options:
     return replace(options, backends=tuple(installed), reference=installed[0])
 
 
-class _Recording(Local):
+class _Recording(Session):
     def outputs(self, unit: Unit) -> list[Outcome]:
         """A backend that is under test may take any shapes, so only the later reference can tell which are valid."""
         kind = unit.calls[0].case.reference or with_role("reference")
@@ -65,7 +66,7 @@ def record(options: Options, progress: Progress) -> RecordingInfo:
 
         progress.stage("Recording", plan.size)
         done = []
-        for entry in local.map_unordered(record_unit, enumerate(plan.units(local))):
+        for entry in map_unordered(record_unit, enumerate(plan.units(local)), Semaphore(options.jobs - 1)):
             done.append(entry)
             progress.advance(entry[1])
         done.sort(key=lambda entry: entry[0])

@@ -17,14 +17,14 @@ from difftest._data.commands import quoted
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._data.findings import UNSTABLE
 from difftest._data.options import Options, Trait
-from difftest._plan.selection import Narrowed, Plan
+from difftest._plan.plan import Narrowed, Plan
 from difftest._report.progress import Progress
 from difftest._report.text import counted, shown_path
 from difftest._run import pipeline
-from difftest._run.executors import Local
 from difftest._run.inputs import input_digests
 from difftest._run.life import checked_out_folder
 from difftest._run.scope import rules_for, selection_for
+from difftest._run.session import Session
 from difftest._run.stored_causes import make_causes, store_causes
 from difftest._store.run_reader import StoredRun, refusing_damage
 from difftest._store.run_writer import RunWriter, latest
@@ -61,7 +61,7 @@ def bisect(request: Request, progress: Progress, say: Callable[[str], None], rem
     plan: Plan = Narrowed(selection, request.calls) if request.calls else selection
     inputs = input_digests(options, selection, rules_for(options))
     out = checked_out_folder(options, "ops")
-    with closing(Local(options)) as session:
+    with closing(Session(options)) as session:
         with closing(RunWriter(out)) as writer:
             folder, journal = writer.folder, Journal(writer.folder)
             search = ReleaseSearch(request, plan, session, journal, progress, remove)

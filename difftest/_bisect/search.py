@@ -5,6 +5,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from threading import Semaphore
 
 from difftest._bisect.files import Journal
 from difftest._bisect.history import changed, next_releases, states_of
@@ -14,11 +15,11 @@ from difftest._data.errors import IncompleteError
 from difftest._data.outcomes import Target
 from difftest._data.results import Result
 from difftest._data.tasks import Unit, group_of
-from difftest._plan.selection import Plan
+from difftest._plan.plan import Plan
 from difftest._report.progress import Progress
 from difftest._report.text import counted
-from difftest._run.executors import Local
-from difftest._run.session import Work
+from difftest._run.session import Session, Work
+from difftest._run.threads import map_unordered
 from difftest._workers import environments
 from difftest._workers.backends import Backend
 
@@ -30,7 +31,7 @@ REPEATS = 4
 class ReleaseSearch:
     request: Request
     plan: Plan
-    session: Local
+    session: Session
     journal: Journal
     progress: Progress
     will_remove: bool
@@ -119,11 +120,16 @@ class ReleaseSearch:
             if result.backend == backend.name
         )
 
-    def _works(self, unit: Unit, release: str) -> Iterator[Work]:
-        backend = self.session.manager.backends[self.request.name_of(release)]
-        for device in backend.info.devices:
-            if self.request.options.wants("devices", device):
-                yield Work(unit, backend.name, device, tuple(self.session.modes_of(backend)))
+    def _works(self, unit: Unit, *releases: str) -> Iterator[Work]:
+        reference = self.session.reference(unit)
+        for release in releases:
+            backend = self.session.manager.backends[self.request.name_of(release)]
+            for device in backend.info.devices:
+                if self.request.options.wants("devices", device):
+                    yield Work(unit, reference, backend.name, device, tuple(self.session.modes_of(backend)))
+
+    def _spare_slots(self) -> Semaphore:
+        return Semaphore(self.request.options.jobs - 1)
 
     def _run(self, releases: Sequence[str]) -> None:
         """Runs the plan on the releases. They take each unit in turn, so that the reference runs it once for them all."""
@@ -137,9 +143,9 @@ class ReleaseSearch:
 
         self.progress.stage(f"Comparing on {', '.join(releases)}", self.plan.size * len(releases))
         units = self.plan.units(self.session) if releases else ()
-        works = (work for unit in units for release in releases for work in self._works(unit, release))
+        works = (work for unit in units for work in self._works(unit, *releases))
         # Only this thread writes, so that workers which an interruption ends are not noted as crashes.
-        for work, parts in self.session.map_unordered(run, itertools.filterfalse(is_done, works)):
+        for work, parts in map_unordered(run, itertools.filterfalse(is_done, works), self._spare_slots()):
             for target, results in parts:
                 self.take(work.backend.partition("@")[2], (work.unit.id, str(target)), results)
             self.progress.advance(group_of(work.unit.id))
@@ -170,6 +176,8 @@ class ReleaseSearch:
 
         self.progress.stage(f"Repeating what changed, on {release}", len(by_unit))
         units = self.plan.units(self.session, set(map(group_of, by_unit)))
-        for others in self.session.map_unordered(repeat, (unit for unit in units if unit.id in by_unit)):
+        for others in map_unordered(
+            repeat, (unit for unit in units if unit.id in by_unit), self._spare_slots()
+        ):
             self.journal.note_repeated(release, others)
             self.progress.advance("")

@@ -18,7 +18,7 @@ from difftest._data.files import OUT_OF_SPACE
 
 _CANNOT_WRITE = (*OUT_OF_SPACE, errno.EPIPE)
 # At Python's default of 700, a sixth of this process's time goes to collecting what is still in use.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     cls=CommandGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -72,7 +72,7 @@ def main() -> None:
     # A terminal's encoding may lack a character of a rule's reason, and none has those of a name that is not UTF-8.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         try:
             app(prog_name="difftest")

@@ -52,9 +52,10 @@ class Cached(Runner):
         self._cache.counts.update(map(bool, found))
         missing = [place for place, cached in enumerate(found) if not cached]
         outcomes = dict(zip(missing, self.inner.run([tasks[place] for place in missing]), strict=True))
-        for place, outcome in outcomes.items():
-            if (key := keys[place]) and self._cache.keeps(outcome):
-                disk.put(tasks[place].call.digest, key, outcome)
+        kept = ((place, outcome) for place, outcome in outcomes.items() if self._cache.keeps(outcome))
+        disk.put(
+            *((tasks[place].call.digest, key, outcome) for place, outcome in kept if (key := keys[place]))
+        )
         return [cached or outcomes[place] for place, cached in enumerate(found)]
 
 
@@ -90,7 +91,7 @@ class CachedTogether(Runner):
         if has_failed or None in self._made or not all(map(self._cache.keeps, self._made.values())):
             self._cache.disk.ban(self._subject)
         elif self._made.keys() - self.stored.keys():
-            self._cache.disk.put(self._subject, b"", self._made)
+            self._cache.disk.put((self._subject, b"", self._made))
 
 
 def _digest(*parts: object) -> bytes:

@@ -13,6 +13,7 @@ from typing import Any
 import diskcache
 
 _WAIT_SECONDS = 5  # for another run's write
+_BAN = b"banned "  # starts the key under which the time of a subject's last ban is kept
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 
 
@@ -25,27 +26,37 @@ class DiskCache:
         # It is opened on first use, so that a run with --no-cache makes no folder.
         self._cache: diskcache.Cache | None = None
         self._is_usable = True
-        self._banned: set[bytes] = set()
 
     def get(self, subject: bytes, key: bytes) -> Any:
         """None unless the value is older than this object: a newer one may be that of a call which is about to fail."""
-        match None if subject in self._banned else self._attempt(lambda cache: cache.get(subject + key)):
+        match self._attempt(lambda cache: cache.get(subject + key)):
             case (float(written), checksum, bytes(content)) if written < self._created:
                 return pickle.loads(content) if checksum == zlib.crc32(subject + key + content) else None
         return None
 
-    def put(self, subject: bytes, key: bytes, value: Any) -> None:
-        name, content = subject + key, pickle.dumps(value)
-        entry = time.time(), zlib.crc32(name + content), content
-        if len(content) <= self._most_bytes // 8:
-            # The ban is looked up under the lock, since another thread may be evicting the subject.
-            self._attempt(lambda cache: subject in self._banned or cache.set(name, entry, tag=subject))
+    def put(self, *entries: tuple[bytes, bytes, Any]) -> None:
+        """Each entry is a subject, a key and a value. They are written at once, since all jobs share one lock."""
+        contents = [(subject, subject + key, pickle.dumps(value)) for subject, key, value in entries]
 
-    def ban(self, subject: bytes) -> None:
-        """Drops the subject's values, and takes no more of them while this object lasts."""
-        self._banned.add(subject)
-        if self._cache is not None:
-            self._attempt(lambda cache: cache.evict(subject))
+        def write(cache: diskcache.Cache) -> None:
+            with cache.transact():
+                for subject, name, content in contents:
+                    if len(content) <= self._most_bytes // 8 and cache.get(_BAN + subject, 0) < self._created:
+                        cache.set(name, (time.time(), zlib.crc32(name + content), content), tag=subject)
+
+        if entries:
+            self._attempt(write)
+
+    def ban(self, *subjects: bytes) -> None:
+        """Drops the subjects' values. No run that has begun by now stores more of them, in any of its processes."""
+
+        def write(cache: diskcache.Cache) -> None:
+            with cache.transact():
+                for subject in set(subjects):
+                    cache.evict(subject)
+                    cache.set(_BAN + subject, time.time())
+
+        self._attempt(write)
 
     def close(self) -> None:
         if self._cache is not None:
@@ -80,6 +91,4 @@ class DiskCache:
                 # A value in a file of its own would be left behind, and uncounted, by a run that is killed.
                 disk_min_file_size=2**62,
             )
-            for subject in list(self._banned):
-                self._cache.evict(subject)
         return self._cache

@@ -15,14 +15,15 @@ from difftest._data.errors import UsageError
 from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.edges import edge_of
 from difftest._plan.frameworks import Frameworks
-from difftest._plan.selection import CASE_UNIT, Selection, chunks
+from difftest._plan.plan import CASE_UNIT, Partition, Plan, chunks
+from difftest._plan.selection import Selection
 
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, np.pi, -np.pi / 2, np.inf, -np.inf, np.nan)
 _SIZES = (1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64)
 _MOST_ELEMENTS = 20_000
 
 
-class Fuzzing:
+class Fuzzing(Plan):
     digest = ""  # a search has no fixed inputs
     thinned = False
 
@@ -33,16 +34,22 @@ class Fuzzing:
         self._rounds, self.catalogue = 0, selection.catalogue
         self.size = len(self._selection.cases)
 
-    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
+    def partitions(self, only: Container[str] | None = None) -> Iterator[Partition]:
         deadline = time.monotonic() + self._seconds
         for number in itertools.count(1) if only is None else range(1, self._rounds + 1):
             self._rounds = max(self._rounds, number)
-            for case in self._selection.cases:
+            for index, case in enumerate(self._selection.cases):
                 group = f"{case.name}/{number}"
                 if only is None and number > 1 and time.monotonic() > deadline:
                     return
                 if only is None or group in only:
-                    yield from chunks(group, self._calls(case, number, frameworks), CASE_UNIT)
+                    yield Partition(group, (index, number))
+
+    def units_of(self, partition: Partition, frameworks: Frameworks) -> Iterator[Unit]:
+        index, number = partition.content
+        return chunks(
+            partition.group, self._calls(self._selection.cases[index], number, frameworks), CASE_UNIT
+        )
 
     def _calls(self, case: Case, number: int, frameworks: Frameworks) -> Iterator[PlannedCall]:
         rng = np.random.default_rng([self._selection.sampling.seed, number, *case.name.encode()])

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from difftest._data.callfile import read_calls
 from difftest._data.calls import Call, is_traced
@@ -18,26 +18,14 @@ from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.catalogue import Catalogue, load_case_file
 from difftest._plan.depth import deep_samples
 from difftest._plan.frameworks import Frameworks
+from difftest._plan.plan import CASE_UNIT, Partition, Plan, chunks
 from difftest._plan.subsets import planned_calls
 from difftest._plan.trials import Trials
 
 FILE_UNIT = 50
-CASE_UNIT = 250
-UNIT_ELEMENTS = 2**20  # The referee keeps dozens of arrays for each call of a unit.
 
 # A check may need samples of its own. Given a case and its samples, this makes them.
 Derive = Callable[[Case, Sequence[Call], Context], Iterable[Call]]
-
-
-class Plan(Protocol):
-    size: int  # about how many units there are
-    digest: str  # changes when the inputs do
-    catalogue: Catalogue
-    thinned: bool  # whether the compiled modes leave some samples out
-
-    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
-        """Yields the same units each time, or those in the groups that `only` names."""
-        ...
 
 
 @dataclass(frozen=True)
@@ -60,7 +48,7 @@ def is_file_name(text: str) -> bool:
     return text.lower().endswith((".py", ".jsonl", ".json", ".ndjson")) or os.sep in text
 
 
-class Selection:
+class Selection(Plan):
     """The plan of the cases and call files that the user names.
 
     It reads every file once on creation, so that bad input is refused before a framework starts.
@@ -120,20 +108,34 @@ class Selection:
                 context = Context(case.name, case.op, seed, thorough, lambda *_: [])
                 yield from (call.content for call in _samples(case, context, (), None)[0])
 
-    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
+    def partitions(self, only: Container[str] | None = None) -> Iterator[Partition]:
         shard, shards = self.sampling.shard
-        # Sharding by case keeps a case's batches and findings together, but with few cases it would leave shards empty.
-        by_case = len(self.cases) >= 4 * shards
         for number, case in enumerate(self.cases):
-            if (only is None or case.name in only) and (not by_case or number % shards == shard):
-                samples = self.calls_of(case, frameworks, self.sampling.seed)
-                own = samples if by_case else samples[(shard + number) % shards :: shards]
-                yield from chunks(case.name, own, CASE_UNIT)
+            if (only is None or case.name in only) and (not self._shards_by_case or number % shards == shard):
+                yield Partition(case.name, number)
         for number, path in enumerate(self.files):
             group = f"{number}/{path.name}"
             if only is None or group in only:
                 calls = itertools.islice(read_calls(path, self.catalogue.resolve), shard, None, shards)
-                yield from chunks(group, map(self._from_file, filter(self.sampling.takes, calls)), FILE_UNIT)
+                # The calls themselves are handed over, since a job on another machine may not have the file.
+                for unit in chunks(
+                    group, map(self._from_file, filter(self.sampling.takes, calls)), FILE_UNIT
+                ):
+                    yield Partition(group, [planned.call for planned in unit.calls], unit.id)
+
+    def units_of(self, partition: Partition, frameworks: Frameworks) -> Iterator[Unit]:
+        if partition.unit:
+            yield Unit(partition.unit, tuple(map(self._from_file, partition.content)))
+            return
+        (shard, shards), number = self.sampling.shard, partition.content
+        samples = self.calls_of(self.cases[number], frameworks, self.sampling.seed)
+        own = samples if self._shards_by_case else samples[(shard + number) % shards :: shards]
+        yield from chunks(partition.group, own, CASE_UNIT)
+
+    @property
+    def _shards_by_case(self) -> bool:
+        """That keeps a case's batches and findings together, but with few cases it would leave shards empty."""
+        return len(self.cases) >= 4 * self.sampling.shard[1]
 
     def _from_file(self, call: Call) -> PlannedCall:
         # A traced script takes no further derivatives, so those say nothing about whether it can be ported.
@@ -151,36 +153,6 @@ class Selection:
 
     def trials(self, case: Case, frameworks: Frameworks) -> Trials:
         return Trials(case, frameworks, self._tried.setdefault(case.name, {}))
-
-
-class Narrowed:
-    """The calls of a plan that `wanted` names by op and id."""
-
-    def __init__(self, plan: Plan, wanted: Iterable[Sequence[str]]) -> None:
-        self._plan, self._wanted = plan, {(op, sample) for op, sample in wanted}
-        self.size, self.catalogue, self.thinned = plan.size, plan.catalogue, plan.thinned
-        self.digest = hashlib.sha256(repr((plan.digest, sorted(self._wanted))).encode()).hexdigest()[:16]
-
-    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
-        for unit in self._plan.units(frameworks, only):
-            if calls := tuple(planned for planned in unit.calls if planned.identity[:2] in self._wanted):
-                yield Unit(unit.id, calls)
-
-
-def chunks(group: str, calls: Iterable[PlannedCall], most: int) -> Iterator[Unit]:
-    numbers = itertools.count()
-    pending: list[PlannedCall] = []
-    elements = 0
-    for planned in calls:
-        is_full = len(pending) == most or elements > UNIT_ELEMENTS
-        # A unit has one reference.
-        if pending and (is_full or pending[0].case.reference != planned.case.reference):
-            yield Unit(f"{group}#{next(numbers)}", tuple(pending))
-            pending, elements = [], 0
-        pending.append(planned)
-        elements += planned.call.size
-    if pending:
-        yield Unit(f"{group}#{next(numbers)}", tuple(pending))
 
 
 def as_sample(case: Case, call: Call, id: str) -> Call:

@@ -22,7 +22,7 @@ from difftest._data.outcomes import Mode
 from difftest._data.results import Result
 from difftest._plan.catalogue import cases_in, load_case_file, packages, shipped_cases
 from difftest._plan.frameworks import NoFrameworks
-from difftest._plan.selection import Plan
+from difftest._plan.plan import Plan
 from difftest._pytest_plugin.recognition import RULES_PROPERTY
 from difftest._pytest_plugin.session import PluginSession
 from difftest._report.facts import facts, title

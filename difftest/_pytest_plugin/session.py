@@ -18,7 +18,7 @@ from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
 from difftest._data.tasks import Unit
 from difftest._plan.catalogue import Catalogue
-from difftest._plan.selection import Plan
+from difftest._plan.plan import Plan
 from difftest._report.posting import folders_named
 from difftest._report.text import printable
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for

@@ -84,4 +84,4 @@ class Ending:
     causes: list[Cause]
     exit_code: int
     # The position of each unit and target in the plan. results.jsonl has them in the order in which they ended.
-    planned: dict[tuple[str, str], int] = field(default_factory=dict)
+    planned: dict[tuple[str, str], tuple[int, ...]] = field(default_factory=dict)

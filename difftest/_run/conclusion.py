@@ -14,12 +14,12 @@ from difftest._data.files import replace_file
 from difftest._data.findings import Finding
 from difftest._data.results import Result
 from difftest._data.tasks import group_of
-from difftest._plan.frameworks import Frameworks
-from difftest._plan.selection import Plan
+from difftest._plan.plan import Plan
 from difftest._report import bug_report
 from difftest._report.posting import hider_for
 from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Tally
+from difftest._run.job import Investigate
 from difftest._run.scope import deliberate_rules
 from difftest._run.stored_causes import make_causes, store_causes
 from difftest._source.scripts import DATA_FILE, SCRIPT
@@ -27,7 +27,7 @@ from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, write_json
 from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
-from difftest._triage.investigate import TriageDepth, TriageReport, TriageRequest
+from difftest._triage.investigate import TriageDepth, TriageReport
 from difftest._triage.titles import headline
 
 
@@ -47,19 +47,18 @@ class Conclusion:
         self._standing = {finding.id: (result.unit, *result.key) for finding, result in pairs}
         # Each finding with its evidence, and still with the call that the run made.
         self._unshrunk = dict(self.findings)
-        self._by_unit: dict[str, list[str]] = defaultdict(list)
-        for finding, result in pairs:
-            self._by_unit[result.unit].append(finding.id)
         self._found: dict[str, list[Call]] = {}  # each finding's calls, for found.jsonl
 
-    def requests(
-        self, plan: Plan, frameworks: Frameworks, depths: Mapping[str, TriageDepth]
-    ) -> Iterator[TriageRequest]:
-        """A request for each finding in `depths`. It starts from the run's own call, with the evidence so far."""
-        groups = {group_of(self._standing[id][0]) for id in depths}
-        for unit in plan.units(frameworks, only=groups) if groups else ():
-            own = (id for id in self._by_unit.get(unit.id, ()) if id in depths)
-            yield from (TriageRequest(unit, self._unshrunk[id], depths[id]) for id in own)
+    def assignments(self, plan: Plan, depths: Mapping[str, TriageDepth]) -> Iterator[Investigate]:
+        """For the findings in `depths`. Each starts from the run's own call, with the evidence so far."""
+        by_group: dict[str, list[tuple[str, Finding, TriageDepth]]] = defaultdict(list)
+        for id in filter(depths.__contains__, self.findings):
+            unit = self._standing[id][0]
+            by_group[group_of(unit)].append((unit, self._unshrunk[id], depths[id]))
+        for partition in plan.partitions(only=by_group) if by_group else ():
+            own = [entry for entry in by_group[partition.group] if partition.unit in ("", entry[0])]
+            for device in dict.fromkeys(finding.device for _, finding, _ in own):
+                yield Investigate(partition, device, [entry for entry in own if entry[1].device == device])
 
     def leaders(self) -> list[str]:
         """The finding that shows each new cause best, by what is known so far, and the gravest first."""

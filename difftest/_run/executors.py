@@ -1,86 +1,118 @@
-"""What a run needs of the place where its work is done, and the local one: threads that each drive their own workers."""
+"""Hands a run's assignments to jobs. On this machine those are processes, or threads if the run is small."""
 
-from collections import deque
+import itertools
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, Protocol, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from difftest._data.options import Options
-from difftest._data.outcomes import BackendInfo, Target
-from difftest._data.results import Result
-from difftest._plan.frameworks import Frameworks
+from difftest._data.outcomes import BackendInfo
+from difftest._plan.plan import Plan
+from difftest._run.job import Assignment, Finished, Job, Message
+from difftest._run.job_processes import JobProcesses, can_fork
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._run.session import Session, Stage, Work
-from difftest._triage.investigate import TriageReport, TriageRequest
+from difftest._run.reference_cache import notes_on
+from difftest._run.session import Session
+from difftest._run.threads import WAKE_SECONDS, Slots
 
-# Python handles Ctrl-C only in the main thread, which must therefore not block for long.
-_WAKE_SECONDS = 0.2
-
-T = TypeVar("T")
-Deliver = Callable[[str, Target, list[Result]], None]
+# With fewer partitions, processes would cost more to start than they save.
+_FEWEST_FOR_PROCESSES = 4
 
 
-class Executor(Frameworks, Protocol):
-    problems: list[str]
-    notes: list[str]
+class Executor(ABC):
+    """A place where jobs run. What they send, and any error that ends one, arrives in `inbox`."""
 
-    def start(self) -> dict[str, BackendInfo]: ...
+    def __init__(self, options: Options) -> None:
+        self.options, self.problems, self.notes = options, list[str](), list[str]()
+        self.inbox: queue.SimpleQueue[Message | BaseException] = queue.SimpleQueue()
+        self.slots = options.jobs  # how many assignments are handed out at a time
+        self.spare: Slots = threading.Semaphore(0)
+        self._cached = Counter[bool]()
 
-    def assess(self, works: Iterable[Work], deliver: Deliver) -> None: ...
+    @abstractmethod
+    def start(self, plan: Plan) -> dict[str, BackendInfo]:
+        """Starts the backends and the jobs, and describes the backends that have started."""
 
-    def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]: ...
+    @abstractmethod
+    def submit(self, assignment: Assignment) -> None: ...
 
-    def close(self) -> None: ...
+    def carry_out(self, assignments: Iterable[Assignment]) -> Iterator[Message]:
+        """The jobs' messages. Assignments are taken only as jobs come free, so memory does not grow with the plan."""
+        waiting, running, lent = iter(assignments), 0, 0
+        while True:
+            for assignment in itertools.islice(waiting, self.slots - running - lent):
+                self.submit(assignment)
+                running += 1
+            if not running:
+                break
+            # A slot for which no assignment is left goes to the jobs that are still at work.
+            while running + lent < self.slots:
+                self.spare.release()
+                lent += 1
+            message = self._next_message()
+            if isinstance(message, Finished):
+                running -= 1
+                self.notes += [note for note in message.notes if note not in self.notes]
+                self._cached += message.cached
+            yield message
+        for _ in range(lent):
+            self.spare.acquire()
+
+    def _next_message(self) -> Message:
+        while True:
+            try:
+                message = self.inbox.get(timeout=WAKE_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(message, BaseException):
+                raise message
+            return message
+
+    def close(self) -> None:
+        self.notes += notes_on(self._cached)
+        self._cached.clear()
 
 
 MakeExecutor = Callable[[Options, RecordedPlan | None], Executor]
 
 
-class Local(Session):
-    def __init__(self, options: Options, recording: RecordedPlan | None = None) -> None:
-        super().__init__(options, recording)
+class Local(Executor):
+    def __init__(self, options: Options, recording: RecordedPlan | None = None, forks: bool = True) -> None:
+        super().__init__(options)
+        self._session, self._forks = Session(options, recording), forks
+        self.problems = self._session.problems
         self._threads = ThreadPoolExecutor(options.jobs)
-        self.manager.launch_installed()
+        self._processes: JobProcesses | None = None
+        self._session.manager.launch_installed()
 
-    def assess(self, works: Iterable[Work], deliver: Deliver) -> None:
-        begun: deque[tuple[str, Stage]] = deque()
+    def start(self, plan: Plan) -> dict[str, BackendInfo]:
+        described, jobs = self._session.start(), self.options.jobs
+        count = sum(1 for _ in itertools.islice(plan.partitions(), max(jobs, _FEWEST_FOR_PROCESSES)))
+        is_worthwhile = jobs > 1 and count >= _FEWEST_FOR_PROCESSES and self.options.reference in described
+        if self._forks and is_worthwhile and can_fork(self._session):
+            self._processes = JobProcesses(self._session, plan, min(jobs, count), self.inbox.put)
+            self.spare = self._processes.spare
+        self._job = Job(self._session, plan, self.spare)
+        return described
 
-        def advance(item: Work | tuple[str, Stage]) -> list[tuple[str, Stage]]:
-            """Runs one stage, and returns those that have waited for it."""
-            stages = (
-                [(item.unit.id, stage) for stage in self.stages(item)] if isinstance(item, Work) else [item]
-            )
-            unit, stage = stages[0]
-            for target, results in stage():
-                deliver(unit, target, results)
-            return stages[1:]
+    def submit(self, assignment: Assignment) -> None:
+        # The workers on a card are limited, and only one process can count them.
+        if self._processes and assignment.device == "cpu":
+            future = self._processes.submit(assignment)
+        else:
+            future = self._threads.submit(self._job.carry_out, assignment, self.inbox.put)
+        future.add_done_callback(self._pass_on_error)
 
-        for later in self.map_unordered(advance, works, begun):
-            begun.extend(later)
-
-    def investigate(self, requests: Iterable[TriageRequest]) -> Iterator[TriageReport]:
-        return self.map_unordered(self.triaged, requests)
-
-    def map_unordered(
-        self, function: Callable[[Any], T], items: Iterable[Any], urgent: deque[Any] | None = None
-    ) -> Iterator[T]:
-        """The function's results, as they arrive.
-
-        Items are taken only as threads come free, so that memory does not grow with the plan.
-        What the caller puts in `urgent` meanwhile goes before the rest.
-        """
-        running, rest = set[Future[T]](), iter(items)
-        while True:
-            while len(running) <= self.options.jobs and (
-                item := urgent.popleft() if urgent else next(rest, None)
-            ):
-                running.add(self._threads.submit(function, item))
-            if not running:
-                return
-            done = wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done
-            running -= done
-            yield from (future.result() for future in done)
+    def _pass_on_error(self, future: Future[None]) -> None:
+        if not future.cancelled() and (error := future.exception()):
+            self.inbox.put(JobProcesses.explained(error))
 
     def close(self) -> None:
+        if self._processes:
+            self._processes.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
+        self._session.close()
         super().close()

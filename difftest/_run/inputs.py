@@ -7,7 +7,8 @@ from pathlib import Path
 from difftest._data.errors import UsageError
 from difftest._data.manifests import RunInfo
 from difftest._data.options import Options
-from difftest._plan.selection import Plan, Selection
+from difftest._plan.plan import Plan
+from difftest._plan.selection import Selection
 from difftest._store.rules import Rule
 from difftest._store.run_reader import StoredRun
 from difftest._store.seals import seal_of_file

@@ -1,7 +1,7 @@
 """A run of ops from start to end: plan, compare, store, triage."""
 
 import itertools
-import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -13,30 +13,29 @@ from difftest._data.options import Options
 from difftest._data.outcomes import BackendInfo, Device, Mode, Target
 from difftest._data.results import Result
 from difftest._data.tasks import group_of
+from difftest._plan.plan import Partition, Plan
 from difftest._plan.programs.fuzzing import ProgramFuzzing
-from difftest._plan.selection import Plan
 from difftest._report.coverage import programs_set_aside, programs_tried
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run.conclusion import Conclusion
 from difftest._run.executors import Executor, Local, MakeExecutor
 from difftest._run.inputs import check_unchanged, input_digests
+from difftest._run.job import Assess, Judged, Planned
 from difftest._run.life import ActiveRun, checked_out_folder, new_info
 from difftest._run.pending import Rerun, covers, not_compared_again
 from difftest._run.recorded_plan import RecordedPlan
 from difftest._run.scope import baseline_for, chosen_devices, rule_warnings, rules_for, selection_for
-from difftest._run.session import Work
 from difftest._store.baseline import Baseline
 from difftest._store.call_names import CallIdentity
 from difftest._store.progress import Part
 from difftest._store.run_reader import StoredRun
-from difftest._triage.investigate import TriageDepth
+from difftest._triage.investigate import TriageDepth, TriageReport
 
 _THINNED_NOTE = (
     "compiled modes and the check backward ran a few of each case's samples; --thorough runs them all"
 )
 _GRAVEST = 20  # causes that are shrunk before the others
-_REPEATS_LOCK = threading.Lock()
 _Places = dict[tuple[str, Device], Sequence[Mode]]  # the modes to run on each backend and device
 
 
@@ -83,15 +82,12 @@ def _eager_first(modes: Iterable[Mode]) -> tuple[Mode, ...]:
     return ("eager", *(mode for mode in modes if mode != "eager"))
 
 
-def _with_reference_ahead(works: Iterable[Work], reference: str) -> Iterator[Work]:
-    """Puts the reference one unit ahead of the other backends, so that they need not wait for its outcomes."""
-    waiting: list[Work] = []
-    for _, of_unit in itertools.groupby(works, lambda work: work.unit.id):
-        own = list(of_unit)
-        yield from (work for work in own if work.backend == reference)
-        yield from waiting
-        waiting = [work for work in own if work.backend != reference]
-    yield from waiting
+def _by_device(
+    partition: Partition, places: _Places, done: frozenset[Part] = frozenset()
+) -> Iterator[Assess]:
+    for device in dict.fromkeys(device for _, device in places):
+        modes = {name: modes for (name, own), modes in places.items() if own == device}
+        yield Assess(partition, device, modes, done)
 
 
 class _OpRun:
@@ -104,7 +100,7 @@ class _OpRun:
         self.plan, self.baseline, self.executor, self.progress = plan, baseline, executor, progress
         self.ops: set[str] = set()  # of the calls planned so far
         self.samples: set[CallIdentity] = set()  # those calls, kept only beside a baseline
-        self.planned: dict[Part, int] = {}  # each part's position in the plan
+        self.planned: dict[Part, tuple[int, ...]] = {}  # each part's position in the plan
         self.reference_faults: set[tuple[str, ...]] = set()  # the reference's faults that targets have shown
 
     def carry_out(self, resumed: StoredRun | None, rerun: Rerun | None) -> Ending:
@@ -159,7 +155,7 @@ class _OpRun:
 
     def _start_backends(self, before: Mapping[str, BackendInfo]) -> _Places:
         info = self.info
-        info.backends = described = self.executor.start()
+        info.backends = described = self.executor.start(self.plan)
         for name in before.keys() & described.keys():
             if before[name].versions != described[name].versions:
                 raise UsageError(f"{name} has changed since the run began, so it cannot be resumed")
@@ -180,39 +176,46 @@ class _OpRun:
         if isinstance(self.plan, ProgramFuzzing):
             self._screen(self.plan, places)
 
-        def works() -> Iterator[Work]:
-            for unit in self.plan.units(self.executor):
-                self.ops.update(planned.call.op for planned in unit.calls)
-                self.samples.update(planned.identity for planned in unit.calls if self.baseline)
-                for place, modes in places.items():
-                    parts = {mode: (unit.id, str(Target(*place, mode))) for mode in modes}
-                    if left := tuple(mode for mode in modes if parts[mode] not in done):
-                        for mode in left:
-                            self.planned[parts[mode]] = len(self.planned)
-                        yield Work(unit, *place, left)
+        targets = [str(Target(*place, mode)) for place, modes in places.items() for mode in modes]
+        done_by_group: dict[str, set[Part]] = defaultdict(set)
+        for part in done:
+            done_by_group[group_of(part[0])].add(part)
+        positions: dict[str, int] = {}
 
-        def deliver(unit: str, target: Target, results: list[Result]) -> None:
-            marked = [self.run.known.mark(result) for result in results if not self._is_repeat(result)]
-            marked = self.baseline.mark(marked) if self.baseline else marked
-            self.run.writer.add(unit, str(target), marked)
-            self.progress.advance(f"{group_of(unit)} on {target}", marked)
+        def assignments() -> Iterator[Assess]:
+            for partition in self.plan.partitions():
+                positions.setdefault(partition.group, len(positions))
+                yield from _by_device(partition, places, frozenset(done_by_group.get(partition.group, ())))
 
-        self.progress.stage("Comparing", self.plan.size * sum(map(len, places.values())) - len(done))
-        # With one job nobody waits for the reference, and running ahead would only delay the first results.
-        is_serial = self.options.jobs == 1
-        ordered = works() if is_serial else _with_reference_ahead(works(), self.options.reference)
-        self.executor.assess(ordered, deliver)
+        self.progress.stage("Comparing", self.plan.size * len(targets) - len(done))
+        for message in self.executor.carry_out(assignments()):
+            if isinstance(message, Planned):
+                self.ops |= message.ops
+                self.samples.update(message.calls)
+            elif isinstance(message, Judged):
+                unit, target = message.unit, str(message.target)
+                group, _, number = unit.rpartition("#")
+                self.planned[unit, target] = positions[group], int(number), targets.index(target)
+                self._store(message)
+
+    def _store(self, judged: Judged) -> None:
+        marked = [self.run.known.mark(result) for result in judged.results if not self._is_repeat(result)]
+        marked = self.baseline.mark(marked) if self.baseline else marked
+        self.run.writer.add(judged.unit, str(judged.target), marked)
+        self.progress.advance(f"{group_of(judged.unit)} on {judged.target}", marked)
 
     def _screen(self, plan: ProgramFuzzing, places: _Places) -> None:
         """Tries the steps of programs alone, so that no time goes to programs that fail by one of them."""
-        unit, results = plan.screening(), list[Result]()
         self.progress.stage("Trying each op alone", len(places))
         # The reference's compiler may take seconds for each call, and the programs will show its faults anyway.
-        works = (
-            Work(unit, name, device, ("eager",) if name == self.options.reference else _eager_first(modes))
-            for (name, device), modes in places.items()
-        )
-        self.executor.assess(works, lambda _, __, found: results.extend(found))
+        tried: _Places = {
+            place: ("eager",) if place[0] == self.options.reference else _eager_first(modes)
+            for place, modes in places.items()
+        }
+        messages = self.executor.carry_out(_by_device(plan.screening(), tried))
+        results = [
+            result for message in messages if isinstance(message, Judged) for result in message.results
+        ]
         if ops := plan.avoid(results):
             self.executor.notes.append(
                 f"programs leave out the forms of these ops that are wrong alone: {', '.join(ops)}"
@@ -225,9 +228,8 @@ class _OpRun:
         """
         if "witness" not in result.detail:
             return False
-        with _REPEATS_LOCK:
-            seen = (result.unit, *result.key) in self.reference_faults
-            self.reference_faults.add((result.unit, *result.key))
+        seen = (result.unit, *result.key) in self.reference_faults
+        self.reference_faults.add((result.unit, *result.key))
         return seen
 
     def _investigate(self, conclusion: Conclusion) -> None:
@@ -236,10 +238,11 @@ class _OpRun:
         def examine(stage: str, *rounds: Mapping[str, TriageDepth]) -> None:
             if total := sum(map(len, rounds)):
                 self.progress.stage(stage, total)
-            requests = (conclusion.requests(self.plan, self.executor, depths) for depths in rounds)
-            for triaged in self.executor.investigate(itertools.chain.from_iterable(requests)):
-                conclusion.add_report(triaged)
-                self.progress.advance(triaged.finding.op)
+            assignments = (conclusion.assignments(self.plan, depths) for depths in rounds)
+            for message in self.executor.carry_out(itertools.chain.from_iterable(assignments)):
+                if isinstance(message, TriageReport):
+                    conclusion.add_report(message)
+                    self.progress.advance(message.finding.op)
 
         examine("Looking for causes", dict.fromkeys(conclusion.findings, "evidence"))
         new = {id for id, finding in conclusion.findings.items() if not finding.known}
@@ -250,5 +253,5 @@ class _OpRun:
             gravest: dict[str, TriageDepth] = dict.fromkeys(leaders[:_GRAVEST], "shrink")
             rest: dict[str, TriageDepth] = dict.fromkeys(leaders[_GRAVEST:], "shrink")
             others: dict[str, TriageDepth] = dict.fromkeys(unconfirmed.difference(leaders), "confirm")
-            examine("Confirming and shrinking", gravest, rest, others)
+            examine("Confirming and shrinking", gravest, rest | others)
             unconfirmed, unshrunk = set(), unshrunk.difference(leaders)

@@ -12,13 +12,14 @@ from difftest._data.outcomes import MODES, BackendInfo, Device
 from difftest._data.tasks import PlannedCall, Unit, group_of
 from difftest._execute.runner import Replayer
 from difftest._plan.frameworks import Frameworks
+from difftest._plan.plan import Partition, Plan
 from difftest._plan.selection import Selection
 from difftest._store.ledger import checksum_of
 from difftest._store.recordings import RecordingReader
 from difftest._workers import backends
 
 
-class RecordedPlan:
+class RecordedPlan(Plan):
     thinned = False
 
     def __init__(self, options: Options, selection: Selection) -> None:
@@ -38,13 +39,16 @@ class RecordedPlan:
             modes = [mode for mode in info.modes if options.wants("modes", mode)]
             self.backends[name] = replace(info, recorded=True, modes=modes)
 
-    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
+    def partitions(self, only: Container[str] | None = None) -> Iterator[Partition]:
         shard, shards = self._selection.sampling.shard
         for number, unit in list(enumerate(self.info.units))[shard::shards]:
             if only is None or group_of(unit) in only:
-                calls = self._reader.calls(number, self.catalogue.resolve, self.catalogue.case_of)
-                if taken := tuple(filter(self._is_selected, calls)):
-                    yield Unit(unit, taken)
+                yield Partition(group_of(unit), number, unit)
+
+    def units_of(self, partition: Partition, frameworks: Frameworks) -> Iterator[Unit]:
+        calls = self._reader.calls(partition.content, self.catalogue.resolve, self.catalogue.case_of)
+        if taken := tuple(filter(self._is_selected, calls)):
+            yield Unit(partition.unit, taken)
 
     def _is_selected(self, planned: PlannedCall) -> bool:
         is_named = self._selected is None or planned.case.name in self._selected

@@ -1,6 +1,7 @@
 """A session's use of the cache: which backends' outcomes it holds, and which calls are evicted."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable
 
 from difftest._data.options import Options
@@ -18,7 +19,7 @@ class ReferenceCache:
         self._is_on = options.cache
         self._disk = DiskCache(cache_folder() / "outcomes", int(options.cache_gigabytes * 1e9))
         self._caches: dict[Backend, BackendCache | None] = {}
-        self._lock = threading.Lock()
+        self._lock, self._reported = threading.Lock(), Counter[bool]()
 
     def backend_cache(self, backend: Backend) -> BackendCache | None:
         """The cache of the reference or the referee. None if caching is off, or the backend's build cannot be identified."""
@@ -31,18 +32,21 @@ class ReferenceCache:
     def evict_failing(self, unit: Unit, results: Iterable[Result]) -> None:
         """Keeps failing calls out of the cache, so that a one-off wrong outcome of the reference is not replayed."""
         failing = {(result.op, result.sample) for result in results if result.failing}
-        for planned in (planned for planned in unit.calls if planned.identity[:2] in failing):
-            for call in (planned.call, *planned.call.parts()):
-                self._disk.ban(call.digest)
+        calls = (planned.call for planned in unit.calls if planned.identity[:2] in failing)
+        if self._is_on and failing:
+            self._disk.ban(*(own.digest for call in calls for own in (call, *call.parts())))
 
-    def close(self) -> tuple[int, int]:
-        """How many outcomes came from the cache, and how many were asked of it."""
+    def take_counts(self) -> Counter[bool]:
+        """The outcomes since the last time, by whether they came from the cache."""
+        with self._lock:
+            counts = sum((cache.counts.copy() for cache in self._caches.values() if cache), Counter[bool]())
+            new, self._reported = counts - self._reported, counts
+        return new
+
+    def close(self) -> None:
         self._disk.close()
-        counts = [cache.counts for cache in self._caches.values() if cache]
-        self._caches = dict.fromkeys(self._caches)
-        return sum(counter[True] for counter in counts), sum(counter.total() for counter in counts)
 
 
-def notes_on(taken: int, asked: int) -> list[str]:
-    note = f"{taken:,} of {asked:,} outcomes of the reference and the referee came from the cache"
-    return [f"{note}; --no-cache computes them all"] * bool(taken)
+def notes_on(counts: Counter[bool]) -> list[str]:
+    note = f"{counts[True]:,} of {counts.total():,} outcomes of the reference and the referee came from the cache"
+    return [f"{note}; --no-cache computes them all"] * bool(counts[True])

@@ -1,7 +1,5 @@
 """Wires a run's backends to runners, comparers and triage."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -41,6 +39,7 @@ class Work:
     """A unit on one backend and device. Its modes stay on one machine, since batching learns from eager mode."""
 
     unit: Unit
+    reference: Reference  # which all the work on that unit shares
     backend: str
     device: Device
     modes: tuple[Mode, ...]
@@ -65,8 +64,6 @@ class Session:
         self.manager = BackendManager(options.backends, self.find, *settings)
         self._databases = Databases(self.manager)
         self.notes, self.problems = self._databases.notes, list[str]()
-        self._references: OrderedDict[str, Reference] = OrderedDict()
-        self._lock = threading.Lock()
         self.cache = ReferenceCache(options)
 
     def find(self, name: str, python: str | None = None) -> Backend:
@@ -84,7 +81,8 @@ class Session:
 
     def close(self) -> None:
         self.manager.close()
-        self.notes += notes_on(*self.cache.close())
+        self.notes += notes_on(self.cache.take_counts())
+        self.cache.close()
 
     def borrow(self, kind: str, database: str, op: str) -> list[Call]:
         return self._databases.borrow(kind, database, op)
@@ -179,8 +177,7 @@ class Session:
 
     def stages(self, work: Work) -> list[Stage]:
         """The work, split by mode. The first stage must end before the others start, since they reuse its eager outcomes."""
-        unit, name, device = work.unit, work.backend, work.device
-        reference = self._shared_reference(unit)
+        unit, reference, name, device = work.unit, work.reference, work.backend, work.device
 
         def stage(modes: Sequence[Mode], eager: Runner | None) -> Iterator[tuple[Target, list[Result]]]:
             with closing(self.comparer(unit, name, device, reference, eager)) as comparer:
@@ -195,15 +192,6 @@ class Session:
             return [partial(stage, work.modes, None)]
         eager = Shared(self.side_for_unit(name, device).runners["eager"], users=len(work.modes))
         return [partial(stage, [mode], eager) for mode in work.modes]
-
-    def _shared_reference(self, unit: Unit) -> Reference:
-        with self._lock:
-            # Units are handed out in order, so only the latest few can still be asked for.
-            if unit.id not in self._references:
-                self._references[unit.id] = self.reference(unit)
-                if len(self._references) > self.options.jobs + 3:
-                    self._references.popitem(last=False)
-            return self._references[unit.id]
 
     def triaged(self, request: TriageRequest) -> TriageReport:
         return examine(request, self.triage_tools(request.unit, request.finding))

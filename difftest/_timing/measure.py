@@ -68,7 +68,7 @@ def _take_turns(workers: Sequence[Worker], call: TimedCall, pair: int, are_new: 
     order = [pair % 2, 1 - pair % 2]
     for side in order:
         workers[side].ask("serve", _STOPWATCH, "load", call.steps[side], limit=limit)
-        seconds(side, _SETTLING_SECONDS if are_new and workers[side].parent.spins else _WARM_UP_SECONDS)
+        seconds(side, _SETTLING_SECONDS if are_new and workers[side].traits.spins else _WARM_UP_SECONDS)
     turns: tuple[list[float], list[float]] = [], []
     for _ in range(_TURNS):
         # Neither side always goes first, so that a drift of the machine falls on both.

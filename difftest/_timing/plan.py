@@ -9,28 +9,36 @@ from difftest._data.tasks import PlannedCall, Unit
 from difftest._plan.axes import Dimension, Shapes, learn
 from difftest._plan.depth.profile import CaseProfile
 from difftest._plan.frameworks import Frameworks
+from difftest._plan.plan import Partition, Plan
 from difftest._plan.selection import Selection, as_sample
 
 # The most elements of any one tensor. The smallest size is the case's own sample, whose time is all overhead.
 _SIZES = {"small": 0, "medium": 2**15, "large": 2**20}
+_TIMED = "/timed"  # ends the group of a case's calls that are to be timed
 
 
-class TimedPlan:
+class TimedPlan(Plan):
     def __init__(self, selection: Selection) -> None:
         self._selection, self.catalogue, self.thinned = selection, selection.catalogue, selection.thinned
         self.size, self.digest = selection.size + len(selection.cases), f"timed {selection.digest}"
-        self.timed: dict[str, Unit] = {}  # filled as the units are made
+        self.timed: dict[str, Unit] = {}  # filled as the units are made, so they must be made in this process
 
-    def units(self, frameworks: Frameworks, only: Container[str] | None = None) -> Iterator[Unit]:
-        for unit in self._selection.units(frameworks, only):
-            if unit.calls[0].from_file:
-                self.timed[unit.id] = unit
-            yield unit
-        for case in self._selection.cases:
-            group = f"{case.name}/timed"
-            if (only is None or group in only) and (calls := tuple(self._calls(case, frameworks))):
-                self.timed[f"{group}#0"] = unit = Unit(f"{group}#0", calls)
+    def partitions(self, only: Container[str] | None = None) -> Iterator[Partition]:
+        yield from self._selection.partitions(only)
+        for number, case in enumerate(self._selection.cases):
+            if only is None or case.name + _TIMED in only:
+                yield Partition(case.name + _TIMED, number)
+
+    def units_of(self, partition: Partition, frameworks: Frameworks) -> Iterator[Unit]:
+        if partition.unit or not partition.group.endswith(_TIMED):
+            for unit in self._selection.units_of(partition, frameworks):
+                if unit.calls[0].from_file:
+                    self.timed[unit.id] = unit
                 yield unit
+        elif calls := tuple(self._calls(self._selection.cases[partition.content], frameworks)):
+            unit = Unit(f"{partition.group}#0", calls)
+            self.timed[unit.id] = unit
+            yield unit
 
     def _calls(self, case: Case, frameworks: Frameworks) -> Iterator[PlannedCall]:
         sampling = self._selection.sampling

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from difftest._data.tasks import PlannedCall, Task
 from difftest._report.progress import Progress
 from difftest._report.tally import Ending
 from difftest._run import pipeline
+from difftest._run.executors import Local
 from difftest._run.scope import selection_for
 from difftest._run.session import Session
 from difftest._store.ownership import TIMES, is_of_its_run
@@ -53,7 +55,7 @@ def time_calls(options: Options, at_most: float | None, threads: int, progress: 
         raise UsageError(f"{own_file} is not difftest's, and would be overwritten; choose another --out")
     plan = TimedPlan(selection_for(options))
     # The comparison's processes have all ended before the first call is timed.
-    ending = pipeline.execute(options, progress, plan=plan)
+    ending = pipeline.execute(options, progress, partial(Local, forks=False), plan=plan)
     if ending.exit_code == INTERRUPTED:
         return Timed(ending, [], Counter())
     untimed = Counter[str]()

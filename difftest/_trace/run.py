@@ -22,7 +22,7 @@ from difftest._store.run_reader import read_json
 from difftest._store.run_writer import json_text
 from difftest._store.scratch import scratch_folder
 from difftest._trace.tally import TraceTally, tally_path
-from difftest._workers import backends, bootstrap, client
+from difftest._workers import backends, bootstrap, parents
 
 # The interpreter is not isolated as a worker's is, because the script may need the user's PYTHONPATH and site-packages.
 _START = """\
@@ -50,7 +50,7 @@ def trace(
         written = tally_path(draft)
         setup = {
             "bootstrap": bootstrap.__file__,
-            "packages": client.package_folders(backend.adapter),
+            "packages": parents.package_folders(backend.adapter),
             "tracer": backend.adapter.tracer,
             "script": str(script),
             "arguments": args,

@@ -29,11 +29,12 @@ class BackendManager:
         self.backends = {name: find(name, None) for name in names}
         self.failures: dict[str, IncompleteError] = {}  # why each backend that did not start failed
         self._find, self._tuned, self._verbose = find, tuned, verbose
-        self._launched: dict[str, Backend] = {}
+        self.launched: dict[str, Backend] = {}  # the helpers too
+        self.start_helper: Callable[[str, str | None], Backend | None] = self._start_helper
         self._helpers: dict[tuple[str, str | None], Backend | None] = {}
         self._lock = threading.Lock()
         self._closed = False
-        self.pool = Pool(self._launched, timeout, workers_per_card)
+        self.pool = Pool(self.launched, timeout, workers_per_card)
 
     def launch_installed(self) -> None:
         """Begins the frameworks' imports while the input is still checked. Downloads and failures wait for `start`."""
@@ -71,7 +72,7 @@ class BackendManager:
                 started = (self.backends[name] for name in self.backends if name not in self.failures)
                 of_kind = (backend for backend in started if backend.kind == kind)
                 fitting = (backend for backend in of_kind if python in (None, backend.python))
-                self._helpers[kind, python] = next(fitting, None) or self._start_helper(kind, python)
+                self._helpers[kind, python] = next(fitting, None) or self.start_helper(kind, python)
             return self._helpers[kind, python]
 
     def _start_helper(self, kind: str, python: str | None) -> Backend | None:
@@ -88,10 +89,10 @@ class BackendManager:
         if self._closed:
             raise IncompleteError("the run has ended")
         if backend.parent is None:
-            self._launched[backend.name] = backend
+            self.launched[backend.name] = backend
             backend.launch(install=install, tuned=self._tuned, verbose=self._verbose)
 
     def close(self) -> None:
         self._closed = True
-        for backend in list(self._launched.values()):
+        for backend in list(self.launched.values()):
             backend.close()

@@ -17,7 +17,8 @@ from difftest._data.errors import IncompleteError, UsageError, choose
 from difftest._data.outcomes import BackendInfo
 from difftest._workers import environments
 from difftest._workers.cards import missing, visible
-from difftest._workers.client import Parent, WorkerLost
+from difftest._workers.client import WorkerLost
+from difftest._workers.parents import Parent, ParentProcess
 from difftest.adapter import Adapter
 
 _DETECTION_LIMIT = 300
@@ -81,12 +82,14 @@ class Backend:
         python = self.provide(install)
         self.adapter.settings = {**self.adapter.settings, "tuned": tuned}
         try:
-            self.parent = Parent(self.adapter, python, tuned=tuned, verbose=verbose, packages=self.packages)
+            self.parent = ParentProcess(
+                self.adapter, python, tuned=tuned, verbose=verbose, packages=self.packages
+            )
         except OSError as error:
             raise IncompleteError(f"cannot run {python}: {error.strerror}") from None
 
     def await_ready(self) -> None:
-        assert self.parent
+        assert isinstance(self.parent, ParentProcess)
         greeting = self.parent.greeting()
         versions = greeting["versions"]
         faults = [*self._wrong_versions(versions), greeting.get("failure")]
@@ -110,7 +113,7 @@ class Backend:
         )
 
     def close(self) -> None:
-        if self.parent:
+        if isinstance(self.parent, ParentProcess):
             self.parent.close()
 
     def _wrong_versions(self, versions: Mapping[str, str]) -> Iterator[str]:

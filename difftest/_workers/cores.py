@@ -5,13 +5,15 @@ live. On its own worker's core it only yields; left free, it slows the other wor
 """
 
 import contextlib
+import mmap
 import os
 import threading
 from collections.abc import Iterator
 
 import psutil
 
-_taken: set[int] = set()
+# A byte for each core. The jobs' processes share this memory, and if two take one core at once, they only lose time.
+_taken = mmap.mmap(-1, 2**13)
 _lock = threading.Lock()
 
 
@@ -25,14 +27,15 @@ def own_core(pid: int) -> Iterator[None]:
     # This thread is about to wait, so its core will be free. Any other may be busy with another program.
     here = psutil.Process(threading.get_native_id()).cpu_num()
     with _lock:
-        free = allowed - _taken
+        free = {core for core in allowed if not _taken[core]}
         chosen = free & {here} or set(sorted(free)[:1])
-        _taken.update(chosen)
+        for core in chosen:
+            _taken[core] = 1
     try:
         with contextlib.suppress(OSError):  # the worker has died, which the caller will notice
             for thread in os.listdir(f"/proc/{pid}/task"):
                 os.sched_setaffinity(int(thread), chosen or allowed)
         yield
     finally:
-        with _lock:
-            _taken.difference_update(chosen)
+        for core in chosen:
+            _taken[core] = 0

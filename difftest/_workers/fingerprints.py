@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 from difftest._workers.backends import Backend
-from difftest._workers.client import WorkerLost, package_folders
+from difftest._workers.client import WorkerLost
+from difftest._workers.parents import package_folders
 
 _ASKING_SECONDS = 60
 # These variables set up the interpreter and its libraries, choose among their kernels, or set their threads.
@@ -30,7 +31,7 @@ def fingerprint(backend: Backend) -> str:
             build = worker.ask("build", list(packages), limit=_ASKING_SECONDS)
     if not build:
         return ""
-    digest = hashlib.sha256(repr((backend.kind, build, backend.parent.tuned, _machine())).encode())
+    digest = hashlib.sha256(repr((backend.kind, build, backend.parent.traits.tuned, _machine())).encode())
     for package, folder in sorted(packages.items()):
         for path in sorted(Path(folder, package).rglob("*.py")):
             digest.update(path.read_bytes())

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from difftest._data.errors import IncompleteError
 from difftest._workers import environments, shell
-from difftest._workers.client import package_folders, users_path
 from difftest._workers.packages import Interpreter, inspect, provide
+from difftest._workers.parents import package_folders, users_path
 from difftest.adapter import Adapter
 
 # `shell` is linked under this name, because pytest warns if the package `difftest` is imported before it starts.

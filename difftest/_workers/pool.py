@@ -16,7 +16,8 @@ from difftest._data.steps import Step
 from difftest._source.purity import is_pure
 from difftest._workers.backends import Backend
 from difftest._workers.cards import Cards
-from difftest._workers.client import Kind, Worker, WorkerLost
+from difftest._workers.client import Worker, WorkerLost
+from difftest._workers.parents import Kind
 from difftest._workers.threads import needs_threads
 
 LONGER_LIMIT = 3  # times the timeout, for the second try that tells a slow call from a hang

@@ -21,7 +21,7 @@ def probe(pool: Pool, backend: str, device: Device, step: Step, limit: float) ->
 
 
 def _probe(pool: Pool, backend: str, worker: Worker, step: Step, limit: float) -> Probe:
-    log = worker.parent.scratch / f"primitives-{worker.pid}.log"
+    log = worker.traits.scratch / f"primitives-{worker.pid}.log"
     log.write_bytes(b"")
     documentation, parameters, outcome = "", (), None
     try:

@@ -20,7 +20,7 @@ def run_script(
 
     The script lies as it does in a run's folder, where it looks up the user's `folders`.
     """
-    with closing(worker), tempfile.TemporaryDirectory(dir=worker.parent.scratch) as run:
+    with closing(worker), tempfile.TemporaryDirectory(dir=worker.traits.scratch) as run:
         (folder := Path(run, "findings", "script")).mkdir(parents=True)
         replace_file(Path(run, "run.json"), [json.dumps({"folders": dict(folders)})])
         for name, content in files.items():

@@ -42,7 +42,10 @@ def serve(setup: dict[str, Any]) -> None:
     control.send({"versions": versions, "processor": platform.machine(), "missing": adapter.missing_modes()})
     runtimes = openmp.loaded_runtimes()
     while True:
-        request, argument = control.recv()
+        try:
+            request, argument = control.recv()
+        except (EOFError, OSError):
+            os._exit(0)
         if request == "wait":
             control.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
             continue
@@ -50,6 +53,11 @@ def serve(setup: dict[str, Any]) -> None:
         adapter.preload(argument["mode"])
         gc.freeze()
         pid = os.fork()
+        if not pid and request == "split":
+            control.close()
+            control = Connection(channel)
+            control.send(os.getpid())
+            continue
         if not pid:
             control.close()
             if threads := 1 if argument["tuned"] else argument["threads"]:
