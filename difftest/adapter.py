@@ -252,6 +252,8 @@ class Adapter:
     # Regular expressions for the errors after which the worker is unusable, and must be replaced.
     fatal_messages: ClassVar[tuple[str, ...]] = ()
     spins: ClassVar[bool] = True  # the framework's idle threads use a core, so workers are paused and pinned
+    # Even in eager mode the framework may read a function's source, so each program is a file of its own.
+    parses: ClassVar[bool] = True
 
     def devices(self) -> dict[str, int]:
         """In a worker of its own: how many of each device there are."""

@@ -25,7 +25,7 @@ class Formulas(Adapter):
     title = "NumPy"
     scripts = NumPyScripts()
     role = "referee"
-    spins = False
+    spins = parses = False
     cached_with = ("numpy", "scipy", "mpmath")
     limitations = tuple(
         declare(

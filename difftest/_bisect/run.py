@@ -162,5 +162,7 @@ def _conclude(search: ReleaseSearch, run: StoredRun, writer: RunWriter) -> Bisec
     run.info.notes = list(dict.fromkeys([*run.info.notes, *notes]))
     run.info.kept = writer.users_files()
     writer.write_info(run.info)
-    causes = store_causes(run, writer.ledger, findings, with_histories(make_causes(run, findings), found))
+    causes = store_causes(
+        run, writer.ledger, findings, with_histories(make_causes(run, findings, run.results()), found)
+    )
     return Bisected(run, found, causes, notes, problems)

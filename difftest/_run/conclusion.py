@@ -20,12 +20,10 @@ from difftest._report.posting import hider_for
 from difftest._report.rerun_command import rerun_command
 from difftest._report.tally import Tally
 from difftest._run.job import Investigate
-from difftest._run.scope import deliberate_rules
 from difftest._run.stored_causes import make_causes, store_causes
 from difftest._source.scripts import DATA_FILE, SCRIPT
 from difftest._store.run_reader import StoredRun
 from difftest._store.run_writer import RunWriter, write_json
-from difftest._triage.causes import joined
 from difftest._triage.grouping import Grouping, rank
 from difftest._triage.investigate import TriageDepth, TriageReport
 from difftest._triage.titles import headline
@@ -37,9 +35,11 @@ class Conclusion:
     def __init__(self, writer: RunWriter, run: StoredRun) -> None:
         self.writer, self.run, self._hider = writer, run, hider_for(run.info)
         self.tally, self._grouping = Tally(), Grouping()
-        for result in run.results():
+        self._failing: dict[int, Result] = {}  # by their positions among the results
+        for position, result in enumerate(run.results()):
             self.tally.add(result)
             if result.failing:
+                self._failing[position] = result
                 self._grouping.add(result)
         pairs = self._grouping.findings()
         self.findings = {finding.id: finding for finding, _ in pairs}
@@ -62,8 +62,7 @@ class Conclusion:
 
     def leaders(self) -> list[str]:
         """The finding that shows each new cause best, by what is known so far, and the gravest first."""
-        results, backends = map(self._annotated, self.run.results()), self.run.info.backends
-        causes = joined(list(self.findings.values()), results, backends, deliberate_rules())
+        causes = make_causes(self.run, list(self.findings.values()), self._annotated().values())
         return [cause.findings[0] for cause in causes if not cause.known]
 
     def add_report(self, triaged: TriageReport) -> None:
@@ -107,13 +106,14 @@ class Conclusion:
 
     def write(self) -> tuple[list[Finding], list[Cause]]:
         ranked = sorted(self.findings.values(), key=rank)
-        if ranked:
-            self.writer.rewrite(map(self._annotated, self.run.results()))
+        if failing := self._annotated():
+            self.writer.amend(failing)
         # A rerun that has not compared all its findings again keeps the calls that it started from.
         if not self.run.info.is_rerun:
             ranked = self._write_found(ranked)
         write_json(self.run.folder / "findings.json", [finding.to_json() for finding in ranked])
-        return ranked, store_causes(self.run, self.writer.ledger, ranked, make_causes(self.run, ranked))
+        causes = make_causes(self.run, ranked, failing.values())
+        return ranked, store_causes(self.run, self.writer.ledger, ranked, causes)
 
     def _write_found(self, findings: list[Finding]) -> list[Finding]:
         """Writes found.jsonl. The findings that it returns say under which id that file has their call."""
@@ -126,9 +126,10 @@ class Conclusion:
         replace_file(self.run.folder / "found.jsonl", texts)
         return named
 
-    def _annotated(self, result: Result) -> Result:
-        if not result.failing:
-            return result
+    def _annotated(self) -> dict[int, Result]:
+        return {position: self._with_its_finding(result) for position, result in self._failing.items()}
+
+    def _with_its_finding(self, result: Result) -> Result:
         finding = self.findings[self._grouping.id_of(result)]
         stands = (result.unit, *result.key) == self._standing[finding.id]
         return replace(result, finding=finding.id, label=finding.label, repro=finding.repro if stands else "")

@@ -40,8 +40,8 @@ class JobProcesses:
         self._messages, self._sender = context.Pipe(duplex=False)
         # The jobs end when this pipe closes, however the first process ends.
         self._watched, self._held = context.Pipe(duplex=False)
-        self._shared = SharedBackends(session.manager)
-        # This takes a fraction of a second, which each job would spend otherwise.
+        # A backend's fingerprint takes a fraction of a second, which each job would spend otherwise.
+        self._shared = SharedBackends(session.manager, session.cache.backend_cache)
         session.cache.backend_cache(session.manager.backends[session.options.reference])
         self._pool = ProcessPoolExecutor(count, context, self._become_job, (session, plan))
         # The pool forks all its processes for its first task, before it starts a thread.

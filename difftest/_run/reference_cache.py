@@ -25,7 +25,9 @@ class ReferenceCache:
         """The cache of the reference or the referee. None if caching is off, or the backend's build cannot be identified."""
         with self._lock:
             if backend not in self._caches:
-                found = self._is_on and fingerprint(backend)
+                if self._is_on and backend.fingerprint is None:
+                    backend.fingerprint = fingerprint(backend)
+                found = backend.fingerprint
                 self._caches[backend] = BackendCache(self._disk, found, backend.adapter) if found else None
             return self._caches[backend]
 

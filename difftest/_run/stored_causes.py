@@ -1,12 +1,13 @@
 """The causes of a run's folder: making them, and storing them."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from difftest._data.causes import Cause
 from difftest._data.errors import IncompleteError
 from difftest._data.findings import Finding
+from difftest._data.results import Result
 from difftest._report import bug_report
 from difftest._report.posting import hider_for
 from difftest._run.scope import deliberate_rules
@@ -20,7 +21,7 @@ from difftest._triage.causes import joined
 def causes_of(run: StoredRun) -> list[Cause]:
     """The stored causes. For a run that has none stored, as the first release's runs have not, they are made now."""
     findings = run.findings()
-    return _stored(run, findings) or make_causes(run, findings)
+    return _stored(run, findings) or make_causes(run, findings, run.results())
 
 
 def store_causes(
@@ -45,7 +46,7 @@ def with_causes_stored(run: StoredRun) -> list[Cause]:
     is_foreign = path.exists() and path not in files_of_run(run.folder)
     if stored := _stored(run, findings):
         return stored
-    causes = make_causes(run, findings)
+    causes = make_causes(run, findings, run.results())
     if run.info.state != "running" and not (
         is_foreign or (ledger := Ledger(run.folder)).is_edited(path.name)
     ):
@@ -54,8 +55,8 @@ def with_causes_stored(run: StoredRun) -> list[Cause]:
     return causes
 
 
-def make_causes(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:
-    return joined(findings, run.results(), run.info.backends, deliberate_rules()) if findings else []
+def make_causes(run: StoredRun, findings: Sequence[Finding], results: Iterable[Result]) -> list[Cause]:
+    return joined(findings, results, run.info.backends, deliberate_rules()) if findings else []
 
 
 def _stored(run: StoredRun, findings: Sequence[Finding]) -> list[Cause]:

@@ -62,9 +62,8 @@ def express(step: Step, adapter: Adapter, namespace: dict[str, Any], start: int 
     call, names = step.call, input_names(start)
     if call.steps:
         return PROGRAM, _program(step, adapter, namespace, start)
-    call = call.mapped(
-        lambda leaf: Ref(f"x{start + leaf.number}") if start and isinstance(leaf, Ref) else leaf
-    )
+    if start:
+        call = call.mapped(lambda leaf: Ref(f"x{start + leaf.number}") if isinstance(leaf, Ref) else leaf)
     call = call.with_number(Ref(NUMBER)) if call.again else call
 
     def source(value: Any) -> str:

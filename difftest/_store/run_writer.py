@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -164,6 +164,15 @@ class RunWriter:
 
     def rewrite(self, results: Iterable[Result]) -> None:
         replace_file(self.folder / "results.jsonl", as_lines(results))
+
+    def amend(self, changed: Mapping[int, Result]) -> None:
+        """Replaces the results at these positions. The other lines are copied, which is far quicker than parsing them."""
+        path, lines = (
+            self.folder / "results.jsonl",
+            dict(zip(changed, as_lines(changed.values()), strict=True)),
+        )
+        with path.open("rb") as file:
+            replace_file(path, (lines.get(position, line) for position, line in enumerate(file)))
 
     def write_info(self, info: RunInfo) -> None:
         replace_file(self.folder / "run.json", [_manifest_text(info)])

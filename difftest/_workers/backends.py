@@ -55,6 +55,7 @@ class Backend:
     missing_modes: dict[str, str] = field(default_factory=dict)
     parent: Parent | None = None
     packages: str = ""  # a folder of added packages, which is set before the launch
+    fingerprint: str | None = None  # for the cache's keys, once it has been asked for
 
     def interpreter(self) -> str | None:
         """The interpreter that the user named, else this one if it has the framework, else a managed one if it is built."""

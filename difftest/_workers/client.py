@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import threading
 import time
@@ -19,10 +20,11 @@ import psutil
 
 from difftest._data.errors import IncompleteError
 from difftest._workers.call_clock import CallClock
-from difftest._workers.cores import own_core
+from difftest._workers.cores import all_cores, own_core
 
 _DYING_SECONDS = 5
 _CLOCK_SECONDS = 0.25  # between two readings of a call's clock
+_UNTIMED_SHARE = 0.05  # of a call's limit, which passes before its clock starts
 
 
 @dataclass
@@ -85,18 +87,24 @@ class Worker:
         connection: Connection,
         log: Path | None,
         index: int,
-        has_one_thread: bool,
     ) -> None:
-        self._has_one_thread = has_one_thread
         self.traits, self._control, self.pid, self.index = traits, control, pid, index
         self._connection, self._log = connection, log
+        self._readable = select.poll()
+        self._readable.register(connection, select.POLLIN)
         self.steps_done = 0
         self.alive = True
         self._closing = threading.Lock()
 
-    def confined(self) -> contextlib.AbstractContextManager[None]:
-        """While it is busy, a worker whose other threads only spin is kept to one core."""
-        return own_core(self.pid) if self._has_one_thread and self.traits.spins else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def confined(self) -> Iterator[None]:
+        """Keeps the worker to one core, for calls in which its other threads would only spin."""
+        with own_core(self.pid) if self.traits.spins else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                if self.traits.spins and self.alive:
+                    all_cores(self.pid)
 
     def pause(self) -> None:
         """Stops the worker until the next request: MindSpore's idle threads spin, and would take the others' cores."""
@@ -128,11 +136,11 @@ class Worker:
 
     def _answers_within(self, limit: float) -> bool:
         step = min(limit, _CLOCK_SECONDS)
-        # Nearly every call ends here, and is spared the cost of a clock.
-        if self._connection.poll(step):
+        # Nearly every call ends here, and is spared the cost of a clock, which looks at all the machine's processes.
+        if self._readable.poll(1000 * max(step, limit * _UNTIMED_SHARE)):
             return True
         clock = CallClock(self.pid)
-        while not self._connection.poll(step):
+        while not self._readable.poll(1000 * step):
             if clock.seconds() >= limit:
                 return False
         return True

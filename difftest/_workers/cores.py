@@ -32,10 +32,19 @@ def own_core(pid: int) -> Iterator[None]:
         for core in chosen:
             _taken[core] = 1
     try:
-        with contextlib.suppress(OSError):  # the worker has died, which the caller will notice
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                os.sched_setaffinity(int(thread), chosen or allowed)
+        _move(pid, chosen or allowed)
         yield
     finally:
         for core in chosen:
             _taken[core] = 0
+
+
+def all_cores(pid: int) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        _move(pid, os.sched_getaffinity(0))
+
+
+def _move(pid: int, cores: set[int]) -> None:
+    with contextlib.suppress(OSError):  # the worker has died, which the caller will notice
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            os.sched_setaffinity(int(thread), cores)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -30,6 +31,7 @@ from difftest._source.spelling import express, input_names, look_up
 from difftest.adapter import Adapter
 
 MAX_MESSAGE = 2000
+_REUSED_PROGRAMS = 256
 _SCALARS: tuple[Any, ...] = (bool, int, float, complex, str)
 
 
@@ -50,6 +52,7 @@ class ProgramRunner:
         self.serial = itertools.count()
         self.scratch = os.getcwd()  # kept, since loading a model changes to the user's folder
         self.namespace: dict[str, Any] = {}
+        self._code_of = functools.lru_cache(_REUSED_PROGRAMS)(self._compile)
         self._storage = eval(f"lambda t: {adapter.storage()}") if adapter.storage() else None
 
     def names_after_step(self, step: Step) -> tuple[str, dict[str, Any]]:
@@ -150,6 +153,9 @@ class ProgramRunner:
             sys.modules[module.__name__] = module
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
+    def _compile(self, source: str) -> types.CodeType:
+        return compile(source, os.path.join(self.scratch, "program_reused.py"), "exec", dont_inherit=True)
+
     def _measure(self, step: Step, program: Program) -> Outcome:
         with self.adapter.tensor_sizes() as sizes:
             self._execute([step], program)
@@ -161,12 +167,19 @@ class ProgramRunner:
         scope.update(self._tensors(program.inputs))
         tensors = [scope[f"x{index}"] for index in range(sum(len(step.call.arrays) for step in steps))]
         compiled = self.mode != "eager"
+        # The referee has one program run on dozens of inputs, and compiling it takes longer than most ops do.
+        is_reusable = not (compiled or self.role["under_test"] or self.adapter.parses or steps[0].function)
         # MindSpore parses a function to differentiate or vectorise it, even in eager mode.
         transformed = form != "output" or not steps[0].call.is_plain or bool(steps[0].function)
         if compiled:
             self.adapter.reset(self.mode)
         try:
-            self._exec(program.source, module, as_file=compiled or transformed)
+            if is_reusable:
+                code = self._code_of(program.source)
+                module.__file__ = code.co_filename
+                exec(code, scope)
+            else:
+                self._exec(program.source, module, as_file=compiled or transformed)
             watched = form == "output" or steps[0].with_output
             # Errors can surface late, so everything is read inside the try.
             result, grads = self._read(scope.get("result")), self._read(scope.get("grads"))
@@ -210,6 +223,8 @@ class ProgramRunner:
                 returned = scope["result"][index] if len(steps) > 1 or step.with_output else scope["result"]
                 memory = self._placements(own, returned)
             outcomes.append(replace(shared, value=value, changed=changed, output=output, memory=memory))
+        if is_reusable:
+            scope.clear()  # No garbage is collected here, and the scope's functions refer to it.
         return outcomes
 
     def _site(self, frames: Sequence[traceback.FrameSummary]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -130,14 +131,32 @@ class Lease:
         return outcomes
 
     def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:
-        with self._worker(steps[0]) as worker, worker.confined():
-            worker.request("each", steps)
-            for step in steps:
-                limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
-                yield self._after_step(worker, worker.reply(limit))
-                if not worker.alive:
-                    break
+        with self._worker(steps[0]) as worker:
+            for is_confined, own in self._by_cores(steps, worker):
+                with worker.confined() if is_confined else contextlib.nullcontext():
+                    worker.request("each", own)
+                    for step in own:
+                        limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
+                        yield self._after_step(worker, worker.reply(limit))
+                        if not worker.alive:
+                            return
             worker.pause()
+
+    def _by_cores(self, steps: Sequence[Step], worker: Worker) -> Iterator[tuple[bool, Sequence[Step]]]:
+        """The steps in their order, in stretches that run on one core and stretches that run on all."""
+        traits = worker.traits
+        can_confine = (
+            traits.tuned and traits.spins and (self.target.mode, self.target.device) == ("eager", "cpu")
+        )
+        if not (can_confine and self._is_threaded):
+            yield can_confine, steps
+            return
+        # A framework makes its threads in its first call, and may count the cores then.
+        if not worker.steps_done:
+            yield False, steps[:1]
+            steps = steps[1:]
+        for needs, own in itertools.groupby(steps, lambda step: needs_threads(step, self._adapter, "cpu")):
+            yield not needs, list(own)
 
     def together(self, steps: Sequence[Step]) -> list[Outcome]:
         """Runs the steps, all for one kind of worker, as one program. An error, a crash or a hang is every step's."""

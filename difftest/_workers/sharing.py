@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
@@ -18,8 +19,9 @@ from difftest._workers.parents import SharedParent
 class SharedBackends:
     """Make it before the forks. Then the host calls `serve`, and each fork `use_in_fork`."""
 
-    def __init__(self, manager: BackendManager) -> None:
-        self._manager = manager
+    def __init__(self, manager: BackendManager, prepare: Callable[[Backend], object]) -> None:
+        """`prepare` does in the host what each fork would otherwise do with a helper."""
+        self._manager, self._prepare = manager, prepare
         # A request is one end of a new connection, so that the forks' requests and replies cannot mix.
         self._requests, self._address = socket.socketpair(type=socket.SOCK_DGRAM)
 
@@ -45,7 +47,8 @@ class SharedBackends:
                     assert parent
                     parent.control(mode).split(mode, descriptor)
                 case ("helper", kind, python):
-                    helper = self._manager.helper(kind, python)
+                    if helper := self._manager.helper(kind, python):
+                        self._prepare(helper)
                     traits = helper and helper.parent and helper.parent.traits
                     connection.send(helper and (replace(helper, parent=None), traits))
 

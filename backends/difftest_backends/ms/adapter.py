@@ -57,8 +57,8 @@ class MindSpore(OnMindSpore):
         import mindspore.scipy
 
         super().preload(mode)
-        # The tracebacks of a process's first view quote these two large files.
-        for function in (mindspore.Tensor.swapaxes, mindspore.ops.swapaxes):
+        # The tracebacks of a process's first view quote these large files.
+        for function in (mindspore.Tensor.swapaxes, mindspore.ops.swapaxes, mindspore.ops.Transpose.__call__):
             linecache.getlines(function.__code__.co_filename)
 
     def names(self, op: str) -> Sequence[str]:

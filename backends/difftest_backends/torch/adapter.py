@@ -96,7 +96,7 @@ class Torch(TorchLike):
     scripts = TorchScripts()
     default = True
     role = "reference"
-    spins = False
+    spins = parses = False
     has_autocast = True
     cached_with = ("torch", "numpy")
     torch_module = "import torch"
