@@ -129,4 +129,6 @@ def _show(ending: "Ending") -> None:
     from difftest._trace import porting
 
     terminal.show(ending)
-    porting.show(ending.run)
+    # Only traced calls have anything to show there, and looking for them means reading all the results again.
+    if ending.tally.has_meta:
+        porting.show(ending.run)

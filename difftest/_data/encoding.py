@@ -126,7 +126,9 @@ def _decode_array(fields: dict[str, Any], folder: Path) -> Array:
     if "file" in fields:
         flat: Any = _read_beside(folder, fields, carrier(dtype), math.prod(shape))
     else:
-        flat = [_element(item, dtype) for item in _flatten(fields["data"], shape)]
+        flat = _flatten(fields["data"], shape)
+        if dtype not in FLOATS or set(map(type, flat)) != {float}:
+            flat = [_element(item, dtype) for item in flat]
     made = array(flat, dtype, constant=bool(fields.get("constant")))
     layout = choose("layout", str(fields["layout"]), ALL_LAYOUTS) if fields.get("layout") and shape else ""
     made = replace(made, shape=tuple(shape), layout=layout)

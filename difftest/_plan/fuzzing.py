@@ -25,7 +25,7 @@ _MOST_ELEMENTS = 20_000
 
 class Fuzzing(Plan):
     digest = ""  # a search has no fixed inputs
-    thinned = False
+    thinned, is_search = False, True
 
     def __init__(self, selection: Selection, seconds: float) -> None:
         if selection.files:

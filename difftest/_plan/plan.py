@@ -29,6 +29,7 @@ class Plan(ABC):
     digest: str  # changes when the inputs do
     catalogue: Catalogue
     thinned: bool  # whether the compiled modes leave some samples out
+    is_search = False  # it goes on until its time is up, and so has no size
 
     @abstractmethod
     def partitions(self, only: Container[str] | None = None) -> Iterator[Partition]:

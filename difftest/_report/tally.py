@@ -34,12 +34,14 @@ class Tally:
     required: Required = field(default_factory=Required)
     new: int = 0
     conclusive: int = 0
+    has_meta: bool = False
 
     def add(self, result: Result) -> None:
         verdict = "known" if result.known else result.verdict
         self.cells[result.op][result.target][verdict] += 1
         self.totals[verdict] += 1
         self.new += result.new
+        self.has_meta |= result.meta is not None
         self.required.add(result)
         self.gaps.add(result)
         state = (

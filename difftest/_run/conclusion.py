@@ -55,8 +55,10 @@ class Conclusion:
         for id in filter(depths.__contains__, self.findings):
             unit = self._standing[id][0]
             by_group[group_of(unit)].append((unit, self._unshrunk[id], depths[id]))
-        for partition in plan.partitions(only=by_group) if by_group else ():
+        partitions, left = plan.partitions(only=by_group), sum(map(len, by_group.values()))
+        while left and (partition := next(partitions, None)):
             own = [entry for entry in by_group[partition.group] if partition.unit in ("", entry[0])]
+            left -= len(own)
             for device in dict.fromkeys(finding.device for _, finding, _ in own):
                 yield Investigate(partition, device, [entry for entry in own if entry[1].device == device])
 

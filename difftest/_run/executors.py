@@ -18,7 +18,7 @@ from difftest._run.reference_cache import notes_on
 from difftest._run.session import Session
 from difftest._run.threads import WAKE_SECONDS, Slots
 
-# With fewer partitions, processes would cost more to start than they save.
+# With fewer units, processes would cost more to start than they save.
 _FEWEST_FOR_PROCESSES = 4
 
 
@@ -89,13 +89,22 @@ class Local(Executor):
         self._session.manager.launch_installed()
 
     def start(self, plan: Plan) -> dict[str, BackendInfo]:
-        described, jobs = self._session.start(), self.options.jobs
-        count = sum(1 for _ in itertools.islice(plan.partitions(), max(jobs, _FEWEST_FOR_PROCESSES)))
-        is_worthwhile = jobs > 1 and count >= _FEWEST_FOR_PROCESSES and self.options.reference in described
-        if self._forks and is_worthwhile and can_fork(self._session):
-            self._processes = JobProcesses(self._session, plan, min(jobs, count), self.inbox.put)
+        session, jobs = self._session, self.options.jobs
+        is_large = plan.is_search or plan.size >= _FEWEST_FOR_PROCESSES
+        if is_large:
+            session.launch_referee()
+        described = session.start()
+        if (
+            self._forks
+            and is_large
+            and jobs > 1
+            and self.options.reference in described
+            and can_fork(session)
+        ):
+            count = jobs if plan.is_search else min(jobs, plan.size)
+            self._processes = JobProcesses(session, plan, count, self.inbox.put)
             self.spare = self._processes.spare
-        self._job = Job(self._session, plan, self.spare)
+        self._job = Job(session, plan, self.spare)
         return described
 
     def submit(self, assignment: Assignment) -> None:

@@ -79,6 +79,11 @@ class Session:
         described = {backend.name: replace(backend.info, modes=self.modes_of(backend)) for backend in started}
         return {**(self.recording.backends if self.recording else {}), **described}
 
+    def launch_referee(self) -> None:
+        """A large run will need it, and would otherwise wait for its imports then."""
+        if kind := backends.with_role("referee"):
+            self.manager.launch_helper(kind)
+
     def close(self) -> None:
         self.manager.close()
         self.notes += notes_on(self.cache.take_counts())

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -75,15 +76,28 @@ class BackendManager:
                 self._helpers[kind, python] = next(fitting, None) or self.start_helper(kind, python)
             return self._helpers[kind, python]
 
+    def launch_helper(self, kind: str) -> None:
+        """Begins the imports of a helper that is going to be asked for."""
+        if all(backend.kind != kind for backend in self.backends.values()):
+            with contextlib.suppress(IncompleteError):
+                self._launched_helper(kind, None)
+
     def _start_helper(self, kind: str, python: str | None) -> Backend | None:
-        backend = self._find(kind, python)
-        backend.name = f"{kind} (helper {len(self._helpers)})"
         try:
-            self._launch(backend, install=False)
-            backend.await_ready()
+            (backend := self._launched_helper(kind, python)).await_ready()
         except IncompleteError:
             return None
         return backend
+
+    def _launched_helper(self, kind: str, python: str | None) -> Backend:
+        # Each interpreter's helper needs a name of its own, and a name may be shown, so it holds no path.
+        if (
+            name := f"{kind} (helper {zlib.crc32((python or '').encode(errors='replace'))})"
+        ) not in self.launched:
+            backend = self._find(kind, python)
+            backend.name = name
+            self._launch(backend, install=False)
+        return self.launched[name]
 
     def _launch(self, backend: Backend, install: bool) -> None:
         if self._closed:

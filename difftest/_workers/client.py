@@ -87,7 +87,9 @@ class Worker:
         connection: Connection,
         log: Path | None,
         index: int,
+        has_one_thread: bool,
     ) -> None:
+        self._has_one_thread = has_one_thread
         self.traits, self._control, self.pid, self.index = traits, control, pid, index
         self._connection, self._log = connection, log
         self._readable = select.poll()
@@ -97,14 +99,15 @@ class Worker:
         self._closing = threading.Lock()
 
     @contextlib.contextmanager
-    def confined(self) -> Iterator[None]:
-        """Keeps the worker to one core, for calls in which its other threads would only spin."""
-        with own_core(self.pid) if self.traits.spins else contextlib.nullcontext():
-            try:
-                yield
-            finally:
-                if self.traits.spins and self.alive:
-                    all_cores(self.pid)
+    def confined(self, needs_no_threads: bool = False) -> Iterator[None]:
+        """While it is busy, a worker whose other threads only spin is kept to one core."""
+        if not (self.traits.spins and (self._has_one_thread or needs_no_threads)):
+            yield
+            return
+        with own_core(self.pid):
+            yield
+        if needs_no_threads and self.alive:
+            all_cores(self.pid)
 
     def pause(self) -> None:
         """Stops the worker until the next request: MindSpore's idle threads spin, and would take the others' cores."""

@@ -81,7 +81,8 @@ class Parent(ABC):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**21)
         with host_end, child_end:
             pid = control.fork({**role, "log": log and str(log)}, child_end.fileno())
-            return Worker(traits, control, pid, Connection(host_end.detach()), log, index)
+            has_one_thread = (mode, device) == ("eager", "cpu") and bool(role["tuned"])
+            return Worker(traits, control, pid, Connection(host_end.detach()), log, index, has_one_thread)
 
 
 class SharedParent(Parent):

@@ -132,8 +132,8 @@ class Lease:
 
     def _until_one_ends_its_worker(self, steps: Sequence[Step]) -> Iterator[Outcome]:
         with self._worker(steps[0]) as worker:
-            for is_confined, own in self._by_cores(steps, worker):
-                with worker.confined() if is_confined else contextlib.nullcontext():
+            for needs_no_threads, own in self._stretches(steps, worker):
+                with worker.confined(needs_no_threads):
                     worker.request("each", own)
                     for step in own:
                         limit = self.pool.timeout * (_SHORTER_LIMIT if step.call.op in self.hung else 1)
@@ -142,14 +142,10 @@ class Lease:
                             return
             worker.pause()
 
-    def _by_cores(self, steps: Sequence[Step], worker: Worker) -> Iterator[tuple[bool, Sequence[Step]]]:
-        """The steps in their order, in stretches that run on one core and stretches that run on all."""
-        traits = worker.traits
-        can_confine = (
-            traits.tuned and traits.spins and (self.target.mode, self.target.device) == ("eager", "cpu")
-        )
-        if not (can_confine and self._is_threaded):
-            yield can_confine, steps
+    def _stretches(self, steps: Sequence[Step], worker: Worker) -> Iterator[tuple[bool, Sequence[Step]]]:
+        """The steps in their order, in stretches, each with whether it is a threaded worker's and needs no threads."""
+        if not (self._is_threaded and worker.traits.spins and self.target.mode == "eager"):
+            yield False, steps
             return
         # A framework makes its threads in its first call, and may count the cores then.
         if not worker.steps_done:

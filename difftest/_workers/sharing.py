@@ -81,4 +81,5 @@ class SharedBackends:
             return None
         helper, traits = reply
         helper.parent = SharedParent(traits, partial(self._control, helper.name))
-        return self._manager.launched.setdefault(helper.name, helper)
+        self._manager.launched[helper.name] = helper
+        return self._manager.launched[helper.name]

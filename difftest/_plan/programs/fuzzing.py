@@ -25,7 +25,7 @@ _CALLS_OF_A_SIGNATURE = 3
 
 class ProgramFuzzing(Plan):
     digest = ""  # a search has no fixed inputs
-    thinned = False
+    thinned, is_search = False, True
     size = 1
 
     def __init__(self, seed: int, seconds: float, fusing: bool, dtypes: Sequence[str] = ()) -> None:
