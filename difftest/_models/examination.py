@@ -1,5 +1,6 @@
 """Examines a model on one target in eager mode: forward, backward, in training and in generation."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +11,7 @@ from difftest._models.curves import JudgedCurve, judged_curve
 from difftest._models.errors import TensorError
 from difftest._models.faults import Fault, failure
 from difftest._models.generation import generation_faults
+from difftest._models.losses import UNJUDGED_CURVE
 from difftest._models.masks import with_fitting_masks
 from difftest._models.narrowing import ModuleIncomparable, isolated_fault, narrowed
 from difftest._models.optimizers import OptimizerExaminer
@@ -176,6 +178,8 @@ class _EagerExaminer:
         found.curve = judged_curve(side, training)
         if found.curve.fault and not found.faults:
             found.blame([found.curve.fault])
+        if not (found.curve.fault or math.isfinite(found.curve.allowed)):
+            raise ModuleIncomparable(UNJUDGED_CURVE)
 
     def generate(self) -> None:
         self.found.check_possible("generation")

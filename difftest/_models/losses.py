@@ -8,6 +8,7 @@ from difftest._report.text import counted
 
 # The relative differences that MindFormers' guide allows a port's first loss, and its losses on average.
 _FIRST, _MEAN = 0.005, 0.01
+UNJUDGED_CURVE = "the loss curve cannot be judged to its end, since PyTorch's own loss does not stay finite"
 
 
 def when(done: int) -> str:
@@ -39,12 +40,17 @@ def _judgement(target: TargetAnswer, pairs: Sequence[tuple[float | None, float |
             f"the loss is {given}, and PyTorch's in float64 is {due}."
         )
     if curve.drift is None or curve.allowed is None:
-        return "The loss curve cannot be judged to its end, since PyTorch's own loss does not stay finite."
+        return f"T{UNJUDGED_CURVE[1:]}."
     most = max((abs(own - due) for own, due in pairs if own is not None and due is not None), default=0)
     return (
-        f"The loss curve agrees. Over {counted(len(pairs) - 1, 'step')} it stays within {most:.1g} of PyTorch's in float64. "
-        f"PyTorch's own drifts by {curve.drift:.1g} when its rounding is disturbed, which allows {curve.allowed:.1g}."
+        f"The loss curve agrees. Over {counted(len(pairs) - 1, 'step')} "
+        f"it stays within {_roughly(most)} of PyTorch's in float64. "
+        f"PyTorch's own drifts by {_roughly(curve.drift)} when its rounding is disturbed, which allows {_roughly(curve.allowed)}."
     )
+
+
+def _roughly(number: float) -> str:
+    return f"{float(f'{number:.1g}'):g}"
 
 
 def _percent(share: float) -> str:

@@ -101,10 +101,10 @@ def _libraries_to_add(
 
 def _imports(asked: ModelOptions, backend: Backend) -> str:
     """Source that the backend's parent process runs, so that no worker repeats it."""
-    kit, modules = backend.adapter.models, tuple[str, ...]()
+    kit, modules = backend.adapter.models, ["difftest._models.worker.server"]
     if asked.named and backend.name not in asked.ports:
         library, port = asked.named.library, asked.port_libraries.get(backend.name)
-        modules = library.ports[port].imports if port else library.imports
+        modules += library.ports[port].imports if port else library.imports
     installing = stand_ins.installing_source(kit) if asked.stand_ins and kit and kit.stand_ins else ""
     return installing + "".join(f"import {module}\n" for module in modules)
 

@@ -11,7 +11,7 @@ from difftest._data.tasks import PlannedCall, Task, Unit
 from difftest._execute.runner import Recorder, Remembering, Replayer, Runner
 from difftest._run.options import resolve
 from difftest._run.session import Session, Work
-from difftest._workers.client import Parent
+from difftest._workers.parents import Parent
 from difftest._workers.pool import Lease
 
 CASE = Case("add")
@@ -72,7 +72,7 @@ def test_the_reference_runs_each_call_once_in_eager_mode_though_its_compiled_mod
         Session(resolve({"backends": "torch", "checks": "output,grad", "cache": False}))
     ) as session:
         session.start()
-        parts = dict(session.results(Work(unit, "torch", "cpu", ("eager", "graph"))))
+        parts = dict(session.results(Work(unit, session.reference(unit), "torch", "cpu", ("eager", "graph"))))
     assert [result.verdict for results in parts.values() for result in results] == ["agree"] * 4
     assert sorted(ran) == [("a", "grad"), ("a", "output"), ("b", "grad"), ("b", "output")]
 
@@ -95,7 +95,7 @@ def test_calls_that_agree_in_a_batch_are_not_compiled_again_alone(monkeypatch, b
     options = resolve({"backends": f"{backend},torch", "checks": "output,grad,vmap"})
     with contextlib.closing(Session(options)) as session:
         session.start()
-        [(_, results)] = session.results(Work(unit, backend, "cpu", (mode,)))
+        [(_, results)] = session.results(Work(unit, session.reference(unit), backend, "cpu", (mode,)))
     assert ([result.verdict for result in results], alone) == (["agree"] * 6, [])
 
 
@@ -121,7 +121,7 @@ def test_no_batch_is_compiled_that_pijit_cannot_capture_whole(monkeypatch, backe
         batches.clear()
         with contextlib.closing(Session(options)) as session:
             session.start()
-            list(session.results(Work(unit, backend, "cpu", ("pijit",))))
+            list(session.results(Work(unit, session.reference(unit), backend, "cpu", ("pijit",))))
         if batches == expected:
             break
     assert batches == expected
@@ -132,14 +132,16 @@ def test_a_units_modes_share_one_eager_worker_which_ends_with_the_last_of_them(m
 
     def noted(parent, device="cpu", mode="eager", *rest):
         worker = fork(parent, device, mode, *rest)
-        workers.extend([worker] if mode == "eager" and parent.spins else [])
+        workers.extend([worker] if mode == "eager" and parent.traits.spins else [])
         return worker
 
     unit = Unit("add#0", tuple(task(array([n, 2]), array([3, 4]), id=str(n)).planned for n in range(2)))
     with contextlib.closing(Session(resolve({"backends": "ms,torch", "checks": "output,grad"}))) as session:
         session.start()
         monkeypatch.setattr(Parent, "fork", noted)
-        first, *later = session.stages(Work(unit, "ms", "cpu", ("eager", "graph", "lax")))
+        first, *later = session.stages(
+            Work(unit, session.reference(unit), "ms", "cpu", ("eager", "graph", "lax"))
+        )
         parts = list(first())
         assert [worker.alive for worker in workers] == [True]
         with ThreadPoolExecutor(2) as threads:

@@ -137,3 +137,19 @@ def test_what_only_a_run_of_its_own_shows_is_found_by_the_loss_curve(cli):
     assert list(culprits) == [""]
     assert culprits[""]["message"].startswith("when it trains by itself, after 2 steps the loss is")
     assert "The loss curve differs by more than PyTorch's rounding explains" in done.stdout
+
+
+def test_training_is_not_compared_where_pytorchs_disturbed_run_gives_no_bound(cli):
+    # The two products are equal unless their rounding is disturbed. The third batch is the short one.
+    refusing = (
+        "        assert len(images) == 16 or torch.equal(images * 1.1, images * 1.1)\n"
+        "        return self.head("
+    )
+    net = edited(NET, ("        return self.head(", refusing))
+    cli.write({"net.py": net, "port.py": PORT})
+    done = cli(
+        "model", "net.py", "--port", "ms=port.py", "--backends", "ms,torch", "--steps", "3", "--out", "run"
+    )
+    [target] = cli.json("run/model.json")["backends"]["ms"]["targets"]
+    assert (done.returncode, target["standings"]["training"]) == (3, "not compared"), done.stdout
+    assert "cannot be judged to its end" in target["gaps"]["training"]

@@ -263,9 +263,10 @@ class Torch(TorchLike):
     def describe(self, value: Any) -> tuple[str, str] | None:
         if not isinstance(value, self._torch.Tensor):
             return None
-        dense = value.layout == self._torch.strided
-        dtype = str(value.dtype if dense else value.layout).removeprefix("torch.")
-        return dtype, _DEVICE_TYPES.get(value.device.type, value.device.type)
+        # Under a model's modes, each attribute costs a call in Python.
+        layout, device = value.layout, value.device.type
+        dtype = str(value.dtype if layout == self._torch.strided else layout).removeprefix("torch.")
+        return dtype, _DEVICE_TYPES.get(device, device)
 
     def reset(self, mode: str) -> None:
         # Dynamo stops compiling after 8 recompiles, with only a warning.

@@ -47,6 +47,11 @@ def _widened(value: Any) -> Any:
     return wide
 
 
+def _all_widened(value: Any) -> Any:
+    # `tree_map` takes far longer than most ops of a small model, so only containers go through it.
+    return tree_map(_widened, value) if isinstance(value, (tuple, list, dict)) else _widened(value)
+
+
 def _packed(saved: Any) -> Any:
     """Autograd keeps the narrow weight in place of its wide copy, or of a view of that."""
     with torch._C.DisableTorchFunction():
@@ -72,7 +77,7 @@ class _InFloat64(TorchFunctionMode):  # type: ignore[misc]
         if name in _KEEPS_ALL:
             return func(*args, **(kwargs or {}))
         kept = int(bool(_KEEPS_ITS_FIRST.fullmatch(name)))
-        rest, kwargs = tree_map(_widened, (tuple(args[kept:]), kwargs or {}))
-        result = func(*args[:kept], *rest, **kwargs)
+        named = {key: _all_widened(value) for key, value in (kwargs or {}).items()}
+        result = func(*args[:kept], *map(_all_widened, args[kept:]), **named)
         # Layers compare their input's dtype with their weight's.
         return _widened(result) if isinstance(result, torch.dtype) else result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -44,12 +45,8 @@ class Disturbing(TorchDispatchMode):  # type: ignore[misc]
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _ARITHMETIC.search(func.overloadpacket.__name__):
-            # An operand that is written to must stay itself. Batch norm's schema does not say that its statistics are.
-            args = [
-                value if formal.alias_info or formal.name.startswith("running_") else self._moved(value)
-                for value, formal in zip(args, func._schema.arguments)
-            ]
+        if movable := _movable(func):
+            args = [self._moved(value) if moves else value for value, moves in zip(args, movable)]
         result = func(*args, **(kwargs or {}))
         if func is torch.ops.aten._log_softmax.default and result.dtype in (torch.float32, torch.float64):
             # The sum inside this kernel is no operand. Its rounding shifts a logarithm that may be far smaller than 1,
@@ -79,6 +76,14 @@ class Disturbing(TorchDispatchMode):  # type: ignore[misc]
         wide = torch.promote_types(value.dtype, torch.float32)
         shares = torch.rand(shape, generator=self.generator, dtype=wide.to_real()).to(value.device)
         return 1 + self.steps[value.dtype] * (2 * shares - 1)
+
+
+@functools.cache
+def _movable(func: Any) -> list[bool]:
+    """Whether each operand of an arithmetic kernel may be moved. It is empty for any other kernel."""
+    formals = func._schema.arguments if _ARITHMETIC.search(func.overloadpacket.__name__) else ()
+    # An operand that is written to must stay itself. Batch norm's schema does not say that its statistics are.
+    return [not (formal.alias_info or formal.name.startswith("running_")) for formal in formals]
 
 
 def _scaled(value: Any, factors: Any, out: Any) -> Any:

@@ -46,7 +46,13 @@ class StoredArrays(Mapping[str, Values]):
 
     def __getitem__(self, name: str) -> Values:
         dtype, shape, offset = self._places[name]
-        return np.fromfile(self.path, dtype, math.prod(shape), offset=offset).reshape(shape)
+        elements = np.empty(math.prod(shape), dtype)
+        # `np.fromfile` takes several times as long for a small array.
+        with open(self.path, "rb") as file:
+            file.seek(offset)
+            if file.readinto(elements.view("uint8").data) != elements.nbytes:
+                raise OSError(f"{self.path} is cut short")
+        return elements.reshape(shape)
 
     def size_of(self, name: str) -> int:
         return math.prod(self._places[name][1])
