@@ -9,6 +9,7 @@ from functools import partial
 
 from difftest._data.errors import IncompleteError
 from difftest._workers.backends import Backend
+from difftest._workers.parents import ParentProcess
 from difftest._workers.pool import Pool
 
 # Given a backend's name, and an interpreter to use in place of the user's choice, this finds the backend.
@@ -108,5 +109,10 @@ class BackendManager:
 
     def close(self) -> None:
         self._closed = True
-        for backend in list(self.launched.values()):
+        launched = list(self.launched.values())
+        # A framework's processes take a while to give back their memory, which they can do side by side.
+        for backend in launched:
+            if isinstance(backend.parent, ParentProcess):
+                backend.parent.kill()
+        for backend in launched:
             backend.close()

@@ -161,14 +161,19 @@ class ParentProcess(Parent):
             raise IncompleteError(f"{ending}. {last_line_of(self.traits.scratch / 'parent.log')}") from None
         return greeting
 
-    def close(self) -> None:
-        if self._control.has_ended:
-            return
-        self._control.has_ended = True
-        if self.process.returncode is None:
+    def kill(self) -> None:
+        """Ends the process and all its forks, and does not wait for that."""
+        if not self._control.has_ended and self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
+        self._control.has_ended = True
+
+    def close(self) -> None:
+        if self._watchdog_pipe < 0:
+            return
+        self.kill()
         self.process.wait()
         os.close(self._watchdog_pipe)
+        self._watchdog_pipe = -1
         # The watchdog process removes the folder too, but it may not have started yet.
         shutil.rmtree(self.traits.scratch, ignore_errors=True)

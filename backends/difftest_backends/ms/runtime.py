@@ -263,6 +263,8 @@ class OnMindSpore(Adapter):
         return {"mindspore": mindspore.__version__, "numpy": numpy.__version__}
 
     def preload(self, mode: str) -> None:
+        import numpy.testing  # noqa: F401  Nearly every finding's script uses it.
+
         # The nightly's `jit` asks which module a function's code is from. The first such question resolves the
         # path of every module there is, and the forks inherit the answers.
         if self.is_nightly:
