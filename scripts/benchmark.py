@@ -1,12 +1,13 @@
 """Reproduce the figures of docs/speed.md. Each is a ratio of two things measured here, one after the other.
 
-.venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale] [layers] [sweep] [lerp]
+.venv/bin/python scripts/benchmark.py [suite] [mindtorch] [start] [crash] [scale] [layers] [sweep] [memory] [lerp]
 
 `power` gives the figures of docs/verdicts.md instead, and `slips`, `curves` and `size` those of docs/porting.md. Each
 runs only when it is named. The options choose a part of `slips`.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -21,6 +22,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+import phases
 import real_use
 from difftest._workers.backends import find
 from difftest._workers.environments import cache_folder
@@ -81,7 +83,7 @@ def make_inputs():
     return (torch.randn(4, 8),)
 """
 REPEATS = 3
-RELEASE = "42c7319"
+RELEASE = "519e1f7"
 PROJECT = Path(__file__).absolute().parents[1]
 
 
@@ -222,32 +224,82 @@ def layers():
     report("time, 200 layers / 20", *(measure(each)[0] for each in commands))
 
 
-def against_the_release(what, arguments, *own_flags, per_result=False):
-    def cost(command, cached=False):
-        seconds = measure(command, cached)[0]
-        return 1000 * seconds / len(verdicts()) if per_result else seconds
-
-    ours, unit = (DIFFTEST, *arguments, *own_flags), "ms" if per_result else "s"
-    before = cost(released(*arguments))
-    report(f"{what}, {RELEASE} / an empty cache", before, cost(ours), unit)
-    cold = verdicts()
-    report(f"{what}, {RELEASE} / a second run", before, cost(ours, cached=True), unit)
-    changed = sorted({place for place, _ in cold.items() ^ verdicts().items()})
-    print(f"{what}: {len(changed)} of {len(cold)} verdicts differ in the second run", *changed, sep="\n  ")
+def a_tenth_of_the_ops():
+    listed = subprocess.check_output(released("list"), text=True).splitlines()[1:]
+    ops = sorted(line.split()[0] for line in listed)
+    return random.Random(0).sample(ops, len(ops) // 10)
 
 
 def sweep():
-    listed = subprocess.check_output(released("list"), text=True).splitlines()[1:]
-    ops = sorted(line.split()[0] for line in listed)
-    tenth = random.Random(0).sample(ops, len(ops) // 10)
     # One of these ops hangs. Under the default limit its wait would be as long as all the rest of the run.
-    flags = ("--backends", "ms,mint,mindtorch,torch", "--modes", "eager", "--timeout", "3", "--out", "run")
-    against_the_release("a tenth of the sweep", ("run", *tenth, *flags), "--shallow")
+    options = {"backends": "ms,mint,mindtorch,torch", "modes": "eager", "timeout": 3, "jobs": 2, "out": "run"}
+    tenth = a_tenth_of_the_ops()
+    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    before = measure(released("run", *tenth, *flags))[0]
+    Path("run").rename("before")
+    given = {**options, "selection": tenth, "like": "before"}
+    Path("options.json").write_text(json.dumps(given))
+    now = measure((sys.executable, phases.__file__, "options.json"))[0]
+    report(f"a tenth of the sweep, {RELEASE} / now", before, now)
+    stages = json.loads(phases.REPORT.read_text())
+    total = sum(sum(seconds.values()) for seconds in stages.values())
+    for stage, seconds in stages.items():
+        print(f"  {stage}: {', '.join(f'{role} {own / total:.1%}' for role, own in seconds.items())}")
+    first = sum(seconds.get(phases.FIRST, 0) for seconds in stages.values())
+    report("CPU time, the first process / all", first, total)
+    for cores in (16, 64):
+        print(f"  by Amdahl's law, {cores} cores / one: {total / (first + (total - first) / cores):.3g}")
+
+
+def peak_of_all(command):
+    """The most memory that the command and its processes held together. Pages that they share count once."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as first:
+        while first.poll() is None:
+            held = 0
+            for process in (first, *first.children(recursive=True)):
+                with contextlib.suppress(psutil.Error):
+                    held += process.memory_full_info().pss
+            peak = max(peak, held)
+            time.sleep(1)
+    return peak
+
+
+def memory():
+    flags = (
+        "--backends",
+        "ms,mindtorch,torch",
+        "--dtypes",
+        "float32",
+        "--no-triage",
+        "--no-cache",
+        "--out",
+        "run",
+    )
+    for modes in ("eager", "eager,graph"):
+        few, many = (
+            peak_of_all((DIFFTEST, "run", *list(ARITY)[:6], *flags, "--modes", modes, "--jobs", jobs)) / 2**20
+            for jobs in "26"
+        )
+        print(
+            f"{modes}: {few:.0f} MB with 2 jobs, and {(many - few) / 4:.0f} MB for each further one",
+            flush=True,
+        )
 
 
 def lerp():
+    def cost(command, cached=False):
+        return 1000 * measure(command, cached)[0] / len(verdicts())
+
     arguments = ("run", "lerp", "--backends", "ms,mindtorch,torch", "--out", "run")
-    against_the_release("a result of lerp", arguments, per_result=True)
+    before = cost(released(*arguments))
+    report(f"a result of lerp, {RELEASE} / an empty cache", before, cost((DIFFTEST, *arguments)), "ms")
+    cold = verdicts()
+    report(
+        f"a result of lerp, {RELEASE} / a second run", before, cost((DIFFTEST, *arguments), cached=True), "ms"
+    )
+    changed = sorted({place for place, _ in cold.items() ^ verdicts().items()})
+    print(f"{len(changed)} of {len(cold)} verdicts differ in the second run", *changed, sep="\n  ")
 
 
 def power():
@@ -286,7 +338,7 @@ def parsed_arguments(names):
 
 if __name__ == "__main__":
     benchmarks = {
-        each.__name__: each for each in (suite, mindtorch, start, crash, scale, layers, sweep, lerp)
+        each.__name__: each for each in (suite, mindtorch, start, crash, scale, layers, sweep, memory, lerp)
     }
     named_only = {
         "power": power,

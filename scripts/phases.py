@@ -3,6 +3,7 @@
     python scripts/phases.py OPTIONS.json
 
 The file has the keywords of `difftest.run`. With `like`, the folder of another run, only that run's calls are made.
+The seconds go to phases.json in the working folder.
 """
 
 import contextlib
@@ -25,48 +26,35 @@ from difftest._run.options import resolve
 from difftest._run.scope import selection_for
 
 FIRST, JOBS = "first process", "jobs"
+REPORT = Path("phases.json")
 
 
-def _tree(process):
-    return [process, *process.children(recursive=True)]
-
-
-def _cpu_seconds(processes):
-    """Those of their children that have ended count too."""
+def _cpu_seconds(root):
+    """Those of the process and all below it, whether they still run or have ended."""
     total = 0
-    for process in processes:
+    for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             total += sum(process.cpu_times()[:4])
     return total
 
 
+def _role(process):
+    """A backend's parent is named for its adapter's class."""
+    *_, script, setup = process.cmdline()
+    return json.loads(setup)["adapter"].partition(":")[2] if script.endswith("bootstrap.py") else JOBS
+
+
 class Account(Progress):
     def __init__(self):
-        self.stages, self.memory = defaultdict(Counter), 0
-        self._stage, self._before, self._next_look = "Starting", Counter(), 0
+        self.stages, self._stage, self._before = defaultdict(Counter), "Starting", Counter()
 
-    def stage(self, name, total):
+    def stage(self, name, total=0):
         now = Counter({FIRST: time.process_time()})
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
-                *_, script, setup = child.cmdline()
-                kind = (
-                    json.loads(setup)["adapter"].partition(":")[2]
-                    if script.endswith("bootstrap.py")
-                    else JOBS
-                )
-                now[kind] += _cpu_seconds(_tree(child))
+                now[_role(child)] += _cpu_seconds(child)
         self.stages[self._stage] += now - self._before
         self._stage, self._before = name, now
-
-
-def measure_memory(account):
-    """Pages that forks share count once."""
-    total = 0
-    for process in _tree(psutil.Process()):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    account.memory = max(account.memory, total)
 
 
 def main(given):
@@ -79,16 +67,13 @@ def main(given):
 
     class Accounted(Local):
         def close(self):
-            if not account.memory:
-                account.stage("Concluding", 0)
-                measure_memory(account)
+            # The times of the other processes go with them.
+            account.stage("Concluding")
             super().close()
 
-    ending = pipeline.execute(options, account, Accounted, plan=plan)
-    with contextlib.redirect_stdout(None):
-        terminal.show(ending)
-    account.stage("", 0)
-    print(json.dumps({"stages": account.stages, "memory": account.memory}))
+    terminal.show(pipeline.execute(options, account, Accounted, plan=plan))
+    account.stage("")
+    REPORT.write_text(json.dumps(account.stages))
 
 
 if __name__ == "__main__":
