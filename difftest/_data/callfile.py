@@ -45,6 +45,7 @@ _CALL_FIELDS = (
     *_TEXT_FIELDS,
 )
 MAX_ROUNDS = 64
+_MAX_META_DEPTH = 200  # Pickle, by which calls go to jobs, gives up at about 500.
 _LAYER_KEYWORDS = {"init": (tuple, list), "options": (dict,), "state": (dict,), "training": (bool,)}
 
 
@@ -129,6 +130,18 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def _meta(meta: Any) -> Any:
+    level = [meta]
+    for _ in range(_MAX_META_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, (list, dict))]
+        if not containers:
+            return meta
+        level = [
+            inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise UsageError(f"meta is nested more than {_MAX_META_DEPTH} deep")
+
+
 def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     if not isinstance(line, dict):
         raise UsageError("a call is a JSON object with id, op and args")
@@ -167,7 +180,7 @@ def decode_call(line: Any, folder: Path, default_id: str = "") -> Call:
     texts.update({name: choose(name, texts[name], known) for name, known in _CHOICES.items() if texts[name]})
     if texts["autocast"] and (not plain.arrays or is_optimizer(plain.op)):
         raise UsageError("autocast is for an op, a layer or a program that takes a tensor")
-    call = replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=line.get("meta"), **texts)
+    call = replace(plain, vmap=vmap, dynamic=dynamic, again=again, meta=_meta(line.get("meta")), **texts)
     return replace(call, overlaps_later=_decode_overlap(line, plain))
 
 

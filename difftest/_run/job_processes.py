@@ -24,6 +24,10 @@ _SAFE_TO_FORK = ("numpy", "scipy", "mpmath")
 
 def can_fork(session: Session) -> bool:
     """A fork has only one thread, and would wait for ever for a lock of another, such as a framework's."""
+    try:
+        multiprocessing.get_context("fork").Lock()
+    except OSError:
+        return False  # Some containers have no shared memory, which a pool's semaphores need.
     frameworks = (name for backend in session.manager.backends.values() for name in backend.adapter.requires)
     has_framework = any(name in sys.modules for name in frameworks if name not in _SAFE_TO_FORK)
     return (
@@ -94,3 +98,6 @@ class JobProcesses:
 
 def _carry_out(assignment: Assignment) -> None:
     JobProcesses._carry_out_here(assignment)
+    # A job ends without unwinding, which would lose what the user's families have printed.
+    if sys.stdout:
+        sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Starts a run's backends side by side, and ends them together."""
 
 import contextlib
+import os
 import threading
 import zlib
 from collections.abc import Callable, Iterable
@@ -92,9 +93,8 @@ class BackendManager:
 
     def _launched_helper(self, kind: str, python: str | None) -> Backend:
         # Each interpreter's helper needs a name of its own, and a name may be shown, so it holds no path.
-        if (
-            name := f"{kind} (helper {zlib.crc32((python or '').encode(errors='replace'))})"
-        ) not in self.launched:
+        name = f"{kind} (helper {zlib.crc32(os.fsencode(python or ''))})"
+        if name not in self.launched:
             backend = self._find(kind, python)
             backend.name = name
             self._launch(backend, install=False)

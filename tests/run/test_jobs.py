@@ -13,7 +13,7 @@ from collections import deque
 import psutil
 import pytest
 
-from conftest import COMMAND, ROUGH, with_planted
+from conftest import COMMAND, ROUGH, tensor, with_planted
 from difftest._run.threads import map_unordered
 
 # Each family notes the process that plans it. The last case waits while the file `hold` exists.
@@ -159,3 +159,13 @@ def test_urgent_items_go_before_the_rest():
         order.append(item)
         urgent.extend("C" * (item == "a"))
     assert order == ["a", "c", "b"]
+
+
+@pytest.mark.parametrize(("depth", "status"), [(200, 0), (201, 2), (900, 2)])
+def test_meta_reaches_the_jobs_or_is_refused_with_its_line(cli, depth, status):
+    lines = [json.dumps({"op": "cos", "args": [tensor([1])], "meta": "META"})] * 160
+    lines[70] = lines[70].replace('"META"', "[" * depth + "]" * depth)
+    cli.write({"calls.jsonl": "\n".join(lines)})
+    done = cli.planted("run", "calls.jsonl", *ROUGH, "--jobs", "2", "--out", "run")
+    assert done.returncode == status
+    assert ("calls.jsonl:71: meta is nested more than 200 deep" in done.stderr) == bool(status)
