@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -5,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from preloading import command as preloading
@@ -112,6 +115,19 @@ class Command:
 def error_of(stderr):
     """What a script printed after its traceback: the error's type and its message."""
     return re.split(r"(?m)^Traceback .*\n(?: .*\n)+", stderr)[-1]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def tensor(values, dtype="float32"):

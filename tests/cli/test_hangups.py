@@ -6,12 +6,11 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
-from conftest import COMMAND, with_planted
+from conftest import COMMAND, is_running, wait_for, with_planted
 
 WAITING = """\
 import os, pathlib, time
@@ -38,19 +37,6 @@ ON_A_TERMINAL = [
 ]
 
 
-def until(condition):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_gone(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 @contextlib.contextmanager
 def waiting(cli, words, **streams):
     """The command, once it waits in the user's code. Nothing of it may outlast the block."""
@@ -60,11 +46,11 @@ def waiting(cli, words, **streams):
     variables = {"PYTHONPATH": with_planted(), "TMPDIR": str(scratch), "STARTED": str(cli.folder / "started")}
     process = subprocess.Popen(words, cwd=cli.folder, env={**os.environ, **variables}, **streams)
     try:
-        until(lambda: (cli.folder / "started").exists() or process.poll() is not None)
+        wait_for(lambda: (cli.folder / "started").exists() or process.poll() is not None)
         children = psutil.Process(process.pid).children(recursive=True)
         assert children and list(scratch.glob("difftest-*"))
         yield process
-        until(lambda: all(map(is_gone, children)) and not list(scratch.glob("difftest-*")))
+        wait_for(lambda: not any(map(is_running, children)) and not list(scratch.glob("difftest-*")))
     finally:
         (cli.folder / "started.enough").touch()
         process.kill()

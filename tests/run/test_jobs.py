@@ -7,13 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 
 import psutil
 import pytest
 
-from conftest import COMMAND, ROUGH, tensor, with_planted
+from conftest import COMMAND, ROUGH, is_running, tensor, wait_for, with_planted
 from difftest._run.threads import map_unordered
 
 # Each family notes the process that plans it. The last case waits while the file `hold` exists.
@@ -36,19 +35,6 @@ RUN = ("run", "cases.py", *ROUGH)
 
 def planners(cli):
     return set(map(int, (cli.folder / "planners").read_text().split()))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_running(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.fixture(scope="module")
