@@ -9,6 +9,7 @@ import numpy as np
 
 from difftest._compare.numbers import is_half
 from difftest._compare.outputs import comparable, promise_input
+from difftest._data import syntax
 from difftest._data.arrays import Array, Values
 from difftest._data.calls import Ref
 from difftest._data.outcomes import Outcome
@@ -45,7 +46,9 @@ def applied_promise(
     """Lines that end with the promise's call, and the source of what that returns at the place."""
     case, parts = task.case, task.call.parts()
     assert case.promise
-    definitions = [node for node in ast.parse(case.promise_source).body if isinstance(node, ast.FunctionDef)]
+    definitions = [
+        node for node in syntax.parse(case.promise_source).body if isinstance(node, ast.FunctionDef)
+    ]
     for definition in definitions:
         definition.returns = None
         for argument in (node for node in ast.walk(definition) if isinstance(node, ast.arg)):

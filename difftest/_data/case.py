@@ -17,6 +17,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from difftest._data import syntax
 from difftest._data.calls import Call, is_layer, op_arguments
 
 RULES = ("close", "elementwise", "equal", "exact", "random")
@@ -295,7 +296,7 @@ def _listed(backend: str, given: Any) -> tuple[str | Spelling, ...]:
         if not isinstance(text, str):
             raise ValueError(f"{backend}= is not an option of Case, and {spelling!r} is not a spelling")
         try:
-            ast.parse(text, mode="eval")
+            syntax.parse_expression(text)
         except SyntaxError as error:
             raise ValueError(f"the spelling {text!r} is not a Python expression: {error.msg}") from None
     return listed
@@ -304,7 +305,7 @@ def _listed(backend: str, given: Any) -> tuple[str | Spelling, ...]:
 def _function_source(function: Callable[..., Any] | str) -> tuple[str, str]:
     """The function as `op`, and its parameters. A first parameter `torch` becomes the backend's module."""
     source = function if isinstance(function, str) else inspect.getsource(function)
-    node = ast.parse(textwrap.dedent(source)).body[0]
+    node = syntax.parse(textwrap.dedent(source)).body[0]
     if not isinstance(node, ast.FunctionDef):
         raise ValueError("a function case needs a def: MindSpore's graph parser rejects most lambdas")
     if node.args.args and node.args.args[0].arg == "torch":

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from difftest._data import syntax
 from difftest._data.case import signature
 from difftest._data.steps import Step
 from difftest._source.locating import locate, respelling
@@ -67,7 +68,7 @@ def for_a_script(source: str, steps: Sequence[Step], adapter: Adapter) -> str:
 
 @cache
 def _dotted_names(spelling: str) -> list[tuple[str, ...]]:
-    nodes = list(ast.walk(ast.parse(spelling or "None", mode="eval")))
+    nodes = list(ast.walk(syntax.parse_expression(spelling or "None")))
     inner = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
     local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -80,7 +81,7 @@ def _dotted_names(spelling: str) -> list[tuple[str, ...]]:
 @cache
 def _bound_by(source: str) -> frozenset[str]:
     names = set()
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(syntax.parse(source)):
         if isinstance(node, ast.alias):
             names.add((node.asname or node.name).partition(".")[0])
         elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest._data import syntax
 from difftest._data.arrays import DTYPES
 from difftest._data.calls import ALIAS
 from difftest._data.op_names import op_names
@@ -52,7 +53,7 @@ def is_pure(step: Step) -> bool:
 @cache
 def _is_pure_source(source: str) -> bool:
     try:
-        tree, scope = ast.parse(source), symtable.symtable(source, "spelling", "exec")
+        tree, scope = syntax.parse(source), symtable.symtable(source, "spelling", "exec")
     except SyntaxError:
         return False
     for node in ast.walk(tree):

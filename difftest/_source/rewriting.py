@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 
+from difftest._data import syntax
 from difftest._data.arrays import DTYPES
 from difftest.adapter import Adapter
 
@@ -31,7 +32,7 @@ def rewritten(source: str, rule: Callable[[ast.AST], str | None]) -> str:
             starts[node.end_lineno or 0] + (node.end_col_offset or 0),
             text,
         )
-        for node, text in changes(ast.parse(source))
+        for node, text in changes(syntax.parse(source))
     )
     for start, end, text in sorted(spans, reverse=True):
         data = data[:start] + text.encode() + data[end:]
@@ -67,7 +68,7 @@ def inlined(source: str, function: str, spell: Callable[..., str | None]) -> str
 
 def with_one_call(expression: str) -> str:
     """For a spelling that makes a call again for each of its outputs: that call as a statement, and then the rest."""
-    nodes = (node.value for node in ast.walk(ast.parse(expression)) if isinstance(node, ast.Subscript))
+    nodes = (node.value for node in ast.walk(syntax.parse(expression)) if isinstance(node, ast.Subscript))
     calls = [ast.unparse(node) for node in nodes if isinstance(node, ast.Call)]
     repeated = next((call for call in calls if calls.count(call) > 1), None)
     if repeated is None or ";" in expression:
@@ -115,7 +116,7 @@ def without_unused(source: str) -> str:
 
     An import with a comment stays, since it is there for its effect.
     """
-    tree, lines = ast.parse(source), source.split("\n")
+    tree, lines = syntax.parse(source), source.split("\n")
     read = {
         node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
     }
@@ -147,7 +148,7 @@ def _function_name(node: ast.stmt) -> str:
 def with_standard_imports_first(source: str) -> str:
     """Other imports keep their place, since a framework may need a setting before it is imported."""
     lines, first = source.split("\n"), list[str]()
-    for node in reversed(ast.parse(source).body):
+    for node in reversed(syntax.parse(source).body):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             modules = (
                 [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from difftest._data import syntax
 from difftest._data.arrays import Array
 from difftest._data.calls import ALIAS, PROGRAM, Call, Ref, is_optimizer, op_arguments
 from difftest._data.case import bind, signature
@@ -100,7 +101,7 @@ def statements(expression: str) -> list[str]:
     if ";" not in expression:
         return [expression]
     # The expression is parsed, since the semicolon may be inside a string argument.
-    return [ast.unparse(statement) for statement in ast.parse(expression).body]
+    return [ast.unparse(statement) for statement in syntax.parse(expression).body]
 
 
 def _program(program: Step, adapter: Adapter, namespace: dict[str, Any], start: int) -> str:
@@ -165,7 +166,7 @@ def _operator(name: str, args: list[str], kwargs: dict[str, str], has_operand: b
     operands = 3 if name == "setitem" else 1 if name in ("neg", "pos", "invert", "abs") else 2
     if kwargs or len(args) != operands or not has_operand:
         raise Unsupported(f"the operator takes a tensor and {operands - 1} more operands")
-    tree = _Substitute(dict(zip("abc", args)), set()).visit(ast.parse(template))
+    tree = _Substitute(dict(zip("abc", args)), set()).visit(syntax.parse(template))
     return "; ".join(ast.unparse(statement) for statement in tree.body)
 
 
@@ -178,7 +179,7 @@ def _fill(
         given = bind(params, args, kwargs)
     except TypeError as error:
         raise Unsupported(f"the spelling takes ({params}): {error}", lacks="argument") from None
-    tree = ast.parse(template, mode="eval")
+    tree = syntax.parse_expression(template)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     sources, omitted = {}, set()
     for name, parameter in signature(params).parameters.items():
@@ -199,7 +200,7 @@ class _Substitute(ast.NodeTransformer):
         self.sources, self.omitted = sources, omitted
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.parse(self.sources[node.id], mode="eval").body if node.id in self.sources else node
+        return syntax.parse_expression(self.sources[node.id]).body if node.id in self.sources else node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST | None:
         # What the call leaves out stays out, so that the backend's own default shows.

@@ -1,11 +1,11 @@
 """An outcome as a line of a recording."""
 
-import ast
 import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from difftest._data import syntax
 from difftest._data.callfile import decode_call, encode_call
 from difftest._data.encoding import decode, encode
 from difftest._data.outcomes import Batch, Capture, Outcome, Placement, Unreadable
@@ -42,9 +42,9 @@ def decode_outcome(fields: dict[str, Any], folder: Path, format: int) -> Outcome
         re.fullmatch(r"(x\d+|result(\[(\d+|'\w*')\])*)?", placement.shares) for placement in decoded["memory"]
     ):
         raise ValueError("its memory names no input or output")
-    ast.parse(fields.get("expression", ""))
+    syntax.parse(fields.get("expression", ""))
     if batch := fields.get("batch"):
-        ast.parse("\n".join(batch["expressions"]))
+        syntax.parse("\n".join(batch["expressions"]))
         steps = tuple(
             Step(
                 decode_call(step["call"], folder),

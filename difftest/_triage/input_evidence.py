@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from difftest._checks.comparison import Comparison
+from difftest._data import syntax
 from difftest._data.arrays import FLOATS, INTEGERS
 from difftest._data.calls import Call, is_in_place, is_optimizer
 from difftest._data.outcomes import Outcome
@@ -75,7 +76,7 @@ def _writes(trials: Trials, task: Task) -> Detail:
     if is_optimizer(task.call.op):
         after = arrays_in(trials.run(task).target.outcome.value)
         return Detail(never_updates=True) if after == list(task.call.args[0]) else Detail()
-    nodes = list(ast.walk(ast.parse(task.case.function)))
+    nodes = list(ast.walk(syntax.parse(task.case.function)))
     methods = [node.attr for node in nodes if isinstance(node, ast.Attribute) and is_in_place(node.attr)]
     methods += [f"__i{_OPERATORS.get(type(node.op))}__" for node in nodes if isinstance(node, ast.AugAssign)]
     return Detail(writes=[f"Tensor.{name}" for name in dict.fromkeys(methods)]) if methods else Detail()

@@ -16,6 +16,7 @@ from difftest._checks.assertions import Observed, Script, due_answer
 from difftest._checks.comparison import Comparison
 from difftest._checks.judgement import Judgement
 from difftest._checks.sides import Answer, Side
+from difftest._data import syntax
 from difftest._data.arrays import Array
 from difftest._data.calls import is_layer
 from difftest._data.files import encoded
@@ -206,7 +207,7 @@ class Writer:
             dtypes = {given.dtype for given in arrays_in((list(inputs.values()), answer.outcome.value))}
             source = with_plain_tensors(source, self.adapter, "bfloat16" in dtypes)
         if style is not Style.WORKERS and len(steps) == 1:
-            tree = ast.parse(source)
+            tree = syntax.parse(source)
             # A function case's own names are local to it.
             tree.body = [node for node in tree.body if getattr(node, "name", "") != "op"]
             taken = {*names_in(tree), *vars(builtins), "np", "ms", "torch", "ops", "nn", "data"}
@@ -282,7 +283,7 @@ def _within(header: str, source: str, last: list[str]) -> str:
     """The program in a `with`. Its definitions stay at the top level, where MindSpore's parser can read them."""
     outside = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
     end = max(
-        (node.end_lineno or 0 for node in ast.parse(source).body if isinstance(node, outside)), default=0
+        (node.end_lineno or 0 for node in syntax.parse(source).body if isinstance(node, outside)), default=0
     )
     lines = source.split("\n")
     return "\n".join([*lines[:end], header, textwrap.indent("\n".join([*lines[end:], *last]), "    ")])
@@ -293,7 +294,7 @@ def _without_unread_result(source: str) -> str:
     source = re.sub(r"(?m)^( *)result = (.*)\n *print\(result\)$", r"\1print(\2)", source)
     if any(
         isinstance(node, ast.Name) and node.id == "result" and isinstance(node.ctx, ast.Load)
-        for node in ast.walk(ast.parse(source))
+        for node in ast.walk(syntax.parse(source))
     ):
         return source
     return re.sub(r"(?m)^result = (\w+\n)?", "", source)
