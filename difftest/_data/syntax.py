@@ -1,6 +1,6 @@
 """Parsing Python source from several threads.
 
-Python 3.11.5 to 3.11.7 keep one count of a tree's depth for all threads (CPython's issue 106905). If a finalizer
+Some releases of Python, such as 3.11.7, keep one count of a tree's depth for all threads. If a finalizer
 lets another thread parse meanwhile, `ast.parse` raises a SystemError.
 """
 

@@ -49,12 +49,12 @@ def _judgement(target: TargetAnswer, pairs: Sequence[tuple[float | None, float |
     )
 
 
-def _roughly(number: float) -> str:
-    return f"{float(f'{number:.1g}'):g}"
+def _roughly(number: float, digits: int = 1) -> str:
+    return f"{float(f'{number:.{digits}g}'):g}"
 
 
 def _percent(share: float) -> str:
-    return "under 0.001%" if share < 1e-5 else f"{float(f'{100 * share:.2g}'):g}%"
+    return "under 0.001%" if share < 1e-5 else f"{_roughly(100 * share, 2)}%"
 
 
 def _difference(own: float | None, right: float | None) -> float:
