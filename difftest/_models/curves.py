@@ -36,7 +36,9 @@ def judged_curve(side: ModelSide, training: Training) -> JudgedCurve:
         return JudgedCurve(
             curve.losses, np.nan, np.nan, replace(fault, message=message, evidence=LossCurve())
         )
-    dtype = first.precision_of(*(leaf.dtype for leaf in first.whole.outputs.values() if leaf.requires_grad))
+    dtype = first.precisions.dtype(
+        *(leaf.dtype for leaf in first.whole.outputs.values() if leaf.requires_grad)
+    )
     apart = distances(np.array(curve.losses), truth)
     for round_number, count in enumerate(_RUNS):
         drift = _drift(training.disturbed(count), truth)

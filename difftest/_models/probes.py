@@ -9,8 +9,9 @@ from difftest._models.kernels import MOST_ROUNDING, in_a_wider_dtype
 from difftest._models.narrowing import ModuleIncomparable
 from difftest._models.observing import observed
 from difftest._models.overriding import Analysis, charge_crossings
+from difftest._models.scaling import SIZES
 from difftest._models.sides import ModelSide
-from difftest._models.snapshots import SIZES, Snapshot
+from difftest._models.snapshots import Snapshot
 from difftest._models.worker.records import OverriddenPass
 
 

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftest._compare.numbers import coarsest
-from difftest._data.arrays import COMPLEXES, FLOATS, Values, array, is_inexact
+from difftest._data.arrays import COMPLEXES, FLOATS, Values
 from difftest._data.errors import IncompleteError, UsageError
 from difftest._models.errors import Expectation, Precision, disturbance_step, largest
 from difftest._models.pairing import training_modes
+from difftest._models.precisions import Precisions
+from difftest._models.scaling import Size, scaled_tensors
 from difftest._models.sides import Bundle, GenerationPass, IsolatedPass, ModelAnswer, ModelPass, ModelSide
 from difftest._models.worker.records import (
     LOSS,
-    TOKENS,
     Disturbance,
     Leaf,
     ModelState,
@@ -30,14 +29,10 @@ from difftest._models.worker.records import (
     described,
     enclosing_paths,
     gradient_of,
-    state_key,
 )
 from difftest._models.worker.trees import leaves_of
 
 COTANGENTS = np.array([-14, -11, -9, -6, -3, 2, 3, 5, 7, 10, 13, 15]) / 8
-Size = Literal["small", "large"]
-# About the size of the usual element of a scaled activation. Its square is near an epsilon, or it reaches a clamp at 6.
-SIZES: dict[Size, float] = {"small": 2.0**-9, "large": 2.0}
 
 
 class Crossing(NamedTuple):
@@ -92,9 +87,7 @@ class Snapshot:
     seed: int
     label: str = "step-1"
     masks_by_axis: bool = False
-    mixed_dtype: str = (
-        ""  # no tensor is held to a finer dtype than this, in which the port has asked to compute
-    )
+    mixed_dtype: str = ""  # the dtype of a port that asks for mixed precision
     size: Size | None = None  # what its recorded activations were scaled to, if they were
     step: int = 1  # of training, which takes the batches in turn
     trained: tuple[Bundle, ...] = ()  # what the earlier steps have made of the weights and buffers
@@ -284,53 +277,28 @@ class Snapshot:
 
         if request not in self._expectations:
             own, truth = (self._on_pytorch(side, request) for side in (single, self.reference.double))
-            precision, by_module = self._precisions(request).__getitem__, isinstance(request, OverriddenPass)
+            precision, by_module = (
+                self._precisions_in(request).__getitem__,
+                isinstance(request, OverriddenPass),
+            )
             self._expectations[request] = Expectation(truth, own, precision, disturbed, by_module)
         return self._expectations[request]
 
     def disturbance(self, draw: int) -> Disturbance:
         return Disturbance(
-            draw, {dtype: disturbance_step(self.precision_of(dtype)) for dtype in (*FLOATS, *COMPLEXES)}
+            draw, {dtype: disturbance_step(self.precisions.dtype(dtype)) for dtype in (*FLOATS, *COMPLEXES)}
         )
 
-    def precision_of(self, dtype: str, *others: str) -> str:
-        """The dtype whose rounding a tensor is held to, if it is computed from tensors of the `others`."""
-        return coarsest(dtype, self.mixed_dtype, *others) or dtype if is_inexact(dtype) else dtype
+    @property
+    def precisions(self) -> Precisions:
+        return Precisions(self.reference.single.binding, self.mixed_dtype)
 
-    def _precisions(self, request: ModelPass) -> dict[str, Precision]:
-        """That of each tensor that the pass may give. No tensor is judged by the dtype of one that it does not meet."""
-        found, binding = {}, self.reference.single.binding
+    def _precisions_in(self, request: ModelPass) -> dict[str, Precision]:
         if isinstance(request, GenerationPass):
-            # Logits are often cast to float32 once they are computed, so the weights say how precise they are.
-            dtypes = [binding.dtypes[name] for name in binding.trainable]
-            dtypes += [leaf.dtype for leaf in self.model.outputs.values() if is_inexact(leaf.dtype)]
-            logits = Precision(self.precision_of("float64", *dtypes))
-            return defaultdict(lambda: logits, {TOKENS: Precision("int64")})
-        is_overridden = isinstance(request, OverriddenPass)
-        calls = [request.call] if isinstance(request, IsolatedPass) else list(self.calls.values())
-        sizes = {call.path: max((math.prod(leaf.shape) for leaf in call.leaves), default=1) for call in calls}
-        for call in calls:
-            outputs = [leaf.dtype for leaf in call.outputs.values() if leaf.requires_grad]
-            tensors = [leaf.dtype for leaf in call.leaves if not leaf.is_number]
-            for leaf in call.leaves:
-                # A module rounds its inputs to the dtype that it computes in. Python's floats come out of tensors.
-                met = (
-                    ["float32", *tensors]
-                    if leaf.is_number
-                    else outputs
-                    if leaf in call.inputs.values()
-                    else []
-                )
-                terms = sizes[call.path] / max(math.prod(leaf.shape), 1)
-                found[leaf.name] = Precision(self.precision_of(leaf.dtype, *met), terms)
-        for name, dtype in binding.dtypes.items():
-            # A weight's gradient, and a running statistic, are sums over the batch.
-            size = next(
-                (sizes[path] for path in enclosing_paths(name) if is_overridden and path in sizes), None
-            )
-            terms = (size or max(sizes.values())) / max([1, *binding.shapes[name][:1]])
-            found[state_key(name)] = Precision(self.precision_of(dtype), max(terms, 1))
-        return found | {gradient_of(name): precision for name, precision in found.items()}
+            return self.precisions.of_generation(self.model)
+        if isinstance(request, IsolatedPass):
+            return self.precisions.of_calls([request.call], by_module=False)
+        return self.precisions.of_calls(list(self.calls.values()), by_module=True)
 
     def _on_pytorch(self, side: ModelSide, request: ModelPass) -> Bundle:
         answer = self.run(side, request)
@@ -339,24 +307,10 @@ class Snapshot:
         return answer.values
 
     def scaled(self, size: Size) -> Snapshot:
-        """A copy in which each activation that passes between modules has that size. Masks and tables stay."""
+        """A copy in which each activation that passes between modules has that size."""
         if size not in self._scaled:
             calls, recorded = self.recording
-            leaves = {leaf.name: leaf for call in calls.values() for leaf in call.leaves}
-            # The first layer's input has no gradient, nor has any activation of a model that is frozen.
-            callers = {call.caller for call in calls.values()}
-            layers = [call for call in calls.values() if call.key not in callers and len(call.inputs) == 1]
-            modules = self.reference.single.layout.modules
-            moving = {leaf for call in layers if modules[call.path].settings for leaf in call.inputs.values()}
-            values = (
-                (
-                    name,
-                    _scaled(recorded[name], leaf, size)
-                    if leaf.requires_grad or leaf in moving
-                    else recorded[name],
-                )
-                for name, leaf in leaves.items()
-            )
+            values = scaled_tensors(calls.values(), recorded, self.reference.single.layout, size)
             bundle = Bundle(recorded.folder, values)
             self._scaled[size] = other = replace(self, size=size, label=f"{size} inputs")
             vars(other)["recording"] = (
@@ -387,18 +341,3 @@ class Snapshot:
         self._expectations.clear()
         for side in (self.reference.single, self.reference.double):
             side.forget(self)
-
-
-def _scaled(values: Values, leaf: Leaf, size: Size) -> Values:
-    """Whole numbers stay as they are, since they may be masks, labels or positions."""
-    is_data = (
-        np.isfinite(values) & (values != np.round(values)) if leaf.dtype in FLOATS else np.zeros((), bool)
-    )
-    if not is_data.any():
-        return values
-    factor = SIZES[size] / float(np.median(np.abs(values[is_data])))
-    # An outlier must neither overflow, nor leave the range in which softmax and `exp` are of any use.
-    factor = min(factor, 16 * SIZES["large"] / largest(values[is_data]))
-    factor = min(factor, 1) if size == "small" else max(factor, 1)
-    # A mask may share a tensor with data, and its least number must not overflow.
-    return array(values * np.where(is_data, factor, 1).astype(values.dtype), leaf.dtype).values
