@@ -14,7 +14,6 @@ from difftest._plan.plan import Plan
 from difftest._run.job import Assignment, Finished, Job, Message
 from difftest._run.job_processes import JobProcesses, can_fork
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._run.reference_cache import notes_on
 from difftest._run.session import Session
 from difftest._run.threads import WAKE_SECONDS, Slots
 
@@ -72,7 +71,11 @@ class Executor(ABC):
             return message
 
     def close(self) -> None:
-        self.notes += notes_on(self._cached)
+        if self._cached[True]:
+            self.notes.append(
+                f"{self._cached[True]:,} of {self._cached.total():,} outcomes of the reference and the referee"
+                " came from the cache; --no-cache computes them all"
+            )
         self._cached.clear()
 
 

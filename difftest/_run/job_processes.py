@@ -92,12 +92,12 @@ class JobProcesses:
         os._exit(0)
 
     def _send(self, message: Message) -> None:
+        # After its last message a job may end without unwinding, which would lose what the user's families have printed.
+        if sys.stdout:
+            sys.stdout.flush()
         with self._sending:
             self._sender.send(message)
 
 
 def _carry_out(assignment: Assignment) -> None:
     JobProcesses._carry_out_here(assignment)
-    # A job ends without unwinding, which would lose what the user's families have printed.
-    if sys.stdout:
-        sys.stdout.flush()

@@ -47,8 +47,3 @@ class ReferenceCache:
 
     def close(self) -> None:
         self._disk.close()
-
-
-def notes_on(counts: Counter[bool]) -> list[str]:
-    note = f"{counts[True]:,} of {counts.total():,} outcomes of the reference and the referee came from the cache"
-    return [f"{note}; --no-cache computes them all"] * bool(counts[True])

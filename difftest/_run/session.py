@@ -21,7 +21,7 @@ from difftest._execute.caching import BackendCache, CachedTogether
 from difftest._execute.runner import Runner, Shared
 from difftest._execute.stack import runners_for
 from difftest._run.recorded_plan import RecordedPlan
-from difftest._run.reference_cache import ReferenceCache, notes_on
+from difftest._run.reference_cache import ReferenceCache
 from difftest._triage.investigate import TriageReport, TriageRequest, TriageTools, examine
 from difftest._workers import backends
 from difftest._workers.backend_manager import BackendManager
@@ -86,7 +86,6 @@ class Session:
 
     def close(self) -> None:
         self.manager.close()
-        self.notes += notes_on(self.cache.take_counts())
         self.cache.close()
 
     def borrow(self, kind: str, database: str, op: str) -> list[Call]:

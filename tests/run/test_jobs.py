@@ -109,6 +109,15 @@ def test_a_family_that_fails_in_a_job_is_wrong_usage(cli):
     assert "Traceback" not in done.stderr
 
 
+def test_what_a_family_prints_in_a_job_reaches_a_pipe(cli):
+    printing = CASES.replace("    while ", '    print("planned", context.name, os.getpid())\n    while ')
+    cli.write({"cases.py": printing})
+    printed = cli.planted(*RUN, "--jobs", "3", "--out", "run").stdout
+    planned = [line for line in printed.splitlines() if line.startswith("planned ")]
+    assert len(planners(cli)) > 2
+    assert len(planned) == len((cli.folder / "planners").read_text().split())
+
+
 def test_a_program_that_has_threads_is_not_forked(cli):
     program = (
         "import difftest, json, threading\n"
