@@ -44,7 +44,9 @@ def with_facts(record: dict[str, Any]) -> dict[str, Any]:
         recovered = dict(_facts(record.get("kind") or "", record.get("message", ""), "layer" in detail))
     if at_fault := record.get("blame", "").partition(":")[0]:
         recovered["at_fault"] = at_fault
-    return {**record, "detail": {**recovered, **detail}}
+    # A case's own reference was named like "numpy (helper 1)", by the order in which it started.
+    backend = record["backend"].partition(" (helper ")[0]
+    return {**record, "backend": backend, "detail": {**recovered, **detail}}
 
 
 def _facts(kind: str, message: str, is_module: bool) -> Iterator[tuple[str, Any]]:

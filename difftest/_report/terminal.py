@@ -1,7 +1,7 @@
 """A run in the terminal: a table, remarks, and last the answer. It is plain text when piped."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from rich import box
@@ -132,11 +132,11 @@ def _table(tally: Tally, targets: list[str], by_device: bool) -> Table:
         table.add_column(verdict, justify="right", style=_STYLES[verdict])
     cells = dict(tally.cells)
     if sum(map(len, cells.values())) > MAX_ROWS:
-        summed = {
-            target: sum((row[target] for row in cells.values() if target in row), Counter[str]())
-            for target in targets
-        }
-        cells = {counted(len(cells), "op"): {target: counts for target, counts in summed.items() if counts}}
+        summed: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in cells.values():
+            for target, counts in row.items():
+                summed[target] += counts
+        cells = {counted(len(cells), "op"): summed}
     for op in sorted(cells):
         rows = {target: cells[op][target] for target in sorted(cells[op], key=[*targets, *cells[op]].index)}
         for place, (target, counts) in enumerate((_modes_together(rows) if by_device else rows).items()):

@@ -26,7 +26,9 @@ class Known:
         @cache
         def candidates(op: str, backend: str) -> list[Rule]:
             for_op = (rule for rule in rules if rule.allows("op", op))
-            return [rule for rule in for_op if rule.applies_to(backend, backends[backend])]
+            # A case's own reference may be at fault, and need not be one of the run's backends.
+            info = backends.get(backend, BackendInfo())
+            return [rule for rule in for_op if rule.applies_to(backend, info)]
 
         self._candidates = candidates
 

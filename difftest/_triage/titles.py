@@ -132,10 +132,8 @@ _STAGES = {"backward": " in its gradient", "making": " when the model is made", 
 
 def title(finding: Finding, symptom: Symptom) -> str:
     """For a list that may hold several backends."""
-    backend = finding.backend.partition(" (helper")[0]
-    return _sentence(
-        finding, symptom, f"on {backend}" + ("" if finding.device == "cpu" else f"'s {finding.device}")
-    )
+    device = "" if finding.device == "cpu" else f"'s {finding.device}"
+    return _sentence(finding, symptom, f"on {finding.backend}{device}")
 
 
 def headline(finding: Finding, symptom: Symptom | None = None) -> str:

@@ -92,8 +92,9 @@ class BackendManager:
         return backend
 
     def _launched_helper(self, kind: str, python: str | None) -> Backend:
-        # Each interpreter's helper needs a name of its own, and a name may be shown, so it holds no path.
-        name = f"{kind} (helper {zlib.crc32(os.fsencode(python or ''))})"
+        # A case's own reference is named in the results for its faults, so a helper takes its kind's name where it can.
+        is_free = python is None and kind not in self.backends
+        name = kind if is_free else f"{kind} (helper {zlib.crc32(os.fsencode(python or ''))})"
         if name not in self.launched:
             backend = self._find(kind, python)
             backend.name = name

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from conftest import tensor
+from difftest import Result
 
 pytestmark = pytest.mark.slow
 
@@ -154,3 +155,15 @@ def test_torchs_inexact_trigamma_convicts_nobody_where_mpmath_has_run_out(cli):
     options = "--backends", "ms,torch", "--modes", "eager", "--checks", "grad", "--dtypes", "float64"
     cli("run", "digamma", *options, "--no-triage", "--out", "run")
     assert cli.row(backend="ms", sample="sweep-float64", check="grad")["verdict"] == "agree"
+
+
+def test_a_cases_own_reference_is_blamed_under_its_plain_name_and_can_be_made_known(cli):
+    narrow = "--modes", "eager", "--dtypes", "float32", "--shallow", "--no-triage"
+    command = "run", "numpy.floor_divide", "--backends", "ms,torch", *narrow
+    cli(*command, "--out", "run")
+    assert cli.row(backend="numpy")["detail"]["wrong"] == "reference"
+    cli("known", cli.finding(backend="numpy")["id"], "--run", "run", "--out", "ours.toml")
+    cli(*command, "--known", "ours.toml", "--out", "ruled")
+    assert cli.row("ruled", backend="numpy")["known"]
+    earlier = {**cli.row(backend="numpy"), "backend": "numpy (helper 1)"}
+    assert Result.from_json(earlier).backend == "numpy"

@@ -56,3 +56,12 @@ def test_a_passing_run_of_one_op_fits_a_screen(with_a_run, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 18 and max(map(len, lines)) <= 200
     assert any("ms-cpu-eager,graph,lax,pijit" in line for line in lines)
+
+
+def test_a_summed_table_has_a_target_that_the_run_did_not_list(with_a_run, capsys):
+    run, tally = StoredRun.open(with_a_run.folder / "run"), Tally()
+    for number in range(terminal.MAX_ROWS + 1):
+        tally.add(lacking("float32", op=f"op{number}", backend="numpy", verdict="agree", lacks=None))
+    terminal.show(Ending(run, tally, [], [], 0))
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["121", "ops", "numpy-cpu-eager", "121"] in rows
