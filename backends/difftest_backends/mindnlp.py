@@ -76,8 +76,11 @@ class MindNLPScripts(MindSporeScripts):
     tensor = TENSOR
     widened = "ms.ops.cast({}, ms.float32)"
 
-    def prepare_layer(self, constructor: str, state: Mapping[str, str], training: bool, dtype: str) -> str:
-        return ""  # Its layers load their state as PyTorch's do.
+    def prepare_layer(
+        self, constructor: str, state: Mapping[str, str], training: bool, dtype: str
+    ) -> str | None:
+        # Its layers load their state as PyTorch's do, so the adapter's lines serve. A new layer is in train mode.
+        return None if state or not training else ""
 
     def step(self, parameters: Sequence[str], gradients: Sequence[str]) -> str:
         return TorchScripts().step(parameters, gradients)

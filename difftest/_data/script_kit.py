@@ -44,7 +44,7 @@ class ScriptKit:
     def prepare_layer(
         self, constructor: str, state: Mapping[str, str], training: bool, dtype: str
     ) -> str | None:
-        """Like `Adapter.prepare_layer`, for tensors that nothing else uses."""
+        """Like `Adapter.prepare_layer`, for tensors that nothing else uses. With None, a script has the adapter's source."""
         return None
 
     def step(self, parameters: Sequence[str], gradients: Sequence[str]) -> str:

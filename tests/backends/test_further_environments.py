@@ -76,6 +76,17 @@ def test_mindnlp_takes_layers_with_the_gradients_of_their_weights(cli):
     assert ("nn.BatchNorm1d", "output", "differ") in verdicts
 
 
+def test_a_layers_script_on_mindnlp_loads_its_weights_and_passes_once_they_are_used(cli):
+    state = {"weight_ih_l0": tensor([[-0.9], [0.7], [0.4], [0.4]]), "weight_hh_l0": tensor([[0.5]] * 4)}
+    layer = {"init": {"tuple": [1, 1]}, "options": {"dict": {"bias": False}}, "state": {"dict": state}}
+    calls = cli.write_calls([{"op": "nn.LSTM", "args": [tensor([[[-2.0]]])], "kwargs": layer}])
+    cli("run", calls, *MINDNLP, "--checks", "output")
+    script = (cli.folder / "run" / cli.finding(kind="value")["repro"]).read_text()
+    assert error_of(python("mindnlp", script).stderr).startswith("AssertionError")
+    # MindNLP's LSTM goes on with its first weights when others are assigned, and not when they are copied in.
+    assert python("mindnlp", script.replace("assign=True", "assign=False")).returncode == 0
+
+
 @pytest.mark.parametrize(("layer", "guilty"), [("Tanh()", []), ("BatchNorm1d(8)", ["1"])])
 def test_a_model_runs_unchanged_on_mindnlp(cli, layer, guilty):
     cli.write({"net.py": MLP.format(layer=layer)})

@@ -80,7 +80,9 @@ class MindSporeScripts(ScriptKit):
             f"{derivative.variable} = grad({function})({arguments})[{place}]"
         )
 
-    def prepare_layer(self, constructor: str, state: Mapping[str, str], training: bool, dtype: str) -> str:
+    def prepare_layer(
+        self, constructor: str, state: Mapping[str, str], training: bool, dtype: str
+    ) -> str | None:
         lines = retyping(dtype) if state else []
         for slot, name in state.items():
             # 1-d convolutions keep four dimensions.
