@@ -75,6 +75,7 @@ class MindNLPModels(TorchLikeModels):
 class MindNLPScripts(MindSporeScripts):
     tensor = TENSOR
     widened = "ms.ops.cast({}, ms.float32)"
+    select_mode = mode_import = ""  # It has only one mode.
 
     def prepare_layer(
         self, constructor: str, state: Mapping[str, str], training: bool, dtype: str

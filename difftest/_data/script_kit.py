@@ -37,6 +37,7 @@ class ScriptKit:
     # A statement that selects the mode `{}`, and each mode's integer constant. A test is parametrized over those.
     select_mode: ClassVar[str] = ""
     mode_constants: ClassVar[Mapping[Mode, str]] = {}
+    mode_import: ClassVar[str] = ""  # the import that those two need, which a script may lack
 
     def derivative(self, derivative: Derivative) -> str:
         return ""

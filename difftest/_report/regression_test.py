@@ -65,9 +65,12 @@ def regression_test(finding: Finding, headline: str, script: str, kit: ScriptKit
         tests.append(
             f"if __name__ == '__main__':\n    {call.format('int(sys.argv[-1])' * bool(kit.select_mode))}"
         )
-    return formatted(
-        "\n".join(["import subprocess, sys" * is_fatal, "import pytest", *top, *tests]), prune=False
-    )
+    imports = [
+        "import subprocess, sys" * is_fatal,
+        "import pytest",
+        kit.mode_import * (kit.mode_import not in top),
+    ]
+    return formatted("\n".join([*imports, *top, *tests]), prune=False)
 
 
 def _variants(scripts: Mapping[Mode, str], kit: ScriptKit) -> list[_Variant]:

@@ -14,8 +14,8 @@ PIJIT = HEAD + "x = ms.Tensor([1.0])\ndef forward():\n    return x.sin()\nassert
 BACKENDS = {"ms": {"kind": "ms"}}
 
 
-def exported(store, command, script=EAGER, **fields):
-    folder = store([{"verdict": "differ"}], [{"op": "sin", "repro": "r.py"} | fields], backends=BACKENDS)
+def exported(store, command, script=EAGER, backends=BACKENDS, **fields):
+    folder = store([{"verdict": "differ"}], [{"op": "sin", "repro": "r.py"} | fields], backends=backends)
     (folder / "r.py").write_text(script)
     return command("show", "1", "--pytest", "--run", folder).stdout
 
@@ -32,6 +32,19 @@ def test_it_runs_in_each_mode_in_which_the_script_fails(store, command):
     assert "parametrize('mode', [ms.PYNATIVE_MODE, ms.GRAPH_MODE])" in shared and "Net()(x)" in shared
     assert shared.count("set_context") == 1 and "def forward" in captured
     assert test.count("import mindspore") == 1 and f"\n{NET}" in test
+
+
+@pytest.mark.parametrize(
+    ("kind", "script"),
+    [
+        ("ms", "from mindspore import nn\n\nnn.Dropout(p=1.0)\n"),
+        ("mint", "from mindspore import mint\n\nprint(mint.arange(3))\n"),
+        ("mindnlp", "import mindtorch as torch\n\nprint(torch.tensor([1.0]))\n"),
+    ],
+)
+def test_it_imports_what_it_adds_to_a_script(store, command, kind, script):
+    test = exported(store, command, script, backends={"ms": {"kind": kind}})
+    assert ("ms." in test) == ("import mindspore as ms" in test) == (kind != "mindnlp")
 
 
 @pytest.mark.parametrize("scripts", [{}, {"pijit": PIJIT}])

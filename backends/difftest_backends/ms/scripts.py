@@ -33,6 +33,7 @@ class MindSporeScripts(ScriptKit):
     to_numpy = "{}.asnumpy()"
     nets: ClassVar[Mapping[Mode, str]] = {"graph": _NET, "lax": _NET}
     select_mode = "ms.set_context(mode={})"
+    mode_import = "import mindspore as ms"
     mode_constants: ClassVar[Mapping[Mode, str]] = {
         "eager": "ms.PYNATIVE_MODE",
         "graph": "ms.GRAPH_MODE",
