@@ -100,7 +100,7 @@ class Writer:
             or answer.task.form != "output"
             or answer.task.call.digest not in differentiated
         ]
-        checked = self._checked("\n".join(filter(None, program.lines)), script, style)
+        checked = self._checked(program, script, style)
         if blocks:
             blocks[0] = (
                 f"# The bug shows only after {'this call' if len(blocks) == 1 else 'these calls'}.\n{blocks[0]}"
@@ -150,9 +150,7 @@ class Writer:
             style = Style.WORKERS_PROGRAM
             program = self._program(answer, style, mode)
         assert program
-        variable = _variable(answer.task.form)
-        if style is Style.PLAIN and variable == "grads":
-            variable = next(iter(program.aliases))
+        variable = _variable(program, answer.task.form)
         source = "\n".join(filter(None, program.lines))
         reading = [f"read({variable})" if style is Style.WORKERS else f"print({variable})"]
         if answer.outcome.ok:
@@ -161,9 +159,10 @@ class Writer:
             source = "import contextlib\n" + _within("with contextlib.suppress(Exception):", source, reading)
         return self._finished(source, program, answer, style, script)
 
-    def _checked(self, source: str, script: Script, style: Style) -> str:
+    def _checked(self, program: PlainProgram, script: Script, style: Style) -> str:
         """The program and its test. Errors are asserted here, in the same way for every check."""
-        verdict, first, variable = self.judgement.verdict, self.first, _variable(script.task.form)
+        verdict, first, variable = self.judgement.verdict, self.first, _variable(program, script.task.form)
+        source = "\n".join(filter(None, program.lines))
         reading = [f"print(read({variable}))" if style is Style.WORKERS else f"print({variable})"]
         if first and first.kind not in ("raises", "accepts", "message"):
             assertion = self.shown.check.assertion(first, script)
@@ -210,7 +209,7 @@ class Writer:
             tree = syntax.parse(source)
             # A function case's own names are local to it.
             tree.body = [node for node in tree.body if getattr(node, "name", "") != "op"]
-            taken = {*names_in(tree), *vars(builtins), "np", "ms", "torch", "ops", "nn", "data"}
+            taken = {*names_in(tree), *vars(builtins), "np", "ms", "torch", "ops", "nn", "data", "tensor"}
             source = substituted(source, readable_names(step, inputs, taken))
         return for_a_script(source, steps, self.adapter)
 
@@ -247,8 +246,9 @@ def _what_happens(outcome: Outcome) -> str:
     return f"raises {outcome.error_type}" if outcome.error_type else "raises nothing" * outcome.ok
 
 
-def _variable(form: Form) -> str:
-    return "result" if form == "output" else "grads"
+def _variable(program: PlainProgram, form: Form) -> str:
+    """What holds the call's answer. A plain program may take only one of the gradients."""
+    return "result" if form == "output" else next(iter(program.aliases), "grads")
 
 
 def _one_of(batch: Batch, form: Form) -> str:

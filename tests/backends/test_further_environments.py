@@ -124,7 +124,7 @@ def test_a_script_reads_its_result_as_the_worker_did(cli):
         {"op": "Tensor.__rmod__", "args": [tensor([[False]], "bool"), 3]},
     ]
     cli("run", cli.write_calls(calls), *MINDNLP, "--checks", "output")
-    for kind, start in (("raises", "RuntimeError"), ("accepts", "accepted")):
+    for kind, start in (("raises", "RuntimeError"), ("accepts", "AssertionError: Exception not raised")):
         script = cli.folder / "run" / cli.finding(kind=kind)["repro"]
         assert error_of(python("mindnlp", script.read_text()).stderr).startswith(start)
 
