@@ -31,6 +31,8 @@ def fill_at(number, room, filled):
         is_write = (
             event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and not isinstance(arguments[0], int)
         )
+        # filelock opens the folder itself to probe it, and writes nothing.
+        is_write = is_write and not os.path.isdir(arguments[0])
         if (is_write or event == "os.rename") and os.path.abspath(arguments[0]).startswith(folder):
             with lock:
                 if next(writes) != number:
