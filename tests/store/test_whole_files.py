@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -39,6 +40,7 @@ WRITERS = {
     ),
     "bisect": (("bisect", "calls.jsonl", *EVOLVING, "--out", "run"), "run/"),
 }
+HISTORY = re.compile(rb"(?m)^History: .*\n\n")
 NET = "import torch\nmake_model = torch.nn.ReLU\nmake_inputs = lambda: (torch.randn(4),)\n"
 PORT = "import mindspore\nmake_model = mindspore.nn.Tanh\n"
 
@@ -54,7 +56,8 @@ def is_whole(name, content, unhindered):
         return json.loads(content) is not None
     if name.endswith((".jsonl", "-checksums")):
         return all(line.endswith(b"\n") and json.loads(line) for line in content.splitlines(True))
-    return content == unhindered.get(name)
+    # A bisection writes a bug report for the newest release, and then again with the history that it has found.
+    return name in unhindered and HISTORY.sub(b"", content) == HISTORY.sub(b"", unhindered[name])
 
 
 @pytest.mark.parametrize(
