@@ -73,9 +73,12 @@ class ReleaseSearch:
         if name not in self.session.manager.backends and release not in self.left_out:
             backend = self.session.find(name)
             environment = backend.adapter.environment(release)
+            is_missing = self.request.options.install and not backend.interpreter()
+            if environment and is_missing:
+                # A journal that cannot be written ends the bisection, and is no fault of this release.
+                self.journal.note_built(environment.name)
             try:
-                if environment and self.request.options.install and not backend.interpreter():
-                    self.journal.note_built(environment.name)
+                if environment and is_missing:
                     environments.build(environment, keep_downloads=not self.will_remove)
                 self.session.manager.add(backend)
             except IncompleteError as error:
