@@ -57,7 +57,7 @@ def is_whole(name, content, unhindered):
     if name.endswith((".jsonl", "-checksums")):
         return all(line.endswith(b"\n") and json.loads(line) for line in content.splitlines(True))
     # A bisection writes a bug report for the newest release, and then again with the history that it has found.
-    return name in unhindered and HISTORY.sub(b"", content) == HISTORY.sub(b"", unhindered[name])
+    return name in unhindered and content in (unhindered[name], HISTORY.sub(b"", unhindered[name]))
 
 
 @pytest.mark.parametrize(
