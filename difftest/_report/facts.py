@@ -1,8 +1,8 @@
 """What is known of a finding or a cause, as labelled rows for the terminal and for test reports."""
 
 from difftest._data.causes import Cause
-from difftest._data.findings import Finding
-from difftest._report.text import shown_values
+from difftest._data.findings import UNSTABLE, Finding
+from difftest._report.text import shown_values, some
 
 Rows = list[tuple[str, str]]
 
@@ -33,10 +33,18 @@ def facts(finding: Finding) -> Rows:
         who = {"target": f"{finding.backend} is", "reference": "the reference is", "both": "both are"}[side]
         size = f" by {detail['ulps']:g} ULPs" if "ulps" in detail else ""
         rows.append(("referee", f"{who} wrong{size}; {detail['referee']} gives {detail['truth']}"))
-    rows += [("passes", detail.get("passing", "")), *origin(finding)]
+    rows += [("batch", _batch(finding)), ("passes", detail.get("passing", "")), *origin(finding)]
     rows.append(("why", detail.get("why", "")))
     rows += [("at fault", finding.blame), ("label", finding.label), ("known", finding.reason)]
     return [(name, text) for name, text in rows if text]
+
+
+def _batch(finding: Finding) -> str:
+    """The other calls of the compilation in which it failed, if it works alone."""
+    members = finding.detail.get("together", {}).get("calls", ())
+    others = dict.fromkeys(sample for sample, _ in members if sample != finding.sample)
+    doubt = ". Any of these may be the cause" * (finding.label == UNSTABLE)
+    return f"it works alone, and failed in one compilation with {some(others, 5)}{doubt}" if others else ""
 
 
 def origin(finding: Finding) -> Rows:

@@ -78,6 +78,17 @@ def test_a_fault_that_needs_a_shared_compilation_is_reported_with_the_calls_it_n
     assert cli.planted(*shlex.split(finding["command"])[1:], "--no-triage", "--out", "rerun").returncode == 1
 
 
+def test_a_shared_compilation_that_crashes_once_is_not_put_down_to_one_call(cli):
+    (once := cli.folder / "once").touch()
+    options = ("--backends", "miscompiling,torch", "--modes", "graph", "--checks", "output", *OPTIONS)
+    done = cli.planted(
+        "run", cli.write_calls(calls(*INNOCENT)), *options, "--out", "run", PLANTED_CRASH=str(once)
+    )
+    assert (done.returncode, cli.finding()["label"]) == (1, "unstable")
+    shown = " ".join(cli("show", "1", "--run", "run").stdout.split())
+    assert "it works alone, and failed in one compilation with sin, cos, exp. Any of these may be" in shown
+
+
 def test_a_recording_keeps_a_fault_that_needs_a_shared_compilation(cli):
     options = ("--backends", "miscompiling", "--modes", "graph", "--checks", "output")
     cli.planted("record", cli.write_calls(calls("cosh", "sinh")), *options, "--out", "recording")

@@ -32,6 +32,10 @@ def backend_for(mode):
         }
         if {torch.erf, torch.erfc} <= ops:
             os.abort()
+        # This crash happens once: it removes the file that asks for it.
+        if {torch.sin, torch.cos} <= ops and os.path.exists(once := os.environ.get("PLANTED_CRASH", "")):
+            os.remove(once)
+            os.abort()
         for node in module.graph.nodes:
             if bug := bugs.get(node.target):
                 node.target = bug(node.target)
