@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -136,6 +137,36 @@ def test_a_release_that_does_not_start_is_left_out_and_one_is_no_answer(index):
     assert (done.returncode, index.histories()["sqrt"]["run"]) == (3, ["5"])
     assert "evolving@6 is left out: ImportError: its library is gone." in done.stdout
     assert "Incomplete: fewer than two releases could be judged" in done.stdout
+
+
+FULL_DISK = """
+import pathlib
+from difftest._bisect.files import Journal
+from difftest._cli.main import main
+note_built = Journal.note_built
+def on_a_full_disk(journal, name):
+    path, journal._path = journal._path, pathlib.Path("/dev/full" if name == "evolving-3" else journal._path)
+    try:
+        note_built(journal, name)
+    finally:
+        journal._path = path
+Journal.note_built = on_a_full_disk
+main()
+"""
+
+
+def test_a_journal_that_cannot_be_written_is_not_held_against_a_release(index):
+    words = ["bisect", index.calls("sin"), *EVOLVING, "--releases", "3,4,5", "--out", "out"]
+    environment = {**os.environ, **index.variables, "PYTHONPATH": PLANTED}
+    done = subprocess.run(
+        [sys.executable, "-c", FULL_DISK, *words],
+        cwd=index.folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 3 and "No space left on device" in done.stderr
+    assert "is left out" not in done.stdout
 
 
 def test_a_killed_bisection_goes_on_and_repeats_nothing(index):
