@@ -4,10 +4,12 @@ import ast
 import builtins
 import io
 import re
+import symtable
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -209,9 +211,15 @@ class Writer:
             tree = syntax.parse(source)
             # A function case's own names are local to it.
             tree.body = [node for node in tree.body if getattr(node, "name", "") != "op"]
-            taken = {*names_in(tree), *vars(builtins), "np", "ms", "torch", "ops", "nn", "data", "tensor"}
+            taken = {*names_in(tree), *vars(builtins), *self._names_of_the_opening}
             source = substituted(source, readable_names(step, inputs, taken))
         return for_a_script(source, steps, self.adapter)
+
+    @cached_property
+    def _names_of_the_opening(self) -> set[str]:
+        target = Target(self.side.name, self.side.device, self.shown.target.mode)
+        top = opening(self.adapter, self.side.info, target, self.shown.check.name, ())
+        return set(symtable.symtable(f"{top}\n{LOAD_DATA}", SCRIPT, "exec").get_identifiers())
 
     def _with_values(self, line: str, inputs: Mapping[str, Array], style: Style, script: Script) -> str:
         """The line that makes a tensor, with source for its values. A small array's layout is computed here."""
