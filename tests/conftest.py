@@ -55,6 +55,15 @@ class Command:
         ]
         return subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=900, **keywords)
 
+    def stopped(self, number, when, *arguments):
+        """The command, sent a signal once a file of its folder matches the glob `when`."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen([COMMAND, *arguments], cwd=self.folder, text=True, **pipes) as process:
+            wait_for(lambda: any(self.folder.glob(when)) or process.poll() is not None)
+            process.send_signal(number)
+            output = process.communicate(timeout=300)
+        return subprocess.CompletedProcess(arguments, process.returncode, *output)
+
     def planted(self, *arguments, **variables):
         """The command, with the deliberately broken backends of tests/planted installed."""
         path = with_planted(variables.get("PYTHONPATH"))

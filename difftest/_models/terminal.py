@@ -157,5 +157,9 @@ def closing(ending: Ending) -> Iterator[Text]:
     new = sum(not cause.known for cause in ending.causes)
     failure = "Coverage was lost" if ending.exit_code == 1 else "The run is incomplete"
     outcome = counted(new, "cause") if new else failure if ending.exit_code else "Nothing new"
+    if info.state == "interrupted":
+        if info.kind == "models":
+            yield _line("The same command with --resume goes on from here.")
+        outcome = f"Interrupted, with {counted(new, 'cause')} so far"
     page = f"`difftest report {quoted(folder)}` writes a page with plots."
     yield _line(f"{outcome}; {info.seconds} s; saved in {folder}. {page}")

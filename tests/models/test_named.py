@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -116,3 +117,15 @@ def test_a_run_that_was_cut_short_resumes_and_a_baseline_accepts_it(swept, share
     done = cli("model", "hf:BertForMaskedLM", "--port", "ms=mindone", "--baseline", "run", "--out", "again")
     assert done.returncode == 0 and "(known)" in done.stdout, done.stdout + done.stderr
     assert cli.json("again/model.json")["backends"]["ms"]["first"] == "cls.predictions.decoder"
+
+
+@pytest.mark.slow
+def test_a_sweep_that_is_told_to_stop_says_what_is_left_and_how_to_go_on(swept, cli):
+    words = ("model", "hf:BertForMaskedLM", "hf:llama", "--port", "ms=mindone", "--jobs", "1", "--out", "run")
+    done = cli.stopped(signal.SIGTERM, "run/models/*/model.json", *words)
+    assert done.returncode == 130, done.stdout + done.stderr
+    assert "Incomplete: stopped before 1 of 2 architectures: LlamaForCausalLM" in done.stdout
+    assert "with --resume goes on" in done.stdout and "\nInterrupted, with " in done.stdout
+    resumed = cli(*words, "--resume")
+    assert resumed.returncode == 1 and "Incomplete" not in resumed.stdout
+    assert [row["first"] for row in cli.json("run/models.json")] == ["cls.predictions.decoder", None]

@@ -1,6 +1,7 @@
 """`difftest model` on hand ports to MindSpore."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -153,3 +154,22 @@ def test_the_examples_agree(cli, name, modes):
             and report["losses"][3] < report["losses"][0]
         )
     assert sorted(path.name for path in cli.folder.iterdir()) == ["run"]
+
+
+ENDLESS_PORT = """
+import pathlib, time
+import mindspore
+
+class make_model(mindspore.nn.Cell):
+    def construct(self, x):
+        pathlib.Path(__file__).with_name("started").touch()
+        time.sleep(600)
+"""
+
+
+def test_a_comparison_that_is_interrupted_says_so_and_offers_no_resuming(cli):
+    net = "import torch\nmake_model = torch.nn.ReLU\nmake_inputs = lambda: (torch.randn(4),)\n"
+    cli.write({"net.py": net, "port.py": ENDLESS_PORT})
+    done = cli.stopped(signal.SIGINT, "started", "model", "net.py", *ON_MS)
+    assert done.returncode == 130, done.stdout + done.stderr
+    assert "Interrupted, with 0 causes so far" in done.stdout and "--resume" not in done.stdout

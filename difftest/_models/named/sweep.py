@@ -195,6 +195,10 @@ class _Sweep:
             run.writer.ledger.write(
                 {run.writer.ledger.free_name(MODEL): encoded(run_writer.json_text(reports[0].to_json()))}
             )
+        if left := [name for name in classes if name not in self.reports]:
+            info.problems.append(
+                f"stopped before {len(left)} of {len(classes)} architectures: {some(left, 5)}"
+            )
         # A baseline has the classes that could never be compared, and fails the run for any that could.
         if not (run.conclusion.tally.new or self.started.baseline) and (gaps := self._unaccepted_gaps()):
             count = counted(len(gaps), "architecture")
