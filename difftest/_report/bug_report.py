@@ -139,6 +139,7 @@ def _what_happens(finding: Finding) -> Rows:
         (reference if is_refereed else f"Expected{f' ({reference})' * bool(reference)}", expected),
         ("Difference", "" if is_plain_to_see else _difference(finding)),
         ("True value", f"{detail['truth']}, by {detail['referee']}" if has_truth else ""),
+        ("Only when", "it is compiled together with the script's other calls" * ("together" in detail)),
         ("Why", detail.get("why", "")),
         *((name.capitalize(), text) for name, text in origin(finding)),
         ("At fault", finding.blame),

@@ -1,5 +1,7 @@
 """What is known of a finding or a cause, as labelled rows for the terminal and for test reports."""
 
+from collections import Counter
+
 from difftest._data.causes import Cause
 from difftest._data.findings import UNSTABLE, Finding
 from difftest._report.text import shown_values, some
@@ -41,8 +43,9 @@ def facts(finding: Finding) -> Rows:
 
 def _batch(finding: Finding) -> str:
     """The other calls of the compilation in which it failed, if it works alone."""
-    members = finding.detail.get("together", {}).get("calls", ())
-    others = dict.fromkeys(sample for sample, _ in members if sample != finding.sample)
+    members = Counter(sample for sample, _ in finding.detail.get("together", {}).get("calls", ()))
+    own_spellings = members.pop(finding.sample, 0)
+    others = ["its other spellings"] * (own_spellings > 1) + list(members)
     doubt = ". Any of these may be the cause" * (finding.label == UNSTABLE)
     return f"it works alone, and failed in one compilation with {some(others, 5)}{doubt}" if others else ""
 

@@ -71,6 +71,8 @@ def test_a_fault_that_needs_a_shared_compilation_is_reported_with_the_calls_it_n
 
     script = (cli.folder / "run" / finding["repro"]).read_text()
     assert [op for op in (*INNOCENT, other, victim) if f"torch.{op}(" in script] == [other, victim]
+    report = (cli.folder / "run" / finding["report"]).read_text()
+    assert "it is compiled together with the script's other calls" in report
     failed = cli.script(finding)
     assert failed.returncode < 0 if what == "crash" else "AssertionError" in failed.stderr
     mended = cli.script(finding, edit=lambda text: text.replace('backend_for("graph")', "'eager'"))

@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import pytest
 
+from difftest._data.findings import Finding
 from difftest._data.manifests import INTERRUPTED
 from difftest._data.options import Options
 from difftest._data.results import Result
 from difftest._report import terminal
+from difftest._report.facts import facts
 from difftest._report.tally import Ending, Tally
 from difftest._report.uncompared import Uncompared
 from difftest._store.run_reader import StoredRun
@@ -65,3 +67,17 @@ def test_a_summed_table_has_a_target_that_the_run_did_not_list(with_a_run, capsy
     terminal.show(Ending(run, tally, [], [], 0))
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["121", "ops", "numpy-cpu-eager", "121"] in rows
+
+
+@pytest.mark.parametrize(
+    ("members", "named"),
+    [
+        ([["own", "ops.sin"], ["own", "input.sin"]], "its other spellings"),
+        ([["a", "ops.sin"], ["a", "input.sin"], ["own", "ops.sin"]], "a"),
+        ([["a", "ops.sin"], ["own", "input.sin"], ["own", "ops.sin"]], "its other spellings, a"),
+    ],
+)
+def test_a_failure_in_a_batch_names_what_else_was_compiled(members, named):
+    fields = "f", "sin", "ms", "cpu", "output", "crash", None, "own", "graph", "ops.sin"
+    finding = Finding(*fields, detail={"together": {"calls": members, "checks": ["output"]}})
+    assert dict(facts(finding))["batch"] == f"it works alone, and failed in one compilation with {named}"
