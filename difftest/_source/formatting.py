@@ -9,8 +9,8 @@ import textwrap
 from difftest._source.rewriting import with_standard_imports_first, without_unused
 
 WIDTH = 100
-# One import a line, sorted, and `def` for a lambda that has a name.
-_FIXES = ("check", "--select=E401,I001,E731", "--fix-only", "--unsafe-fixes")
+# One import a line, each once and sorted, and `def` for a lambda that has a name.
+_FIXES = ("check", "--select=E401,F811,I001,E731", "--fix-only", "--unsafe-fixes")
 _NUMBER = r"(?:[-+ .\dej]+|-?np\.(?:nan|inf)|True|False)"
 _LINES_OF_NUMBERS = re.compile(rf"(?m)^( +){_NUMBER},\n(?:\1{_NUMBER},\n)+")
 _REMARK = re.compile(r"(?m)^( *)#: (.*)\n(.*)")

@@ -68,3 +68,9 @@ def test_a_tolerance_fails_the_wrong_value_and_passes_each_right_one(right, shar
     )
     assert not close.holds(np.array([right + factor * allowed])).all()
     assert close.holds(np.array([right - 0.8 * allowed, right, right + 0.8 * allowed])).all()
+
+
+def test_a_repeated_import_is_dropped_but_not_from_a_function():
+    source = "import mindspore as ms\ndef f():\n    import mindspore as ms\n    return ms\n"
+    text = formatted(f"{source}import mindspore as ms\nprint(f, ms)")
+    assert (text.count("import mindspore"), text.count("    import mindspore")) == (2, 1)

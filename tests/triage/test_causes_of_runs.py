@@ -219,5 +219,5 @@ def test_a_script_uses_only_names_that_it_defines_and_no_input_hides_one(cli):
     cli("run", cli.write_calls(calls), *options, "--out", "run")
     scripts = [cli.folder / "run" / cli.finding(kind=kind)["repro"] for kind in ("message", "raises")]
     assert "def tensor" not in scripts[1].read_text()
-    linting = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821"]
+    linting = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F811,F821"]
     assert subprocess.run([*linting, *scripts]).returncode == 0
