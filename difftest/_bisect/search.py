@@ -72,14 +72,14 @@ class ReleaseSearch:
         name = self.request.name_of(release)
         if name not in self.session.manager.backends and release not in self.left_out:
             backend = self.session.find(name)
-            environment = backend.adapter.environment(release)
-            is_missing = self.request.options.install and not backend.interpreter()
-            if environment and is_missing:
+            own = backend.adapter.environment(release)
+            to_build = own if own and self.request.options.install and not backend.interpreter() else None
+            if to_build:
                 # A journal that cannot be written ends the bisection, and is no fault of this release.
-                self.journal.note_built(environment.name)
+                self.journal.note_built(to_build.name)
             try:
-                if environment and is_missing:
-                    environments.build(environment, keep_downloads=not self.will_remove)
+                if to_build:
+                    environments.build(to_build, keep_downloads=not self.will_remove)
                 self.session.manager.add(backend)
             except IncompleteError as error:
                 self.left_out[release] = str(error)

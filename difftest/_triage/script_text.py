@@ -82,8 +82,7 @@ class Writer:
 
     def text(self, style: Style, mode: Mode, omitted: Iterable[str]) -> Text | None:
         """None if the backend has no such style for the call."""
-        shown, target = self.shown, Target(self.side.name, self.side.device, mode)
-        top = opening(self.adapter, self.side.info, target, shown.check.name, omitted)
+        shown, top = self.shown, self._opening(mode, omitted)
         if style is Style.CONSTRUCTOR:
             return self._constructor(top)
         script = Script(
@@ -124,6 +123,10 @@ class Writer:
         # An import of a plugin's may be there only for its effect.
         code = formatted("\n\n".join(filter(None, parts)), prune=style is not Style.WORKERS)
         return Text(code, script.large_arrays, script.observed and script.observed._replace(source=observed))
+
+    def _opening(self, mode: Mode, omitted: Iterable[str] = ()) -> str:
+        target = Target(self.side.name, self.side.device, mode)
+        return opening(self.adapter, self.side.info, target, self.shown.check.name, omitted)
 
     def _constructor(self, top: str) -> Text | None:
         task, outcome = self.shown.target.task, self.shown.target.outcome
@@ -217,8 +220,7 @@ class Writer:
 
     @cached_property
     def _names_of_the_opening(self) -> set[str]:
-        target = Target(self.side.name, self.side.device, self.shown.target.mode)
-        top = opening(self.adapter, self.side.info, target, self.shown.check.name, ())
+        top = self._opening(self.shown.target.mode)
         return set(symtable.symtable(f"{top}\n{LOAD_DATA}", SCRIPT, "exec").get_identifiers())
 
     def _with_values(self, line: str, inputs: Mapping[str, Array], style: Style, script: Script) -> str:
