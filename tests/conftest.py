@@ -59,9 +59,12 @@ class Command:
         """The command, sent a signal once a file of its folder matches the glob `when`."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen([COMMAND, *arguments], cwd=self.folder, text=True, **pipes) as process:
-            wait_for(lambda: any(self.folder.glob(when)) or process.poll() is not None)
-            process.send_signal(number)
-            output = process.communicate(timeout=300)
+            try:
+                wait_for(lambda: any(self.folder.glob(when)) or process.poll() is not None)
+                process.send_signal(number)
+                output = process.communicate(timeout=300)
+            finally:
+                process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
     def planted(self, *arguments, **variables):

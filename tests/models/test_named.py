@@ -120,7 +120,7 @@ def test_a_run_that_was_cut_short_resumes_and_a_baseline_accepts_it(swept, share
 
 
 @pytest.mark.slow
-def test_a_sweep_that_is_told_to_stop_says_what_is_left_and_how_to_go_on(swept, cli):
+def test_a_sweep_that_is_told_to_stop_says_what_is_left_and_how_to_go_on(cli):
     words = ("model", "hf:BertForMaskedLM", "hf:llama", "--port", "ms=mindone", "--jobs", "1", "--out", "run")
     done = cli.stopped(signal.SIGTERM, "run/models/*/model.json", *words)
     assert done.returncode == 130, done.stdout + done.stderr
